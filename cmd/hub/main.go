@@ -1,0 +1,106 @@
+// Command towline-hub is the hub that agents dial and users call.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/grpc/status"
+
+	"github.com/towline-io/towline/internal/daemon"
+	"github.com/towline-io/towline/internal/hub"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/version"
+)
+
+const day = 24 * time.Hour
+
+func main() {
+	root := &cobra.Command{
+		Use:   "towline-hub",
+		Short: "The hub of a Towline fleet",
+		Long:  "The hub of a Towline fleet.\n\nEvery flag is also an environment variable: --data-dir is TOWLINE_DATA_DIR.",
+	}
+	root.AddCommand(serveCommand(), adminTokenCommand())
+	daemon.Main(root)
+}
+
+func folderFlags(flags *pflag.FlagSet, config *hub.Config) {
+	flags.StringVar(&config.DataDir, "data-dir", "", "the folder for the database, the CA certificate and the first admin's configuration")
+	flags.StringVar(&config.KeyFile, "key-file", "", "the key that encrypts secrets in the database (default: hub.key in the data folder)")
+}
+
+func serveCommand() *cobra.Command {
+	var (
+		config hub.Config
+		logs   daemon.LogFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "serve --data-dir DIR",
+		Short: "Serve agents and users",
+		Long: `Serve agents and users.
+
+The first start makes the database, the key file, ca.crt, and admin.yaml, which is
+the towline command's configuration for the first admin.`,
+		Example: "  towline-hub serve --data-dir /var/lib/towline --advertise hub.example.com",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			log, err := logs.Logger("hub")
+			if err != nil {
+				return err
+			}
+			return hub.Run(cmd.Context(), config, log)
+		},
+	}
+	flags := cmd.Flags()
+	folderFlags(flags, &config)
+	flags.StringVar(&config.GRPCListen, "grpc-listen", ":7443", "the address for agents and the API")
+	flags.StringVar(&config.HTTPSListen, "https-listen", ":7444", "the address for HTTPS")
+	flags.StringVar(&config.OpsListen, "ops-listen", "127.0.0.1:7445", "the address for /healthz, /readyz, /metrics and pprof, in plain HTTP")
+	flags.StringVar(&config.Advertise, "advertise", "", "the host name or IP address by which agents and users reach the hub (default: this machine's name)")
+	flags.StringVar(&config.GRPCAdvertise, "grpc-advertise", "", "the HOST:PORT by which they reach the gRPC port, if it differs")
+	flags.StringVar(&config.HTTPSAdvertise, "https-advertise", "", "the HOST:PORT by which they reach the HTTPS port, if it differs")
+	flags.StringVar(&config.AgentImage, "agent-image", "ghcr.io/towline-io/towline-agent:"+strings.ReplaceAll(version.String(), "+", "-"), "the image that join manifests name")
+	flags.DurationVar(&config.Heartbeat, "heartbeat", protocol.DefaultHeartbeat, "how often hub and agents show that they are alive; three misses end a link")
+	flags.DurationVar(&config.CertificateTTL, "certificate-ttl", 30*day, "the life of an agent's certificate, which it renews halfway")
+	flags.DurationVar(&config.RenewalGrace, "renewal-grace", 365*day, "how long after its expiry a certificate can still be renewed")
+	logs.Register(flags)
+	return cmd
+}
+
+func adminTokenCommand() *cobra.Command {
+	var (
+		config hub.Config
+		user   string
+		ttl    time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "admin-token --data-dir DIR",
+		Short: "Print a new token for an admin",
+		Long: `Print a new token for an admin, who is made if there is none of that name.
+
+This is the way back in when every token is lost. It works while the hub serves.
+Put the token after "token:" in admin.yaml.`,
+		Example: "  towline-hub admin-token --data-dir /var/lib/towline",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if ttl <= 0 {
+				return errors.New("--ttl must be more than zero")
+			}
+			token, err := hub.AdminToken(cmd.Context(), config, user, ttl)
+			if err != nil {
+				return errors.New(status.Convert(err).Message())
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), token)
+			return err
+		},
+	}
+	folderFlags(cmd.Flags(), &config)
+	cmd.Flags().StringVar(&user, "user", "admin", "the admin's name")
+	cmd.Flags().DurationVar(&ttl, "ttl", hub.AdminTokenTTL, "how long the token is valid")
+	return cmd
+}

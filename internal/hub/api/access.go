@@ -1,0 +1,123 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/install"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/token"
+	"github.com/towline-io/towline/internal/version"
+)
+
+var imageReference = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}$`)
+
+type access struct {
+	towlinev1.UnimplementedAccessServiceServer
+	Config
+}
+
+func (s *access) GetHub(ctx context.Context, _ *towlinev1.GetHubRequest) (*towlinev1.Hub, error) {
+	return &towlinev1.Hub{
+		Version: version.String(), GrpcAddress: s.GRPCAddress, HttpsAddress: s.HTTPSAddress,
+		CaBundle: string(s.Fleet.CA.Bundle()), Caller: auth.User(ctx),
+	}, nil
+}
+
+func (s *access) CreateJoinToken(ctx context.Context, req *towlinev1.CreateJoinTokenRequest) (*towlinev1.CreateJoinTokenResponse, error) {
+	return s.Fleet.CreateJoinToken(ctx, caller(ctx), req)
+}
+
+func (s *access) CreateJoinManifest(ctx context.Context, req *towlinev1.CreateJoinManifestRequest) (*towlinev1.CreateJoinManifestResponse, error) {
+	options, err := s.installOptions(req)
+	if err != nil {
+		return nil, err
+	}
+	resp := &towlinev1.CreateJoinManifestResponse{}
+	if _, given := req.GetCredential().(*towlinev1.CreateJoinManifestRequest_Token); given {
+		parsed, err := token.ParseJoin(req.GetToken())
+		if err != nil {
+			return nil, rpcerr.Invalid("token", "%v", err)
+		}
+		if parsed.CA != s.Fleet.CA.Fingerprint() {
+			return nil, rpcerr.Invalid("token", "the join token is from a hub with another CA; make one here with `towline create token`")
+		}
+		options.Token = parsed.Reveal()
+	} else {
+		want := cmp.Or(req.GetNewToken(), &towlinev1.CreateJoinTokenRequest{})
+		want.JoinToken = cmp.Or(want.GetJoinToken(), &towlinev1.JoinToken{})
+		want.JoinToken.Cluster = cmp.Or(want.GetJoinToken().GetCluster(), req.GetCluster())
+		if req.GetCluster() != "" && req.GetCluster() != want.GetJoinToken().GetCluster() {
+			return nil, rpcerr.Invalid("cluster", "the token is for another cluster than the manifest; name the same one")
+		}
+		created, err := s.CreateJoinToken(ctx, want)
+		if err != nil {
+			return nil, err
+		}
+		options.Token, resp.JoinToken = created.GetToken(), created.GetJoinToken()
+	}
+	resp.Manifest, err = install.Manifest(options)
+	return resp, err
+}
+
+// installOptions checks all that a request says but its token.
+func (s *access) installOptions(req *towlinev1.CreateJoinManifestRequest) (install.Options, error) {
+	options := install.Options{
+		Namespace: cmp.Or(req.GetNamespace(), install.DefaultNamespace), Image: cmp.Or(req.GetImage(), s.AgentImage),
+		Hubs: req.GetHubAddresses(), Cluster: req.GetCluster(), DaemonSet: req.GetDaemonSet(),
+	}
+	if len(options.Hubs) == 0 {
+		options.Hubs = []string{s.GRPCAddress}
+	}
+	for _, address := range options.Hubs {
+		if err := protocol.CheckAddress(address); err != nil {
+			return options, rpcerr.Invalid("hub_addresses", "%v", err)
+		}
+	}
+	if !imageReference.MatchString(options.Image) {
+		return options, rpcerr.Invalid("image", "%.100q is not an image reference; write it as in registry.example.com/towline-agent:v1", options.Image)
+	}
+	if options.Cluster != "" {
+		if err := fleet.CheckName("cluster", "cluster", options.Cluster); err != nil {
+			return options, err
+		}
+	}
+	return options, fleet.CheckNamespace("namespace", options.Namespace)
+}
+
+func (s *access) ListJoinTokens(ctx context.Context, req *towlinev1.ListJoinTokensRequest) (*towlinev1.ListJoinTokensResponse, error) {
+	at, err := cursorOf(req)
+	if err != nil {
+		return nil, err
+	}
+	page, next, err := fill(at, s.Fleet.Store.JoinTokens(ctx, at.after), (*towlinev1.JoinToken).GetId, nil)
+	return &towlinev1.ListJoinTokensResponse{JoinTokens: page, NextPageToken: next}, err
+}
+
+func (s *access) DeleteJoinToken(ctx context.Context, req *towlinev1.DeleteJoinTokenRequest) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, s.Fleet.DeleteJoinToken(ctx, caller(ctx), req.GetId())
+}
+
+func (s *access) CreateUser(ctx context.Context, req *towlinev1.CreateUserRequest) (*towlinev1.CreateUserResponse, error) {
+	return s.Fleet.CreateUser(ctx, caller(ctx), req)
+}
+
+func (s *access) ListUsers(ctx context.Context, req *towlinev1.ListUsersRequest) (*towlinev1.ListUsersResponse, error) {
+	at, err := cursorOf(req)
+	if err != nil {
+		return nil, err
+	}
+	page, next, err := fill(at, s.Fleet.Store.Users(ctx, at.after), (*towlinev1.User).GetName, nil)
+	return &towlinev1.ListUsersResponse{Users: page, NextPageToken: next}, err
+}
+
+func (s *access) DeleteUser(ctx context.Context, req *towlinev1.DeleteUserRequest) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, s.Fleet.DeleteUser(ctx, caller(ctx), req.GetName())
+}

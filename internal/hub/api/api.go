@@ -1,0 +1,77 @@
+// Package api serves the public API. Reads come straight from the store, and writes go through
+// package fleet. proto/towline/v1 documents each method.
+package api
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/links"
+)
+
+// Config is what the services work with.
+type Config struct {
+	Fleet *fleet.Fleet
+	Links *links.Server
+	// GRPCAddress and HTTPSAddress are what the hub advertises.
+	GRPCAddress, HTTPSAddress string
+	// AgentImage is the default for join manifests.
+	AgentImage string
+}
+
+// Register adds the public services to a server, and reflection.
+func Register(server *grpc.Server, config Config) error {
+	towlinev1.RegisterClusterServiceServer(server, &clusters{Config: config})
+	towlinev1.RegisterDistributionServiceServer(server, &distributions{Config: config})
+	towlinev1.RegisterAccessServiceServer(server, &access{Config: config})
+	towlinev1.RegisterEventServiceServer(server, &events{db: config.Fleet.Store})
+
+	files, err := commentedFiles()
+	if err != nil {
+		return fmt.Errorf("reading the embedded descriptors: %w", err)
+	}
+	options := reflection.ServerOptions{Services: server, DescriptorResolver: files}
+	grpc_reflection_v1.RegisterServerReflectionServer(server, reflection.NewServerV1(options))
+	grpc_reflection_v1alpha.RegisterServerReflectionServer(server, reflection.NewServer(options)) //nolint:staticcheck // Many tools speak only this version.
+	return nil
+}
+
+// descriptors is the proto files with their comments, which generated Go leaves out.
+//
+//go:embed descriptors.binpb
+var descriptors []byte
+
+// commentedFiles returns every proto file in the program, Towline's own with their comments.
+func commentedFiles() (*protoregistry.Files, error) {
+	var set descriptorpb.FileDescriptorSet
+	if err := proto.Unmarshal(descriptors, &set); err != nil {
+		return nil, err
+	}
+	commented := map[string]bool{}
+	for _, file := range set.GetFile() {
+		commented[file.GetName()] = true
+	}
+	protoregistry.GlobalFiles.RangeFiles(func(file protoreflect.FileDescriptor) bool {
+		if !commented[file.Path()] {
+			set.File = append(set.File, protodesc.ToFileDescriptorProto(file))
+		}
+		return true
+	})
+	return protodesc.FileOptions{AllowUnresolvable: true}.NewFiles(&set)
+}
+
+func caller(ctx context.Context) string { return auth.User(ctx).GetName() }

@@ -1,0 +1,89 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/labels"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/store"
+)
+
+func (s *distributions) ListDeliveries(ctx context.Context, req *towlinev1.ListDeliveriesRequest) (*towlinev1.ListDeliveriesResponse, error) {
+	at, selector, err := cursorAndSelector(req, "cluster_selector", req.GetClusterSelector())
+	if err != nil {
+		return nil, err
+	}
+	var after store.Pair
+	after.Distribution, after.Cluster, _ = strings.Cut(at.after, "/")
+	page, next, err := fill(at,
+		s.Fleet.Store.Deliveries(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()}, after),
+		func(d store.Delivery) string { return d.GetDistribution() + "/" + d.GetCluster() },
+		func(d store.Delivery) bool { return selector.Matches(labels.Set(d.On.Labels)) })
+	resp := &towlinev1.ListDeliveriesResponse{NextPageToken: next}
+	for _, stored := range page {
+		resp.Deliveries = append(resp.Deliveries, fleet.ViewDelivery(stored))
+	}
+	return resp, err
+}
+
+func (s *distributions) WatchDeliveries(req *towlinev1.WatchDeliveriesRequest, stream towlinev1.DistributionService_WatchDeliveriesServer) error {
+	ctx := stream.Context()
+	list := func(filter store.Pair, token string) ([]*towlinev1.Delivery, string, error) {
+		resp, err := s.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{
+			Distribution: filter.Distribution, Cluster: filter.Cluster, ClusterSelector: req.GetClusterSelector(), PageToken: token,
+		})
+		return resp.GetDeliveries(), resp.GetNextPageToken(), err
+	}
+	return watch[*towlinev1.Delivery]{
+		concerns: func(change store.Change) (store.Pair, bool) {
+			return store.Pair{Distribution: change.Distribution, Cluster: change.Cluster},
+				change.Topic == store.TopicDelivery && allows(req.GetDistribution(), change.Distribution) && allows(req.GetCluster(), change.Cluster)
+		},
+		list: func(token string) ([]*towlinev1.Delivery, string, error) {
+			return list(store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()}, token)
+		},
+		get: func(key store.Pair) (*towlinev1.Delivery, error) {
+			found, _, err := list(key, "")
+			if len(found) == 0 {
+				return nil, cmp.Or(err, store.ErrNotFound)
+			}
+			return found[0], nil
+		},
+		key: store.PairOf,
+		stub: func(key store.Pair) *towlinev1.Delivery {
+			return &towlinev1.Delivery{Distribution: key.Distribution, Cluster: key.Cluster}
+		},
+		send: func(kind towlinev1.WatchEventType, delivery *towlinev1.Delivery) error {
+			return stream.Send(&towlinev1.WatchDeliveriesResponse{Type: kind, Delivery: delivery})
+		},
+	}.run(ctx, s.Fleet.Store)
+}
+
+func (s *distributions) ListObjects(ctx context.Context, req *towlinev1.ListObjectsRequest) (*towlinev1.ListObjectsResponse, error) {
+	at, offset, err := numberedCursor(req, 0)
+	if err != nil || offset != int64(int32(offset)) {
+		return nil, cmp.Or(err, errPageToken)
+	}
+	assignment, err := s.Fleet.Store.Assignment(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()})
+	if assignment == nil {
+		return nil, cmp.Or(err, status.Errorf(codes.NotFound, "the cluster %.64q has no distribution %.64q; `towline get deliveries` lists what is where",
+			req.GetCluster(), req.GetDistribution()))
+	}
+	answer, err := s.Links.Objects(ctx, req.GetCluster(), &agentv1.ObjectsQuery{Distribution: req.GetDistribution(), Offset: int32(offset), Limit: int32(at.size)})
+	if err != nil {
+		return nil, err
+	}
+	resp := &towlinev1.ListObjectsResponse{Objects: fleet.ClipObjects(answer.GetObjects(), at.size)}
+	if answer.GetMore() && len(resp.GetObjects()) > 0 {
+		resp.NextPageToken = pageToken(strconv.FormatInt(offset+int64(len(resp.GetObjects())), 10))
+	}
+	return resp, nil
+}

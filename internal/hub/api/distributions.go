@@ -1,0 +1,139 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+
+	"google.golang.org/grpc/codes"
+	"k8s.io/apimachinery/pkg/labels"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/rpcerr"
+)
+
+// maxUploadOverhead bounds what an upload spends on its files' names and their number.
+const maxUploadOverhead = 8 << 20
+
+type distributions struct {
+	towlinev1.UnimplementedDistributionServiceServer
+	Config
+}
+
+func (s *distributions) get(ctx context.Context, name string) (*towlinev1.Distribution, error) {
+	stored, err := s.Fleet.Store.Distribution(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return fleet.ViewDistribution(ctx, s.Fleet.Store.Reader, stored)
+}
+
+func (s *distributions) GetDistribution(ctx context.Context, req *towlinev1.GetDistributionRequest) (*towlinev1.Distribution, error) {
+	dist, err := s.get(ctx, req.GetName())
+	return dist, fleet.Missing(err, "distribution", req.GetName())
+}
+
+func (s *distributions) ListDistributions(ctx context.Context, req *towlinev1.ListDistributionsRequest) (*towlinev1.ListDistributionsResponse, error) {
+	at, selector, err := cursorAndSelector(req, "label_selector", req.GetLabelSelector())
+	if err != nil {
+		return nil, err
+	}
+	page, next, err := fill(at, s.Fleet.Store.Distributions(ctx, at.after), (*store.Distribution).GetName, matching[*store.Distribution](selector))
+	resp := &towlinev1.ListDistributionsResponse{NextPageToken: next}
+	for _, stored := range page {
+		dist, err := fleet.ViewDistribution(ctx, s.Fleet.Store.Reader, stored)
+		if err != nil {
+			return nil, err
+		}
+		resp.Distributions = append(resp.Distributions, dist)
+	}
+	return resp, err
+}
+
+func (s *distributions) WatchDistributions(req *towlinev1.WatchDistributionsRequest, stream towlinev1.DistributionService_WatchDistributionsServer) error {
+	ctx := stream.Context()
+	selector, err := selectorOf("label_selector", req.GetLabelSelector())
+	if err != nil {
+		return err
+	}
+	get := func(key store.Pair) (*towlinev1.Distribution, error) {
+		dist, err := s.get(ctx, key.Distribution)
+		if err == nil && !selector.Matches(labels.Set(dist.GetLabels())) {
+			return nil, store.ErrNotFound
+		}
+		return dist, err
+	}
+	return watch[*towlinev1.Distribution]{
+		concerns: func(change store.Change) (store.Pair, bool) {
+			return store.Pair{Distribution: change.Distribution}, change.Distribution != "" && allows(req.GetName(), change.Distribution)
+		},
+		list: func(token string) ([]*towlinev1.Distribution, string, error) {
+			if req.GetName() != "" {
+				return only(get(store.Pair{Distribution: req.GetName()}))
+			}
+			resp, err := s.ListDistributions(ctx, &towlinev1.ListDistributionsRequest{LabelSelector: req.GetLabelSelector(), PageToken: token})
+			return resp.GetDistributions(), resp.GetNextPageToken(), err
+		},
+		get:  get,
+		key:  func(dist *towlinev1.Distribution) store.Pair { return store.Pair{Distribution: dist.GetName()} },
+		stub: func(key store.Pair) *towlinev1.Distribution { return &towlinev1.Distribution{Name: key.Distribution} },
+		send: func(kind towlinev1.WatchEventType, dist *towlinev1.Distribution) error {
+			return stream.Send(&towlinev1.WatchDistributionsResponse{Type: kind, Distribution: dist})
+		},
+	}.run(ctx, s.Fleet.Store)
+}
+
+func (s *distributions) ApplyDistribution(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionResponse, error) {
+	return s.Fleet.Apply(ctx, caller(ctx), req)
+}
+
+func (s *distributions) UploadManifests(stream towlinev1.DistributionService_UploadManifestsServer) error {
+	var (
+		files          []*towlinev1.ManifestFile
+		content        *towlinev1.ManifestFile_Data
+		size, overhead int
+	)
+	for {
+		piece, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		if name := piece.GetName(); name != "" || content == nil {
+			content = &towlinev1.ManifestFile_Data{}
+			files = append(files, &towlinev1.ManifestFile{Name: name, Content: content})
+			overhead += len(name) + 128
+		}
+		if size += len(piece.GetData()); size > manifest.MaxBytes || overhead > maxUploadOverhead {
+			return rpcerr.New(codes.InvalidArgument, towlinev1.ErrorReason_ERROR_REASON_INVALID_MANIFEST, "%v", manifest.ErrTooLarge)
+		}
+		content.Data = append(content.Data, piece.GetData()...)
+	}
+	id, err := s.Fleet.Upload(stream.Context(), caller(stream.Context()), files)
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(&towlinev1.UploadManifestsResponse{UploadId: id})
+}
+
+func (s *distributions) DeleteDistribution(ctx context.Context, req *towlinev1.DeleteDistributionRequest) (*towlinev1.DeleteDistributionResponse, error) {
+	return s.Fleet.DeleteDistribution(ctx, caller(ctx), req)
+}
+
+func (s *distributions) ListRevisions(ctx context.Context, req *towlinev1.ListRevisionsRequest) (*towlinev1.ListRevisionsResponse, error) {
+	at, below, err := numberedCursor(req, newest)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := s.Fleet.Store.Distribution(ctx, req.GetDistribution()); err != nil {
+		return nil, fleet.Missing(err, "distribution", req.GetDistribution())
+	}
+	key := func(revision *towlinev1.Revision) string { return strconv.FormatInt(revision.GetNumber(), 10) }
+	page, next, err := fill(at, s.Fleet.Store.Revisions(ctx, req.GetDistribution(), below), key, nil)
+	return &towlinev1.ListRevisionsResponse{Revisions: page, NextPageToken: next}, err
+}

@@ -1,0 +1,74 @@
+package api
+
+import (
+	"context"
+	"strconv"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/wake"
+)
+
+type events struct {
+	towlinev1.UnimplementedEventServiceServer
+	db *store.Store
+}
+
+func eventKey(event *towlinev1.Event) string { return strconv.FormatInt(event.GetId(), 10) }
+
+func (s *events) ListEvents(ctx context.Context, req *towlinev1.ListEventsRequest) (*towlinev1.ListEventsResponse, error) {
+	at, below, err := numberedCursor(req, newest)
+	if err != nil {
+		return nil, err
+	}
+	about := store.Pair{Cluster: req.GetCluster(), Distribution: req.GetDistribution()}
+	page, next, err := fill(at, s.db.EventsBefore(ctx, about, below), eventKey, nil)
+	return &towlinev1.ListEventsResponse{Events: page, NextPageToken: next}, err
+}
+
+func (s *events) WatchEvents(req *towlinev1.WatchEventsRequest, stream towlinev1.EventService_WatchEventsServer) error {
+	ctx, about := stream.Context(), store.Pair{Cluster: req.GetCluster(), Distribution: req.GetDistribution()}
+	added := wake.New()
+	defer s.db.Subscribe(func(change store.Change) {
+		if change.Topic == store.TopicEvent {
+			added.Raise()
+		}
+	})()
+
+	last := req.GetAfterId()
+	if last == 0 {
+		latest, _, err := fill(cursor{size: defaultPageSize}, s.db.EventsBefore(ctx, about, newest), eventKey, nil)
+		if err != nil {
+			return err
+		}
+		if len(latest) > 0 {
+			last = latest[len(latest)-1].GetId() - 1
+		}
+	}
+	for synced := false; ; {
+		page, more, err := fill(cursor{size: maxPageSize}, s.db.EventsAfter(ctx, about, last), eventKey, nil)
+		if err != nil {
+			return err
+		}
+		for _, event := range page {
+			last = event.GetId()
+			if err := stream.Send(&towlinev1.WatchEventsResponse{Type: towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT, Event: event}); err != nil {
+				return err
+			}
+		}
+		if more != "" {
+			continue
+		}
+		if !synced {
+			synced = true
+			if err := stream.Send(&towlinev1.WatchEventsResponse{Type: towlinev1.WatchEventType_WATCH_EVENT_TYPE_SYNCED}); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-added:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

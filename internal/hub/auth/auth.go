@@ -1,0 +1,150 @@
+// Package auth finds out who is calling, and whether they may.
+package auth
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"path"
+	"time"
+
+	grpcauth "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/ca"
+	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/token"
+)
+
+// Guard applies the policy to calls.
+type Guard struct {
+	Store *store.Store
+	CA    *ca.CA
+	Now   func() time.Time
+}
+
+type (
+	userKey  struct{}
+	agentKey struct{}
+)
+
+// User returns the user who is calling, or nil.
+func User(ctx context.Context) *towlinev1.User {
+	stored, _ := ctx.Value(userKey{}).(store.UserToken)
+	return stored.User
+}
+
+// Agent returns the agent that is calling, in a method that is for agents.
+func Agent(ctx context.Context) fleet.Agent {
+	agent, _ := ctx.Value(agentKey{}).(fleet.Agent)
+	return agent
+}
+
+// Authorize refuses a call, or returns its context with the caller in it.
+func (g Guard) Authorize(ctx context.Context) (context.Context, error) {
+	method, _ := grpc.Method(ctx)
+	audience, stated := policy[method]
+	switch {
+	case !stated:
+		return nil, status.Errorf(codes.PermissionDenied, "%s has no policy, so nobody may call it", method)
+	case audience.anyone:
+		return ctx, nil
+	case audience.agents:
+		agent, err := g.agent(ctx)
+		return context.WithValue(ctx, agentKey{}, agent), err
+	}
+
+	stored, err := g.user(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if stored.User.GetRole() < audience.role {
+		return nil, status.Errorf(codes.PermissionDenied, "%s needs the role %s, and %s has the role %s; ask an admin",
+			path.Base(method), text.Word(audience.role), stored.User.GetName(), text.Word(stored.User.GetRole()))
+	}
+	return context.WithValue(ctx, userKey{}, stored), nil
+}
+
+func clientCertificate(ctx context.Context) *x509.Certificate {
+	if p, ok := peer.FromContext(ctx); ok {
+		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok && len(info.State.PeerCertificates) > 0 {
+			return info.State.PeerCertificates[0]
+		}
+	}
+	return nil
+}
+
+func (g Guard) agent(ctx context.Context) (fleet.Agent, error) {
+	cert := clientCertificate(ctx)
+	if cert == nil {
+		return fleet.Agent{}, status.Error(codes.Unauthenticated, "this method is for agents, and needs an agent's client certificate")
+	}
+	cluster, err := g.CA.VerifyAgent(cert)
+	if err != nil {
+		return fleet.Agent{}, status.Error(codes.Unauthenticated, err.Error())
+	}
+	return fleet.Agent{Cluster: cluster, Certificate: cert}, nil
+}
+
+func invalid(format string, args ...any) error {
+	return rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_TOKEN_INVALID, format, args...)
+}
+
+const getAnother = "ask an admin for a new one, or run `towline-hub admin-token` on the hub's machine"
+
+var (
+	errUnknownToken = invalid("the hub does not know this token, or its user was deleted; " + getAnother)
+	errExpiredToken = invalid("the token has expired; " + getAnother)
+)
+
+func (g Guard) user(ctx context.Context) (store.UserToken, error) {
+	bearer, err := grpcauth.AuthFromMD(ctx, "bearer")
+	if err != nil {
+		return store.UserToken{}, status.Error(codes.Unauthenticated, `this method is for users; send the header "authorization: Bearer TOKEN"`)
+	}
+	presented, err := token.ParseUser(bearer)
+	if err != nil {
+		return store.UserToken{}, invalid("%v", err)
+	}
+	stored, err := g.Store.UserToken(ctx, presented.ID)
+	switch {
+	case errors.Is(err, store.ErrNotFound) || err == nil && !presented.Matches(stored.Hash):
+		err = errUnknownToken
+	case err == nil && !g.Now().Before(stored.Expires):
+		err = errExpiredToken
+	}
+	return stored, err
+}
+
+// WhileValid returns a context that ends when the caller's token expires or their user is deleted,
+// with the status to answer as its cause. For any other caller it is ctx.
+func (g Guard) WhileValid(ctx context.Context) (_ context.Context, release func()) {
+	stored, isUser := ctx.Value(userKey{}).(store.UserToken)
+	if !isUser {
+		return ctx, func() {}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	expiry := time.AfterFunc(stored.Expires.Sub(g.Now()), func() { cancel(errExpiredToken) })
+	unsubscribe := g.Store.Subscribe(func(change store.Change) {
+		if change.Topic == store.TopicUser && change.User == stored.User.GetName() {
+			cancel(errUnknownToken)
+		}
+	})
+	// The user may have gone between the first check and the subscription.
+	if _, err := g.user(ctx); err != nil {
+		cancel(err)
+	}
+	return ctx, func() {
+		unsubscribe()
+		expiry.Stop()
+		cancel(nil)
+	}
+}

@@ -1,0 +1,72 @@
+package auth
+
+import (
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+// audience is who may call a method.
+type audience struct {
+	anyone, agents bool
+	// role is the least role of the users who may, if any may.
+	role towlinev1.Role
+}
+
+var (
+	anyone  = audience{anyone: true}
+	agents  = audience{agents: true}
+	viewers = audience{role: towlinev1.Role_ROLE_VIEWER}
+	editors = audience{role: towlinev1.Role_ROLE_EDITOR}
+	admins  = audience{role: towlinev1.Role_ROLE_ADMIN}
+)
+
+// policy has every method. One that is missing is refused to all.
+var policy = map[string]audience{
+	grpc_health_v1.Health_Check_FullMethodName:                                   anyone,
+	grpc_health_v1.Health_List_FullMethodName:                                    anyone,
+	grpc_health_v1.Health_Watch_FullMethodName:                                   anyone,
+	grpc_reflection_v1.ServerReflection_ServerReflectionInfo_FullMethodName:      anyone,
+	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: anyone,
+
+	agentv1.AgentService_Enroll_FullMethodName:       anyone, // The request has a join token.
+	agentv1.AgentService_Renew_FullMethodName:        agents,
+	agentv1.AgentService_Connect_FullMethodName:      agents,
+	agentv1.AgentService_FetchContent_FullMethodName: agents,
+
+	towlinev1.ClusterService_GetCluster_FullMethodName:          viewers,
+	towlinev1.ClusterService_ListClusters_FullMethodName:        viewers,
+	towlinev1.ClusterService_WatchClusters_FullMethodName:       viewers,
+	towlinev1.ClusterService_ListNodes_FullMethodName:           viewers,
+	towlinev1.ClusterService_CreateCluster_FullMethodName:       admins,
+	towlinev1.ClusterService_UpdateCluster_FullMethodName:       admins,
+	towlinev1.ClusterService_BatchUpdateClusters_FullMethodName: admins,
+	towlinev1.ClusterService_ApproveCluster_FullMethodName:      admins,
+	towlinev1.ClusterService_DeleteCluster_FullMethodName:       admins,
+
+	towlinev1.DistributionService_GetDistribution_FullMethodName:    viewers,
+	towlinev1.DistributionService_ListDistributions_FullMethodName:  viewers,
+	towlinev1.DistributionService_WatchDistributions_FullMethodName: viewers,
+	towlinev1.DistributionService_ListRevisions_FullMethodName:      viewers,
+	towlinev1.DistributionService_ListDeliveries_FullMethodName:     viewers,
+	towlinev1.DistributionService_WatchDeliveries_FullMethodName:    viewers,
+	towlinev1.DistributionService_ListObjects_FullMethodName:        viewers,
+	towlinev1.DistributionService_ApplyDistribution_FullMethodName:  editors,
+	towlinev1.DistributionService_UploadManifests_FullMethodName:    editors,
+	towlinev1.DistributionService_DeleteDistribution_FullMethodName: editors,
+
+	towlinev1.AccessService_GetHub_FullMethodName:             viewers,
+	towlinev1.AccessService_CreateJoinToken_FullMethodName:    admins,
+	towlinev1.AccessService_CreateJoinManifest_FullMethodName: admins,
+	towlinev1.AccessService_ListJoinTokens_FullMethodName:     admins,
+	towlinev1.AccessService_DeleteJoinToken_FullMethodName:    admins,
+	towlinev1.AccessService_CreateUser_FullMethodName:         admins,
+	towlinev1.AccessService_ListUsers_FullMethodName:          admins,
+	towlinev1.AccessService_DeleteUser_FullMethodName:         admins,
+
+	towlinev1.EventService_ListEvents_FullMethodName:  viewers,
+	towlinev1.EventService_WatchEvents_FullMethodName: viewers,
+}

@@ -1,0 +1,80 @@
+package hub
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/towline-io/towline/internal/protocol"
+)
+
+// Config is the hub's settings. The flags of `towline-hub serve` describe them.
+type Config struct {
+	DataDir, KeyFile string
+
+	GRPCListen, HTTPSListen, OpsListen       string
+	Advertise, GRPCAdvertise, HTTPSAdvertise string
+
+	AgentImage                              string
+	Heartbeat, CertificateTTL, RenewalGrace time.Duration
+}
+
+var errNoDataDir = errors.New("--data-dir is required; name the folder for the hub's database and keys")
+
+func (c Config) check() error {
+	switch {
+	case c.DataDir == "":
+		return errNoDataDir
+	case c.Heartbeat < 100*time.Millisecond || c.Heartbeat > time.Hour:
+		return errors.New("--heartbeat must be between 100ms and 1h")
+	case c.CertificateTTL < 2*time.Second:
+		return errors.New("--certificate-ttl must be at least 2s")
+	case c.RenewalGrace < 0:
+		return errors.New("--renewal-grace cannot be negative")
+	}
+	return nil
+}
+
+func (c Config) keyFile() string { return cmp.Or(c.KeyFile, filepath.Join(c.DataDir, "hub.key")) }
+
+// addresses is where the hub tells others to dial it.
+type addresses struct {
+	grpc, https string
+	// hosts go in the hub's certificate, for clients such as grpcurl that check by name.
+	hosts []string
+}
+
+func advertise(config Config, p ports) (addresses, error) {
+	advertised := strings.Trim(config.Advertise, "[]")
+	if advertised != "" && protocol.CheckAddress(net.JoinHostPort(advertised, "1")) != nil {
+		return addresses{}, fmt.Errorf("--advertise %q is not a host name or an IP address; to advertise a port too, use --grpc-advertise and --https-advertise", config.Advertise)
+	}
+	a := addresses{hosts: []string{"localhost", "127.0.0.1", "::1"}}
+	resolve := func(flag, address string, listener net.Listener) (string, error) {
+		if address == "" {
+			host, port, _ := net.SplitHostPort(listener.Addr().String())
+			if net.ParseIP(host).IsUnspecified() {
+				machine, _ := os.Hostname()
+				host = cmp.Or(machine, "localhost")
+			}
+			address = net.JoinHostPort(cmp.Or(advertised, host), port)
+		}
+		if err := protocol.CheckAddress(address); err != nil {
+			return "", fmt.Errorf("%s: %w", flag, err)
+		}
+		if host, _, _ := net.SplitHostPort(address); !slices.Contains(a.hosts, host) {
+			a.hosts = append(a.hosts, host)
+		}
+		return address, nil
+	}
+	var grpcErr, httpsErr error
+	a.grpc, grpcErr = resolve("--grpc-advertise", config.GRPCAdvertise, p.grpc)
+	a.https, httpsErr = resolve("--https-advertise", config.HTTPSAdvertise, p.https)
+	return a, cmp.Or(grpcErr, httpsErr)
+}

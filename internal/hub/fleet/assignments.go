@@ -1,0 +1,177 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// maxListedRemovals keeps the detail of a refusal within the size that gRPC allows for trailers.
+const maxListedRemovals = 30
+
+// step is one assignment as it is and as it should be. Either may be nil.
+type step struct {
+	current, next *plan.Assignment
+}
+
+// removes reports whether the step takes a distribution off a cluster.
+func (s step) removes() bool { return s.current.Present() && !s.next.Present() }
+
+// planDistribution decides a distribution's assignment on every cluster, for a user who named it.
+func (e *edit) planDistribution(ctx context.Context, stored *store.Distribution) ([]step, error) {
+	dist, err := stored.Plan()
+	if err != nil {
+		return nil, err
+	}
+	stamp, err := e.nextStamp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	current, err := e.assignmentsBy(ctx, aboutDistribution(dist.Name), (*towlinev1.Delivery).GetCluster)
+	if err != nil {
+		return nil, err
+	}
+	var steps []step
+	for cluster, err := range e.ClusterSummaries(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		now := current[cluster.Name]
+		steps = append(steps, step{now, plan.Assign(cluster.Cluster, dist, now, plan.Occasion{Now: e.now, Stamp: stamp, Overrule: true})})
+	}
+	return steps, nil
+}
+
+// planCluster decides every distribution's assignment on a cluster.
+func (e *edit) planCluster(ctx context.Context, cluster plan.Cluster) ([]step, error) {
+	stamp, err := e.nextStamp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	occasion := plan.Occasion{Now: e.now, Stamp: stamp}
+	current, err := e.assignmentsBy(ctx, aboutCluster(cluster.Name), (*towlinev1.Delivery).GetDistribution)
+	if err != nil {
+		return nil, err
+	}
+	var steps []step
+	for stored, err := range e.Distributions(ctx, "") {
+		if err != nil {
+			return nil, err
+		}
+		dist, err := stored.Plan()
+		if err != nil {
+			return nil, err
+		}
+		steps = append(steps, step{current[dist.Name], plan.Assign(cluster, dist, current[dist.Name], occasion)})
+		delete(current, dist.Name)
+	}
+	// What is left has no distribution: removals, and what is Held, which only a purge takes off.
+	for name, a := range current {
+		gone := plan.Distribution{Name: name, UID: a.Delivery.GetDistributionUid(), Deleting: true}
+		steps = append(steps, step{a, plan.Assign(cluster, gone, a, occasion)})
+	}
+	return steps, nil
+}
+
+// replanCluster plans a cluster and stores the outcome.
+func (e *edit) replanCluster(ctx context.Context, cluster *store.Cluster) error {
+	steps, err := e.planCluster(ctx, cluster.Plan())
+	if err != nil {
+		return err
+	}
+	return e.take(ctx, steps...)
+}
+
+func (e *edit) assignmentsBy(ctx context.Context, filter store.Pair, key func(*towlinev1.Delivery) string) (map[string]*plan.Assignment, error) {
+	assignments, err := e.Assignments(ctx, filter)
+	byKey := make(map[string]*plan.Assignment, len(assignments))
+	for _, a := range assignments {
+		byKey[key(a.Delivery)] = a
+	}
+	return byKey, err
+}
+
+// take stores steps. Every change to an assignment goes through here.
+func (e *edit) take(ctx context.Context, steps ...step) error {
+	for _, s := range steps {
+		if s.next == s.current {
+			continue
+		}
+		var (
+			pair store.Pair
+			err  error
+		)
+		if s.next == nil {
+			pair = store.PairOf(s.current.Delivery)
+			e.thinned.Insert(pair.Distribution)
+			err = e.DeleteAssignment(ctx, pair)
+		} else {
+			pair = store.PairOf(s.next.Delivery)
+			e.noteTransition(s)
+			err = e.PutAssignment(ctx, s.next, s.current == nil || s.current.Order != s.next.Order)
+		}
+		if err != nil {
+			return err
+		}
+		if s.removes() {
+			e.removals[pair.Distribution] = append(e.removals[pair.Distribution], pair.Cluster)
+		}
+		e.unsettled.Insert(pair.Cluster)
+	}
+	return nil
+}
+
+// noteTransition records the states that end a delivery's work. Those on the way would only be noise.
+func (e *edit) noteTransition(s step) {
+	d := s.next.Delivery
+	if s.current != nil && s.current.Delivery.GetState() == d.GetState() {
+		return
+	}
+	switch d.GetState() {
+	case towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:
+		e.note(store.PairOf(d), "Healthy", "revision %d is healthy", d.GetRevision())
+	case towlinev1.DeliveryState_DELIVERY_STATE_FAILED, towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED:
+		e.warn(store.PairOf(d), text.Title(d.GetState()), "revision %d: %s", d.GetRevision(), d.GetMessage())
+	case towlinev1.DeliveryState_DELIVERY_STATE_HELD:
+		e.warn(store.PairOf(d), "Held", "%s", d.GetMessage())
+	default:
+	}
+}
+
+// guardRemovals refuses an edit that has taken any distribution off more than limit clusters.
+func (e *edit) guardRemovals(limit int32) error {
+	if limit < 0 {
+		return rpcerr.Invalid("max_removals", "the most removals to allow cannot be negative")
+	}
+	var (
+		parts  []string
+		most   int
+		detail errdetails.PreconditionFailure
+	)
+	for _, name := range slices.Sorted(maps.Keys(e.removals)) {
+		clusters := e.removals[name]
+		if len(clusters) <= int(limit) {
+			continue
+		}
+		most = max(most, len(clusters))
+		parts = append(parts, fmt.Sprintf("%s off %s (%s)", name, text.Count(len(clusters), "cluster"), text.List(clusters)))
+		for _, cluster := range clusters[:min(len(clusters), maxListedRemovals-len(detail.Violations))] {
+			detail.Violations = append(detail.Violations, &errdetails.PreconditionFailure_Violation{Type: "REMOVAL", Subject: name + "/" + cluster})
+		}
+	}
+	if len(parts) == 0 {
+		return nil
+	}
+	message := fmt.Sprintf("this would take %s; nothing was changed. If you mean it, allow it with --max-removals %d", text.Clip(text.List(parts), 1<<10), most)
+	return rpcerr.WithDetails(codes.FailedPrecondition, message, rpcerr.Info(towlinev1.ErrorReason_ERROR_REASON_TOO_MANY_REMOVALS), &detail)
+}

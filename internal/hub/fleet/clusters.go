@@ -1,0 +1,212 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// newCluster returns the record of a cluster that no agent has reached yet.
+func (e *edit) newCluster(ctx context.Context, name string) (*store.Cluster, error) {
+	etag, err := e.nextEtag(ctx)
+	cluster := &store.Cluster{Cluster: &towlinev1.Cluster{
+		Name: name, Uid: uuid.NewString(), Etag: etag, CreateTime: timestamppb.New(e.now),
+		Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{},
+	}}
+	e.setOffline(cluster, "NeverConnected", "no agent has connected yet")
+	return cluster, err
+}
+
+// commitCluster stores a user's change to a cluster, with what follows from it.
+func (e *edit) commitCluster(ctx context.Context, cluster *store.Cluster) (err error) {
+	if cluster.Etag, err = e.nextEtag(ctx); err != nil {
+		return err
+	}
+	if err := e.save(ctx, cluster); err != nil {
+		return err
+	}
+	return e.replanCluster(ctx, cluster)
+}
+
+// changeCluster runs fn on the cluster that a user names, and returns the cluster as it ends up.
+func (f *Fleet) changeCluster(ctx context.Context, user, name, etag string, dryRun bool, fn func(*edit, *store.Cluster) error) (cluster *store.Cluster, err error) {
+	err = f.update(ctx, user, dryRun, func(e *edit) error {
+		if cluster, err = e.Cluster(ctx, name); err != nil {
+			return Missing(err, "cluster", name)
+		}
+		if err := checkEtag(etag, cluster.GetEtag()); err != nil {
+			return err
+		}
+		if err := fn(e, cluster); err != nil {
+			return err
+		}
+		cluster, err = e.settled(ctx, name)
+		return err
+	})
+	return cluster, err
+}
+
+// settled returns a cluster with its conditions up to date.
+func (e *edit) settled(ctx context.Context, name string) (*store.Cluster, error) {
+	if err := e.settle(ctx); err != nil {
+		return nil, err
+	}
+	return e.Cluster(ctx, name)
+}
+
+// CreateCluster records a cluster ahead of its agent.
+func (f *Fleet) CreateCluster(ctx context.Context, user string, req *towlinev1.CreateClusterRequest) (cluster *store.Cluster, err error) {
+	want := req.GetCluster()
+	if err := cmp.Or(CheckName("cluster.name", "cluster", want.GetName()), checkMode("cluster.mode", want.GetMode()), checkCluster("cluster", want)); err != nil {
+		return nil, err
+	}
+	err = f.update(ctx, user, req.GetValidateOnly(), func(e *edit) error {
+		_, err := e.Cluster(ctx, want.GetName())
+		if found, err := exists(err); err != nil || found {
+			return cmp.Or(err, status.Errorf(codes.AlreadyExists, "the cluster %s exists already; change it with `towline label` or `towline set`", want.GetName()))
+		}
+		if cluster, err = e.newCluster(ctx, want.GetName()); err != nil {
+			return err
+		}
+		cluster.Labels, cluster.Values, cluster.TimeZone = want.GetLabels(), want.GetValues(), want.GetTimeZone()
+		cluster.Mode = cmp.Or(want.GetMode(), cluster.GetMode())
+		e.note(aboutCluster(want.GetName()), "ClusterCreated", "created ahead of its agent")
+		if err := e.commitCluster(ctx, cluster); err != nil {
+			return err
+		}
+		cluster, err = e.settled(ctx, want.GetName())
+		return err
+	})
+	return cluster, err
+}
+
+// UpdateCluster changes one cluster.
+func (f *Fleet) UpdateCluster(ctx context.Context, user string, req *towlinev1.UpdateClusterRequest) (*store.Cluster, error) {
+	return f.changeCluster(ctx, user, req.GetName(), req.GetEtag(), req.GetValidateOnly(), func(e *edit, cluster *store.Cluster) error {
+		if err := e.applyChange(ctx, cluster, req.GetChange()); err != nil {
+			return err
+		}
+		return e.guardRemovals(req.GetMaxRemovals())
+	})
+}
+
+// UpdateClusters changes the clusters that match a selector, and returns their names.
+func (f *Fleet) UpdateClusters(ctx context.Context, user string, req *towlinev1.BatchUpdateClustersRequest) (names []string, err error) {
+	targets, err := plan.ParseTargets(&towlinev1.Targets{ClusterSelector: req.GetLabelSelector()})
+	if strings.TrimSpace(req.GetLabelSelector()) == "" {
+		return nil, rpcerr.Invalid("label_selector", `a selector is required, such as "env=prod"`)
+	} else if err != nil {
+		return nil, rpcerr.Invalid("label_selector", "%v", err)
+	}
+	err = f.update(ctx, user, req.GetValidateOnly(), func(e *edit) error {
+		for cluster, err := range e.ClusterSummaries(ctx) {
+			if err != nil {
+				return err
+			}
+			if targets.Match(cluster.Cluster) {
+				names = append(names, cluster.Name)
+			}
+		}
+		for _, name := range names {
+			cluster, err := e.Cluster(ctx, name)
+			if err != nil {
+				return err
+			}
+			if err := e.applyChange(ctx, cluster, req.GetChange()); err != nil {
+				return err
+			}
+		}
+		return e.guardRemovals(req.GetMaxRemovals())
+	})
+	return names, err
+}
+
+func (e *edit) applyChange(ctx context.Context, cluster *store.Cluster, change *towlinev1.ClusterChange) error {
+	if err := checkMode("change.mode", change.GetMode()); err != nil {
+		return err
+	}
+	before := proto.CloneOf(cluster.Cluster)
+	if mode := change.GetMode(); mode != towlinev1.ClusterMode_CLUSTER_MODE_UNSPECIFIED {
+		if cluster.GetMode() == towlinev1.ClusterMode_CLUSTER_MODE_PENDING {
+			return status.Errorf(codes.FailedPrecondition, "the cluster %[1]s awaits approval; run `towline approve cluster %[1]s` first", cluster.GetName())
+		}
+		cluster.Mode, cluster.Purging = mode, false
+	}
+	if change != nil && change.TimeZone != nil {
+		cluster.TimeZone = change.GetTimeZone()
+	}
+	cluster.Labels = patch(cluster.GetLabels(), change.GetSetLabels(), change.GetRemoveLabels())
+	cluster.Values = patch(cluster.GetValues(), change.GetSetValues(), change.GetRemoveValues())
+	if err := checkCluster("change", cluster.Cluster); err != nil || proto.Equal(before, cluster.Cluster) {
+		return err
+	}
+	e.note(aboutCluster(cluster.GetName()), "ClusterUpdated", "%s", describeChange(before, cluster.Cluster))
+	return e.commitCluster(ctx, cluster)
+}
+
+func patch[V any](current, set map[string]V, remove []string) map[string]V {
+	patched := map[string]V{}
+	maps.Copy(patched, current)
+	for _, key := range remove {
+		delete(patched, key)
+	}
+	maps.Copy(patched, set)
+	return patched
+}
+
+// describeChange says what differs. It names values without quoting them.
+func describeChange(before, after *towlinev1.Cluster) string {
+	var parts []string
+	for key := range patch(before.GetLabels(), after.GetLabels(), nil) {
+		was, had := before.GetLabels()[key]
+		if value, has := after.GetLabels()[key]; !has {
+			parts = append(parts, "label "+key+" removed")
+		} else if !had || was != value {
+			parts = append(parts, "label "+key+"="+value)
+		}
+	}
+	for key := range patch(before.GetValues(), after.GetValues(), nil) {
+		if value, has := after.GetValues()[key]; !has {
+			parts = append(parts, "value "+key+" removed")
+		} else if !proto.Equal(before.GetValues()[key], value) {
+			parts = append(parts, "value "+key+" set")
+		}
+	}
+	if before.GetMode() != after.GetMode() {
+		parts = append(parts, "mode "+text.Word(after.GetMode()))
+	}
+	if before.GetTimeZone() != after.GetTimeZone() {
+		parts = append(parts, "time zone "+cmp.Or(after.GetTimeZone(), "UTC"))
+	}
+	if before.GetPurging() && !after.GetPurging() {
+		parts = append(parts, "purge called off")
+	}
+	slices.Sort(parts)
+	return strings.Join(parts, ", ")
+}
+
+// ApproveCluster makes a pending cluster active.
+func (f *Fleet) ApproveCluster(ctx context.Context, user string, req *towlinev1.ApproveClusterRequest) (*store.Cluster, error) {
+	return f.changeCluster(ctx, user, req.GetName(), req.GetEtag(), false, func(e *edit, cluster *store.Cluster) error {
+		if cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_PENDING {
+			return nil
+		}
+		cluster.Mode = towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE
+		e.note(aboutCluster(cluster.GetName()), "ClusterApproved", "approved")
+		return e.commitCluster(ctx, cluster)
+	})
+}

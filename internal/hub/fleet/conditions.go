@@ -1,0 +1,90 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// setCondition sets a condition of a cluster. It reports whether anything changed, and the status
+// that the condition had before, which is empty if it had none.
+func (e *edit) setCondition(cluster *store.Cluster, kind, status, reason, message string) (changed bool, was string) {
+	c := condition.Find(cluster.GetStatus().GetConditions(), kind)
+	if c == nil {
+		c = &towlinev1.Condition{Type: kind}
+		cluster.Status.Conditions = append(cluster.Status.Conditions, c)
+	}
+	changed, was = c.GetStatus() != status || c.GetReason() != reason || c.GetMessage() != message, c.GetStatus()
+	if was != status {
+		c.LastTransitionTime = timestamppb.New(e.now)
+	}
+	c.Status, c.Reason, c.Message = status, reason, message
+	return changed, was
+}
+
+// setAlarm sets a condition that exists only while it is true. An empty message clears it.
+func (e *edit) setAlarm(cluster *store.Cluster, kind, message string) {
+	about := aboutCluster(cluster.GetName())
+	if message != "" {
+		if _, was := e.setCondition(cluster, kind, condition.True, kind, message); was == "" {
+			e.warn(about, kind, "%s", message)
+		}
+	} else if condition.Find(cluster.GetStatus().GetConditions(), kind) != nil {
+		cluster.Status.Conditions = slices.DeleteFunc(cluster.Status.Conditions, func(c *towlinev1.Condition) bool { return c.GetType() == kind })
+		e.note(about, kind+"Ended", "%s no longer holds", kind)
+	}
+}
+
+// setOffline records that a cluster has no link.
+func (e *edit) setOffline(cluster *store.Cluster, reason, message string) {
+	if cluster.Link != store.LinkOffline {
+		e.warn(aboutCluster(cluster.GetName()), "Disconnected", "%s", message)
+	}
+	cluster.Link, cluster.Generation = store.LinkOffline, 0
+	e.setCondition(cluster, condition.Connected, condition.False, reason, message)
+	e.setCondition(cluster, condition.Ready, condition.Unknown, "Offline", "the agent is not connected")
+	e.setAlarm(cluster, condition.DuplicateAgent, "")
+}
+
+// save stores a cluster whose labels, mode, key or link may have changed.
+func (e *edit) save(ctx context.Context, cluster *store.Cluster) error {
+	e.unsettled.Insert(cluster.GetName())
+	if err := e.PutCluster(ctx, cluster); err != nil {
+		return err
+	}
+	return e.AnnounceCluster(ctx, cluster.GetName())
+}
+
+// settle works out the Synced condition of the clusters that this edit has touched.
+func (e *edit) settle(ctx context.Context) error {
+	for _, name := range sets.List(e.unsettled) {
+		cluster, err := e.Cluster(ctx, name)
+		if err != nil {
+			return err
+		}
+		behind, err := e.Unsynced(ctx, name)
+		if err != nil {
+			return err
+		}
+		status, reason, message := condition.True, "Applied", "every distribution is applied"
+		if len(behind) > 0 {
+			status, reason, message = condition.False, "NotApplied", "not as assigned: "+text.List(behind)
+		} else if cluster.Link == store.LinkOffline {
+			status, reason, message = condition.Unknown, "Offline", "the agent is not connected"
+		}
+		if changed, _ := e.setCondition(cluster, condition.Synced, status, reason, message); changed {
+			if err := e.PutCluster(ctx, cluster); err != nil {
+				return err
+			}
+		}
+	}
+	clear(e.unsettled)
+	return nil
+}

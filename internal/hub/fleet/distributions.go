@@ -1,0 +1,239 @@
+package fleet
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/google/uuid"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/text"
+)
+
+const (
+	maxNote        = 1 << 10
+	maxTargetNames = 10_000
+)
+
+// checkApply checks a request, and puts its spec in the one form that equal specs share.
+func checkApply(req *towlinev1.ApplyDistributionRequest) (*towlinev1.DistributionSpec, error) {
+	spec := req.GetSpec()
+	if err := cmp.Or(CheckName("name", "distribution", req.GetName()), checkLabels("labels", req.GetLabels()), CheckNamespace("spec.namespace", spec.GetNamespace())); err != nil {
+		return nil, err
+	}
+	if len(req.GetNote()) > maxNote {
+		return nil, rpcerr.Invalid("note", "the note is over the limit of 1 KiB; shorten it")
+	}
+	if _, err := plan.ParseTargets(spec.GetTargets()); err != nil {
+		return nil, rpcerr.Invalid("spec.targets", "%v", err)
+	}
+	names := slices.Compact(slices.Sorted(slices.Values(spec.GetTargets().GetClusterNames())))
+	if len(names) > maxTargetNames {
+		return nil, rpcerr.Invalid("spec.targets.cluster_names", "over 10,000 clusters are named; use a selector")
+	}
+	for _, name := range names {
+		if err := CheckName("spec.targets.cluster_names", "cluster", name); err != nil {
+			return nil, err
+		}
+	}
+	spec.Targets.ClusterNames = names
+	return spec, nil
+}
+
+// Apply creates a distribution or changes it.
+func (f *Fleet) Apply(ctx context.Context, user string, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionResponse, error) {
+	spec, err := checkApply(req)
+	if err != nil {
+		return nil, err
+	}
+	var objects *content
+	if req.GetManifests() != nil {
+		if objects, err = f.prepare(ctx, user, req); err != nil {
+			return nil, err
+		}
+	}
+
+	resp := &towlinev1.ApplyDistributionResponse{}
+	return resp, f.update(ctx, user, req.GetValidateOnly(), func(e *edit) error {
+		dist, err := e.distributionToApply(ctx, req)
+		if err != nil {
+			return err
+		}
+		if resp.NewRevision, err = e.revise(ctx, dist, req, spec, objects); err != nil {
+			return err
+		}
+		steps, err := e.planDistribution(ctx, dist)
+		if err != nil {
+			return err
+		}
+		if err := e.take(ctx, steps...); err != nil {
+			return err
+		}
+		if err := e.guardRemovals(req.GetMaxRemovals()); err != nil {
+			return err
+		}
+		if !resp.GetNewRevision() && slices.ContainsFunc(steps, func(s step) bool { return s.next != s.current }) {
+			e.note(aboutDistribution(req.GetName()), "DistributionApplied", "revision %d applied again, over what was held", dist.GetRevision())
+		}
+		resp.RemovedClusters = e.removals[req.GetName()]
+		resp.TargetCount, resp.Warnings = reviewTargets(spec.GetTargets(), steps)
+		resp.Distribution, err = ViewDistribution(ctx, e.Reader, dist)
+		return err
+	})
+}
+
+// distributionToApply returns the distribution that a request names, which may be a new one.
+func (e *edit) distributionToApply(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*store.Distribution, error) {
+	dist, err := e.Distribution(ctx, req.GetName())
+	switch {
+	case errors.Is(err, store.ErrNotFound) && req.GetManifests() == nil:
+		return nil, rpcerr.Invalid("manifests", "the distribution %s is new, so it needs manifests", req.GetName())
+	case errors.Is(err, store.ErrNotFound):
+		dist = e.newDistribution(req.GetName())
+	case err != nil:
+		return nil, err
+	case dist.GetDeleteTime() != nil:
+		return nil, status.Errorf(codes.FailedPrecondition,
+			"%[1]s is being deleted; wait with `towline wait distribution %[1]s --for deleted`, or free the name with `towline delete distribution %[1]s --force`", req.GetName())
+	}
+	return dist, checkEtag(req.GetEtag(), dist.GetEtag())
+}
+
+func (e *edit) newDistribution(name string) *store.Distribution {
+	return &store.Distribution{Distribution: &towlinev1.Distribution{Name: name, Uid: uuid.NewString(), CreateTime: timestamppb.New(e.now)}}
+}
+
+// revise stores what a request changes, and reports whether that made a new revision.
+func (e *edit) revise(ctx context.Context, dist *store.Distribution, req *towlinev1.ApplyDistributionRequest, spec *towlinev1.DistributionSpec, objects *content) (revised bool, err error) {
+	if objects == nil {
+		objects = &content{digest: dist.Content, objects: int(dist.GetObjectCount())}
+	}
+	about := aboutDistribution(dist.GetName())
+	revised = !proto.Equal(dist.GetSpec(), spec) || !bytes.Equal(dist.Content, objects.digest)
+	if revised {
+		dist.Revision++
+		dist.Spec, dist.Content, dist.ObjectCount = spec, objects.digest, int32(objects.objects)
+		e.note(about, "DistributionApplied", "revision %d, with %s", dist.GetRevision(), text.Count(objects.objects, "object"))
+	} else if maps.Equal(dist.GetLabels(), req.GetLabels()) {
+		return false, nil
+	} else {
+		e.note(about, "DistributionUpdated", "labels changed")
+	}
+	dist.Labels = req.GetLabels()
+	if dist.Etag, err = e.nextEtag(ctx); err != nil {
+		return false, err
+	}
+	if err := e.PutDistribution(ctx, dist); err != nil || !revised {
+		return false, err
+	}
+	for digest, sealed := range objects.blobs {
+		if err := e.PutBlob(ctx, []byte(digest), sealed); err != nil {
+			return false, err
+		}
+	}
+	return true, e.AddRevision(ctx, dist.GetName(), dist.Content, &towlinev1.Revision{
+		Number: dist.GetRevision(), Spec: spec, ContentDigest: hex.EncodeToString(dist.Content), ObjectCount: dist.GetObjectCount(),
+		Author: e.user, CreateTime: timestamppb.New(e.now), Note: req.GetNote(),
+	})
+}
+
+// reviewTargets counts the clusters that are to hold a distribution, and warns of likely typos.
+func reviewTargets(targets *towlinev1.Targets, steps []step) (count int32, warnings []string) {
+	unknown := sets.New(targets.GetClusterNames()...)
+	for _, s := range steps {
+		if s.next.Present() {
+			count++
+			unknown.Delete(s.next.Delivery.GetCluster())
+		}
+	}
+	if unknown.Len() > 0 {
+		warnings = append(warnings, fmt.Sprintf("there is no cluster %s; one that joins under that name will get the distribution", text.List(sets.List(unknown))))
+	} else if count == 0 {
+		warnings = append(warnings, "no cluster matches the targets yet")
+	}
+	return count, warnings
+}
+
+// DeleteDistribution starts to take a distribution off its clusters.
+func (f *Fleet) DeleteDistribution(ctx context.Context, user string, req *towlinev1.DeleteDistributionRequest) (*towlinev1.DeleteDistributionResponse, error) {
+	name, resp := req.GetName(), &towlinev1.DeleteDistributionResponse{}
+	return resp, f.update(ctx, user, req.GetValidateOnly(), func(e *edit) error {
+		dist, err := e.distributionToDelete(ctx, name)
+		if err != nil {
+			return err
+		}
+		if err := checkEtag(req.GetEtag(), dist.GetEtag()); err != nil {
+			return err
+		}
+		dist.DeleteTime, dist.Orphan = cmp.Or(dist.GetDeleteTime(), timestamppb.New(e.now)), dist.Orphan || req.GetOrphan()
+		if dist.Etag, err = e.nextEtag(ctx); err != nil {
+			return err
+		}
+		steps, err := e.planDistribution(ctx, dist)
+		if err != nil {
+			return err
+		}
+		var remaining []string
+		for _, s := range steps {
+			if s.next != nil && s.next.Order.GetUid() == dist.GetUid() {
+				remaining = append(remaining, s.next.Delivery.GetCluster())
+			}
+		}
+		resp.Uid, resp.RemainingClusters = dist.GetUid(), remaining
+		verb := "removing it from"
+		if dist.Orphan {
+			verb = "leaving its objects on"
+		}
+		e.note(aboutDistribution(name), "DistributionDeleting", "%s %s", verb, text.Count(len(remaining), "cluster"))
+		if err := e.take(ctx, steps...); err != nil {
+			return err
+		}
+		if req.GetForce() && len(remaining) > 0 {
+			e.warn(aboutDistribution(name), "DistributionDeleted", "deleted by force; not yet confirmed by %s", text.List(remaining))
+			return e.Tx.DeleteDistribution(ctx, name)
+		}
+		e.thinned.Insert(name)
+		return e.PutDistribution(ctx, dist)
+	})
+}
+
+// distributionToDelete returns the distribution of a name. Where there is none but some cluster
+// holds that name, it makes one up, so that what is Held is deleted like anything else.
+func (e *edit) distributionToDelete(ctx context.Context, name string) (*store.Distribution, error) {
+	dist, err := e.Distribution(ctx, name)
+	if !errors.Is(err, store.ErrNotFound) || name == "" {
+		return dist, Missing(err, "distribution", name)
+	}
+	assignments, listErr := e.Assignments(ctx, aboutDistribution(name))
+	if listErr != nil || !slices.ContainsFunc(assignments, (*plan.Assignment).Present) {
+		return nil, cmp.Or(listErr, Missing(err, "distribution", name))
+	}
+	return e.newDistribution(name), nil
+}
+
+// endDeletion deletes a distribution that is being deleted, once no cluster has it.
+func (e *edit) endDeletion(ctx context.Context, name string) error {
+	dist, err := e.Distribution(ctx, name)
+	if found, err := exists(err); !found || dist.GetDeleteTime() == nil {
+		return err
+	}
+	if remains, err := e.HasAssignments(ctx, name, dist.GetUid()); err != nil || remains {
+		return err
+	}
+	e.note(aboutDistribution(name), "DistributionDeleted", "deleted")
+	return e.Tx.DeleteDistribution(ctx, name)
+}

@@ -1,0 +1,277 @@
+package fleet
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"crypto/x509"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/token"
+	"github.com/towline-io/towline/internal/trust"
+)
+
+// Agent is a caller that has proved a certificate from this hub's CA. Whether the hub still
+// accepts its key is another matter: see recognise.
+type Agent struct {
+	Cluster     string
+	Certificate *x509.Certificate
+}
+
+// Key returns the fingerprint of the agent's key.
+func (a Agent) Key() []byte {
+	fingerprint := trust.FingerprintOf(a.Certificate)
+	return fingerprint[:]
+}
+
+func nameInUse(name string) error {
+	return rpcerr.New(codes.AlreadyExists, towlinev1.ErrorReason_ERROR_REASON_NAME_IN_USE,
+		"the name %[1]s belongs to a cluster that has joined already; choose another, or take it over with `towline join %[1]s --replace`", name)
+}
+
+func keyRevoked(why string) error {
+	return rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED, "%s; to join again, apply a new manifest from `towline join`", why)
+}
+
+func tokenInvalid(format string, args ...any) error {
+	return rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_TOKEN_INVALID, format, args...)
+}
+
+// recognise returns the cluster that an agent's key belongs to.
+func recognise(ctx context.Context, db store.Reader, agent Agent) (*store.Cluster, error) {
+	cluster, err := db.ClusterByKey(ctx, agent.Key())
+	if errors.Is(err, store.ErrNotFound) || err == nil && cluster.GetName() != agent.Cluster {
+		return nil, keyRevoked("the cluster " + agent.Cluster + " was deleted, or another agent replaced this one")
+	}
+	return cluster, err
+}
+
+// Enroll trades a join token for a certificate.
+func (f *Fleet) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agentv1.EnrollResponse, error) {
+	presented, err := token.ParseJoin(req.GetToken())
+	if err != nil {
+		return nil, tokenInvalid("%v", err)
+	}
+	public, key, err := readRequest(req.GetCertificateRequest())
+	if err != nil {
+		return nil, err
+	}
+
+	resp := &agentv1.EnrollResponse{CaBundle: f.CA.Bundle()}
+	return resp, f.update(ctx, "", false, func(e *edit) error {
+		cluster, err := e.ClusterByKey(ctx, key)
+		switch {
+		case errors.Is(err, store.ErrNotFound):
+			cluster, err = e.redeem(ctx, presented, key, req)
+		case err != nil:
+		case !presented.Matches(cluster.JoinTokenHash):
+			err = keyRevoked("this key was enrolled with another token")
+		default: // The agent did not get the first answer.
+			err = f.checkGrace(cluster.GetStatus().GetCertificateExpireTime().AsTime())
+		}
+		if err != nil {
+			return err
+		}
+		resp.Certificate, err = f.issue(ctx, e, cluster, public)
+		return err
+	})
+}
+
+// readRequest returns the key that a certificate request proves, and its fingerprint.
+func readRequest(der []byte) (crypto.PublicKey, []byte, error) {
+	request, err := x509.ParseCertificateRequest(der)
+	if err == nil {
+		switch request.PublicKey.(type) {
+		case *ecdsa.PublicKey, ed25519.PublicKey:
+			err = request.CheckSignature()
+		default:
+			err = errors.New("its key must be ECDSA or Ed25519")
+		}
+	}
+	if err != nil {
+		return nil, nil, rpcerr.Invalid("certificate_request", "the certificate request is not valid: %v", err)
+	}
+	// The key is hashed as a certificate will spell it.
+	encoded, err := x509.MarshalPKIXPublicKey(request.PublicKey)
+	fingerprint := sha256.Sum256(encoded)
+	return request.PublicKey, fingerprint[:], err
+}
+
+// spend checks a join token and counts one use of it.
+func (e *edit) spend(ctx context.Context, presented token.Join) (*towlinev1.JoinToken, error) {
+	const next = "make a new one with `towline join` or `towline create token`"
+	stored, err := e.JoinToken(ctx, presented.ID)
+	found, err := exists(err)
+	switch {
+	case err != nil:
+		return nil, err
+	case !found || !presented.Matches(stored.Hash):
+		return nil, tokenInvalid("the hub does not know this join token, which may have been deleted; " + next)
+	case stored.GetUseCount() >= stored.GetMaxUses():
+		return nil, rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_TOKEN_SPENT, "the join token has been used already; "+next)
+	case !e.now.Before(stored.GetExpireTime().AsTime()):
+		return nil, tokenInvalid("the join token expired at %s; "+next, stored.GetExpireTime().AsTime().Format(time.RFC3339))
+	}
+	stored.UseCount++
+	return stored.JoinToken, e.PutJoinToken(ctx, stored)
+}
+
+// redeem gives a cluster to a new key.
+func (e *edit) redeem(ctx context.Context, presented token.Join, key []byte, req *agentv1.EnrollRequest) (*store.Cluster, error) {
+	grant, err := e.spend(ctx, presented)
+	if err != nil {
+		return nil, err
+	}
+	if revoked, err := e.KeyRevoked(ctx, key); err != nil || revoked {
+		return nil, cmp.Or(err, keyRevoked("this key has been revoked"))
+	}
+	name := cmp.Or(req.GetName(), grant.GetCluster(), req.GetFallbackName())
+	if name == "" {
+		return nil, rpcerr.Invalid("name", "the token names no cluster, and there is no node to take a name from; start the agent with --name")
+	}
+	if err := CheckName("name", "cluster", name); err != nil {
+		return nil, err
+	}
+	if bound := grant.GetCluster(); bound != "" && bound != name {
+		return nil, status.Errorf(codes.PermissionDenied, "the join token is for the cluster %s, not for %s; use that name, or make another token", bound, name)
+	}
+
+	cluster, err := e.Cluster(ctx, name)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		cluster, err = e.newCluster(ctx, name)
+	case err != nil || cluster.Key == nil:
+	case !grant.GetReplace():
+		err = nameInUse(name)
+	default:
+		e.warn(aboutCluster(name), "Replaced", "a new agent took the name over; the old key is revoked")
+		e.setOffline(cluster, "Replaced", "the agent was replaced, and the new one has not connected yet")
+		err = e.RevokeKey(ctx, cluster.Key, e.now)
+	}
+	if err != nil {
+		return nil, err
+	}
+	cluster.Key, cluster.JoinTokenHash = key, presented.Hash()
+	if grant.GetRequireApproval() {
+		cluster.Mode = towlinev1.ClusterMode_CLUSTER_MODE_PENDING
+	}
+	e.note(aboutCluster(name), "Enrolled", "enrolled with the join token %s, in the mode %s", grant.GetId(), text.Word(cluster.GetMode()))
+	if err := e.addLabels(ctx, cluster, grant.GetLabels()); err != nil {
+		return nil, err
+	}
+	if err := e.save(ctx, cluster); err != nil {
+		return nil, err
+	}
+	return cluster, e.replanCluster(ctx, cluster)
+}
+
+// addLabels adds the labels that a cluster lacks. No user is there to allow a removal, so it adds
+// none if they would take a distribution off the cluster. The caller saves and replans.
+func (e *edit) addLabels(ctx context.Context, cluster *store.Cluster, labels map[string]string) error {
+	relabelled := cluster.Plan()
+	relabelled.Labels = patch(labels, cluster.GetLabels(), nil)
+	if len(relabelled.Labels) == len(cluster.GetLabels()) {
+		return nil
+	}
+	steps, err := e.planCluster(ctx, relabelled)
+	if err != nil {
+		return err
+	}
+	for _, s := range steps {
+		if s.removes() && s.current.Offered {
+			e.warn(aboutCluster(cluster.GetName()), "LabelsNotAdded", "adding %s would take %s off the cluster; use `towline label` if you mean it",
+				text.List(slices.Sorted(maps.Keys(labels))), s.current.Delivery.GetDistribution())
+			return nil
+		}
+	}
+	cluster.Labels = relabelled.Labels
+	return nil
+}
+
+// Renew issues a new certificate for an agent's key.
+func (f *Fleet) Renew(ctx context.Context, agent Agent) (certificate []byte, err error) {
+	err = f.update(ctx, "", false, func(e *edit) error {
+		cluster, err := recognise(ctx, e.Reader, agent)
+		if err != nil {
+			return err
+		}
+		// A link that outlives its first certificate still presents that one.
+		expired := agent.Certificate.NotAfter
+		if newest := cluster.GetStatus().GetCertificateExpireTime().AsTime(); newest.After(expired) {
+			expired = newest
+		}
+		if err := f.checkGrace(expired); err != nil {
+			return err
+		}
+		certificate, err = f.issue(ctx, e, cluster, agent.Certificate.PublicKey)
+		return err
+	})
+	return certificate, err
+}
+
+func (f *Fleet) checkGrace(expired time.Time) error {
+	if f.Now().After(expired.Add(f.RenewalGrace)) {
+		return keyRevoked("the agent's certificate expired on " + expired.Format(time.DateOnly) + ", too long ago to renew")
+	}
+	return nil
+}
+
+func (f *Fleet) issue(ctx context.Context, e *edit, cluster *store.Cluster, key crypto.PublicKey) ([]byte, error) {
+	expires := e.now.Add(f.CertificateTTL).Truncate(time.Second) // As a certificate spells it.
+	certificate, err := f.CA.IssueAgent(cluster.GetName(), key, e.now, expires)
+	if err != nil {
+		return nil, err
+	}
+	cluster.Status.CertificateExpireTime = timestamppb.New(expires)
+	return certificate, e.PutCluster(ctx, cluster)
+}
+
+// Admit checks that an agent may open a link. A valid certificate that the hub has no record of, as
+// after the loss of recent data, makes its cluster pending.
+func (f *Fleet) Admit(ctx context.Context, agent Agent) error {
+	_, unknown := recognise(ctx, f.Store.Reader, agent)
+	if f.Now().After(agent.Certificate.NotAfter) {
+		return cmp.Or(unknown, rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_CERTIFICATE_EXPIRED, "the agent's certificate has expired; renew it"))
+	}
+	if rpcerr.Reason(unknown) != towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED {
+		return unknown
+	}
+	return f.update(ctx, "", false, func(e *edit) error {
+		if revoked, err := e.KeyRevoked(ctx, agent.Key()); err != nil || revoked {
+			return cmp.Or(err, unknown)
+		}
+		cluster, err := e.Cluster(ctx, agent.Cluster)
+		if errors.Is(err, store.ErrNotFound) {
+			cluster, err = e.newCluster(ctx, agent.Cluster)
+		}
+		if err != nil || bytes.Equal(cluster.Key, agent.Key()) {
+			return err
+		}
+		if cluster.Key != nil {
+			return unknown
+		}
+		cluster.Key, cluster.Mode = agent.Key(), towlinev1.ClusterMode_CLUSTER_MODE_PENDING
+		cluster.Status.CertificateExpireTime = timestamppb.New(agent.Certificate.NotAfter)
+		e.warn(aboutCluster(agent.Cluster), "Unrecorded", "the agent has a valid certificate that the hub has no record of; approve the cluster or delete it")
+		if err := e.save(ctx, cluster); err != nil {
+			return err
+		}
+		return e.replanCluster(ctx, cluster)
+	})
+}

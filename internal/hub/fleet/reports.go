@@ -1,0 +1,186 @@
+package fleet
+
+import (
+	"context"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// Limits on what the hub stores on an agent's word.
+const (
+	maxField     = 256
+	maxNodes     = 20_000
+	maxNodeBytes = 32 << 10
+	maxDigest    = 64
+)
+
+func clipField(s string) string { return text.Clip(s, maxField) }
+
+// ReportFacts stores what an agent says about its cluster.
+func (f *Fleet) ReportFacts(ctx context.Context, link Link, facts *agentv1.Facts) error {
+	return f.report(ctx, link, func(e *edit, cluster *store.Cluster) error {
+		if err := e.takeFacts(ctx, cluster, facts); err != nil {
+			return err
+		}
+		return e.PutCluster(ctx, cluster)
+	})
+}
+
+func (e *edit) takeFacts(ctx context.Context, cluster *store.Cluster, facts *agentv1.Facts) error {
+	about := aboutCluster(cluster.GetName())
+	if problem := text.Clip(facts.GetApiError(), protocol.MaxMessage); problem != "" {
+		// The other facts stay as they were last known.
+		if _, was := e.setCondition(cluster, condition.Ready, condition.False, "APIUnreachable", problem); was != condition.False {
+			e.warn(about, "NotReady", "the cluster's API does not answer: %s", problem)
+		}
+		return nil
+	}
+	if _, was := e.setCondition(cluster, condition.Ready, condition.True, "APIAnswers", "the cluster's API answers"); was == condition.False {
+		e.note(about, "Ready", "the cluster's API answers again")
+	}
+
+	s := cluster.GetStatus()
+	s.KubernetesVersion, s.ClusterId = clipField(facts.GetKubernetesVersion()), clipField(facts.GetClusterId())
+	s.NodeCount, s.ReadyNodeCount = facts.GetNodeCount(), facts.GetReadyNodeCount()
+	s.Capacity, s.Allocatable = facts.GetCapacity(), facts.GetAllocatable()
+	s.WorkerCapacity, s.WorkerAllocatable = facts.GetWorkerCapacity(), facts.GetWorkerAllocatable()
+	s.ApiEndpoint, s.ConsoleUrl = webURL(facts.GetApiEndpoint()), webURL(facts.GetConsoleUrl())
+	s.Vendor, s.VendorVersion = clipField(facts.GetVendor()), clipField(facts.GetVendorVersion())
+	s.Cloud, s.Region = clipField(facts.GetCloud()), clipField(facts.GetRegion())
+	return e.detectLabels(ctx, cluster)
+}
+
+// webURL returns s if it is safe to offer as a link.
+func webURL(s string) string {
+	if u, err := url.Parse(s); err != nil || len(s) > maxField || u.Scheme != "https" && u.Scheme != "http" || u.User != nil {
+		return ""
+	}
+	return s
+}
+
+// detectLabels writes vendor, cloud and region as labels, each the first time that it is known.
+func (e *edit) detectLabels(ctx context.Context, cluster *store.Cluster) error {
+	s := cluster.GetStatus()
+	found := map[string]string{"towline.io/vendor": strings.ToLower(s.GetVendor()), "towline.io/cloud": strings.ToLower(s.GetCloud()), "towline.io/region": s.GetRegion()}
+	maps.DeleteFunc(found, func(key, value string) bool {
+		return value == "" || len(validation.IsValidLabelValue(value)) > 0 || slices.Contains(cluster.DetectedLabels, key)
+	})
+	if len(found) == 0 {
+		return nil
+	}
+	cluster.DetectedLabels = slices.AppendSeq(cluster.DetectedLabels, maps.Keys(found))
+	if err := e.addLabels(ctx, cluster, found); err != nil {
+		return err
+	}
+	if err := e.save(ctx, cluster); err != nil {
+		return err
+	}
+	return e.replanCluster(ctx, cluster)
+}
+
+// ReportNodes stores a difference in a cluster's nodes.
+func (f *Fleet) ReportNodes(ctx context.Context, link Link, report *agentv1.NodeReport) error {
+	if len(report.GetDigest()) > maxDigest || len(report.GetUpdated()) > maxNodes || len(report.GetRemoved()) > maxNodes {
+		return rpcerr.Invalid("nodes", "the node report is too large")
+	}
+	return f.report(ctx, link, func(e *edit, cluster *store.Cluster) error {
+		gone := report.GetRemoved()
+		if report.GetComplete() {
+			stored, err := e.NodeNames(ctx, link.Cluster)
+			if err != nil {
+				return err
+			}
+			gone = sets.New(stored...).Delete(report.GetNames()...).UnsortedList()
+		}
+		for _, name := range gone {
+			if err := e.DeleteNode(ctx, link.Cluster, name); err != nil {
+				return err
+			}
+		}
+		for _, node := range report.GetUpdated() {
+			if len(validation.IsDNS1123Subdomain(node.GetName())) > 0 {
+				return rpcerr.Invalid("nodes", "a node has no valid name")
+			}
+			if proto.Size(node) > maxNodeBytes {
+				node = &towlinev1.Node{Name: node.GetName(), Capacity: node.GetCapacity(), Allocatable: node.GetAllocatable()}
+			}
+			if err := e.PutNode(ctx, link.Cluster, node); err != nil {
+				return err
+			}
+		}
+		if count, err := e.CountNodes(ctx, link.Cluster); err != nil {
+			return err
+		} else if count > maxNodes {
+			return rpcerr.Invalid("nodes", "the cluster has over %d nodes", maxNodes)
+		}
+		cluster.NodesDigest = report.GetDigest()
+		return e.PutCluster(ctx, cluster)
+	})
+}
+
+// ReportHolding stores the status of one distribution on a cluster.
+func (f *Fleet) ReportHolding(ctx context.Context, link Link, holding *agentv1.Holding) error {
+	if s := holding.GetStatus(); s != nil {
+		s.Reason, s.Message = clipField(s.GetReason()), text.Clip(s.GetMessage(), protocol.MaxMessage)
+		s.Problems = ClipObjects(s.GetProblems(), protocol.MaxProblems)
+	}
+	return f.report(ctx, link, func(e *edit, _ *store.Cluster) error {
+		current, err := e.Assignment(ctx, store.Pair{Distribution: holding.GetDistribution(), Cluster: link.Cluster})
+		if err != nil {
+			return err
+		}
+		return e.take(ctx, step{current, plan.Report(current, holding, e.now)})
+	})
+}
+
+// ReportRemoved ends a removal that an agent confirms.
+func (f *Fleet) ReportRemoved(ctx context.Context, link Link, removed *agentv1.Removed) error {
+	pair := store.Pair{Distribution: removed.GetDistribution(), Cluster: link.Cluster}
+	return f.report(ctx, link, func(e *edit, _ *store.Cluster) error {
+		current, err := e.Assignment(ctx, pair)
+		if err != nil || !plan.Confirms(current, removed) {
+			return err
+		}
+		var kept []string
+		for _, object := range ClipObjects(removed.GetKept(), protocol.MaxProblems) {
+			kept = append(kept, manifest.Key{Kind: object.GetKind(), Namespace: object.GetNamespace(), Name: object.GetName()}.String())
+		}
+		switch {
+		case current.Order.GetRemove().GetOrphan():
+			e.note(pair, "Orphaned", "no longer managed; its objects were left running")
+		case len(kept) > 0:
+			e.note(pair, "Removed", "removed; kept %s, including %s", text.Count(removed.GetKeptCount(), "object"), text.List(kept))
+		default:
+			e.note(pair, "Removed", "removed")
+		}
+		return e.take(ctx, step{current: current})
+	})
+}
+
+// ClipObjects bounds the number and the size of an agent's object statuses, in place.
+func ClipObjects(objects []*towlinev1.ObjectStatus, limit int) []*towlinev1.ObjectStatus {
+	objects = objects[:min(len(objects), limit)]
+	for _, o := range objects {
+		for _, field := range []*string{&o.ApiVersion, &o.Kind, &o.Namespace, &o.Name, &o.Reason} {
+			*field = clipField(*field)
+		}
+		o.Message = text.Clip(o.GetMessage(), protocol.MaxMessage)
+	}
+	return objects
+}

@@ -1,0 +1,82 @@
+package fleet
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// ViewCluster returns a stored cluster as users see it. heard is when its link last carried
+// anything, if it has one.
+func ViewCluster(stored *store.Cluster, heard time.Time) *towlinev1.Cluster {
+	cluster := stored.Cluster
+	if stored.Link == store.LinkAwaited {
+		// The stored conditions stay as they were, so that an agent which returns makes no transition.
+		for _, c := range cluster.GetStatus().GetConditions() {
+			if c.GetType() == condition.Connected || c.GetType() == condition.Ready || c.GetType() == condition.Synced && c.GetStatus() == condition.True {
+				c.Status, c.Reason, c.Message = condition.Unknown, "HubRestarted", "the hub has just started, and expects the agent back"
+			}
+		}
+	}
+	cluster.Status.Stale = condition.Of(cluster, condition.Ready) != condition.True
+	if heard.Before(stored.LastSeen) {
+		heard = stored.LastSeen
+	}
+	if !heard.IsZero() {
+		cluster.Status.LastSeenTime = timestamppb.New(heard)
+	}
+	return cluster
+}
+
+// ViewDistribution returns a stored distribution as users see it.
+func ViewDistribution(ctx context.Context, db store.Reader, stored *store.Distribution) (*towlinev1.Distribution, error) {
+	counts, err := db.CountDeliveries(ctx, stored.GetName(), stored.GetUid())
+	if err != nil {
+		return nil, err
+	}
+	s := &towlinev1.DistributionStatus{}
+	byState := map[towlinev1.DeliveryState]*int32{
+		towlinev1.DeliveryState_DELIVERY_STATE_WAITING:     &s.Waiting,
+		towlinev1.DeliveryState_DELIVERY_STATE_APPLYING:    &s.Applying,
+		towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING: &s.Progressing,
+		towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:     &s.Healthy,
+		towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED:     &s.Drifted,
+		towlinev1.DeliveryState_DELIVERY_STATE_FAILED:      &s.Failed,
+		towlinev1.DeliveryState_DELIVERY_STATE_REMOVING:    &s.Removing,
+		towlinev1.DeliveryState_DELIVERY_STATE_HELD:        &s.Held,
+	}
+	for _, c := range counts {
+		s.Total += c.Count
+		if c.Link == store.LinkOnline {
+			*byState[c.State] += c.Count
+		} else {
+			s.Offline += c.Count
+		}
+	}
+	stored.Status = s
+	return stored.Distribution, nil
+}
+
+// ViewDelivery returns a stored delivery as users see it.
+func ViewDelivery(stored store.Delivery) *towlinev1.Delivery {
+	d := stored.Delivery
+	d.ClusterMode, d.Offline, d.Reconnecting = stored.On.Mode, stored.On.Link != store.LinkOnline, stored.On.Link == store.LinkAwaited
+	if d.GetReason() != "" || d.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_WAITING && d.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_REMOVING {
+		return d
+	}
+	switch {
+	case d.GetClusterMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE:
+		d.Reason, d.Message = "Cluster"+text.Title(d.GetClusterMode()), "the cluster's mode is "+text.Word(d.GetClusterMode())
+	case d.GetOffline():
+		d.Reason, d.Message = "ClusterOffline", "the agent is not connected"
+	default:
+		d.Reason, d.Message = "Sent", "the agent has not answered yet"
+	}
+	return d
+}

@@ -1,0 +1,183 @@
+package hub
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"runtime/debug"
+	"time"
+
+	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
+	middleware "github.com/grpc-ecosystem/go-grpc-middleware/v2"
+	grpcauth "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	"github.com/towline-io/towline/internal/daemon"
+	"github.com/towline-io/towline/internal/hub/api"
+	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/links"
+	"github.com/towline-io/towline/internal/protocol"
+)
+
+const (
+	// handshakeTimeout is long enough for a satellite link, and keeps silent sockets from piling up.
+	handshakeTimeout = 30 * time.Second
+	// idleTimeout closes a connection with no stream, such as that of an agent which has vanished.
+	idleTimeout = 5 * time.Minute
+	// minPingInterval lets clients keep a quiet watch open behind a proxy.
+	minPingInterval = 10 * time.Second
+)
+
+type grpcServer struct {
+	*grpc.Server
+	health *health.Server
+}
+
+// newGRPCServer returns the server for agents and users. Its streams end when stopping does.
+func newGRPCServer(stopping context.Context, config api.Config, tlsConfig *tls.Config, registry *prometheus.Registry, log hclog.Logger) (*grpcServer, error) {
+	// Users have no certificate, and an agent's may have expired, so package auth does the checking.
+	tlsConfig = tlsConfig.Clone()
+	tlsConfig.ClientAuth = tls.RequestClientCert
+
+	guard := auth.Guard{Store: config.Fleet.Store, CA: config.Fleet.CA, Now: config.Fleet.Now}
+	authorize := func(ctx context.Context) (context.Context, error) {
+		authorized, err := guard.Authorize(ctx)
+		return authorized, asStatus(ctx, err)
+	}
+	metrics := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
+	registry.MustRegister(metrics)
+	logOptions := []logging.Option{logging.WithLogOnEvents(logging.FinishCall), logging.WithLevels(levelOf)}
+	onPanic := recovery.WithRecoveryHandler(func(cause any) error {
+		log.Error("handler panicked", "cause", cause, "stack", string(debug.Stack()))
+		return status.Error(codes.Internal, "the hub hit a bug; its log has the details")
+	})
+
+	server := &grpcServer{health: health.NewServer(), Server: grpc.NewServer(
+		grpc.Creds(credentials.NewTLS(tlsConfig)),
+		grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: minPingInterval, PermitWithoutStream: true}),
+		grpc.StaticStreamWindowSize(protocol.Window),
+		grpc.StaticConnWindowSize(protocol.Window),
+		grpc.ReadBufferSize(0), // TLS buffers already, and this would cost 32 KiB for each agent.
+		grpc.WaitForHandlers(true),
+		grpc.ChainUnaryInterceptor(
+			metrics.UnaryServerInterceptor(),
+			logging.UnaryServerInterceptor(callLogger(log), logOptions...),
+			recovery.UnaryServerInterceptor(onPanic),
+			grpcauth.UnaryServerInterceptor(authorize),
+			checkCalls,
+		),
+		grpc.ChainStreamInterceptor(
+			metrics.StreamServerInterceptor(),
+			logging.StreamServerInterceptor(callLogger(log), logOptions...),
+			recovery.StreamServerInterceptor(onPanic),
+			grpcauth.StreamServerInterceptor(authorize),
+			boundStreams(stopping, guard),
+		),
+	)}
+	grpc_health_v1.RegisterHealthServer(server, server.health)
+	agentv1.RegisterAgentServiceServer(server, config.Links)
+	if err := api.Register(server.Server, config); err != nil {
+		return nil, err
+	}
+	for service := range server.GetServiceInfo() {
+		server.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+	return server, nil
+}
+
+// serve serves until ctx ends, and then gives calls under way a moment to finish.
+func (s *grpcServer) serve(ctx context.Context, listener net.Listener) error {
+	served := make(chan error, 1)
+	go func() { served <- s.Serve(listener) }()
+	select {
+	case err := <-served:
+		s.Stop()
+		return fmt.Errorf("serving gRPC: %w", err)
+	case <-ctx.Done():
+	}
+	s.health.Shutdown()
+	impatient := time.AfterFunc(daemon.DrainTimeout, s.Stop)
+	defer impatient.Stop()
+	s.GracefulStop()
+	<-served
+	return nil
+}
+
+// checkCalls refuses a user's request with fields that this hub does not know. To ignore them would
+// be to do something other than what a newer client asked for.
+func checkCalls(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if message, ok := req.(proto.Message); ok && auth.User(ctx) != nil && protocol.DiscardUnknown(message) {
+		return nil, status.Error(codes.InvalidArgument, "the request has settings that this hub does not know; upgrade the hub")
+	}
+	resp, err := handler(ctx, req)
+	return resp, asStatus(ctx, err)
+}
+
+// boundStreams ends a stream when the hub stops, or when its caller's token is no longer good.
+func boundStreams(stopping context.Context, guard auth.Guard) grpc.StreamServerInterceptor {
+	return func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		ctx, release := guard.WhileValid(stream.Context())
+		defer release()
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		defer context.AfterFunc(stopping, func() { cancel(links.ErrStopping) })()
+
+		bounded := middleware.WrapServerStream(stream)
+		bounded.WrappedContext = ctx
+		return asStatus(ctx, handler(server, bounded))
+	}
+}
+
+// asStatus gives a status to a handler's error that has none.
+func asStatus(ctx context.Context, err error) error {
+	if _, isStatus := status.FromError(err); isStatus {
+		return err
+	}
+	if cause := context.Cause(ctx); cause != nil {
+		if _, isStatus := status.FromError(cause); isStatus {
+			return cause
+		}
+		return status.FromContextError(ctx.Err()).Err()
+	}
+	if errors.Is(err, context.Canceled) {
+		return status.FromContextError(err).Err()
+	}
+	return status.Errorf(codes.Internal, "the hub failed: %v", err)
+}
+
+// levelOf logs the hub's own failures as errors and refusals of access as warnings.
+func levelOf(code codes.Code) logging.Level {
+	switch code {
+	case codes.Internal, codes.Unknown, codes.DataLoss:
+		return logging.LevelError
+	case codes.Unauthenticated, codes.PermissionDenied:
+		return logging.LevelWarn
+	default:
+		return logging.LevelDebug
+	}
+}
+
+func callLogger(log hclog.Logger) logging.Logger {
+	levels := map[logging.Level]hclog.Level{
+		logging.LevelDebug: hclog.Debug, logging.LevelInfo: hclog.Info, logging.LevelWarn: hclog.Warn, logging.LevelError: hclog.Error,
+	}
+	return logging.LoggerFunc(func(_ context.Context, level logging.Level, message string, fields ...any) {
+		log.Log(levels[level], message, fields...)
+	})
+}

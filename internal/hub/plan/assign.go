@@ -1,0 +1,145 @@
+// Package plan decides what each cluster should hold, and what an agent's report means. It does no
+// I/O and reads no clock, and it never changes a value that it is given.
+package plan
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+// Cluster is what planning needs of a cluster.
+type Cluster struct {
+	Name    string
+	Labels  map[string]string
+	Purging bool
+}
+
+// Distribution is what planning needs of a distribution.
+type Distribution struct {
+	Name, UID string
+	Revision  int64
+	Targets   Targets
+	Hold      *agentv1.Hold
+	// Deleting takes the distribution off every cluster, and Orphan leaves its objects there.
+	Deleting, Orphan bool
+}
+
+// Assignment is the hub's record of one distribution name on one cluster.
+type Assignment struct {
+	// Order is what the agent is told. It is nil where the agent holds something unasked.
+	Order *agentv1.Assignment
+	// Offered says that the agent may have heard of this name, and so must confirm its removal.
+	Offered bool
+	// Held is the stamp that the agent holds, when Order cannot replace it.
+	Held *agentv1.Stamp
+	// Delivery is the state that users see, without the fields that come from the cluster.
+	Delivery *towlinev1.Delivery
+}
+
+// Present reports whether the cluster has the distribution, or is meant to.
+func (a *Assignment) Present() bool {
+	return a != nil && (a.Held != nil || a.Order.GetHold() != nil)
+}
+
+// Synced reports whether the cluster has applied what it was assigned.
+func (a *Assignment) Synced() bool {
+	d := a.Delivery
+	return a.Held == nil && d.GetRevision() != 0 && d.GetAppliedRevision() == d.GetRevision() &&
+		d.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED && d.GetObjects().GetApplied() == d.GetObjects().GetTotal()
+}
+
+// Occasion is when and why an assignment is being decided.
+type Occasion struct {
+	Now time.Time
+	// Stamp is later than that of any assignment so far.
+	Stamp *agentv1.Stamp
+	// Overrule says that a user has named the distribution, which ends a Held state.
+	Overrule bool
+}
+
+// Assign returns what a cluster's assignment under a distribution's name should be, where current
+// is what it is now. Nil stands for none, and the result is current itself if nothing changes.
+func Assign(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
+	held := current != nil && current.Held != nil
+	switch {
+	case held && !occasion.Overrule && !cluster.Purging:
+		return current
+	case !dist.Deleting && !cluster.Purging && dist.Targets.Match(cluster):
+		return assignHold(cluster, dist, current, occasion)
+	case current == nil || !current.Offered:
+		return nil
+	case !held && current.Order.GetRemove() != nil:
+		// A removal stands until it is confirmed. It can only become gentler.
+		if !dist.Orphan || current.Order.GetUid() != dist.UID || current.Order.GetRemove().GetOrphan() {
+			return current
+		}
+	}
+	next := successor(cluster, dist, current, occasion)
+	next.Order.Action = &agentv1.Assignment_Remove{Remove: &agentv1.Remove{Orphan: dist.Orphan}}
+	setState(next.Delivery, towlinev1.DeliveryState_DELIVERY_STATE_REMOVING, "", "", occasion.Now)
+	return next
+}
+
+func assignHold(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
+	if current == nil || current.Held != nil || current.Order.GetUid() != dist.UID || !proto.Equal(current.Order.GetHold(), dist.Hold) {
+		next := successor(cluster, dist, current, occasion)
+		next.Order.Action = &agentv1.Assignment_Hold{Hold: dist.Hold}
+		next.Delivery.Revision = dist.Revision
+		setState(next.Delivery, towlinev1.DeliveryState_DELIVERY_STATE_WAITING, "", "", occasion.Now)
+		return next
+	}
+	if current.Delivery.GetRevision() == dist.Revision {
+		return current
+	}
+	// The new revision is the same for this cluster, so its agent need not hear of it.
+	next := current.clone()
+	if next.Delivery.GetAppliedRevision() == next.Delivery.GetRevision() {
+		next.Delivery.AppliedRevision = dist.Revision
+	}
+	next.Delivery.Revision = dist.Revision
+	return next
+}
+
+// successor returns a newly stamped assignment with no action yet. It inherits whatever the agent
+// may still need, since an agent that is away hears only the last of a series.
+func successor(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
+	next := &Assignment{
+		Order:    &agentv1.Assignment{Distribution: dist.Name, Uid: dist.UID, Stamp: occasion.Stamp},
+		Delivery: &towlinev1.Delivery{Distribution: dist.Name, DistributionUid: dist.UID, Cluster: cluster.Name},
+	}
+	if current == nil {
+		return next
+	}
+	next.Offered = current.Offered
+	next.Order.Supersedes = current.Order.GetSupersedes()
+	if current.Held != nil {
+		next.Order.Supersedes = current.Held
+	}
+	next.Order.ReleaseThrough = current.Order.GetReleaseThrough()
+	if current.Order.GetRemove().GetOrphan() {
+		next.Order.ReleaseThrough = current.Order.GetStamp()
+	}
+	next.Delivery.State, next.Delivery.LastTransitionTime = current.Delivery.GetState(), current.Delivery.GetLastTransitionTime()
+	if current.Delivery.GetDistributionUid() == dist.UID {
+		next.Delivery.AppliedRevision = current.Delivery.GetAppliedRevision()
+	}
+	return next
+}
+
+func (a *Assignment) clone() *Assignment {
+	next := *a
+	next.Delivery = proto.CloneOf(a.Delivery)
+	return &next
+}
+
+func setState(delivery *towlinev1.Delivery, state towlinev1.DeliveryState, reason, message string, now time.Time) {
+	if delivery.GetState() != state {
+		delivery.State, delivery.LastTransitionTime = state, timestamppb.New(now)
+	}
+	delivery.Reason, delivery.Message = reason, message
+}

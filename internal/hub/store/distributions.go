@@ -1,0 +1,73 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"iter"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/plan"
+)
+
+// Distribution is a distribution as it is stored, without its status.
+type Distribution struct {
+	*towlinev1.Distribution
+	// Content is the digest of the newest revision's index.
+	Content []byte
+	// Orphan says that a deletion leaves the objects running.
+	Orphan bool
+}
+
+// Plan returns what planning needs of the distribution.
+func (d *Distribution) Plan() (plan.Distribution, error) {
+	planned := plan.Distribution{
+		Name: d.GetName(), UID: d.GetUid(), Revision: d.GetRevision(), Deleting: d.GetDeleteTime() != nil, Orphan: d.Orphan,
+		Hold: &agentv1.Hold{Content: d.Content, Namespace: d.GetSpec().GetNamespace(), Adopt: d.GetSpec().GetAdopt()},
+	}
+	var err error
+	if !planned.Deleting {
+		planned.Targets, err = plan.ParseTargets(d.GetSpec().GetTargets())
+	}
+	return planned, err
+}
+
+func scanDistribution(rows *sql.Rows) (*Distribution, error) {
+	d := &Distribution{}
+	return d, rows.Scan(record(&d.Distribution), &d.Content, &d.Orphan)
+}
+
+// Distribution returns a distribution by name.
+func (r Reader) Distribution(ctx context.Context, name string) (*Distribution, error) {
+	return first(query(ctx, r, scanDistribution, `SELECT record, content, orphan FROM distributions WHERE name = $1`, name))
+}
+
+// Distributions yields the distributions whose names sort after after.
+func (r Reader) Distributions(ctx context.Context, after string) iter.Seq2[*Distribution, error] {
+	return query(ctx, r, scanDistribution, `SELECT record, content, orphan FROM distributions WHERE name > $1 ORDER BY name`, after)
+}
+
+// PutDistribution stores a distribution.
+func (t *Tx) PutDistribution(ctx context.Context, d *Distribution) error {
+	t.changed(Change{Topic: TopicDistribution, Distribution: d.GetName()})
+	return t.exec(ctx, `INSERT INTO distributions (name, content, orphan, record) VALUES ($1, $2, $3, $4)
+		ON CONFLICT (name) DO UPDATE SET content = $2, orphan = $3, record = $4`, d.GetName(), d.Content, d.Orphan, d.Distribution)
+}
+
+// DeleteDistribution deletes a distribution with its revisions. Its assignments stay.
+func (t *Tx) DeleteDistribution(ctx context.Context, name string) error {
+	t.changed(Change{Topic: TopicDistribution, Distribution: name})
+	return t.exec(ctx, `DELETE FROM distributions WHERE name = $1`, name)
+}
+
+// Revisions yields a distribution's revisions below a number, newest first.
+func (r Reader) Revisions(ctx context.Context, distribution string, below int64) iter.Seq2[*towlinev1.Revision, error] {
+	return query(ctx, r, scanRecord[*towlinev1.Revision],
+		`SELECT record FROM revisions WHERE distribution = $1 AND number < $2 ORDER BY number DESC`, distribution, below)
+}
+
+// AddRevision stores a new revision.
+func (t *Tx) AddRevision(ctx context.Context, distribution string, content []byte, revision *towlinev1.Revision) error {
+	return t.exec(ctx, `INSERT INTO revisions (distribution, number, content, record) VALUES ($1, $2, $3, $4)`,
+		distribution, revision.GetNumber(), content, revision)
+}

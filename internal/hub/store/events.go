@@ -1,0 +1,51 @@
+package store
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+// EventsBefore yields the events about a pair with IDs below id, newest first.
+func (r Reader) EventsBefore(ctx context.Context, about Pair, id int64) iter.Seq2[*towlinev1.Event, error] {
+	return r.events(ctx, about, "id < $%d", id, "DESC")
+}
+
+// EventsAfter yields the events about a pair with IDs above id, oldest first.
+func (r Reader) EventsAfter(ctx context.Context, about Pair, id int64) iter.Seq2[*towlinev1.Event, error] {
+	return r.events(ctx, about, "id > $%d", id, "ASC")
+}
+
+func (r Reader) events(ctx context.Context, about Pair, bound string, id int64, direction string) iter.Seq2[*towlinev1.Event, error] {
+	w := &where{}
+	w.add(bound, id)
+	w.equalIfSet("cluster", about.Cluster)
+	w.equalIfSet("distribution", about.Distribution)
+	return query(ctx, r, scanRecord[*towlinev1.Event], `SELECT record FROM events`+w.String()+` ORDER BY id `+direction, w.args...)
+}
+
+// AddEvent numbers an event and stores it.
+func (t *Tx) AddEvent(ctx context.Context, event *towlinev1.Event) error {
+	stamp, err := t.NextStamp(ctx)
+	if err != nil {
+		return err
+	}
+	event.Id = stamp.GetCounter()
+	t.changed(Change{Topic: TopicEvent})
+	return t.exec(ctx, `INSERT INTO events (id, created_at, cluster, distribution, by_user, record) VALUES ($1, $2, $3, $4, $5, $6)`,
+		event.GetId(), event.GetTime().AsTime().UnixMilli(), event.GetCluster(), event.GetDistribution(), event.GetUser() != "", event)
+}
+
+// TrimEvents deletes the events from before a time, and all but the newest keep. Users' writes are
+// counted apart from the rest, so that a noisy fleet cannot push out the record of who did what.
+func (t *Tx) TrimEvents(ctx context.Context, before time.Time, keep int) error {
+	for _, byUser := range []bool{false, true} {
+		if err := t.exec(ctx, `DELETE FROM events WHERE by_user = $1 AND (created_at < $2 OR
+			id <= (SELECT id FROM events WHERE by_user = $1 ORDER BY id DESC LIMIT 1 OFFSET $3))`, byUser, before.UnixMilli(), keep); err != nil {
+			return err
+		}
+	}
+	return nil
+}

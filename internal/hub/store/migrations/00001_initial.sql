@@ -1,0 +1,120 @@
+-- The SQL here and in the queries is what SQLite and PostgreSQL have in common. Times are Unix
+-- milliseconds. A column named record holds a protobuf message, and the columns beside it are the
+-- hub's private fields, or copies that queries filter by.
+
+-- +goose Up
+
+-- One row. The counter numbers stamps, etags, links and events, in the order of their commits.
+CREATE TABLE hub (
+    id      INTEGER PRIMARY KEY CHECK (id = 1),
+    epoch   BIGINT NOT NULL,
+    counter BIGINT NOT NULL
+);
+
+CREATE TABLE authorities (
+    created_at  BIGINT PRIMARY KEY,
+    certificate BYTEA NOT NULL,
+    sealed_key  BYTEA NOT NULL
+);
+
+CREATE TABLE users (
+    name   TEXT PRIMARY KEY,
+    role   INTEGER NOT NULL,
+    record BYTEA NOT NULL -- towline.v1.User
+);
+
+CREATE TABLE user_tokens (
+    id         TEXT PRIMARY KEY,
+    user_name  TEXT NOT NULL REFERENCES users (name) ON DELETE CASCADE,
+    hash       BYTEA NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE join_tokens (
+    id         TEXT PRIMARY KEY,
+    hash       BYTEA NOT NULL,
+    expires_at BIGINT NOT NULL,
+    record     BYTEA NOT NULL -- towline.v1.JoinToken
+);
+
+CREATE TABLE clusters (
+    name            TEXT PRIMARY KEY,
+    labels          TEXT NOT NULL, -- JSON
+    mode            INTEGER NOT NULL,
+    purging         BOOLEAN NOT NULL,
+    key_fingerprint BYTEA UNIQUE,
+    join_token_hash BYTEA,
+    detected_labels TEXT NOT NULL, -- keys, separated by spaces
+    link_state      INTEGER NOT NULL,
+    link_generation BIGINT NOT NULL,
+    last_seen_at    BIGINT NOT NULL,
+    nodes_digest    BYTEA,
+    record          BYTEA NOT NULL -- towline.v1.Cluster
+);
+
+CREATE TABLE revoked_keys (
+    key_fingerprint BYTEA PRIMARY KEY,
+    revoked_at      BIGINT NOT NULL
+);
+
+CREATE TABLE nodes (
+    cluster TEXT NOT NULL REFERENCES clusters (name) ON DELETE CASCADE,
+    name    TEXT NOT NULL,
+    record  BYTEA NOT NULL, -- towline.v1.Node
+    PRIMARY KEY (cluster, name)
+);
+
+CREATE TABLE distributions (
+    name    TEXT PRIMARY KEY,
+    content BYTEA,
+    orphan  BOOLEAN NOT NULL,
+    record  BYTEA NOT NULL -- towline.v1.Distribution
+);
+
+CREATE TABLE revisions (
+    distribution TEXT NOT NULL REFERENCES distributions (name) ON DELETE CASCADE,
+    number       BIGINT NOT NULL,
+    content      BYTEA NOT NULL,
+    record       BYTEA NOT NULL, -- towline.v1.Revision
+    PRIMARY KEY (distribution, number)
+);
+
+-- Objects, and the indexes that list them: compressed, then sealed.
+CREATE TABLE blobs (
+    digest BYTEA PRIMARY KEY,
+    sealed BYTEA NOT NULL
+);
+
+CREATE TABLE uploads (
+    id         TEXT PRIMARY KEY,
+    user_name  TEXT NOT NULL REFERENCES users (name) ON DELETE CASCADE,
+    expires_at BIGINT NOT NULL,
+    sealed     BYTEA NOT NULL -- towline.v1.Manifests, compressed
+);
+
+-- There is no reference to distributions: a removal outlives its distribution, and an agent may
+-- hold one that this hub never had.
+CREATE TABLE assignments (
+    distribution     TEXT NOT NULL,
+    cluster          TEXT NOT NULL REFERENCES clusters (name) ON DELETE CASCADE,
+    distribution_uid TEXT NOT NULL,
+    state            INTEGER NOT NULL,
+    synced           BOOLEAN NOT NULL,
+    offered          BOOLEAN NOT NULL,
+    agent_order      BYTEA, -- towline.agent.v1.Assignment
+    held_stamp       BYTEA, -- towline.agent.v1.Stamp
+    record           BYTEA NOT NULL, -- towline.v1.Delivery
+    PRIMARY KEY (distribution, cluster)
+);
+CREATE INDEX assignments_by_cluster ON assignments (cluster, distribution);
+
+CREATE TABLE events (
+    id           BIGINT PRIMARY KEY,
+    created_at   BIGINT NOT NULL,
+    cluster      TEXT NOT NULL,
+    distribution TEXT NOT NULL,
+    by_user      BOOLEAN NOT NULL,
+    record       BYTEA NOT NULL -- towline.v1.Event
+);
+CREATE INDEX events_by_cluster ON events (cluster, id);
+CREATE INDEX events_by_distribution ON events (distribution, id);

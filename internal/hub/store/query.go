@@ -1,0 +1,134 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"iter"
+	"reflect"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// Reader has the queries, which work in a transaction and outside one. A sequence that it returns
+// holds a connection while it runs: do not query or block inside the loop.
+type Reader struct {
+	db interface {
+		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	}
+}
+
+// query yields what scan makes of each row.
+func query[T any](ctx context.Context, r Reader, scan func(*sql.Rows) (T, error), text string, args ...any) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		var none T
+		rows, err := r.db.QueryContext(ctx, text, args...)
+		if err != nil {
+			yield(none, fmt.Errorf("reading the database: %w", err))
+			return
+		}
+		defer func() { _ = rows.Close() }()
+		for rows.Next() {
+			if item, err := scan(rows); !yield(item, err) || err != nil {
+				return
+			}
+		}
+		if err := rows.Err(); err != nil {
+			yield(none, fmt.Errorf("reading the database: %w", err))
+		}
+	}
+}
+
+// first returns the first row, or ErrNotFound.
+func first[T any](rows iter.Seq2[T, error]) (T, error) {
+	for item, err := range rows {
+		return item, err
+	}
+	var none T
+	return none, ErrNotFound
+}
+
+// All collects a sequence of rows.
+func All[T any](rows iter.Seq2[T, error]) ([]T, error) {
+	var items []T
+	for item, err := range rows {
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
+
+func scanValue[T any](rows *sql.Rows) (value T, err error) {
+	err = rows.Scan(&value)
+	return value, err
+}
+
+func scanRecord[M proto.Message](rows *sql.Rows) (message M, err error) {
+	err = rows.Scan(record(&message))
+	return message, err
+}
+
+// exec runs a statement. A protobuf message among args is stored in its wire form, or as NULL.
+func (t *Tx) exec(ctx context.Context, text string, args ...any) error {
+	for i, arg := range args {
+		message, ok := arg.(proto.Message)
+		if !ok {
+			continue
+		}
+		args[i] = nil
+		if message.ProtoReflect().IsValid() {
+			data, err := proto.MarshalOptions{}.MarshalAppend([]byte{}, message)
+			if err != nil {
+				return err
+			}
+			args[i] = data
+		}
+	}
+	if _, err := t.tx.ExecContext(ctx, text, args...); err != nil {
+		return fmt.Errorf("writing to the database: %w", err)
+	}
+	return nil
+}
+
+// record scans a protobuf message, and leaves it nil for NULL.
+func record[M proto.Message](into *M) sql.Scanner { return recordScanner[M]{into} }
+
+type recordScanner[M proto.Message] struct{ into *M }
+
+func (s recordScanner[M]) Scan(value any) error {
+	if value == nil {
+		return nil
+	}
+	data, ok := value.([]byte)
+	if !ok {
+		return fmt.Errorf("a record is stored as %T", value)
+	}
+	*s.into, _ = reflect.TypeAssert[M](reflect.New(reflect.TypeFor[M]().Elem()))
+	return proto.Unmarshal(data, *s.into)
+}
+
+// where builds a WHERE clause from the filters that are set, so that the planner can use an index.
+type where struct {
+	terms []string
+	args  []any
+}
+
+// add adds a term with a %d for the number of each of its arguments.
+func (w *where) add(term string, args ...any) {
+	numbers := make([]any, len(args))
+	for i := range args {
+		numbers[i] = len(w.args) + i + 1
+	}
+	w.terms, w.args = append(w.terms, fmt.Sprintf(term, numbers...)), append(w.args, args...)
+}
+
+func (w *where) equalIfSet(column, value string) {
+	if value != "" {
+		w.add(column+" = $%d", value)
+	}
+}
+
+func (w *where) String() string { return " WHERE " + strings.Join(w.terms, " AND ") }

@@ -1,0 +1,61 @@
+// Package install has the names under which an agent lives in its cluster, and the manifest that
+// puts it there.
+package install
+
+import (
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"text/template"
+)
+
+// The names of an agent's objects.
+const (
+	DefaultNamespace = "towline-system"
+	// AgentName names the ServiceAccount, the Deployment or DaemonSet, and the Lease.
+	AgentName = "towline-agent"
+	// JoinSecret holds the join token, under JoinSecretKey.
+	JoinSecret    = "towline-join"
+	JoinSecretKey = "token"
+)
+
+// BindingName names the ClusterRoleBinding of the agent in a namespace.
+func BindingName(namespace string) string {
+	if namespace == DefaultNamespace {
+		return AgentName
+	}
+	return AgentName + ":" + namespace
+}
+
+// Options describe one installation.
+type Options struct {
+	Namespace string
+	Image     string
+	Hubs      []string
+	// Cluster is the name that the agent asks for, if any.
+	Cluster   string
+	Token     string
+	DaemonSet bool
+}
+
+//go:embed agent.yaml.tmpl
+var source string
+
+// A JSON string is a YAML string, so quoting that way keeps any value a value.
+var manifest = template.Must(template.New("agent").Funcs(template.FuncMap{
+	"binding": BindingName,
+	"quote": func(s string) (string, error) {
+		quoted, err := json.Marshal(s)
+		return string(quoted), err
+	},
+}).Parse(source))
+
+// Manifest returns the YAML that installs an agent.
+func Manifest(options Options) (string, error) {
+	var b strings.Builder
+	if err := manifest.Execute(&b, options); err != nil {
+		return "", fmt.Errorf("rendering the join manifest: %w", err)
+	}
+	return b.String(), nil
+}

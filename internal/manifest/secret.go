@@ -1,0 +1,40 @@
+package manifest
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+)
+
+// FoldStringData moves a Secret's stringData into its data. The API server would do the same, but
+// then would not remove a key that a later revision drops. Errors name keys and never values.
+func FoldStringData(secret map[string]any) error {
+	data, isMap := secret["data"].(map[string]any)
+	if !isMap && secret["data"] != nil {
+		return errors.New("data: must be a map")
+	}
+	for key, value := range data {
+		encoded, isText := value.(string)
+		if _, err := base64.StdEncoding.DecodeString(encoded); err != nil || !isText && value != nil {
+			return fmt.Errorf("data[%s]: must be text in base64", key)
+		}
+	}
+
+	plain, isMap := secret["stringData"].(map[string]any)
+	if !isMap && secret["stringData"] != nil {
+		return errors.New("stringData: must be a map")
+	}
+	for key, value := range plain {
+		text, isText := value.(string)
+		if !isText && value != nil {
+			return fmt.Errorf("stringData[%s]: must be text; put it in quotes", key)
+		}
+		if data == nil {
+			data = map[string]any{}
+			secret["data"] = data
+		}
+		data[key] = base64.StdEncoding.EncodeToString([]byte(text))
+	}
+	delete(secret, "stringData")
+	return nil
+}

@@ -1,0 +1,35 @@
+// Package protocol holds the rules of the link that hub and agent must both follow.
+package protocol
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+)
+
+const (
+	// DefaultHeartbeat is the interval unless the hub sets another.
+	DefaultHeartbeat = 15 * time.Second
+	// MissedHeartbeats is how many intervals of silence end a link.
+	MissedHeartbeats = 3
+	// BackoffHeartbeats is the most intervals that an agent waits between attempts to connect. The
+	// hub relies on it to tell an agent that is on its way back from one that is gone.
+	BackoffHeartbeats = 2
+
+	// Window is HTTP/2's flow-control window. It is fixed because gRPC's tuning of it sends pings,
+	// which would more than double the cost of a heartbeat.
+	Window = 1 << 20
+
+	// MaxProblems is how many objects a status names.
+	MaxProblems = 5
+	// MaxMessage is the most bytes in a status message.
+	MaxMessage = 512
+)
+
+// Replaces reports whether an assignment with stamp and supersedes may replace the one held.
+func Replaces(stamp, supersedes, held *agentv1.Stamp) bool {
+	later := stamp.GetEpoch() == held.GetEpoch() && stamp.GetCounter() > held.GetCounter()
+	return later || supersedes != nil && proto.Equal(supersedes, held)
+}

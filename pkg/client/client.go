@@ -1,0 +1,109 @@
+// Package client is the Go SDK for a Towline hub. Its errors from the hub are gRPC statuses.
+package client
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/token"
+	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/version"
+)
+
+const (
+	// pingInterval keeps a quiet watch open behind a proxy, and notices a hub that has vanished.
+	pingInterval = 30 * time.Second
+	// maxReconnectDelay is far below gRPC's two minutes, so that a watch resumes soon after a restart.
+	maxReconnectDelay = 3 * time.Second
+	connectTimeout    = 20 * time.Second
+)
+
+// Client calls one hub as one user. It is safe for concurrent use. The service fields have every
+// method of the API, and the methods of Client add paging, uploads, resumed watches and waiting.
+type Client struct {
+	Clusters      towlinev1.ClusterServiceClient
+	Distributions towlinev1.DistributionServiceClient
+	Access        towlinev1.AccessServiceClient
+	Events        towlinev1.EventServiceClient
+
+	conn    *grpc.ClientConn
+	hub     string
+	wrongCA atomic.Bool
+}
+
+// New returns a client, which connects when it is first used.
+func New(config Config) (*Client, error) {
+	if err := protocol.CheckAddress(config.Hub); err != nil {
+		return nil, fmt.Errorf("the configuration's hub: %w", err)
+	}
+	pin, err := trust.PinBundle([]byte(config.CA))
+	if err != nil {
+		return nil, fmt.Errorf("the configuration's ca: %w; copy it from the hub's ca.crt", err)
+	}
+	user, err := token.ParseUser(config.Token)
+	if err != nil {
+		return nil, fmt.Errorf("the configuration's token: %w", err)
+	}
+
+	c := &Client{hub: config.Hub}
+	reconnect := backoff.DefaultConfig
+	reconnect.BaseDelay, reconnect.MaxDelay = 200*time.Millisecond, maxReconnectDelay
+	c.conn, err = grpc.NewClient("passthrough:///"+config.Hub,
+		grpc.WithTransportCredentials(credentials.NewTLS(pin.TLSConfig(time.Now, func() { c.wrongCA.Store(true) }))),
+		grpc.WithPerRPCCredentials(bearer{user}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: connectTimeout}),
+		grpc.WithUserAgent("towline/"+version.String()),
+		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+			return c.explain(invoke(ctx, method, req, reply, conn, options...))
+		}),
+		grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+			stream, err := open(ctx, desc, conn, method, options...)
+			return stream, c.explain(err)
+		}),
+	)
+	if err != nil {
+		return nil, err
+	}
+	c.Clusters, c.Distributions = towlinev1.NewClusterServiceClient(c.conn), towlinev1.NewDistributionServiceClient(c.conn)
+	c.Access, c.Events = towlinev1.NewAccessServiceClient(c.conn), towlinev1.NewEventServiceClient(c.conn)
+	return c, nil
+}
+
+// Close ends the connection, and any calls on it.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// explain adds the hub's address and the next step to the error of a call that did not get through.
+func (c *Client) explain(err error) error {
+	switch {
+	case status.Code(err) != codes.Unavailable:
+		c.wrongCA.Store(false)
+		return err
+	case c.wrongCA.Load():
+		return status.Errorf(codes.Unavailable, "the server at %s does not have the CA in the configuration; check the address and any proxy that ends TLS, or use a configuration from that hub", c.hub)
+	}
+	return status.Errorf(codes.Unavailable, "cannot reach the hub at %s (%s); check that it is running, and the address in the configuration", c.hub, status.Convert(err).Message())
+}
+
+// Reason returns why a call failed, where the hub says more than the status code does.
+func Reason(err error) towlinev1.ErrorReason { return rpcerr.Reason(err) }
+
+type bearer struct{ token token.User }
+
+func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + b.token.Reveal()}, nil
+}
+
+func (bearer) RequireTransportSecurity() bool { return true }

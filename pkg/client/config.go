@@ -1,0 +1,57 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"sigs.k8s.io/yaml"
+)
+
+// ConfigEnv is the environment variable that names a configuration file.
+const ConfigEnv = "TOWLINE_CONFIG"
+
+// Config says how to reach a hub, and as whom. It is the content of a configuration file, such as
+// the admin.yaml that a hub writes.
+type Config struct {
+	// Hub is the HOST:PORT of the hub's gRPC port.
+	Hub string `json:"hub"`
+	// CA is the hub's CA certificates, as PEM. The hub is recognised by them, not by its host name.
+	CA string `json:"ca"`
+	// Token is a user's token.
+	Token string `json:"token"`
+}
+
+// LoadConfig reads the configuration file at path. If path is empty it reads the file that
+// $TOWLINE_CONFIG names, or else towline/config.yaml in the user's configuration folder.
+func LoadConfig(path string) (Config, error) {
+	const where = "name one with --config or $" + ConfigEnv + "; a hub writes admin.yaml in its data folder, and `towline create user` prints one"
+	if path = cmp.Or(path, os.Getenv(ConfigEnv)); path == "" {
+		dir, err := os.UserConfigDir()
+		if err != nil {
+			return Config{}, errors.New("there is no configuration; " + where)
+		}
+		path = filepath.Join(dir, "towline", "config.yaml")
+	}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Config{}, fmt.Errorf("there is no configuration at %s; %s", path, where)
+	} else if err != nil {
+		return Config{}, fmt.Errorf("reading the configuration: %w", err)
+	}
+	var config Config
+	// The parser's own error might quote the token.
+	if yaml.Unmarshal(data, &config) != nil || config.Hub == "" || config.CA == "" || config.Token == "" {
+		return Config{}, fmt.Errorf("%s is not a Towline configuration, which is YAML with hub, ca and token; %s", path, where)
+	}
+	return config, nil
+}
+
+// Marshal returns the content of a configuration file.
+func (c Config) Marshal() ([]byte, error) { return yaml.Marshal(c) }
+
+// String describes the configuration without its token.
+func (c Config) String() string { return "Towline hub " + c.Hub }

@@ -1,0 +1,135 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+// rewatchDelay is the pause before a broken watch starts again.
+const rewatchDelay = 250 * time.Millisecond
+
+// Update is one step of a watch. Resource is nil for WATCH_EVENT_TYPE_SYNCED, and is as it was last
+// seen for WATCH_EVENT_TYPE_DELETED.
+//
+// A watch yields every matching resource, then SYNCED, and then changes. If it breaks after that, it
+// starts again by itself: it yields every resource again, DELETED for those that went meanwhile, and
+// another SYNCED. It ends with an error when its context ends, or when the hub refuses it.
+type Update[T any] struct {
+	Type     towlinev1.WatchEventType
+	Resource T
+}
+
+type watchResponse interface {
+	GetType() towlinev1.WatchEventType
+}
+
+// updates yields the messages of the streams that open returns, one stream after another. It calls
+// restarted before each but the first.
+func updates[Resp any, P interface {
+	*Resp
+	watchResponse
+}, T any](ctx context.Context, open func(context.Context) (grpc.ServerStreamingClient[Resp], error), resource func(P) T, restarted func()) iter.Seq2[Update[T], error] {
+	return func(yield func(Update[T], error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		for synced := false; ; restarted() {
+			stream, err := open(ctx)
+			for err == nil {
+				var resp P
+				if resp, err = stream.Recv(); err != nil {
+					break
+				}
+				synced = synced || resp.GetType() == towlinev1.WatchEventType_WATCH_EVENT_TYPE_SYNCED
+				if !yield(Update[T]{resp.GetType(), resource(resp)}, nil) {
+					return
+				}
+			}
+			if synced && (status.Code(err) == codes.Unavailable || Reason(err) == towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED) {
+				select {
+				case <-time.After(rewatchDelay):
+					continue
+				case <-ctx.Done():
+					err = status.FromContextError(ctx.Err()).Err()
+				}
+			}
+			yield(Update[T]{}, err)
+			return
+		}
+	}
+}
+
+// watch is updates for resources that can be deleted.
+func watch[Req, Resp any, P interface {
+	*Resp
+	watchResponse
+}, T any](ctx context.Context, method func(context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Resp], error), req Req, resource func(P) T, key func(T) string) iter.Seq2[Update[T], error] {
+	return func(yield func(Update[T], error) bool) {
+		// unconfirmed is what was seen before a restart, and not since.
+		seen, unconfirmed := map[string]T{}, map[string]T{}
+		open := func(ctx context.Context) (grpc.ServerStreamingClient[Resp], error) { return method(ctx, req) }
+		for update, err := range updates(ctx, open, resource, func() { maps.Copy(unconfirmed, seen) }) {
+			switch name := key(update.Resource); update.Type {
+			case towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT:
+				seen[name] = update.Resource
+				delete(unconfirmed, name)
+			case towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED:
+				update.Resource = seen[name]
+				delete(seen, name)
+			case towlinev1.WatchEventType_WATCH_EVENT_TYPE_SYNCED:
+				for name, gone := range unconfirmed {
+					delete(seen, name)
+					if !yield(Update[T]{towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED, gone}, nil) {
+						return
+					}
+				}
+				clear(unconfirmed)
+			default:
+			}
+			if !yield(update, err) {
+				return
+			}
+		}
+	}
+}
+
+// WatchClusters watches clusters, as [Update] describes.
+func (c *Client) WatchClusters(ctx context.Context, req *towlinev1.WatchClustersRequest) iter.Seq2[Update[*towlinev1.Cluster], error] {
+	return watch(ctx, c.Clusters.WatchClusters, req, (*towlinev1.WatchClustersResponse).GetCluster, (*towlinev1.Cluster).GetName)
+}
+
+// WatchDistributions watches distributions, as [Update] describes.
+func (c *Client) WatchDistributions(ctx context.Context, req *towlinev1.WatchDistributionsRequest) iter.Seq2[Update[*towlinev1.Distribution], error] {
+	return watch(ctx, c.Distributions.WatchDistributions, req, (*towlinev1.WatchDistributionsResponse).GetDistribution, (*towlinev1.Distribution).GetName)
+}
+
+// WatchDeliveries watches deliveries, as [Update] describes.
+func (c *Client) WatchDeliveries(ctx context.Context, req *towlinev1.WatchDeliveriesRequest) iter.Seq2[Update[*towlinev1.Delivery], error] {
+	key := func(d *towlinev1.Delivery) string { return d.GetDistribution() + "/" + d.GetCluster() }
+	return watch(ctx, c.Distributions.WatchDeliveries, req, (*towlinev1.WatchDeliveriesResponse).GetDelivery, key)
+}
+
+// WatchEvents watches events. After a break it resumes where it was, so it yields each event once.
+func (c *Client) WatchEvents(ctx context.Context, req *towlinev1.WatchEventsRequest) iter.Seq2[Update[*towlinev1.Event], error] {
+	return func(yield func(Update[*towlinev1.Event], error) bool) {
+		next := &towlinev1.WatchEventsRequest{}
+		proto.Merge(next, req)
+		open := func(ctx context.Context) (towlinev1.EventService_WatchEventsClient, error) {
+			return c.Events.WatchEvents(ctx, next)
+		}
+		for update, err := range updates(ctx, open, (*towlinev1.WatchEventsResponse).GetEvent, func() {}) {
+			next.AfterId = max(next.GetAfterId(), update.Resource.GetId())
+			if !yield(update, err) {
+				return
+			}
+		}
+	}
+}
