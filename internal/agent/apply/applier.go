@@ -1,0 +1,239 @@
+// Package apply makes a cluster match what its agent is assigned, and says how that is going.
+//
+// Each distribution has a goroutine of its own, so none can stall another. It runs a pass whenever
+// an assignment arrives, a watch reports a change, or a retry is due. A pass stores what it is about
+// to own before it writes it, and prunes only once the whole revision is applied.
+package apply
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/agent/link"
+	"github.com/towline-io/towline/internal/agent/state"
+	"github.com/towline-io/towline/internal/wake"
+)
+
+// Config is what an Applier works with.
+type Config struct {
+	Dynamic dynamic.Interface
+	// Discovery is any client of the API server, for paths under /api and /apis.
+	Discovery rest.Interface
+	State     *state.Store
+	// Namespace is the agent's own.
+	Namespace string
+	Log       hclog.Logger
+}
+
+// Applier carries out assignments.
+type Applier struct {
+	Config
+	kinds  *kinds
+	live   *tracker
+	owners *owners
+
+	changed, unstarted, reconfigured wake.Signal
+
+	mu       sync.Mutex
+	holdings map[string]*holding
+	starting []*holding
+	removed  map[string]*agentv1.Removed
+	settings *agentv1.Settings
+	leading  bool
+	// writes is done whenever the agent may not write: it is frozen, or unsure of its Lease.
+	writes     context.Context
+	stopWrites context.CancelFunc
+}
+
+// Load returns an applier with what the cluster has stored. It writes no workload until SetLeading.
+func Load(ctx context.Context, config Config) (*Applier, error) {
+	settings, err := config.State.LoadSettings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := config.State.Holdings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	a := &Applier{
+		Config: config, kinds: newKinds(config.Discovery), live: newTracker(config.Dynamic), owners: newOwners(),
+		changed: wake.New(), unstarted: wake.New(), reconfigured: wake.New(),
+		holdings: map[string]*holding{}, removed: map[string]*agentv1.Removed{}, settings: settings,
+	}
+	a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(ctx))
+	a.stopWrites()
+	for _, s := range stored {
+		a.add(s.Name, s.Slot).restore(s)
+	}
+	return a, nil
+}
+
+// add makes a holding, for Run to start. The caller holds mu, or is Load.
+func (a *Applier) add(name string, slot *state.Slot) *holding {
+	h := newHolding(a, name, slot)
+	a.holdings[name], a.starting = h, append(a.starting, h)
+	a.unstarted.Raise()
+	return h
+}
+
+// Run applies until ctx ends.
+func (a *Applier) Run(ctx context.Context) {
+	defer a.live.wait()
+	var group sync.WaitGroup
+	defer group.Wait()
+	group.Go(func() { a.keepSettings(ctx) })
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.unstarted:
+		}
+		a.mu.Lock()
+		for _, h := range a.starting {
+			group.Go(func() { h.run(ctx) })
+		}
+		a.starting = nil
+		a.mu.Unlock()
+	}
+}
+
+// keepSettings stores the settings, so that a frozen agent stays so after a restart with no hub.
+func (a *Applier) keepSettings(ctx context.Context) {
+	for retry := (<-chan time.Time)(nil); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.reconfigured:
+		case <-retry:
+		}
+		a.mu.Lock()
+		settings, leading := a.settings, a.leading
+		a.mu.Unlock()
+		if retry = time.After(time.Second); !leading {
+			continue
+		}
+		if err := a.State.SaveSettings(ctx, settings); err != nil {
+			a.Log.Warn("cannot store the settings, retrying", "error", err)
+			retry = time.After(maxRetry)
+		} else {
+			retry = nil
+		}
+	}
+}
+
+// SetLeading says whether the agent is sure that it holds its Lease.
+func (a *Applier) SetLeading(leading bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.leading = leading
+	a.regate()
+}
+
+// Configure implements link.Holder.
+func (a *Applier) Configure(settings *agentv1.Settings) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !proto.Equal(a.settings, settings) {
+		a.settings = settings
+		a.reconfigured.Raise()
+		a.regate()
+	}
+}
+
+// regate allows or stops writes, as the settings and the Lease say. The caller holds mu.
+func (a *Applier) regate() {
+	allowed := a.leading && !a.settings.GetFrozen()
+	if allowed == (a.writes.Err() == nil) {
+		return
+	}
+	if a.stopWrites(); allowed {
+		a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(a.writes))
+	}
+	for _, h := range a.holdings {
+		h.wake.Raise()
+	}
+}
+
+// Greet implements link.Holder.
+func (a *Applier) Greet() []*agentv1.Holding {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var held []*agentv1.Holding
+	for _, h := range a.holdings {
+		if h.shared.offer != nil {
+			h.shared.offer = nil
+			h.wake.Raise()
+		}
+		if h.shared.stored != nil {
+			held = append(held, holdingOf(h.shared.stored, nil))
+		}
+	}
+	return held
+}
+
+func holdingOf(a *agentv1.Assignment, status *agentv1.HoldingStatus) *agentv1.Holding {
+	return &agentv1.Holding{Distribution: a.GetDistribution(), Uid: a.GetUid(), Stamp: a.GetStamp(), Content: a.GetHold().GetContent(), Status: status}
+}
+
+// Assign implements link.Holder.
+func (a *Applier) Assign(assignment *agentv1.Assignment, fetch link.Fetch) {
+	name := assignment.GetDistribution()
+	if assignment.GetAction() == nil {
+		a.Log.Warn("ignoring an assignment that this agent does not understand", "distribution", name)
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	h := a.holdings[name]
+	if h == nil {
+		h = a.add(name, a.State.Slot(name))
+	}
+	h.shared.offer = &offer{assignment: assignment, fetch: fetch}
+	h.wake.Raise()
+}
+
+// Statuses implements link.Holder.
+func (a *Applier) Statuses() []*agentv1.Holding {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var statuses []*agentv1.Holding
+	for _, h := range a.holdings {
+		if h.shared.report != nil {
+			statuses = append(statuses, h.shared.report)
+		}
+	}
+	return statuses
+}
+
+// TakeRemoved implements link.Holder.
+func (a *Applier) TakeRemoved() []*agentv1.Removed {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var removed []*agentv1.Removed
+	for _, r := range a.removed {
+		removed = append(removed, r)
+	}
+	clear(a.removed)
+	return removed
+}
+
+// Objects implements link.Holder.
+func (a *Applier) Objects(distribution string) []*towlinev1.ObjectStatus {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if h := a.holdings[distribution]; h != nil {
+		return h.shared.objects
+	}
+	return nil
+}
+
+// Changed implements link.Holder.
+func (a *Applier) Changed() <-chan struct{} { return a.changed }

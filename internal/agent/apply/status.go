@@ -1,0 +1,115 @@
+package apply
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol"
+)
+
+// urgency orders the states of objects that are worth naming, worst first, and says which state
+// each gives the holding.
+var urgency = []struct {
+	object  towlinev1.ObjectState
+	holding towlinev1.DeliveryState
+}{
+	{towlinev1.ObjectState_OBJECT_STATE_FAILED, towlinev1.DeliveryState_DELIVERY_STATE_FAILED},
+	{towlinev1.ObjectState_OBJECT_STATE_PENDING, towlinev1.DeliveryState_DELIVERY_STATE_APPLYING},
+	{towlinev1.ObjectState_OBJECT_STATE_DRIFTED, towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED},
+	{towlinev1.ObjectState_OBJECT_STATE_PROGRESSING, towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING},
+	{towlinev1.ObjectState_OBJECT_STATE_PRUNING, towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING},
+	{towlinev1.ObjectState_OBJECT_STATE_KEPT, towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY},
+}
+
+func objectStatus(key manifest.Key, version string, state towlinev1.ObjectState, reason, message string) *towlinev1.ObjectStatus {
+	return &towlinev1.ObjectStatus{
+		ApiVersion: schema.GroupVersion{Group: key.Group, Version: version}.String(), Kind: key.Kind, Namespace: key.Namespace, Name: key.Name,
+		State: state, Reason: clip(reason), Message: clip(message),
+	}
+}
+
+// summarise returns the holding's status, and that of each of its objects.
+func (p *pass) summarise() (*agentv1.HoldingStatus, []*towlinev1.ObjectStatus) {
+	counts := &towlinev1.ObjectCounts{Total: int32(len(p.objects))}
+	var objects []*towlinev1.ObjectStatus
+	for _, o := range p.objects {
+		status := p.statusOf(o)
+		objects = append(objects, status)
+		if p.applied(o) {
+			counts.Applied++
+		}
+		if status.GetState() == towlinev1.ObjectState_OBJECT_STATE_HEALTHY {
+			counts.Healthy++
+		} else if status.GetState() == towlinev1.ObjectState_OBJECT_STATE_FAILED {
+			counts.Failed++
+		}
+	}
+	for _, entry := range slices.Backward(p.entries()) {
+		if key := keyOf(entry); p.wanted[key] == nil {
+			why := cmp.Or(p.stuck[key], &problem{reason: "Waiting", message: "to be pruned, once the objects before it are done"})
+			objects = append(objects, objectStatus(key, entry.GetVersion(), towlinev1.ObjectState_OBJECT_STATE_PRUNING, why.reason, why.message))
+			counts.Pruning++
+		}
+	}
+	objects = append(objects, p.keptStatuses()...)
+
+	status := &agentv1.HoldingStatus{State: towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, Objects: counts, Applied: counts.GetApplied() == counts.GetTotal()}
+	for _, level := range urgency {
+		for _, o := range objects {
+			if o.GetState() != level.object || len(status.Problems) == protocol.MaxProblems {
+				continue
+			}
+			if status.Problems = append(status.Problems, o); len(status.Problems) == 1 && level.holding != status.GetState() {
+				key := manifest.Key{Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName()}
+				status.State, status.Reason, status.Message = level.holding, o.GetReason(), clip(key.String()+": "+o.GetMessage())
+			}
+		}
+	}
+	if p.blocked != nil {
+		status.State, status.Reason, status.Message = towlinev1.DeliveryState_DELIVERY_STATE_APPLYING, p.blocked.reason, clip(p.blocked.message)
+	}
+	return status, objects
+}
+
+func (p *pass) statusOf(o *object) *towlinev1.ObjectStatus {
+	is := func(state towlinev1.ObjectState, reason, message string) *towlinev1.ObjectStatus {
+		return objectStatus(cmp.Or(o.key, o.written), o.gvk.Version, state, reason, message)
+	}
+	entry := p.written(o)
+	seen, known := p.applier.live.get(o.key)
+	switch {
+	case o.problem != nil && o.problem.refused:
+		return is(towlinev1.ObjectState_OBJECT_STATE_FAILED, o.problem.reason, o.problem.message)
+	case o.problem != nil:
+		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, o.problem.reason, o.problem.message)
+	case entry == nil && !p.writable:
+		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, p.standstill().reason, p.standstill().message)
+	case entry == nil:
+		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, "Waiting", "not written yet")
+	case !p.applied(o) && !p.writable:
+		return is(towlinev1.ObjectState_OBJECT_STATE_DRIFTED, "Missing", "it has been deleted, and "+p.standstill().message)
+	case !p.applied(o):
+		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, "Missing", "it has been deleted, and is being made again")
+	case !known:
+		return is(towlinev1.ObjectState_OBJECT_STATE_PROGRESSING, "Unknown", "the agent has not been able to read it yet")
+	case !seen.gone:
+		return is(seen.state, seen.reason, seen.message)
+	case cmp.Or(entry.GetOutcome(), seen.outcome) == statev1.Outcome_OUTCOME_FAILED:
+		return is(towlinev1.ObjectState_OBJECT_STATE_FAILED, reasonUnhealthy, "the Job failed, and has been cleaned up")
+	}
+	return is(towlinev1.ObjectState_OBJECT_STATE_HEALTHY, "", "the Job has ended, and has been cleaned up")
+}
+
+func (p *pass) keptStatuses() []*towlinev1.ObjectStatus {
+	var statuses []*towlinev1.ObjectStatus
+	for _, entry := range p.kept {
+		statuses = append(statuses, objectStatus(keyOf(entry), entry.GetVersion(), towlinev1.ObjectState_OBJECT_STATE_KEPT, "Kept", "no longer wanted, and left in place"))
+	}
+	return statuses
+}

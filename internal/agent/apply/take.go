@@ -1,0 +1,121 @@
+package apply
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
+	"github.com/towline-io/towline/internal/compress"
+	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol"
+)
+
+// take fetches and stores an offer. Until that has worked, the holding is as it was.
+func (h *holding) take(ctx context.Context, o *offer) error {
+	next, held := o.assignment, h.assignment
+	if held != nil && !protocol.Replaces(next.GetStamp(), next.GetSupersedes(), held.GetStamp()) {
+		if !proto.Equal(next.GetStamp(), held.GetStamp()) {
+			h.log.Warn("ignoring an assignment that is not later than the one held")
+		}
+		return nil
+	}
+
+	content := &statev1.Content{}
+	if next.GetHold() != nil {
+		var err error
+		if content.Blobs, err = h.fetch(ctx, o); err != nil {
+			return fmt.Errorf("fetching the objects: %w", err)
+		}
+	}
+	objects, err := readObjects(content.GetBlobs(), h.objects)
+	if err != nil {
+		clear(h.fetched)
+		return err
+	}
+
+	record := &statev1.Record{Assignment: next}
+	if !releases(next, held) {
+		wanted := possibleKeys(objects, next.GetHold())
+		for _, entry := range h.entries() {
+			entry = proto.CloneOf(entry)
+			// After a crash in the middle of the write, the object could be at either version.
+			if want := wanted[keyOf(entry)]; want == nil || !bytes.Equal(want.blob.GetDigest(), entry.GetApplied()) {
+				entry.Applied = nil
+			}
+			record.Inventory = append(record.Inventory, entry)
+		}
+	}
+	if err := h.slot.Save(ctx, record, content); err != nil {
+		h.unsaved = held != nil // The write may have gone through all the same.
+		return err
+	}
+
+	before := h.inventory
+	h.inventory, h.kept = map[manifest.Key]*statev1.Entry{}, nil
+	for _, entry := range record.GetInventory() {
+		h.inventory[keyOf(entry)] = entry
+	}
+	for key := range before {
+		if h.inventory[key] == nil {
+			h.disown(key)
+		}
+	}
+	h.hold(next, objects)
+	h.unsaved, h.unsafe = false, false
+	clear(h.stuck)
+	clear(h.fetched)
+	return nil
+}
+
+// releases reports whether the objects of held are to be left running, and no longer managed.
+func releases(next, held *agentv1.Assignment) bool {
+	through := next.GetReleaseThrough()
+	missed := through != nil && (proto.Equal(next.GetSupersedes(), held.GetStamp()) ||
+		through.GetEpoch() == held.GetStamp().GetEpoch() && through.GetCounter() >= held.GetStamp().GetCounter())
+	return missed || next.GetRemove().GetOrphan()
+}
+
+// fetch returns the blobs of an offer, and asks the hub only for those that are not here already.
+func (h *holding) fetch(ctx context.Context, o *offer) ([]*statev1.Blob, error) {
+	for _, known := range h.objects {
+		h.fetched[string(known.blob.GetDigest())] = known.blob.GetData()
+	}
+	get := func(digests [][]byte) error {
+		var missing [][]byte
+		for _, digest := range digests {
+			if h.fetched[string(digest)] == nil {
+				missing = append(missing, digest)
+			}
+		}
+		if len(missing) == 0 {
+			return nil
+		}
+		return o.fetch(ctx, missing, func(digest, blob []byte) { h.fetched[string(digest)] = blob })
+	}
+
+	digest := o.assignment.GetHold().GetContent()
+	if err := get([][]byte{digest}); err != nil {
+		return nil, err
+	}
+	var index agentv1.ContentIndex
+	data, err := compress.Decode(h.fetched[string(digest)])
+	if err == nil {
+		err = proto.Unmarshal(data, &index)
+	}
+	if err != nil {
+		clear(h.fetched)
+		return nil, err
+	}
+	if err := get(index.GetObjects()); err != nil {
+		return nil, err
+	}
+	blobs := make([]*statev1.Blob, len(index.GetObjects()))
+	for i, digest := range index.GetObjects() {
+		blobs[i] = &statev1.Blob{Digest: digest, Data: h.fetched[string(digest)]}
+	}
+	return blobs, nil
+}

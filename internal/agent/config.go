@@ -1,0 +1,75 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/dynamic"
+	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/token"
+	"github.com/towline-io/towline/internal/version"
+)
+
+// Config is the agent's settings. The flags of towline-agent describe them.
+type Config struct {
+	Hubs                  []string
+	Token, Name           string
+	Kubeconfig, Namespace string
+	ReplicaID, OpsListen  string
+	LeaseDuration         time.Duration
+}
+
+func (c Config) check() error {
+	switch {
+	case len(c.Hubs) == 0:
+		return errors.New("--hub is required; give the hub's HOST:PORT")
+	case c.ReplicaID == "":
+		return errors.New("--replica-id is empty; give each replica a name of its own")
+	case c.LeaseDuration < 3*time.Second:
+		return errors.New("--lease-duration must be at least 3s")
+	}
+	for _, hub := range c.Hubs {
+		if err := protocol.CheckAddress(hub); err != nil {
+			return fmt.Errorf("--hub: %w", err)
+		}
+	}
+	if _, err := token.ParseJoin(c.Token); err != nil && c.Token != "" {
+		return fmt.Errorf("--token: %w", err)
+	}
+	return nil
+}
+
+// clients reach the agent's own cluster.
+type clients struct {
+	host    string
+	core    *corev1client.CoreV1Client
+	leases  *coordinationv1client.CoordinationV1Client
+	dynamic *dynamic.DynamicClient
+}
+
+func newClients(c Config) (*clients, error) {
+	config, err := rest.InClusterConfig()
+	if c.Kubeconfig != "" {
+		config, err = clientcmd.BuildConfigFromFlags("", c.Kubeconfig)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the cluster: %w; outside a pod, give --kubeconfig a kubeconfig file", err)
+	}
+	config.UserAgent = "towline-agent/" + version.String()
+	config.QPS = -1 // Requests under way are bounded, and the API server has its own fairness.
+	config.WarningHandler = rest.NoWarnings{}
+	// One request about the Lease must not use up the time that there is to renew it.
+	impatient := rest.CopyConfig(config)
+	impatient.Timeout = c.LeaseDuration / 3
+
+	core, coreErr := corev1client.NewForConfig(config)
+	leases, leasesErr := coordinationv1client.NewForConfig(impatient)
+	dyn, dynamicErr := dynamic.NewForConfig(config)
+	return &clients{host: config.Host, core: core, leases: leases, dynamic: dyn}, errors.Join(coreErr, leasesErr, dynamicErr)
+}

@@ -1,0 +1,174 @@
+// Package link is the agent's identity and its connection to the hub. It knows no Kubernetes: the
+// cluster is behind the interfaces here, so that tests and simulators can stand in for one.
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc/status"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/rpcerr"
+)
+
+// Keeper stores the agent's identity.
+type Keeper interface {
+	LoadIdentity(ctx context.Context) (Identity, error)
+	SaveIdentity(ctx context.Context, identity Identity) error
+	// JoinToken returns the token to enrol with, or "" if there is none.
+	JoinToken(ctx context.Context) (string, error)
+}
+
+// Observer describes the cluster. What it returns is never changed afterwards.
+type Observer interface {
+	Facts() *agentv1.Facts
+	// Nodes returns the nodes by name, or nil while they are not known.
+	Nodes() map[string]*towlinev1.Node
+	// FirstNode returns the name of the oldest node, or "".
+	FirstNode() string
+	// Changed signals that Facts or Nodes may differ.
+	Changed() <-chan struct{}
+}
+
+// Fetch gets blobs of an assignment's content, and calls got with each one as it is complete.
+type Fetch func(ctx context.Context, digests [][]byte, got func(digest, blob []byte)) error
+
+// Holder carries out assignments. No method blocks, and what it returns is never changed afterwards.
+type Holder interface {
+	// Greet starts a link: it forgets the assignments that it has not stored, and lists the rest.
+	Greet() []*agentv1.Holding
+	Configure(settings *agentv1.Settings)
+	Assign(assignment *agentv1.Assignment, fetch Fetch)
+	// Statuses returns the holdings whose status is known.
+	Statuses() []*agentv1.Holding
+	// TakeRemoved returns the removals that have been done since the last call.
+	TakeRemoved() []*agentv1.Removed
+	Objects(distribution string) []*towlinev1.ObjectStatus
+	// Changed signals that Statuses or TakeRemoved may have news.
+	Changed() <-chan struct{}
+}
+
+// Config is what a Link works with.
+type Config struct {
+	// Hubs are the addresses of one hub, which are tried in turn.
+	Hubs []string
+	// Name is the cluster name to ask for when enrolling, if any.
+	Name string
+	// Token, if set, is used instead of the Keeper's. It cannot change, so its refusal ends Run.
+	Token     string
+	ReplicaID string
+	LeaseTerm int64
+
+	Keeper   Keeper
+	Observer Observer
+	Holder   Holder
+	Now      func() time.Time
+	Log      hclog.Logger
+}
+
+// Link keeps an agent connected to its hub.
+type Link struct {
+	Config
+	connected atomic.Bool
+
+	// Owned by Run, and lent to one session at a time.
+	identity  *credential // Nil until enrolled.
+	doubt     error       // Why the identity may need replacing, if it may.
+	heartbeat time.Duration
+}
+
+// New returns a link that is not connected yet.
+func New(config Config) *Link { return &Link{Config: config, heartbeat: protocol.DefaultHeartbeat} }
+
+// Connected reports whether the hub has accepted the link, and it is still open.
+func (l *Link) Connected() bool { return l.connected.Load() }
+
+// Run connects, and connects again, until ctx ends.
+func (l *Link) Run(ctx context.Context) error {
+	var (
+		failures int
+		lastLog  string
+	)
+	for turn := 0; ; turn++ {
+		hub, started := l.Hubs[turn%len(l.Hubs)], time.Now()
+		welcomed, err := l.attempt(ctx, hub)
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // The attempt failed because the agent is stopping.
+		}
+		if refused := (refusedError{}); errors.As(err, &refused) && l.Token != "" && l.identity == nil {
+			return refused
+		}
+
+		if failures++; welcomed {
+			lastLog = ""
+			if time.Since(started) > l.heartbeat {
+				failures = 0
+			}
+		}
+		// A hub that is down for a week is one line, not twenty thousand.
+		if problem := describe(err); problem != lastLog {
+			l.Log.Warn("no link to the hub, retrying", "hub", hub, "error", problem)
+			lastLog = problem
+		}
+		select {
+		case <-time.After(backoff(failures, l.heartbeat)):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// backoff is full jitter: anywhere from nothing to a ceiling that doubles with each failure, so
+// that agents which lost their hub together do not return together.
+func backoff(failures int, heartbeat time.Duration) time.Duration {
+	limit := protocol.BackoffHeartbeats * heartbeat
+	return rand.N(min(limit, (limit/32+1)<<min(failures, 5))) //nolint:gosec // Jitter is no secret.
+}
+
+func describe(err error) string {
+	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok {
+		return s.GRPCStatus().Message()
+	}
+	return err.Error()
+}
+
+// attempt runs one link from start to end, after enrolling if need be. It always returns an error.
+func (l *Link) attempt(ctx context.Context, hub string) (welcomed bool, err error) {
+	if l.identity == nil || l.doubt != nil {
+		err := l.establish(ctx, hub)
+		if err != nil && l.identity == nil {
+			return false, err
+		} else if err != nil {
+			// The identity at hand may be good after all.
+			defer func(enrolErr error) {
+				if !welcomed {
+					l.Log.Warn("cannot enrol with the new join token", "error", describe(enrolErr))
+				}
+			}(err)
+		}
+	}
+
+	welcomed, err = l.connect(ctx, hub)
+	if rpcerr.Reason(err) == towlinev1.ErrorReason_ERROR_REASON_CERTIFICATE_EXPIRED {
+		if err = l.renewExpired(ctx, hub); err == nil {
+			welcomed, err = l.connect(ctx, hub)
+		}
+	}
+	l.doubt = nil
+	switch reason := rpcerr.Reason(err); {
+	case errors.Is(err, errWrongHub):
+		l.doubt = err
+		err = fmt.Errorf("%w that this agent enrolled with; check --hub and any proxy that ends TLS, or apply a join manifest from that hub", err)
+	case reason == towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED, reason == towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT:
+		l.doubt = err
+	}
+	return welcomed, err
+}

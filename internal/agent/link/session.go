@@ -1,0 +1,173 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/version"
+)
+
+// maxAnswers is how many answers may wait for the writer. After that the reader waits too.
+const maxAnswers = 16
+
+var errSilent = errors.New("the hub has gone silent")
+
+// session is one open link. It has one reader and one writer.
+type session struct {
+	*Link
+	conn    *connection
+	stream  agentv1.AgentService_ConnectClient
+	welcome *agentv1.Welcome
+	answers chan *agentv1.AgentMessage
+}
+
+// connect opens a link and runs it until it breaks.
+func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err error) {
+	conn, err := l.dial(hub, l.identity.pin, l.identity.pair)
+	if err != nil {
+		return false, err
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	watchdog := time.AfterFunc(l.patience(), func() { end(errSilent) })
+	defer func() {
+		if errors.Is(context.Cause(ctx), errSilent) {
+			err = errSilent
+		}
+		watchdog.Stop()
+		end(nil)
+		err = conn.close(err)
+	}()
+
+	group, groupCtx := errgroup.WithContext(ctx)
+	s := &session{Link: l, conn: conn, answers: make(chan *agentv1.AgentMessage, maxAnswers)}
+	hello, err := s.open(groupCtx)
+	if err != nil {
+		return false, err
+	}
+	l.heartbeat = s.welcome.GetHeartbeatInterval().AsDuration()
+	l.Holder.Configure(s.welcome.GetSettings())
+	l.Log.Info("linked", "hub", hub, "cluster", l.identity.pair.Leaf.Subject.CommonName)
+	l.connected.Store(true)
+	defer l.connected.Store(false)
+
+	group.Go(func() error { return s.read(groupCtx, watchdog) })
+	group.Go(func() error {
+		// A send fails with EOF when the stream has ended, and the reader then learns why.
+		if err := s.write(groupCtx, hello); !errors.Is(err, io.EOF) {
+			return err
+		}
+		return nil
+	})
+	group.Go(func() error { s.keepIdentity(groupCtx); return nil })
+	return true, group.Wait()
+}
+
+// open says Hello and waits for the Welcome.
+func (s *session) open(ctx context.Context) (hello *agentv1.Hello, err error) {
+	if s.stream, err = s.conn.Connect(ctx); err != nil {
+		return nil, err
+	}
+	hello = &agentv1.Hello{
+		AgentVersion: version.String(), Capabilities: []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY},
+		ReplicaId: s.ReplicaID, LeaseTerm: s.LeaseTerm, Time: timestamppb.New(s.Now()),
+		Facts: s.Observer.Facts(), Holdings: s.Holder.Greet(),
+	}
+	if err := s.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Hello{Hello: hello}}); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	first, err := s.stream.Recv()
+	if err != nil {
+		return nil, err
+	}
+	if s.welcome = first.GetWelcome(); s.welcome.GetHeartbeatInterval().AsDuration() <= 0 {
+		return nil, errors.New("the hub did not answer with a Welcome")
+	}
+	return hello, nil
+}
+
+func (s *session) read(ctx context.Context, watchdog *time.Timer) error {
+	for {
+		watchdog.Reset(protocol.MissedHeartbeats * s.heartbeat)
+		frame, err := s.stream.Recv()
+		if err != nil {
+			return err
+		}
+		var answer *agentv1.AgentMessage
+		switch m := frame.GetMessage().(type) {
+		case *agentv1.HubMessage_Settings:
+			s.Holder.Configure(m.Settings)
+		case *agentv1.HubMessage_Assignment:
+			s.Holder.Assign(m.Assignment, s.fetcher(m.Assignment))
+		case *agentv1.HubMessage_Probe:
+			answer = s.beat(m.Probe.GetNumber())
+		case *agentv1.HubMessage_Objects:
+			answer = s.objects(m.Objects)
+		}
+		if answer != nil {
+			select {
+			case s.answers <- answer:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+}
+
+func (s *session) beat(probe uint64) *agentv1.AgentMessage {
+	return &agentv1.AgentMessage{Message: &agentv1.AgentMessage_Heartbeat{Heartbeat: &agentv1.Heartbeat{Time: timestamppb.New(s.Now()), Probe: probe}}}
+}
+
+func (s *session) objects(query *agentv1.ObjectsQuery) *agentv1.AgentMessage {
+	all := s.Holder.Objects(query.GetDistribution())
+	from := min(max(int(query.GetOffset()), 0), len(all))
+	to := min(from+max(int(query.GetLimit()), 0), len(all))
+	return &agentv1.AgentMessage{Message: &agentv1.AgentMessage_Objects{Objects: &agentv1.ObjectsAnswer{
+		Id: query.GetId(), Objects: all[from:to], More: to < len(all),
+	}}}
+}
+
+// fetcher returns the way to an assignment's content, which works for as long as this link does.
+func (s *session) fetcher(assignment *agentv1.Assignment) Fetch {
+	return func(ctx context.Context, digests [][]byte, got func(digest, blob []byte)) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := s.conn.FetchContent(ctx, &agentv1.FetchContentRequest{
+			Distribution: assignment.GetDistribution(), Content: assignment.GetHold().GetContent(), Digests: digests,
+		})
+		for blob := []byte(nil); err == nil && len(digests) > 0; {
+			var piece *agentv1.FetchContentResponse
+			piece, err = stream.Recv()
+			if blob = append(blob, piece.GetData()...); piece.GetLast() {
+				got(digests[0], blob)
+				digests, blob = digests[1:], nil
+			}
+		}
+		if err != nil {
+			return errors.New(describe(err))
+		}
+		return nil
+	}
+}
+
+// keepIdentity runs apart from the writer, since it may wait for the cluster's API.
+func (s *session) keepIdentity(ctx context.Context) {
+	welcomed := time.Now()
+	for {
+		err := s.upkeep(ctx, s.conn, s.welcome.GetCaBundle(), s.welcome.GetTime().AsTime().Add(time.Since(welcomed)))
+		if err != nil && ctx.Err() == nil {
+			s.Log.Warn("cannot keep the identity up to date, retrying", "error", describe(err))
+		}
+		select {
+		case <-time.After(s.heartbeat):
+		case <-ctx.Done():
+			return
+		}
+	}
+}

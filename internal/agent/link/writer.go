@@ -1,0 +1,148 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/protobuf/proto"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+const (
+	// reportInterval and reportBurst pace reports. What changes in between is sent once, as it ends up.
+	reportInterval = 250 * time.Millisecond
+	reportBurst    = 8
+	// nodeBatchBytes keeps a message small enough to cross a slow link within a heartbeat.
+	nodeBatchBytes = 32 << 10
+)
+
+// writer remembers what the hub has been told on one link, and sends only what differs.
+type writer struct {
+	*session
+	facts    *agentv1.Facts
+	nodes    map[string]*towlinev1.Node // Nil until it is known which nodes the hub has.
+	holdings map[string]*agentv1.Holding
+}
+
+func (s *session) write(ctx context.Context, hello *agentv1.Hello) error {
+	w := writer{session: s, facts: hello.GetFacts()}
+	heartbeat := time.NewTicker(s.heartbeat)
+	defer heartbeat.Stop()
+	var (
+		pace                  = rate.NewLimiter(rate.Every(reportInterval), reportBurst)
+		due                   = time.After(0) // Nil while there is no news.
+		newFacts, newHoldings = true, true
+		err                   error
+	)
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-heartbeat.C:
+			err = s.stream.Send(s.beat(0))
+		case answer := <-s.answers:
+			err = s.stream.Send(answer)
+		case <-s.Observer.Changed():
+			newFacts = true
+		case <-s.Holder.Changed():
+			newHoldings = true
+		case <-due:
+			if newHoldings {
+				err = w.reportHoldings()
+			}
+			if newFacts && err == nil {
+				err = w.reportCluster()
+			}
+			due, newFacts, newHoldings = nil, false, false
+		}
+		if due == nil && (newFacts || newHoldings) {
+			due = time.After(pace.Reserve().Delay())
+		}
+	}
+	return err
+}
+
+func (w *writer) reportHoldings() error {
+	for _, removed := range w.Holder.TakeRemoved() {
+		if err := w.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Removed{Removed: removed}}); err != nil {
+			return err
+		}
+	}
+	sent := w.holdings
+	w.holdings = map[string]*agentv1.Holding{}
+	for _, holding := range w.Holder.Statuses() {
+		w.holdings[holding.GetDistribution()] = holding
+		if proto.Equal(sent[holding.GetDistribution()], holding) {
+			continue
+		}
+		if err := w.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Holding{Holding: holding}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *writer) reportCluster() error {
+	facts := w.Observer.Facts()
+	if nodes := w.Observer.Nodes(); nodes != nil {
+		if w.nodes == nil && bytes.Equal(digestNodes(nodes), w.welcome.GetNodesDigest()) {
+			w.nodes = nodes
+		}
+		for _, report := range diffNodes(w.nodes, nodes) {
+			if err := w.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Nodes{Nodes: report}}); err != nil {
+				return err
+			}
+		}
+		w.nodes = nodes
+	}
+	if proto.Equal(w.facts, facts) {
+		return nil
+	}
+	w.facts = facts
+	return w.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Facts{Facts: facts}})
+}
+
+// diffNodes returns the reports that turn sent into nodes. A nil sent stands for anything.
+func diffNodes(sent, nodes map[string]*towlinev1.Node) []*agentv1.NodeReport {
+	names := slices.Sorted(maps.Keys(nodes))
+	last := &agentv1.NodeReport{}
+	if sent == nil {
+		last.Complete, last.Names = true, names
+	}
+	for name := range sent {
+		if nodes[name] == nil {
+			last.Removed = append(last.Removed, name)
+		}
+	}
+	reports, size := []*agentv1.NodeReport{last}, 0
+	for _, name := range names {
+		if node := nodes[name]; !proto.Equal(sent[name], node) {
+			if size += proto.Size(node); size > nodeBatchBytes {
+				last, size = &agentv1.NodeReport{}, proto.Size(node)
+				reports = append(reports, last)
+			}
+			last.Updated = append(last.Updated, node)
+		}
+	}
+	if proto.Size(last) == 0 {
+		return nil
+	}
+	last.Digest = digestNodes(nodes)
+	return reports
+}
+
+func digestNodes(nodes map[string]*towlinev1.Node) []byte {
+	hash := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(nodes[name]) // If it fails, so does the send.
+		hash.Write(data)
+	}
+	return hash.Sum(nil)[:16]
+}

@@ -1,0 +1,194 @@
+package state
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
+	"github.com/towline-io/towline/internal/compress"
+)
+
+const (
+	// format is the version of Index that this agent writes, and the newest that it reads.
+	format = 1
+
+	indexPrefix = "towline-index-"
+	chunkPrefix = "towline-chunk-"
+
+	// maxInline lets a usual distribution be stored in one write.
+	maxInline = 128 << 10
+	// chunkSize stays under a Secret's limit of 1 MiB.
+	chunkSize = 960 << 10
+)
+
+// Slot is where one distribution is stored: an index Secret, and the chunks that it names. Chunks
+// are named by their content and written first, so writing the index commits all or nothing.
+type Slot struct {
+	store *Store
+	name  string
+	// content and committed are as the index was last known to be.
+	content   *statev1.Part
+	committed sets.Set[string]
+}
+
+// Slot returns the slot of a distribution that is not stored yet.
+func (s *Store) Slot(distribution string) *Slot { return &Slot{store: s, name: distribution} }
+
+// Holding is one stored distribution.
+type Holding struct {
+	Name    string
+	Slot    *Slot
+	Record  *statev1.Record
+	Content *statev1.Content
+	// Err says why it cannot be read, in which case its Secrets must be left as they are.
+	Err error
+}
+
+// Holdings returns every stored distribution, and deletes the chunks that none of them names.
+func (s *Store) Holdings(ctx context.Context) ([]Holding, error) {
+	listCtx, cancel := context.WithTimeout(ctx, 4*requestTimeout)
+	defer cancel()
+	list, err := s.secrets.List(listCtx, metav1.ListOptions{LabelSelector: roleLabel + " in (index,chunk)"})
+	if err != nil {
+		return nil, fmt.Errorf("listing the agent's Secrets: %w", err)
+	}
+	chunks := map[string][]byte{}
+	for _, secret := range list.Items {
+		if strings.HasPrefix(secret.Name, chunkPrefix) {
+			chunks[secret.Name] = secret.Data[dataKey]
+		}
+	}
+
+	var holdings []Holding
+	unused := sets.KeySet(chunks)
+	for _, secret := range list.Items {
+		name, isIndex := strings.CutPrefix(secret.Name, indexPrefix)
+		if !isIndex {
+			continue
+		}
+		h := Holding{Name: name, Slot: s.Slot(name)}
+		if err := h.read(secret.Data[dataKey], chunks); err != nil {
+			h.Err = fmt.Errorf("the agent cannot read its Secret %s: %w; upgrade the agent, or delete that Secret, restart the agent and apply with --adopt", secret.Name, err)
+			clear(unused) // Any chunk may be part of it.
+		}
+		unused = unused.Difference(h.Slot.committed)
+		holdings = append(holdings, h)
+	}
+	s.discard(ctx, unused)
+	return holdings, nil
+}
+
+func (h *Holding) read(data []byte, chunks map[string][]byte) error {
+	var index statev1.Index
+	if err := proto.Unmarshal(data, &index); err != nil {
+		return err
+	}
+	if index.GetFormat() != format {
+		return fmt.Errorf("it has the format %d, and this agent knows %d", index.GetFormat(), format)
+	}
+	h.Slot.remember(&index)
+	record, recordErr := join(index.GetRecord(), chunks)
+	content, contentErr := join(index.GetContent(), chunks)
+	if err := errors.Join(recordErr, contentErr); err != nil {
+		return err
+	}
+	record, err := compress.Decode(record)
+	if err != nil {
+		return err
+	}
+	h.Record, h.Content = &statev1.Record{}, &statev1.Content{}
+	return errors.Join(proto.Unmarshal(record, h.Record), proto.Unmarshal(content, h.Content))
+}
+
+func join(part *statev1.Part, chunks map[string][]byte) ([]byte, error) {
+	data := part.GetInline()
+	for _, name := range part.GetChunks() {
+		if len(chunks[name]) == 0 {
+			return nil, fmt.Errorf("its chunk %s is missing", name)
+		}
+		data = append(data, chunks[name]...)
+	}
+	return data, nil
+}
+
+func (s *Slot) remember(index *statev1.Index) {
+	s.content = index.GetContent()
+	s.committed = sets.New(index.GetRecord().GetChunks()...).Insert(index.GetContent().GetChunks()...)
+}
+
+// Save stores a record. If content is nil, the content stays what it was at the last Save that worked.
+func (s *Slot) Save(ctx context.Context, record *statev1.Record, content *statev1.Content) error {
+	data, err := proto.Marshal(record)
+	if err != nil {
+		return err
+	}
+	if data, err = compress.Encode(data); err != nil {
+		return err
+	}
+	index := &statev1.Index{Format: format, Content: s.content}
+	if index.Record, err = s.split(ctx, data); err != nil {
+		return err
+	}
+	if content != nil {
+		if data, err = proto.Marshal(content); err != nil {
+			return err
+		}
+		if index.Content, err = s.split(ctx, data); err != nil {
+			return err
+		}
+	}
+	if data, err = proto.Marshal(index); err != nil {
+		return err
+	}
+	if err := s.store.put(ctx, indexPrefix+s.name, "index", map[string][]byte{dataKey: data}); err != nil {
+		return err
+	}
+	before := s.committed
+	s.remember(index)
+	s.store.discard(ctx, before.Difference(s.committed))
+	return nil
+}
+
+// split writes the chunks that data needs, if any.
+func (s *Slot) split(ctx context.Context, data []byte) (*statev1.Part, error) {
+	if len(data) <= maxInline {
+		return &statev1.Part{Inline: data}, nil
+	}
+	part := &statev1.Part{}
+	for chunk := range slices.Chunk(data, chunkSize) {
+		sum := sha256.Sum256(chunk)
+		name := fmt.Sprintf("%s%s-%x", chunkPrefix, s.name, sum[:12])
+		if !s.committed.Has(name) {
+			if err := s.store.put(ctx, name, "chunk", map[string][]byte{dataKey: chunk}); err != nil {
+				return nil, err
+			}
+		}
+		part.Chunks = append(part.Chunks, name)
+	}
+	return part, nil
+}
+
+// Delete forgets the distribution.
+func (s *Slot) Delete(ctx context.Context) error {
+	if err := s.store.delete(ctx, indexPrefix+s.name); err != nil {
+		return err
+	}
+	s.store.discard(ctx, s.committed)
+	s.content, s.committed = nil, nil
+	return nil
+}
+
+// discard deletes chunks that no index names. Any that stay are found again at the next start.
+func (s *Store) discard(ctx context.Context, chunks sets.Set[string]) {
+	for name := range chunks {
+		_ = s.delete(ctx, name)
+	}
+}

@@ -1,0 +1,121 @@
+// Package state keeps what an agent knows in Secrets of its own namespace, so that any replica can
+// take over and no volume is needed. Only the leader writes.
+package state
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	"github.com/towline-io/towline/internal/agent/link"
+	"github.com/towline-io/towline/internal/install"
+)
+
+const (
+	identitySecret = "towline-identity"
+	settingsSecret = "towline-settings"
+
+	// roleLabel marks the agent's own Secrets, and says what each is for.
+	roleLabel = "towline.io/state"
+	// dataKey is the key of a Secret that holds one thing.
+	dataKey = "data"
+
+	requestTimeout = 30 * time.Second
+)
+
+// Store reads and writes an agent's Secrets.
+type Store struct {
+	secrets corev1client.SecretInterface
+}
+
+// New returns the store in the Secrets of one namespace.
+func New(secrets corev1client.SecretInterface) *Store { return &Store{secrets: secrets} }
+
+// get returns a Secret's data, which is nil if there is no such Secret.
+func (s *Store) get(ctx context.Context, name string) (map[string][]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	secret, err := s.secrets.Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading the Secret %s: %w", name, err)
+	}
+	return secret.Data, nil
+}
+
+// put writes a Secret, whether or not it exists.
+func (s *Store) put(ctx context.Context, name, role string, data map[string][]byte) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{roleLabel: role}}, Data: data}
+	_, err := s.secrets.Update(ctx, secret, metav1.UpdateOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = s.secrets.Create(ctx, secret, metav1.CreateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("writing the Secret %s: %w", name, err)
+	}
+	return nil
+}
+
+func (s *Store) delete(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if err := s.secrets.Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("deleting the Secret %s: %w", name, err)
+	}
+	return nil
+}
+
+// JoinToken returns the token that the join manifest put in the cluster, if any.
+func (s *Store) JoinToken(ctx context.Context) (string, error) {
+	data, err := s.get(ctx, install.JoinSecret)
+	return string(data[install.JoinSecretKey]), err
+}
+
+// LoadIdentity returns the stored identity, which is empty before the first enrolment.
+func (s *Store) LoadIdentity(ctx context.Context) (link.Identity, error) {
+	data, err := s.get(ctx, identitySecret)
+	return link.Identity{
+		Key: data["tls.key"], Certificate: data["tls.crt"], CABundle: data["ca.crt"],
+		TokenID: string(data["token-id"]), NextKey: data["next.key"], NextTokenID: string(data["next-token-id"]),
+	}, err
+}
+
+// SaveIdentity stores an identity.
+func (s *Store) SaveIdentity(ctx context.Context, id link.Identity) error {
+	return s.put(ctx, identitySecret, "identity", map[string][]byte{
+		"tls.key": id.Key, "tls.crt": id.Certificate, "ca.crt": id.CABundle,
+		"token-id": []byte(id.TokenID), "next.key": id.NextKey, "next-token-id": []byte(id.NextTokenID),
+	})
+}
+
+// LoadSettings returns the settings that the hub last sent.
+func (s *Store) LoadSettings(ctx context.Context) (*agentv1.Settings, error) {
+	data, err := s.get(ctx, settingsSecret)
+	if err != nil {
+		return nil, err
+	}
+	settings := &agentv1.Settings{}
+	if proto.Unmarshal(data[dataKey], settings) != nil {
+		return &agentv1.Settings{Frozen: true}, nil //nolint:nilerr // Standing still is safe until the hub says again.
+	}
+	return settings, nil
+}
+
+// SaveSettings stores settings.
+func (s *Store) SaveSettings(ctx context.Context, settings *agentv1.Settings) error {
+	data, err := proto.Marshal(settings)
+	if err != nil {
+		return err
+	}
+	return s.put(ctx, settingsSecret, "settings", map[string][]byte{dataKey: data})
+}
