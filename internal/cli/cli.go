@@ -1,0 +1,157 @@
+// Package cli is the towline command. Data goes to stdout, and everything else to stderr.
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	"google.golang.org/grpc/status"
+
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/version"
+	"github.com/towline-io/towline/pkg/client"
+)
+
+// exitInterrupted is what shells report for a command that Ctrl-C ended.
+const exitInterrupted = 130
+
+// app is what all commands share.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	configPath     string
+	hub            *client.Client
+}
+
+// Run runs the command with args, and returns its exit code.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(ctx)
+	if a.hub != nil {
+		_ = a.hub.Close()
+	}
+	switch {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
+		return exitInterrupted
+	}
+	a.say("error: %s", status.Convert(err).Message())
+	return 1
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group("towline", "Run a fleet of Kubernetes clusters that nobody can dial into", `  towline join shop-1 --label env=prod | kubectl apply -f -
+  towline apply shop -f manifests/ --cluster-selector env=prod --wait
+  towline get clusters`,
+		a.joinCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.labelCommand(), a.setCommand(),
+		a.approveCommand(), a.applyCommand(), a.waitCommand(), a.deleteCommand(), a.versionCommand(), completionCommand())
+	root.Version = version.String()
+	root.SilenceUsage, root.SilenceErrors = true, true
+	root.PersistentFlags().StringVar(&a.configPath, "config", "", "the configuration file (default: $"+client.ConfigEnv+", or else towline/config.yaml in your configuration folder)")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usage(cmd, "%v", err) })
+	return root
+}
+
+// group returns a command that only has others below it.
+func group(use, short, example string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Example: example, Args: cobra.ArbitraryArgs}
+	cmd.AddCommand(commands...)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var names []string
+		for _, sub := range commands {
+			names = append(names, sub.Name())
+		}
+		switch {
+		case len(args) > 0:
+			return usage(cmd, "%q is not one of %s", args[0], strings.Join(names, ", "))
+		case cmd.HasParent():
+			return usage(cmd, "name a kind: %s", strings.Join(names, ", "))
+		}
+		return cmd.Help()
+	}
+	return cmd
+}
+
+// usage returns the error for a command that was not written right.
+func usage(cmd *cobra.Command, format string, args ...any) error {
+	return fmt.Errorf("%s; see `%s --help`", fmt.Sprintf(format, args...), cmd.CommandPath())
+}
+
+// arguments accepts from least to most arguments, none of them empty.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most || slices.Contains(args, "") {
+			return usage(cmd, "write it as: %s %s", cmd.Parent().CommandPath(), cmd.Use)
+		}
+		return nil
+	}
+}
+
+// withHub makes the RunE of a command that calls the hub.
+func (a *app) withHub(run func(ctx context.Context, cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := a.connect(); err != nil {
+			return err
+		}
+		return run(cmd.Context(), cmd, args)
+	}
+}
+
+func (a *app) connect() error {
+	config, err := client.LoadConfig(a.configPath)
+	if err == nil {
+		a.hub, err = client.New(config)
+	}
+	return err
+}
+
+// say writes one line for the user. Whatever it quotes stays text.
+func (a *app) say(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.stderr, text.Printable(fmt.Sprintf(format, args...)))
+}
+
+// terminal returns the width of the terminal that a stream is, or false.
+func terminal(stream any) (width int, ok bool) {
+	file, ok := stream.(*os.File)
+	if !ok {
+		return 0, false
+	}
+	width, _, err := term.GetSize(int(file.Fd()))
+	return cmp.Or(width, 80), err == nil
+}
+
+// confirm asks before something destructive, if there is a person to ask.
+func (a *app) confirm(ctx context.Context, question string) error {
+	_, reads := terminal(a.stdin)
+	if _, writes := terminal(a.stderr); !reads || !writes {
+		return nil
+	}
+	_, _ = fmt.Fprintf(a.stderr, "%s [y/N] ", text.Printable(question))
+	answers := make(chan string, 1)
+	go func() { // If Ctrl-C comes first, this ends with the program.
+		line, _ := bufio.NewReader(a.stdin).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return errors.New("nothing was changed")
+}

@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/text"
+)
+
+func (a *app) deleteCommand() *cobra.Command {
+	return group("delete KIND NAME", "Delete a distribution, a cluster, a join token or a user", `  towline delete distribution shop --wait
+  towline delete cluster shop-1
+  towline delete user ci`,
+		a.deleteDistributionCommand(), a.deleteClusterCommand(), a.deleteTokenCommand(), a.deleteUserCommand())
+}
+
+// deletion returns "delete KIND NAME", which first asks the question that ask returns.
+func (a *app) deletion(kind, short, example string, ask func(name string) string, run func(ctx context.Context, name string) error) *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use: kind + " NAME", Aliases: aliases[kind], Short: short, Example: example, Args: arguments(1, 1),
+		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
+			if !yes {
+				if err := a.confirm(ctx, ask(args[0])); err != nil {
+					return err
+				}
+			}
+			return run(ctx, args[0])
+		}),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even on a terminal")
+	return cmd
+}
+
+func (a *app) deleteDistributionCommand() *cobra.Command {
+	var (
+		req        = &towlinev1.DeleteDistributionRequest{}
+		w          = wait{goal: goalDeleted}
+		shouldWait bool
+	)
+	cmd := a.deletion("distribution", "Take a distribution off its clusters", `  towline delete distribution shop --wait
+  towline delete distribution shop --orphan     # leave its objects running
+  towline delete distribution shop --force      # do not wait for clusters that are gone`,
+		func(name string) string {
+			if req.GetOrphan() {
+				return fmt.Sprintf("Stop managing %s, and leave its objects running?", name)
+			}
+			return fmt.Sprintf("Delete %s, and its objects on every cluster?", name)
+		},
+		func(ctx context.Context, name string) error {
+			req.Name = name
+			resp, err := a.hub.Distributions.DeleteDistribution(ctx, req)
+			if err != nil {
+				return err
+			}
+			remaining := resp.GetRemainingClusters()
+			switch {
+			case len(remaining) == 0:
+				a.say("distribution %s deleted", name)
+				return nil
+			case req.GetForce():
+				a.say("distribution %s deleted; it is left on %s, until each hears of it", name, text.List(remaining))
+			default:
+				a.say("distribution %s is being deleted from %s", name, text.List(remaining))
+			}
+			if !shouldWait {
+				return nil
+			}
+			w.name, w.uid, w.removals = name, resp.GetUid(), len(remaining)
+			return a.await(ctx, w)
+		})
+	cmd.ValidArgsFunction = a.completeDistribution()
+	cmd.Flags().BoolVar(&req.Orphan, "orphan", false, "leave the objects running, and only stop managing them")
+	cmd.Flags().BoolVar(&req.Force, "force", false, "free the name now; clusters still remove their copy when they can")
+	cmd.Flags().BoolVar(&shouldWait, "wait", false, "wait for the connected, active clusters")
+	timeoutFlag(cmd, &w.timeout)
+	return cmd
+}
+
+func (a *app) deleteClusterCommand() *cobra.Command {
+	var (
+		req     = &towlinev1.DeleteClusterRequest{}
+		timeout time.Duration
+	)
+	cmd := a.deletion("cluster", "Forget a cluster, and revoke its agent's key", `  towline delete cluster shop-1                    # its workloads keep running
+  towline delete cluster shop-1 --purge            # remove them first
+  towline delete cluster shop-1 --purge --force    # and go on if that takes too long`,
+		func(name string) string {
+			if req.GetPurge() {
+				return fmt.Sprintf("Remove every distribution from %s, and revoke its key?", name)
+			}
+			return fmt.Sprintf("Revoke the key of %s, and leave its workloads running?", name)
+		},
+		func(ctx context.Context, name string) error {
+			if req.Name = name; req.GetPurge() {
+				req.PurgeTimeout = durationpb.New(timeout)
+				a.say("waiting up to %s for %s to remove its distributions", timeout, name)
+			}
+			resp, err := a.hub.Clusters.DeleteCluster(ctx, req)
+			if err != nil {
+				return err
+			}
+			a.say("cluster %s deleted, and its key revoked", name)
+			if left := resp.GetLeftDistributions(); len(left) > 0 {
+				a.say("left on it: %s", strings.Join(left, ", "))
+			}
+			return nil
+		})
+	cmd.ValidArgsFunction = a.completeCluster()
+	cmd.Flags().BoolVar(&req.Purge, "purge", false, "first take every distribution off the cluster")
+	cmd.Flags().BoolVar(&req.Force, "force", false, "revoke the key even if the purge does not end in time")
+	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the purge")
+	return cmd
+}
+
+func (a *app) deleteTokenCommand() *cobra.Command {
+	return a.deletion("token", "Void a join token, by its ID", "  towline get tokens\n  towline delete token mfrggzdfmz",
+		func(string) string { return "Void the join token? Clusters that have joined with it stay." },
+		func(ctx context.Context, id string) error {
+			_, err := a.hub.Access.DeleteJoinToken(ctx, &towlinev1.DeleteJoinTokenRequest{Id: id})
+			if err == nil {
+				a.say("token deleted")
+			}
+			return err
+		})
+}
+
+func (a *app) deleteUserCommand() *cobra.Command {
+	return a.deletion("user", "Delete a user, and end their open streams", "  towline delete user ci",
+		func(name string) string { return fmt.Sprintf("Delete the user %s, and void their tokens?", name) },
+		func(ctx context.Context, name string) error {
+			_, err := a.hub.Access.DeleteUser(ctx, &towlinev1.DeleteUserRequest{Name: name})
+			if err == nil {
+				a.say("user %s deleted", name)
+			}
+			return err
+		})
+}

@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// selection is the clusters that a command acts on: one by name, or those that match -l.
+type selection struct {
+	name, selector string
+}
+
+// clusterVerb returns "VERB cluster (NAME | -l SELECTOR)". run gets the arguments after the name.
+func (a *app) clusterVerb(verb, more, short, example string, run func(context.Context, *cobra.Command, selection, []string) error) (parent, cmd *cobra.Command) {
+	var s selection
+	cmd = &cobra.Command{
+		Use: strings.TrimSpace("cluster (NAME | -l SELECTOR) " + more), Aliases: aliases["cluster"], Short: short, Example: example,
+		Args: arguments(0, math.MaxInt), ValidArgsFunction: a.completeCluster(),
+		RunE: a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
+			if !cmd.Flags().Changed("selector") && len(args) > 0 {
+				s.name, args = args[0], args[1:]
+			}
+			if s.name == "" && strings.TrimSpace(s.selector) == "" || more == "" && len(args) > 0 {
+				return usage(cmd, "name one cluster, or select some with -l")
+			}
+			return run(ctx, cmd, s, args)
+		}),
+	}
+	cmd.Flags().StringVarP(&s.selector, "selector", "l", "", "act on every cluster whose labels match, as in env=prod")
+	return group(verb+" cluster", short, example, cmd), cmd
+}
+
+func noMatch(selector string) error {
+	return fmt.Errorf("no cluster matches %q; `towline get clusters` shows their labels", selector)
+}
+
+// change makes a change to the selected clusters, and says so with the word done.
+func (a *app) change(ctx context.Context, s selection, change *towlinev1.ClusterChange, maxRemovals int32, done string) error {
+	if s.name != "" {
+		if _, err := a.hub.Clusters.UpdateCluster(ctx, &towlinev1.UpdateClusterRequest{Name: s.name, Change: change, MaxRemovals: maxRemovals}); err != nil {
+			return err
+		}
+		a.say("cluster %s %s", s.name, done)
+		return nil
+	}
+	resp, err := a.hub.Clusters.BatchUpdateClusters(ctx, &towlinev1.BatchUpdateClustersRequest{LabelSelector: s.selector, Change: change, MaxRemovals: maxRemovals})
+	if err != nil {
+		return err
+	}
+	if len(resp.GetNames()) == 0 {
+		return noMatch(s.selector)
+	}
+	a.say("%s %s: %s", text.Count(len(resp.GetNames()), "cluster"), done, text.List(resp.GetNames()))
+	return nil
+}
+
+func (a *app) labelCommand() *cobra.Command {
+	var maxRemovals int32
+	parent, cmd := a.clusterVerb("label", "KEY=VALUE... KEY-...", "Set and remove the labels of clusters", `  towline label cluster shop-1 env=prod size=small
+  towline label cluster -l env=staging canary-
+  towline label cluster shop-1 env=retired --max-removals 1`,
+		func(ctx context.Context, cmd *cobra.Command, s selection, args []string) error {
+			change := &towlinev1.ClusterChange{SetLabels: map[string]string{}}
+			for _, arg := range args {
+				if key, value, ok := strings.Cut(arg, "="); ok {
+					change.SetLabels[key] = value
+				} else if key, ok := strings.CutSuffix(arg, "-"); ok {
+					change.RemoveLabels = append(change.RemoveLabels, key)
+				} else {
+					return usage(cmd, "%q is neither KEY=VALUE nor KEY-", arg)
+				}
+			}
+			if len(args) == 0 {
+				return usage(cmd, "give at least one KEY=VALUE or KEY-, after the cluster")
+			}
+			return a.change(ctx, s, change, maxRemovals, "labelled")
+		})
+	cmd.Flags().Int32Var(&maxRemovals, "max-removals", 0, "the most clusters that the new labels may take any distribution off")
+	return parent
+}
+
+func (a *app) setCommand() *cobra.Command {
+	var (
+		change = &towlinev1.ClusterChange{}
+		zone   string
+	)
+	parent, cmd := a.clusterVerb("set", "", "Set the mode, values or time zone of clusters", `  towline set cluster shop-1 --mode suspended
+  towline set cluster -l country=no --time-zone Europe/Oslo --value currency=NOK`,
+		func(ctx context.Context, cmd *cobra.Command, s selection, _ []string) error {
+			if cmd.Flags().Changed("time-zone") {
+				change.TimeZone = &zone
+			}
+			if proto.Size(change) == 0 {
+				return usage(cmd, "give at least one of --mode, --value, --remove-value and --time-zone")
+			}
+			return a.change(ctx, s, change, 0, "updated")
+		})
+	modeFlag(cmd.Flags(), &change.Mode)
+	valueFlags(cmd.Flags(), &change.SetValues)
+	cmd.Flags().StringSliceVar(&change.RemoveValues, "remove-value", nil, "the key of a value to remove")
+	cmd.Flags().StringVar(&zone, "time-zone", "", "an IANA zone, as in Europe/Oslo")
+	return parent
+}
+
+func (a *app) approveCommand() *cobra.Command {
+	parent, _ := a.clusterVerb("approve", "", "Let pending clusters have deliveries", "  towline approve cluster shop-1\n  towline approve cluster -l batch=2",
+		func(ctx context.Context, _ *cobra.Command, s selection, _ []string) error {
+			clusters, err := a.selected(ctx, s)
+			if err != nil {
+				return err
+			}
+			for _, cluster := range clusters {
+				if cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_PENDING {
+					a.say("cluster %s is not pending: it is %s", cluster.GetName(), text.Word(cluster.GetMode()))
+					continue
+				}
+				if _, err := a.hub.Clusters.ApproveCluster(ctx, &towlinev1.ApproveClusterRequest{Name: cluster.GetName(), Etag: cluster.GetEtag()}); err != nil {
+					return err
+				}
+				a.say("cluster %s approved", cluster.GetName())
+			}
+			return nil
+		})
+	return parent
+}
+
+// selected returns the clusters of a selection: at least one.
+func (a *app) selected(ctx context.Context, s selection) ([]*towlinev1.Cluster, error) {
+	if s.name != "" {
+		cluster, err := a.hub.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: s.name})
+		return []*towlinev1.Cluster{cluster}, err
+	}
+	clusters, err := collect(a.hub.ListClusters(ctx, &towlinev1.ListClustersRequest{LabelSelector: s.selector}), 0)
+	if err == nil && len(clusters) == 0 {
+		return nil, noMatch(s.selector)
+	}
+	return clusters, err
+}

@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/towline-io/towline/pkg/client"
+)
+
+// query is what narrows a get.
+type query struct {
+	name, selector, cluster, distribution, clusterSelector string
+	limit                                                  int
+}
+
+// kind is how one kind of resource is listed and shown.
+type kind[T proto.Message] struct {
+	// names starts with the plural, and goes on with the singular and any others.
+	names          []string
+	short, example string
+	columns        []column[T]
+	name           func(T) string
+	// flags has the names of the flags of query that apply, and required those that must be given.
+	flags, required []string
+	complete        cobra.CompletionFunc
+
+	list func(context.Context, query) iter.Seq2[T, error]
+	// wrap returns items as the API's list message.
+	wrap func([]T) proto.Message
+	// get is optional: without it, one resource is found in the list.
+	get func(context.Context, string) (T, error)
+	// watch and wrapUpdate are optional.
+	watch      func(context.Context, query) iter.Seq2[client.Update[T], error]
+	wrapUpdate func(client.Update[T]) proto.Message
+	// newestFirst lists are shown the other way round, so that the newest is next to the prompt.
+	newestFirst bool
+}
+
+func (a *app) getCommand() *cobra.Command {
+	return group("get KIND [NAME]", "List clusters, distributions and the rest", `  towline get clusters -l env=prod
+  towline get distribution shop -o yaml
+  towline get deliveries --distribution shop -w`,
+		a.clusterKind().command(a), a.nodeKind().command(a), a.distributionKind().command(a), a.deliveryKind().command(a),
+		a.objectKind().command(a), a.revisionKind().command(a), a.eventKind().command(a), a.tokenKind().command(a), a.userKind().command(a))
+}
+
+func (k kind[T]) command(a *app) *cobra.Command {
+	var (
+		q     query
+		watch bool
+		p     = printer[T]{app: a, columns: k.columns, name: k.name}
+	)
+	cmd := &cobra.Command{
+		Use: k.names[0] + " [NAME]", Aliases: k.names[1:], Short: k.short, Example: k.example,
+		Args: arguments(0, 1), ValidArgsFunction: k.complete,
+	}
+	cmd.RunE = a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
+		for _, name := range k.required {
+			if cmd.Flag(name).Value.String() == "" {
+				return usage(cmd, "--%s is required", name)
+			}
+		}
+		if len(args) > 0 {
+			q.name = args[0]
+		}
+		switch {
+		case q.name != "" && q.selector != "":
+			return usage(cmd, "give a name or a selector, not both")
+		case watch:
+			return p.stream(k.watch(ctx, q), k.wrapUpdate)
+		case q.name != "":
+			return k.printOne(ctx, p, q)
+		}
+		return k.printAll(ctx, p, q)
+	})
+
+	flags := cmd.Flags()
+	flags.VarP(choice[output]{&p.format, outputs}, "output", "o", "the form of the output; json is the API's own")
+	if k.watch != nil {
+		flags.BoolVarP(&watch, "watch", "w", false, "go on to print changes")
+	}
+	for _, name := range k.flags {
+		switch name {
+		case "selector":
+			flags.StringVarP(&q.selector, name, "l", "", "only those whose labels match, as in env=prod")
+		case "cluster":
+			flags.StringVar(&q.cluster, name, "", "only those of this cluster")
+		case "distribution":
+			flags.StringVar(&q.distribution, name, "", "only those of this distribution")
+		case "cluster-selector":
+			flags.StringVar(&q.clusterSelector, name, "", "only those on clusters whose labels match")
+		case "limit":
+			flags.IntVar(&q.limit, name, 100, "how many of the newest to print, or 0 for all")
+		}
+	}
+	return cmd
+}
+
+func (k kind[T]) find(ctx context.Context, q query) (T, error) {
+	if k.get != nil {
+		return k.get(ctx, q.name)
+	}
+	for item, err := range k.list(ctx, q) {
+		if err != nil || k.name(item) == q.name {
+			return item, err
+		}
+	}
+	return *new(T), fmt.Errorf("there is no %s %.40q; `towline get %s` lists them", k.names[1], q.name, k.names[0])
+}
+
+func (k kind[T]) printOne(ctx context.Context, p printer[T], q query) error {
+	item, err := k.find(ctx, q)
+	if err != nil {
+		return err
+	}
+	if p.structured() {
+		return p.printMessage(p.format, item)
+	}
+	return p.rows([]T{item})
+}
+
+func (k kind[T]) printAll(ctx context.Context, p printer[T], q query) error {
+	items, err := collect(k.list(ctx, q), q.limit)
+	switch {
+	case err != nil:
+		return err
+	case p.structured():
+		return p.printMessage(p.format, k.wrap(items))
+	case len(items) == 0:
+		p.say("No %s found.", k.names[0])
+		return nil
+	case k.newestFirst:
+		slices.Reverse(items)
+	}
+	return p.rows(items)
+}

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+// tokenFlags adds the flags that describe a new join token, and returns their names.
+func tokenFlags(flags *pflag.FlagSet, req *towlinev1.CreateJoinTokenRequest) []string {
+	labelFlag(flags, &req.JoinToken.Labels, "a label for the cluster; can be repeated")
+	flags.Int32Var(&req.JoinToken.MaxUses, "uses", 1, "how many clusters may join with the token")
+	flags.Var(lifetime{&req.Ttl}, "ttl", "how long the token is valid, as in 30m or 7d (default 1h)")
+	flags.BoolVar(&req.JoinToken.RequireApproval, "require-approval", false, "the cluster gets nothing until an admin approves it")
+	flags.BoolVar(&req.JoinToken.Replace, "replace", false, "take the name over from its present agent, and keep its labels and values")
+	return []string{"label", "uses", "ttl", "require-approval", "replace"}
+}
+
+func checkUses(cmd *cobra.Command, req *towlinev1.CreateJoinTokenRequest) error {
+	if req.GetJoinToken().GetMaxUses() < 1 {
+		return usage(cmd, "--uses must be at least 1")
+	}
+	return nil
+}
+
+func (a *app) joinCommand() *cobra.Command {
+	var (
+		req              = &towlinev1.CreateJoinManifestRequest{}
+		newToken         = &towlinev1.CreateJoinTokenRequest{JoinToken: &towlinev1.JoinToken{}}
+		token, tokenFile string
+	)
+	cmd := &cobra.Command{
+		Use:   "join [NAME]",
+		Short: "Print the manifest that joins a cluster to the fleet",
+		Long: `Print the manifest that joins a cluster to the fleet.
+
+The manifest installs the agent, and holds a join token. Without NAME, the cluster
+is named after its first node.`,
+		Example: `  towline join shop-1 --label env=prod | kubectl apply -f -
+  towline join shop-1 --replace | kubectl apply -f -       # new hardware, same cluster
+  towline join --uses 500 --ttl 90d --require-approval > golden-image/towline.yaml`,
+		Args: arguments(0, 1),
+	}
+	flags := cmd.Flags()
+	forNewToken := tokenFlags(flags, newToken)
+	flags.StringVar(&token, "token", "", "use this join token instead of making one")
+	flags.StringVar(&tokenFile, "token-file", "", "use the join token in this file")
+	flags.StringVar(&req.Image, "image", "", "the agent's image (default: the hub's --agent-image)")
+	flags.BoolVar(&req.DaemonSet, "daemonset", false, "run an agent on every node, of which one is active")
+	flags.StringVarP(&req.Namespace, "namespace", "n", "", "the agent's namespace (default towline-system)")
+	flags.StringSliceVar(&req.HubAddresses, "hub", nil, "the HOST:PORT that the agent dials; can be repeated (default: the hub's advertised address)")
+
+	cmd.RunE = a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			req.Cluster = args[0]
+		}
+		if tokenFile != "" {
+			data, err := os.ReadFile(tokenFile)
+			if err != nil {
+				return fmt.Errorf("--token-file: %w", err)
+			}
+			token = strings.ToValidUTF8(string(data), "")
+		}
+		req.Credential = &towlinev1.CreateJoinManifestRequest_NewToken{NewToken: newToken}
+		if flags.Changed("token") || tokenFile != "" {
+			req.Credential = &towlinev1.CreateJoinManifestRequest_Token{Token: token}
+			for _, name := range forNewToken {
+				if flags.Changed(name) {
+					return usage(cmd, "--%s is a setting of a new token, so it cannot go with --token; give it to `towline create token`", name)
+				}
+			}
+		}
+		if err := checkUses(cmd, newToken); err != nil {
+			return err
+		}
+		resp, err := a.hub.Access.CreateJoinManifest(ctx, req)
+		if err != nil {
+			return err
+		}
+		if made := resp.GetJoinToken(); made != nil {
+			a.say("The manifest holds the join token %s, which expires %s.", made.GetId(), when(made.GetExpireTime()))
+		}
+		_, err = io.WriteString(a.stdout, resp.GetManifest())
+		return err
+	})
+	return cmd
+}

@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"unicode"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"sigs.k8s.io/yaml"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/pkg/client"
+)
+
+// output is the value of -o.
+type output int
+
+const (
+	outputTable output = iota
+	outputWide
+	outputName
+	outputJSON
+	outputYAML
+)
+
+var outputs = map[string]output{"wide": outputWide, "name": outputName, "json": outputJSON, "yaml": outputYAML}
+
+// printMessage prints the API's proto JSON, or the same as YAML.
+func (a *app) printMessage(format output, message proto.Message) error {
+	compact, err := protojson.Marshal(message)
+	if err != nil {
+		return err
+	}
+	// JSON lets through some characters that terminals act on.
+	var escaped bytes.Buffer
+	for _, r := range string(compact) {
+		if unicode.IsGraphic(r) || r > 0xFFFF {
+			escaped.WriteRune(r)
+		} else {
+			fmt.Fprintf(&escaped, `\u%04x`, r)
+		}
+	}
+	var data []byte
+	if format == outputYAML {
+		data, err = yaml.JSONToYAML(escaped.Bytes())
+	} else {
+		var indented bytes.Buffer // protojson's own spacing varies on purpose.
+		err = json.Indent(&indented, escaped.Bytes(), "", "  ")
+		data = append(indented.Bytes(), '\n')
+	}
+	if err == nil {
+		_, err = a.stdout.Write(data)
+	}
+	return err
+}
+
+// printer prints resources of one kind.
+type printer[T proto.Message] struct {
+	*app
+	format  output
+	columns []column[T]
+	name    func(T) string
+}
+
+func (p printer[T]) structured() bool { return p.format == outputJSON || p.format == outputYAML }
+
+// rows prints items as a table, or by name.
+func (p printer[T]) rows(items []T) error {
+	t := &table{out: p.stdout}
+	if p.format != outputName {
+		t.add(titles(p.columns, p.format == outputWide)...)
+	}
+	for _, item := range items {
+		t.add(p.row(item)...)
+	}
+	return t.flush()
+}
+
+func (p printer[T]) row(item T) []string {
+	if p.format == outputName {
+		return []string{p.name(item)}
+	}
+	return row(p.columns, p.format == outputWide, item)
+}
+
+// stream prints a watch, each update as it comes. wrap returns an update as the API's message.
+func (p printer[T]) stream(updates iter.Seq2[client.Update[T], error], wrap func(client.Update[T]) proto.Message) error {
+	t, synced := &table{out: p.stdout}, false
+	if p.format == outputTable || p.format == outputWide {
+		t.add(titles(p.columns, p.format == outputWide)...)
+	}
+	for update, err := range updates {
+		if err != nil {
+			return err
+		}
+		switch {
+		case p.format == outputYAML:
+			_, _ = fmt.Fprintln(p.stdout, "---")
+			fallthrough
+		case p.structured():
+			err = p.printMessage(p.format, wrap(update))
+		case update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_SYNCED:
+			synced = true
+		case update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED:
+			t.add(p.name(update.Resource), "(gone)")
+		default:
+			t.add(p.row(update.Resource)...)
+		}
+		if synced && err == nil {
+			err = t.flush()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// collect returns the first limit items of a list, or all if limit is zero.
+func collect[T any](items iter.Seq2[T, error], limit int) (all []T, _ error) {
+	for item, err := range items {
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, item); len(all) == limit {
+			break
+		}
+	}
+	return all, nil
+}

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/text"
+)
+
+const (
+	barWidth = 24
+	// maxLiveRows keeps the display within a small terminal, where it could not be redrawn otherwise.
+	maxLiveRows = 12
+)
+
+// progress shows a wait as it goes: redrawn in place on a terminal, and as plain lines elsewhere.
+type progress struct {
+	out  io.Writer
+	goal goal
+	// width is that of the terminal, or zero.
+	width int
+
+	drawn int
+	said  map[string]string
+}
+
+func (a *app) newProgress(g goal) *progress {
+	p := &progress{out: a.stderr, goal: g, said: map[string]string{}}
+	if width, ok := terminal(a.stderr); ok {
+		p.width = width
+	}
+	return p
+}
+
+func (p *progress) show(t tally) {
+	deliveries := slices.Concat(t.failed, t.pending, t.done)
+	if p.width > 0 {
+		p.draw(t, deliveries)
+		return
+	}
+	for _, d := range deliveries {
+		line := d.GetCluster() + ": " + deliveryState(d)
+		if d.GetMessage() != "" {
+			line += ": " + d.GetMessage()
+		}
+		if p.said[d.GetCluster()] != line {
+			p.said[d.GetCluster()] = line
+			_, _ = fmt.Fprintln(p.out, text.Printable(line))
+		}
+	}
+}
+
+func (p *progress) draw(t tally, deliveries []*towlinev1.Delivery) {
+	total := t.reached() + len(t.pending) + len(t.failed)
+	filled := barWidth * t.reached() / max(total, 1)
+	var body strings.Builder
+	fmt.Fprintf(&body, "%s%s  %d/%d %s\n", strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled), t.reached(), total, p.goal)
+
+	shown := deliveries[:min(len(deliveries), maxLiveRows)]
+	slices.SortFunc(shown, byCluster)
+	rows := &table{out: &body, indent: "  "}
+	for _, d := range shown {
+		rows.add(d.GetCluster(), deliveryState(d), healthyObjects(d), cmp.Or(d.GetMessage(), " "))
+	}
+	_ = rows.flush() // A Builder cannot fail.
+
+	var frame strings.Builder
+	if p.drawn > 0 {
+		fmt.Fprintf(&frame, "\x1b[%dA", p.drawn) // Back up to the first line.
+	}
+	frame.WriteString("\x1b[J\x1b[?7l") // Clear from there, and cut long lines instead of wrapping them.
+	p.drawn = 0
+	for line := range strings.SplitSeq(strings.TrimSuffix(body.String(), "\n"), "\n") {
+		runes := []rune(line)
+		frame.WriteString(string(runes[:min(len(runes), p.width)]) + "\n")
+		p.drawn++
+	}
+	_, _ = io.WriteString(p.out, frame.String()+"\x1b[?7h")
+}
+
+func byCluster(a, b *towlinev1.Delivery) int { return strings.Compare(a.GetCluster(), b.GetCluster()) }

@@ -1,0 +1,251 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/wake"
+	"github.com/towline-io/towline/pkg/client"
+)
+
+// tallyInterval keeps the work of following a large fleet from growing with its square.
+const tallyInterval = 50 * time.Millisecond
+
+var errTimeout = errors.New("timed out")
+
+func timeoutFlag(cmd *cobra.Command, timeout *time.Duration) {
+	cmd.Flags().DurationVar(timeout, "timeout", 5*time.Minute, "how long to wait, or 0 for no limit")
+}
+
+func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	// A timer and not a deadline, which the hub would get too, and might report first.
+	ctx, cancel := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(cmp.Or(timeout, math.MaxInt64), func() { cancel(errTimeout) })
+	return ctx, func() { timer.Stop(); cancel(nil) }
+}
+
+func timedOut(ctx context.Context) bool { return errors.Is(context.Cause(ctx), errTimeout) }
+
+func (a *app) waitCommand() *cobra.Command {
+	return group("wait KIND NAME", "Wait for a cluster or a distribution to reach a state",
+		"  towline wait cluster shop-1 --for ready\n  towline wait distribution shop --for healthy --timeout 10m",
+		a.waitClusterCommand(), a.waitDistributionCommand())
+}
+
+func (a *app) waitClusterCommand() *cobra.Command {
+	type state struct{ word, kind, status string }
+	var (
+		want    = state{"ready", condition.Ready, condition.True}
+		timeout time.Duration
+	)
+	cmd := &cobra.Command{
+		Use: "cluster NAME", Aliases: aliases["cluster"], Args: arguments(1, 1), ValidArgsFunction: a.completeCluster(),
+		Short:   "Wait for a cluster, which need not have joined yet",
+		Example: "  towline wait cluster shop-1 --for connected\n  towline wait cluster shop-1 --for disconnected --timeout 1m",
+		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
+			ctx, cancel := withTimeout(ctx, timeout)
+			defer cancel()
+			last, err := until(a.hub.WatchClusters(ctx, &towlinev1.WatchClustersRequest{Name: args[0]}), func(c *towlinev1.Cluster) bool {
+				return condition.Of(c, want.kind) == want.status
+			})
+			switch {
+			case err == nil:
+				a.say("cluster %s is %s", args[0], want.word)
+			case timedOut(ctx) && last == nil:
+				return fmt.Errorf("timed out after %s: no cluster %s has joined; check the name, and the agent's log", timeout, args[0])
+			case timedOut(ctx):
+				return fmt.Errorf("timed out after %s: %s is not %s: %s; see `towline describe cluster %[2]s`",
+					timeout, args[0], want.word, condition.Find(last.GetStatus().GetConditions(), want.kind).GetMessage())
+			}
+			return err
+		}),
+	}
+	cmd.Flags().Var(choice[state]{&want, map[string]state{
+		"ready": want, "connected": {"connected", condition.Connected, condition.True}, "disconnected": {"disconnected", condition.Connected, condition.False},
+	}}, "for", "the state to wait for")
+	timeoutFlag(cmd, &timeout)
+	return cmd
+}
+
+// until follows the watch of one resource until done says so, and returns the resource as it was
+// last seen. Nil stands for one that does not exist.
+func until[T any](updates iter.Seq2[client.Update[*T], error], done func(*T) bool) (last *T, _ error) {
+	for update, err := range updates {
+		if err != nil {
+			return last, err
+		}
+		if update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT {
+			last = update.Resource
+		} else if update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED {
+			last = nil
+		}
+		if done(last) {
+			break
+		}
+	}
+	return last, nil
+}
+
+func (a *app) waitDistributionCommand() *cobra.Command {
+	w := wait{goal: goalHealthy, patience: math.MaxInt64}
+	cmd := &cobra.Command{
+		Use: "distribution NAME", Aliases: aliases["distribution"], Args: arguments(1, 1), ValidArgsFunction: a.completeDistribution(),
+		Short: "Wait for a distribution's connected, active targets, or for its deletion to end",
+		Long: `Wait for a distribution.
+
+"applied" and "healthy" wait for the targets that are connected and active, of which
+there must be at least one, and name those that they pass over. A failure does not
+end the wait, since agents keep trying. "deleted" waits until the name is free.`,
+		Example: "  towline wait distribution shop --for healthy\n  towline wait distribution shop --for deleted --timeout 1h",
+		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
+			if w.name = args[0]; w.goal == goalDeleted {
+				return a.awaitGone(ctx, w)
+			}
+			dist, err := a.hub.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: w.name})
+			if err != nil {
+				return err
+			}
+			w.uid = dist.GetUid()
+			return a.await(ctx, w)
+		}),
+	}
+	cmd.Flags().Var(choice[goal]{&w.goal, map[string]goal{"applied": goalApplied, "healthy": goalHealthy, "deleted": goalDeleted}}, "for", "the state to wait for")
+	timeoutFlag(cmd, &w.timeout)
+	return cmd
+}
+
+func (a *app) awaitGone(ctx context.Context, w wait) error {
+	waiting, cancel := withTimeout(ctx, w.timeout)
+	defer cancel()
+	last, err := until(a.hub.WatchDistributions(waiting, &towlinev1.WatchDistributionsRequest{Name: w.name}), func(d *towlinev1.Distribution) bool { return d == nil })
+	switch {
+	case err == nil:
+		a.say("distribution %s is deleted", w.name)
+		return nil
+	case !timedOut(waiting):
+		return err
+	case last != nil && last.GetDeleteTime() == nil:
+		return fmt.Errorf("timed out after %s: nobody has deleted %s; run `towline delete distribution %[2]s`", w.timeout, w.name)
+	}
+	deliveries, err := collect(a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: w.name}), 0)
+	if err != nil {
+		return err
+	}
+	w.uid = last.GetUid()
+	return w.timeoutError(w.tally(deliveries))
+}
+
+func (w wait) timeoutError(t tally) error {
+	next := "see `towline describe distribution " + w.name + "`"
+	if w.goal == goalDeleted {
+		next += ", or free the name with `towline delete distribution " + w.name + " --force`"
+	}
+	return fmt.Errorf("timed out after %s: %s; %s", w.timeout, t.obstacle(), next)
+}
+
+// await follows a distribution's deliveries until the wait is decided.
+func (a *app) await(ctx context.Context, w wait) error {
+	ctx, cancel := withTimeout(ctx, w.timeout)
+	snapshots, ended := make(chan []*towlinev1.Delivery), make(chan error, 1)
+	go func() { ended <- a.follow(ctx, w.name, snapshots); close(snapshots) }()
+	defer func() {
+		cancel()
+		for range snapshots { //nolint:revive // Wait for the goroutine.
+		}
+	}()
+
+	var (
+		t       tally
+		giveUp  <-chan time.Time
+		display = a.newProgress(w.goal)
+	)
+	for !t.succeeded() {
+		select {
+		case deliveries, open := <-snapshots:
+			if !open && timedOut(ctx) {
+				return w.timeoutError(t)
+			} else if !open {
+				return <-ended
+			}
+			if t = w.tally(deliveries); t.newer != 0 {
+				return fmt.Errorf("revision %d has replaced revision %d meanwhile; follow it with `towline wait distribution %s`", t.newer, w.revision, w.name)
+			}
+			if display.show(t); !t.failing() {
+				giveUp = nil
+			} else if giveUp == nil {
+				giveUp = time.After(w.patience)
+			}
+		case <-giveUp:
+			return fmt.Errorf("%s; see `towline describe distribution %s`", t.obstacle(), w.name)
+		}
+	}
+	if w.goal == goalDeleted {
+		a.say("distribution %s is off %s", w.name, text.Count(t.reached(), "cluster"))
+	} else {
+		a.say("distribution %s is %s on %s", w.name, w.goal, text.Count(t.reached(), "cluster"))
+	}
+	if len(t.passedOver) > 0 {
+		a.say("passed over %s, which will catch up when they can", t.absentees())
+	}
+	return nil
+}
+
+// follow sends all of a distribution's deliveries whenever some have changed, until ctx ends.
+func (a *app) follow(ctx context.Context, name string, snapshots chan<- []*towlinev1.Delivery) error {
+	var (
+		group   errgroup.Group
+		changed = wake.New()
+		mu      sync.Mutex
+		current = map[string]*towlinev1.Delivery{}
+	)
+	ctx, cancel := context.WithCancel(ctx)
+	group.Go(func() error {
+		defer cancel()
+		synced := false
+		for update, err := range a.hub.WatchDeliveries(ctx, &towlinev1.WatchDeliveriesRequest{Distribution: name}) {
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			switch update.Type {
+			case towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT:
+				current[update.Resource.GetCluster()] = update.Resource
+			case towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED:
+				delete(current, update.Resource.GetCluster())
+			default:
+				synced = true
+			}
+			mu.Unlock()
+			if synced {
+				changed.Raise()
+			}
+		}
+		return nil
+	})
+	for pace := rate.NewLimiter(rate.Every(tallyInterval), 1); pace.Wait(ctx) == nil; {
+		select {
+		case <-changed:
+			mu.Lock()
+			snapshot := slices.SortedFunc(maps.Values(current), byCluster)
+			mu.Unlock()
+			snapshots <- snapshot
+		case <-ctx.Done():
+		}
+	}
+	return group.Wait()
+}

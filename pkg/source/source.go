@@ -1,0 +1,104 @@
+// Package source reads the manifests of a distribution from files and folders.
+package source
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/manifest"
+)
+
+// Stdin is the path that stands for standard input.
+const Stdin = "-"
+
+// Read returns the manifests at paths. A path is a file, a folder or [Stdin]. A folder is read with
+// all that is below it, but only its .yaml, .yml and .json files, and nothing whose name starts with
+// a dot. Read stops as soon as the whole is over the limit for a distribution.
+func Read(stdin io.Reader, paths ...string) (*towlinev1.Manifests, error) {
+	r := reader{manifests: &towlinev1.Manifests{}, room: manifest.MaxBytes}
+	for _, path := range paths {
+		var err error
+		switch {
+		case path == Stdin:
+			err = r.add("stdin", stdin)
+		case strings.Contains(path, "://"):
+			err = fmt.Errorf("%s is a URL; download it first, or pipe it in with -f -", path)
+		default:
+			err = r.path(path, nil)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return r.manifests, nil
+}
+
+type reader struct {
+	manifests *towlinev1.Manifests
+	room      int64
+}
+
+// path reads a file or a folder. parents are the folders that led to it, if any.
+func (r *reader) path(path string, parents []fs.FileInfo) error {
+	name := strings.ToLower(filepath.Base(path))
+	isManifest := slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name))
+	info, err := os.Stat(path) // It follows links: to skip one would prune its objects.
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s does not exist; check the path", path)
+	case err != nil:
+		return err
+	case info.IsDir():
+		return r.folder(path, info, parents)
+	case strings.TrimSuffix(name, filepath.Ext(name)) == "kustomization" && (isManifest || name == "kustomization"):
+		return fmt.Errorf("%s is input for Kustomize; render it first, as in `kubectl kustomize %s | towline apply NAME -f -`", path, filepath.Dir(path))
+	case name == "chart.yaml" && filepath.Base(path)[0] == 'C':
+		return fmt.Errorf("%s is part of a Helm chart; render it first, as in `helm template %s | towline apply NAME -f -`", path, filepath.Dir(path))
+	case len(parents) > 0 && (!isManifest || !info.Mode().IsRegular()):
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	return r.add(path, file)
+}
+
+func (r *reader) folder(path string, info fs.FileInfo, parents []fs.FileInfo) error {
+	if slices.ContainsFunc(parents, func(parent fs.FileInfo) bool { return os.SameFile(parent, info) }) {
+		return fmt.Errorf("%s links to a folder that holds it; remove the link", path)
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		if err := r.path(filepath.Join(path, entry.Name()), append(parents, info)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) add(name string, content io.Reader) error {
+	data, err := io.ReadAll(io.LimitReader(content, r.room+1))
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", name, err)
+	}
+	if r.room -= int64(len(data)); r.room < 0 {
+		return fmt.Errorf("%s: %w", name, manifest.ErrTooLarge)
+	}
+	r.manifests.Files = append(r.manifests.Files, &towlinev1.ManifestFile{Name: strings.ToValidUTF8(name, "?"), Content: &towlinev1.ManifestFile_Data{Data: data}})
+	return nil
+}
