@@ -1,0 +1,56 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS := -s -w -X github.com/towline-io/towline/internal/version.stamped=$(VERSION)
+
+# The protos may not break what this commit has: the shared main branch, or else the commit before.
+BREAKING_BASE ?= $(shell git merge-base HEAD origin/main 2>/dev/null | grep -vx "$$(git rev-parse HEAD)" || git rev-parse -q --verify HEAD^ || echo HEAD)
+
+# Each tool is pinned in test/tools/catalog.go, and installed under .tools when it is first needed.
+tool = "$$(go run ./test/tools/which $(1))"
+DESCRIPTORS := internal/hub/api/descriptors.binpb
+
+# generate_into writes all that is generated from the protos below a folder.
+define generate_into
+	$(call tool,buf) generate --output $(1)
+	mkdir -p $(1)/$(dir $(DESCRIPTORS))
+	$(call tool,buf) build --as-file-descriptor-set --exclude-imports --exclude-path proto/towline/state --output $(1)/$(DESCRIPTORS)
+endef
+
+.PHONY: help build generate check test demo clean
+
+help: ## List these commands
+	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
+
+build: ## Build towline-hub, towline-agent and towline into bin/
+	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/towline-hub ./cmd/hub
+	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/towline-agent ./cmd/agent
+	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/towline ./cmd/towline
+
+generate: ## Generate Go code and descriptors from the protos
+	$(call generate_into,.)
+
+check: ## Lint everything, and check the protos, the generated code and the modules
+	$(call tool,golangci-lint) run ./...
+	go vet ./...
+	$(call tool,buf) lint
+	$(call tool,buf) format --diff --exit-code
+	rm -rf .tools/check && mkdir -p .tools/check/base
+	git archive $(BREAKING_BASE) buf.yaml proto | tar -x -C .tools/check/base
+	$(call tool,buf) breaking --against .tools/check/base
+	$(call generate_into,.tools/check)
+	diff -r gen .tools/check/gen && cmp $(DESCRIPTORS) .tools/check/$(DESCRIPTORS) || { echo 'run make generate'; exit 1; }
+	go mod tidy -diff
+
+test: ## Run the unit tests and the end-to-end tests, all with the race detector
+	go test -race $$(go list ./... | grep -v /test/e2e)
+	go test -race -count=1 -parallel=4 -timeout=20m ./test/e2e
+
+demo: build ## Run a hub and three members on loopback, until Ctrl-C
+	CGO_ENABLED=0 go build -o bin/demo ./test/demo
+	@exec bin/demo
+
+clean: ## Delete bin/ and the installed tools
+	rm -rf bin .tools

@@ -1,0 +1,175 @@
+package bed
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+)
+
+// controllers leaves out those that would look for real nodes, and those that would give Services
+// endpoints. With no endpoints, the API server never dials a webhook or an APIService.
+const controllers = "deployment,replicaset,daemonset,statefulset,job,ttl-after-finished,namespace,garbagecollector,serviceaccount,disruption,pvc-protection"
+
+// auditPolicy records what ServiceAccounts write, which is to say agents.
+const auditPolicy = `apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - level: None
+    resources: [{group: coordination.k8s.io}]
+  - level: Metadata
+    userGroups: ["system:serviceaccounts"]
+    verbs: [create, update, patch, delete]
+`
+
+// MemberOptions describe a member.
+type MemberOptions struct {
+	Name string
+	// Nodes is how many simulated nodes it has. With any, it also runs kube-controller-manager.
+	Nodes int
+	// StartDelay is how long a pod takes to become ready.
+	StartDelay time.Duration
+}
+
+// Member is a Kubernetes control plane.
+type Member struct {
+	MemberOptions
+	bed *Bed
+	// Kubeconfig, Config and Client are its admin's.
+	Kubeconfig string
+	Config     *rest.Config
+	Client     *kubernetes.Clientset
+
+	dir, url  string
+	ca        []byte
+	apiServer *Process
+	others    []*Process
+	stopNodes func()
+}
+
+// StartMember starts a member, and waits until it can be used.
+func (b *Bed) StartMember(ctx context.Context, options MemberOptions) (*Member, error) {
+	dir, err := b.folder(options.Name)
+	if err != nil {
+		return nil, err
+	}
+	address, etcdURL, peerURL := FreeAddress(), "http://"+FreeAddress(), "http://"+FreeAddress()
+	m := &Member{MemberOptions: options, bed: b, dir: dir, url: "https://" + address, Kubeconfig: filepath.Join(dir, "kubeconfig"), stopNodes: func() {}}
+	if err := m.writeFiles(); err != nil {
+		return nil, err
+	}
+
+	if err := m.spawn("etcd", "--data-dir", m.file("etcd"), "--listen-client-urls", etcdURL, "--advertise-client-urls", etcdURL,
+		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default="+peerURL); err != nil {
+		return nil, err
+	}
+	host, port, _ := net.SplitHostPort(address)
+	m.apiServer, err = b.Spawn(dir, b.Tools["kube-apiserver"],
+		"--etcd-servers", etcdURL, "--bind-address", host, "--advertise-address", host, "--secure-port", port,
+		"--tls-cert-file", m.file("tls.crt"), "--tls-private-key-file", m.file("tls.key"),
+		"--authorization-mode", "RBAC", "--token-auth-file", m.file("tokens.csv"),
+		"--service-account-issuer", m.url, "--service-account-key-file", m.file("sa.key"), "--service-account-signing-key-file", m.file("sa.key"),
+		"--service-cluster-ip-range", "127.64.0.0/16", "--endpoint-reconciler-type", "none", "--enable-aggregator-routing",
+		"--allow-privileged", "--disable-admission-plugins", "TaintNodesByCondition",
+		"--audit-policy-file", m.file("audit.yaml"), "--audit-log-path", m.file("audit.log"))
+	if err != nil {
+		return nil, err
+	}
+	if err := m.apiServer.await(ctx, m.ready); err != nil || options.Nodes == 0 {
+		return m, err
+	}
+
+	if err := m.spawn("kube-controller-manager", "--kubeconfig", m.Kubeconfig, "--controllers", controllers,
+		"--leader-elect=false", "--secure-port", "0", "--kube-api-qps", "200", "--kube-api-burst", "400"); err != nil {
+		return nil, err
+	}
+	return m, m.startNodes(ctx)
+}
+
+func (m *Member) file(name string) string { return filepath.Join(m.dir, name) }
+
+func (m *Member) spawn(tool string, args ...string) error {
+	p, err := m.bed.Spawn(m.dir, m.bed.Tools[tool], args...)
+	if err == nil {
+		m.others = append(m.others, p)
+	}
+	return err
+}
+
+func (m *Member) writeFiles() error {
+	cert, key, certErr := certutil.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	signingKey, keyErr := keyutil.MakeEllipticPrivateKeyPEM()
+	token := rand.Text()
+	m.ca = cert
+	err := errors.Join(certErr, keyErr, m.writeKubeconfig(m.Kubeconfig, token))
+	for name, content := range map[string][]byte{
+		"tls.crt": cert, "tls.key": key, "sa.key": signingKey,
+		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"), "audit.yaml": []byte(auditPolicy),
+	} {
+		err = errors.Join(err, os.WriteFile(m.file(name), content, 0o600))
+	}
+	if err != nil {
+		return err
+	}
+	m.Config = &rest.Config{Host: m.url, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAData: cert}, QPS: -1, WarningHandler: rest.NoWarnings{}}
+	m.Client, err = kubernetes.NewForConfig(m.Config)
+	return err
+}
+
+func (m *Member) writeKubeconfig(path, token string) error {
+	return clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{m.Name: {Server: m.url, CertificateAuthorityData: m.ca}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{m.Name: {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{m.Name: {Cluster: m.Name, AuthInfo: m.Name}},
+		CurrentContext: m.Name,
+	}, path)
+}
+
+func (m *Member) ready(ctx context.Context) error {
+	for _, path := range []string{"/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"} {
+		if _, err := m.Client.RESTClient().Get().AbsPath(path).DoRaw(ctx); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+// KillAPI takes the API server down.
+func (m *Member) KillAPI() { m.apiServer.Kill() }
+
+// ResumeAPI brings the API server back.
+func (m *Member) ResumeAPI(ctx context.Context) error {
+	if err := m.apiServer.Start(); err != nil {
+		return err
+	}
+	return m.apiServer.await(ctx, m.ready)
+}
+
+// Stop ends the member before its bed is closed.
+func (m *Member) Stop() {
+	m.stopNodes()
+	m.apiServer.Kill()
+	for _, p := range m.others {
+		p.Kill()
+	}
+}
+
+// Kubectl returns a kubectl command, as the member's admin.
+func (m *Member) Kubectl(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, m.bed.Tools["kubectl"], args...)
+	cmd.Env = append(environment(), "KUBECONFIG="+m.Kubeconfig, "KUBECACHEDIR="+m.file("cache"))
+	return cmd
+}

@@ -1,0 +1,145 @@
+package bed
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+)
+
+// A simulated pod becomes ready, or completes if it is one that does not restart. One of these words
+// in an image makes it do something else.
+const (
+	// ImageBroken cannot be pulled.
+	ImageBroken = "broken"
+	// ImageFailing exits with an error.
+	ImageFailing = "failing"
+	// ImageEndless never completes.
+	ImageEndless = "endless"
+)
+
+// NewNode returns a ready node with 4 CPUs and 16 GiB.
+func NewNode(name string) *corev1.Node {
+	amount := func(cpu, memory string) corev1.ResourceList {
+		return corev1.ResourceList{"cpu": resource.MustParse(cpu), "memory": resource.MustParse(memory), "pods": resource.MustParse("110")}
+	}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux"}},
+		Status: corev1.NodeStatus{
+			Capacity: amount("4", "16Gi"), Allocatable: amount("3800m", "15Gi"),
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "Simulated", LastTransitionTime: metav1.Now()}},
+			NodeInfo:   corev1.NodeSystemInfo{KubeletVersion: "simulated", OSImage: "Simulated", Architecture: "amd64"},
+		},
+	}
+}
+
+func (m *Member) nodeName(i int) string { return fmt.Sprintf("%s-node-%d", m.Name, i+1) }
+
+// startNodes makes the member's nodes, and stands in for their kubelets and for the scheduler.
+func (m *Member) startNodes(ctx context.Context) error {
+	for i := range m.Nodes {
+		if _, err := m.Client.CoreV1().Nodes().Create(ctx, NewNode(m.nodeName(i)), metav1.CreateOptions{}); err != nil {
+			return err
+		}
+	}
+
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]())
+	key := func(object any) string {
+		key, _ := cache.MetaNamespaceKeyFunc(object)
+		return key
+	}
+	pods, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(m.Client.CoreV1().RESTClient(), "pods", "", fields.Everything()),
+		ObjectType:    &corev1.Pod{},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    func(pod any) { queue.AddAfter(key(pod), m.StartDelay) },
+			UpdateFunc: func(_, pod any) { queue.Add(key(pod)) },
+		},
+	})
+
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var group sync.WaitGroup
+	group.Go(func() { informer.RunWithContext(ctx) })
+	group.Go(func() {
+		for key, stopped := queue.Get(); !stopped; key, stopped = queue.Get() {
+			object, _, _ := pods.GetByKey(key)
+			if pod, ok := object.(*corev1.Pod); ok {
+				if err := m.runPod(ctx, pod); err != nil && !apierrors.IsNotFound(err) {
+					queue.AddRateLimited(key)
+				}
+			}
+			queue.Done(key)
+		}
+	})
+	m.stopNodes = func() { cancel(); queue.ShutDown(); group.Wait() }
+	m.bed.onClose(m.stopNodes)
+	return nil
+}
+
+// runPod takes a pod one step further.
+func (m *Member) runPod(ctx context.Context, pod *corev1.Pod) error {
+	pods := m.Client.CoreV1().Pods(pod.Namespace)
+	switch {
+	case pod.DeletionTimestamp != nil:
+		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+	case pod.Spec.NodeName == "":
+		return pods.Bind(ctx, &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: m.nodeFor(pod)},
+		}, metav1.CreateOptions{})
+	case len(pod.Status.ContainerStatuses) == 0:
+		_, err := pods.UpdateStatus(ctx, started(pod), metav1.UpdateOptions{})
+		return err
+	}
+	return nil
+}
+
+func (m *Member) nodeFor(pod *corev1.Pod) string {
+	// A DaemonSet's pod names its node this way.
+	if a := pod.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+		for _, term := range a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+			if len(term.MatchFields) > 0 {
+				return term.MatchFields[0].Values[0]
+			}
+		}
+	}
+	return m.nodeName(int(crc32.ChecksumIEEE([]byte(pod.Name))>>1) % m.Nodes)
+}
+
+// started returns a pod with the status that its images lead to.
+func started(pod *corev1.Pod) *corev1.Pod {
+	has := func(word string) bool {
+		return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return strings.Contains(c.Image, word) })
+	}
+	now, once := metav1.Now(), pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
+	phase, ready, state := corev1.PodRunning, corev1.ConditionFalse, corev1.ContainerState{}
+	switch {
+	case has(ImageBroken):
+		phase, state.Waiting = corev1.PodPending, &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}
+	case has(ImageFailing) && once:
+		phase, state.Terminated = corev1.PodFailed, &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error", FinishedAt: now}
+	case has(ImageFailing):
+		state.Waiting = &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}
+	case once && !has(ImageEndless):
+		phase, state.Terminated = corev1.PodSucceeded, &corev1.ContainerStateTerminated{Reason: "Completed", FinishedAt: now}
+	default:
+		ready, state.Running = corev1.ConditionTrue, &corev1.ContainerStateRunning{StartedAt: now}
+	}
+
+	pod = pod.DeepCopy()
+	pod.Status.Phase, pod.Status.StartTime = phase, &now
+	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: ready, LastTransitionTime: now})
+	for _, c := range pod.Spec.Containers {
+		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: c.Name, Image: c.Image, State: state, Ready: ready == corev1.ConditionTrue})
+	}
+	return pod
+}

@@ -1,0 +1,114 @@
+package bed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+)
+
+// Process is a server that can be stopped and started again. One goroutine uses it at a time.
+type Process struct {
+	// Args can be changed before Start.
+	Args    []string
+	path    string
+	logFile string
+
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// Spawn starts a program, whose output goes to a file in dir.
+func (b *Bed) Spawn(dir, path string, args ...string) (*Process, error) {
+	p := &Process{Args: args, path: path, logFile: filepath.Join(dir, filepath.Base(path)+".log")}
+	if err := p.Start(); err != nil {
+		return nil, err
+	}
+	b.onClose(p.Kill)
+	return p, nil
+}
+
+// Start starts a process that is not running.
+func (p *Process) Start() error {
+	log, err := os.OpenFile(p.logFile, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	cmd := exec.CommandContext(context.Background(), p.path, p.Args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = environment(), log, log, childAttributes()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	exited := make(chan struct{})
+	p.cmd, p.exited = cmd, exited
+	go func() {
+		_ = cmd.Wait() // ProcessState has the outcome.
+		close(exited)
+	}()
+	return nil
+}
+
+// PID returns the ID of the latest run.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Kill is kill -9. It returns once the process is gone.
+func (p *Process) Kill() { p.end(syscall.SIGKILL) }
+
+// Stop asks the process to stop, and returns its exit code.
+func (p *Process) Stop() int { return p.end(syscall.SIGTERM) }
+
+func (p *Process) end(signal os.Signal) int {
+	_ = p.cmd.Process.Signal(signal) // It may have ended already.
+	<-p.exited
+	return p.cmd.ProcessState.ExitCode()
+}
+
+// Log returns the output of every run so far.
+func (p *Process) Log() string {
+	data, _ := os.ReadFile(p.logFile)
+	return string(data)
+}
+
+// await polls until the process is ready, and gives up at once if it ends.
+func (p *Process) await(ctx context.Context, ready func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	err := Poll(ctx, func() error {
+		select {
+		case <-p.exited:
+			cancel()
+			return errors.New("it has ended")
+		default:
+			return ready(ctx)
+		}
+	})
+	if err != nil {
+		log := p.Log()
+		return fmt.Errorf("starting %s: %w\n%s", filepath.Base(p.path), err, log[max(len(log)-2000, 0):])
+	}
+	return nil
+}
+
+// Get returns the body of a URL that answers 200.
+func Get(ctx context.Context, client *http.Client, url string) (string, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	body, err := io.ReadAll(resp.Body)
+	if err == nil && resp.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s: %s: %s", url, resp.Status, body)
+	}
+	return string(body), err
+}
