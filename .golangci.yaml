@@ -44,7 +44,7 @@ linters:
           deny:
             - {pkg: database/sql, desc: all SQL is in the store}
         pure:
-          files: ["**/internal/hub/plan/**", "**/internal/manifest/**"]
+          files: ["**/internal/hub/plan/**", "**/internal/manifest/**", "!$test"]
           deny:
             - {pkg: os, desc: this package does no I/O}
             - {pkg: net, desc: this package does no I/O}
@@ -63,12 +63,13 @@ linters:
       excludes:
         - G115 # Conversions here are of counts that have a limit.
         - G304 # Reading the files that a user names is what these programs do.
+        - G703 # The same.
   exclusions:
     generated: strict
     rules:
       - {linters: [forbidigo], text: given the time, path-except: internal/(hub/plan|manifest)/}
       # Tests and the test bed run programs, and draw random numbers that are no secret.
-      - {linters: [gosec], text: "G(204|302|404|702|703)", path: (^test/|_test\.go)}
+      - {linters: [gosec], text: "G(204|302|404|702)", path: (^test/|_test\.go)}
 formatters:
   enable: [gofmt, goimports]
   settings:

@@ -89,10 +89,12 @@ func until[T any](updates iter.Seq2[client.Update[*T], error], done func(*T) boo
 		if err != nil {
 			return last, err
 		}
-		if update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT {
+		switch update.Type {
+		case towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT:
 			last = update.Resource
-		} else if update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED {
+		case towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED:
 			last = nil
+		default:
 		}
 		if done(last) {
 			break

@@ -65,6 +65,11 @@ func (p *Process) Stop() int { return p.end(syscall.SIGTERM) }
 
 func (p *Process) end(signal os.Signal) int {
 	_ = p.cmd.Process.Signal(signal) // It may have ended already.
+	return p.Wait()
+}
+
+// Wait returns the exit code, once the process has ended.
+func (p *Process) Wait() int {
 	<-p.exited
 	return p.cmd.ProcessState.ExitCode()
 }

@@ -120,8 +120,9 @@ func invite(b *bed.Bed, hub *bed.Hub, members []*bed.Member) error {
 	}
 	quote := func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 	env := filepath.Join(b.Dir, "env")
-	script := fmt.Sprintf("export PATH=%s:\"$PATH\" TOWLINE_CONFIG=%s KUBECONFIG=%s KUBECACHEDIR=%s\n",
-		quote(b.Bin+":"+filepath.Dir(b.Tools["kubectl"])), quote(hub.Config), quote(strings.Join(kubeconfigs, ":")), quote(filepath.Join(b.Dir, "cache")))
+	script := fmt.Sprintf("export PATH=%s:\"$PATH\" TOWLINE_CONFIG=%s KUBECONFIG=%s KUBECACHEDIR=%s\nHUB=%s DATA_DIR=%s\n",
+		quote(b.Bin+":"+filepath.Dir(b.Tools["kubectl"])), quote(hub.Config), quote(strings.Join(kubeconfigs, ":")), quote(filepath.Join(b.Dir, "cache")),
+		hub.Address, quote(hub.DataDir))
 	if err := os.WriteFile(env, []byte(script), 0o600); err != nil {
 		return err
 	}

@@ -52,6 +52,8 @@ func parseIdentity(identity Identity) (*credential, error) {
 	return &credential{Identity: identity, pair: pair, pin: pin}, nil
 }
 
+func (c *credential) cluster() string { return c.pair.Leaf.Subject.CommonName }
+
 func (c *credential) halfLife() time.Time {
 	return c.pair.Leaf.NotBefore.Add(c.pair.Leaf.NotAfter.Sub(c.pair.Leaf.NotBefore) / 2)
 }
@@ -65,8 +67,8 @@ type refusedError struct{ cause string }
 
 func (e refusedError) Error() string { return "cannot enrol: " + e.cause }
 
-// establish reads the stored identity. It enrols if there is none, or if the hub has turned that
-// one down and there is a token that it did not come from.
+// establish reads the stored identity. It enrols if there is none. It also does if there is a token
+// that the identity did not come from, and the hub has turned that down or it has another name.
 func (l *Link) establish(ctx context.Context, hub string) error {
 	stored, err := l.Keeper.LoadIdentity(ctx)
 	if err != nil {
@@ -75,7 +77,7 @@ func (l *Link) establish(ctx context.Context, hub string) error {
 	if l.identity, err = parseIdentity(stored); err != nil && len(stored.Certificate) > 0 {
 		l.Log.Error("the stored identity is damaged, so a join token is needed", "error", err)
 	}
-	if l.identity != nil && l.doubt == nil {
+	if l.identity != nil && !l.doubtful() {
 		return nil
 	}
 
@@ -96,6 +98,9 @@ func (l *Link) establish(ctx context.Context, hub string) error {
 	}
 	return l.enrol(ctx, hub, stored, join)
 }
+
+// doubtful reports whether the identity at hand may need replacing.
+func (l *Link) doubtful() bool { return l.turnedDown || l.Name != "" && l.Name != l.identity.cluster() }
 
 func (l *Link) enrol(ctx context.Context, hub string, stored Identity, join token.Join) error {
 	request, err := certificateRequest(stored.NextKey)
@@ -142,7 +147,7 @@ func (l *Link) enrol(ctx context.Context, hub string, stored Identity, join toke
 		return err
 	}
 	l.identity = identity
-	l.Log.Info("enrolled", "cluster", identity.pair.Leaf.Subject.CommonName)
+	l.Log.Info("enrolled", "cluster", identity.cluster())
 	return nil
 }
 

@@ -80,9 +80,9 @@ type Link struct {
 	connected atomic.Bool
 
 	// Owned by Run, and lent to one session at a time.
-	identity  *credential // Nil until enrolled.
-	doubt     error       // Why the identity may need replacing, if it may.
-	heartbeat time.Duration
+	identity   *credential // Nil until enrolled.
+	turnedDown bool        // The last attempt failed because of the identity.
+	heartbeat  time.Duration
 }
 
 // New returns a link that is not connected yet.
@@ -142,17 +142,11 @@ func describe(err error) string {
 
 // attempt runs one link from start to end, after enrolling if need be. It always returns an error.
 func (l *Link) attempt(ctx context.Context, hub string) (welcomed bool, err error) {
-	if l.identity == nil || l.doubt != nil {
-		err := l.establish(ctx, hub)
-		if err != nil && l.identity == nil {
+	if l.identity == nil || l.doubtful() {
+		if err := l.establish(ctx, hub); err != nil && l.identity == nil {
 			return false, err
 		} else if err != nil {
-			// The identity at hand may be good after all.
-			defer func(enrolErr error) {
-				if !welcomed {
-					l.Log.Warn("cannot enrol with the new join token", "error", describe(enrolErr))
-				}
-			}(err)
+			l.Log.Warn("cannot enrol again, so trying the identity at hand", "error", describe(err))
 		}
 	}
 
@@ -162,13 +156,10 @@ func (l *Link) attempt(ctx context.Context, hub string) (welcomed bool, err erro
 			welcomed, err = l.connect(ctx, hub)
 		}
 	}
-	l.doubt = nil
-	switch reason := rpcerr.Reason(err); {
-	case errors.Is(err, errWrongHub):
-		l.doubt = err
+	reason, wrongHub := rpcerr.Reason(err), errors.Is(err, errWrongHub)
+	l.turnedDown = wrongHub || reason == towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED || reason == towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT
+	if wrongHub {
 		err = fmt.Errorf("%w that this agent enrolled with; check --hub and any proxy that ends TLS, or apply a join manifest from that hub", err)
-	case reason == towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED, reason == towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT:
-		l.doubt = err
 	}
 	return welcomed, err
 }

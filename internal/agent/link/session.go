@@ -53,7 +53,7 @@ func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err erro
 	}
 	l.heartbeat = s.welcome.GetHeartbeatInterval().AsDuration()
 	l.Holder.Configure(s.welcome.GetSettings())
-	l.Log.Info("linked", "hub", hub, "cluster", l.identity.pair.Leaf.Subject.CommonName)
+	l.Log.Info("linked", "hub", hub, "cluster", l.identity.cluster())
 	l.connected.Store(true)
 	defer l.connected.Store(false)
 

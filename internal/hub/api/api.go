@@ -46,7 +46,7 @@ func Register(server *grpc.Server, config Config) error {
 	}
 	options := reflection.ServerOptions{Services: server, DescriptorResolver: files}
 	grpc_reflection_v1.RegisterServerReflectionServer(server, reflection.NewServerV1(options))
-	grpc_reflection_v1alpha.RegisterServerReflectionServer(server, reflection.NewServer(options)) //nolint:staticcheck // Many tools speak only this version.
+	grpc_reflection_v1alpha.RegisterServerReflectionServer(server, reflection.NewServer(options)) // Many tools speak only this version.
 	return nil
 }
 

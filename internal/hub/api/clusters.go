@@ -58,10 +58,8 @@ func (s *clusters) WatchClusters(req *towlinev1.WatchClustersRequest, stream tow
 		concerns: func(change store.Change) (store.Pair, bool) {
 			return store.Pair{Cluster: change.Cluster}, change.Topic == store.TopicCluster && allows(req.GetName(), change.Cluster)
 		},
+		only: store.Pair{Cluster: req.GetName()},
 		list: func(token string) ([]*towlinev1.Cluster, string, error) {
-			if req.GetName() != "" {
-				return only(get(store.Pair{Cluster: req.GetName()}))
-			}
 			resp, err := s.ListClusters(ctx, &towlinev1.ListClustersRequest{LabelSelector: req.GetLabelSelector(), PageToken: token})
 			return resp.GetClusters(), resp.GetNextPageToken(), err
 		},

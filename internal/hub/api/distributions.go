@@ -71,10 +71,8 @@ func (s *distributions) WatchDistributions(req *towlinev1.WatchDistributionsRequ
 		concerns: func(change store.Change) (store.Pair, bool) {
 			return store.Pair{Distribution: change.Distribution}, change.Distribution != "" && allows(req.GetName(), change.Distribution)
 		},
+		only: store.Pair{Distribution: req.GetName()},
 		list: func(token string) ([]*towlinev1.Distribution, string, error) {
-			if req.GetName() != "" {
-				return only(get(store.Pair{Distribution: req.GetName()}))
-			}
 			resp, err := s.ListDistributions(ctx, &towlinev1.ListDistributionsRequest{LabelSelector: req.GetLabelSelector(), PageToken: token})
 			return resp.GetDistributions(), resp.GetNextPageToken(), err
 		},

@@ -33,6 +33,8 @@ const (
 type watch[M proto.Message] struct {
 	// concerns returns the key of the resource that a change may have touched, if any.
 	concerns func(store.Change) (store.Pair, bool)
+	// only, if set, is the one resource to watch, and list is not used.
+	only store.Pair
 	// list returns a page of the matching resources.
 	list func(pageToken string) ([]M, string, error)
 	// get returns one resource, or store.ErrNotFound if it is gone or does not match.
@@ -59,6 +61,9 @@ func (w watch[M]) run(ctx context.Context, db *store.Store) error {
 	if err := w.sendSnapshot(); err != nil {
 		return err
 	}
+	if err := w.send(towlinev1.WatchEventType_WATCH_EVENT_TYPE_SYNCED, *new(M)); err != nil {
+		return err
+	}
 	for pace := rate.NewLimiter(rate.Every(watchInterval), 1); ; {
 		select {
 		case <-pending.grown:
@@ -83,6 +88,9 @@ func (w watch[M]) run(ctx context.Context, db *store.Store) error {
 }
 
 func (w watch[M]) sendSnapshot() error {
+	if w.only != (store.Pair{}) {
+		return w.refresh(w.only)
+	}
 	for token, more := "", true; more; more = token != "" {
 		page, next, err := w.list(token)
 		if err != nil {
@@ -95,8 +103,7 @@ func (w watch[M]) sendSnapshot() error {
 		}
 		token = next
 	}
-	var none M
-	return w.send(towlinev1.WatchEventType_WATCH_EVENT_TYPE_SYNCED, none)
+	return nil
 }
 
 func (w watch[M]) refresh(key store.Pair) error {
@@ -126,14 +133,6 @@ func (w watch[M]) put(resource M) error {
 	}
 	w.sent[key] = sum
 	return w.send(towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT, resource)
-}
-
-// only turns a lookup into a page of at most one, for a watch of one name.
-func only[M any](resource M, err error) ([]M, string, error) {
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, "", nil
-	}
-	return []M{resource}, "", err
 }
 
 // backlog is the set of resources that a watch must read again. Past its limit it gives up.

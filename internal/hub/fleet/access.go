@@ -78,7 +78,7 @@ func (f *Fleet) DeleteJoinToken(ctx context.Context, user, id string) error {
 			return Missing(err, "token", text.Clip(id, 18))
 		}
 		e.note(aboutCluster(stored.GetCluster()), "JoinTokenDeleted", "join token %s deleted", id)
-		return e.Tx.DeleteJoinToken(ctx, id)
+		return e.DeleteJoinToken(ctx, id)
 	})
 }
 
@@ -150,7 +150,7 @@ func (f *Fleet) DeleteUser(ctx context.Context, user, name string) error {
 		if _, err := e.User(ctx, name); err != nil {
 			return Missing(err, "user", name)
 		}
-		if err := e.Tx.DeleteUser(ctx, name); err != nil {
+		if err := e.DeleteUser(ctx, name); err != nil {
 			return err
 		}
 		if admins, err := e.CountAdmins(ctx); err != nil || admins == 0 {

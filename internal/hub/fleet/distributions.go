@@ -124,13 +124,14 @@ func (e *edit) revise(ctx context.Context, dist *store.Distribution, req *towlin
 	}
 	about := aboutDistribution(dist.GetName())
 	revised = !proto.Equal(dist.GetSpec(), spec) || !bytes.Equal(dist.Content, objects.digest)
-	if revised {
+	switch {
+	case revised:
 		dist.Revision++
 		dist.Spec, dist.Content, dist.ObjectCount = spec, objects.digest, int32(objects.objects)
 		e.note(about, "DistributionApplied", "revision %d, with %s", dist.GetRevision(), text.Count(objects.objects, "object"))
-	} else if maps.Equal(dist.GetLabels(), req.GetLabels()) {
+	case maps.Equal(dist.GetLabels(), req.GetLabels()):
 		return false, nil
-	} else {
+	default:
 		e.note(about, "DistributionUpdated", "labels changed")
 	}
 	dist.Labels = req.GetLabels()
@@ -204,7 +205,7 @@ func (f *Fleet) DeleteDistribution(ctx context.Context, user string, req *towlin
 		}
 		if req.GetForce() && len(remaining) > 0 {
 			e.warn(aboutDistribution(name), "DistributionDeleted", "deleted by force; not yet confirmed by %s", text.List(remaining))
-			return e.Tx.DeleteDistribution(ctx, name)
+			return e.DeleteDistribution(ctx, name)
 		}
 		e.thinned.Insert(name)
 		return e.PutDistribution(ctx, dist)
@@ -235,5 +236,5 @@ func (e *edit) endDeletion(ctx context.Context, name string) error {
 		return err
 	}
 	e.note(aboutDistribution(name), "DistributionDeleted", "deleted")
-	return e.Tx.DeleteDistribution(ctx, name)
+	return e.DeleteDistribution(ctx, name)
 }

@@ -187,7 +187,7 @@ func (f *Fleet) decideOrders(ctx context.Context, db store.Reader, cluster *stor
 // AwaitLinks is for a hub that has just started: the agents that it had are neither connected nor
 // known to be gone.
 func (f *Fleet) AwaitLinks(ctx context.Context) error {
-	return f.update(ctx, "", false, func(e *edit) error { return e.Tx.AwaitLinks(ctx) })
+	return f.update(ctx, "", false, func(e *edit) error { return e.AwaitLinks(ctx) })
 }
 
 // ExpireAwaitedLinks marks as offline the clusters whose agents have not come back.

@@ -59,7 +59,7 @@ func (f *Fleet) DeleteCluster(ctx context.Context, user string, req *towlinev1.D
 				return err
 			}
 		}
-		return e.Tx.DeleteCluster(ctx, name)
+		return e.DeleteCluster(ctx, name)
 	})
 	return left, err
 }

@@ -81,10 +81,10 @@ func (s *Server) claim(ctx context.Context, l *link) (*store.Cluster, error) {
 	}()
 
 	if old != nil && bytes.Equal(old.Key(), l.Key()) && !l.outranks(old) && old.answersProbe(ctx) {
-		old.refusedClone(fmt.Sprintf("a second agent with this cluster's key is being refused (replica %s); if it is a copy of this cluster, "+
-			"delete its Secret towline-identity and join it under a name of its own", text.Clip(l.hello.GetReplicaId(), 100)))
+		old.refusedClone(fmt.Sprintf("a second agent with this cluster's key is being refused (replica %s); "+
+			"if it runs in a copy of this cluster, apply a join manifest with another name there", text.Clip(l.hello.GetReplicaId(), 100)))
 		return nil, rpcerr.New(codes.AlreadyExists, towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT,
-			"another agent with this key is connected as %s; if this cluster is a copy, delete the Secret towline-identity and join it under a name of its own", name)
+			"another agent with this key is connected as %s; if this cluster is a copy, apply a join manifest with another name to it", name)
 	}
 
 	// The old link stays until the new one is stored, so the cluster is never seen without one.
@@ -102,9 +102,12 @@ func (s *Server) claim(ctx context.Context, l *link) (*store.Cluster, error) {
 	return cluster, nil
 }
 
-// outranks reports whether l comes from a later leader of the same cluster's agents.
+// outranks reports whether l comes from the leader that followed old's, which has lost its API and
+// so cannot know. The term alone would not do: a clone's term grows too, each time its pod is replaced.
 func (l *link) outranks(old *link) bool {
-	return l.hello.GetFacts().GetClusterId() == old.hello.GetFacts().GetClusterId() && l.hello.GetLeaseTerm() > old.hello.GetLeaseTerm()
+	old.mu.Lock()
+	defer old.mu.Unlock()
+	return old.lostAPI && l.hello.GetLeaseTerm() > old.hello.GetLeaseTerm()
 }
 
 func (l *link) answersProbe(ctx context.Context) bool {

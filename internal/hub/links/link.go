@@ -1,6 +1,7 @@
 package links
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,6 +49,7 @@ type link struct {
 	mu       sync.Mutex
 	heard    time.Time
 	skew     time.Duration
+	lostAPI  bool   // The agent cannot reach its cluster's API.
 	clone    string // What the DuplicateAgent condition should say.
 	cloneAt  time.Time
 	lastID   uint64
@@ -79,10 +81,11 @@ func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.heard = now
-	if clock := frame.GetHeartbeat().GetTime(); clock != nil {
+	if clock := cmp.Or(frame.GetHeartbeat().GetTime(), frame.GetHello().GetTime()); clock != nil {
 		l.skew = clock.AsTime().Sub(now)
-	} else if clock := frame.GetHello().GetTime(); clock != nil {
-		l.skew = clock.AsTime().Sub(now)
+	}
+	if facts := cmp.Or(frame.GetFacts(), frame.GetHello().GetFacts()); facts != nil {
+		l.lostAPI = facts.GetApiError() != ""
 	}
 	return frame, nil
 }

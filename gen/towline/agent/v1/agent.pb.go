@@ -620,7 +620,8 @@ type Hello struct {
 	Capabilities []Capability `protobuf:"varint,2,rep,packed,name=capabilities,proto3,enum=towline.agent.v1.Capability" json:"capabilities,omitempty"`
 	// Which replica of the agent this is.
 	ReplicaId string `protobuf:"bytes,3,opt,name=replica_id,json=replicaId,proto3" json:"replica_id,omitempty"`
-	// How often the agents' Lease has changed hands. A link with a higher term displaces a lower.
+	// How often the agents' Lease has changed hands. A link displaces a live one only if its term is
+	// higher and that one has reported that it cannot reach its API.
 	LeaseTerm int64 `protobuf:"varint,4,opt,name=lease_term,json=leaseTerm,proto3" json:"lease_term,omitempty"`
 	// The agent's clock.
 	Time *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`

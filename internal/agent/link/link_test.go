@@ -1,0 +1,74 @@
+package link
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+func TestBackoffSpreadsOverAGrowingRange(t *testing.T) {
+	const heartbeat, samples = 15 * time.Second, 2000
+	for failures, ceiling := range map[int]time.Duration{0: time.Second, 2: 4 * time.Second, 5: 30 * time.Second, 1000: 30 * time.Second} {
+		var quarters [4]int
+		for range samples {
+			delay := backoff(failures, heartbeat)
+			if delay >= ceiling {
+				t.Fatalf("after %d failures the delay is %s", failures, delay)
+			}
+			quarters[4*delay/ceiling]++
+		}
+		// The thinnest quarter expects 400, give or take 18.
+		if slices.Min(quarters[:]) < samples/10 {
+			t.Errorf("after %d failures the delays fall into quarters as %v", failures, quarters)
+		}
+	}
+}
+
+func TestNodeReportsBringTheHubUpToDate(t *testing.T) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		t.Fatal(err)
+	}
+	lists := rapid.Custom(func(t *rapid.T) map[string]*towlinev1.Node {
+		nodes := map[string]*towlinev1.Node{}
+		for i, size := range rapid.MapOf(rapid.IntRange(0, 12), rapid.IntRange(0, 2)).Draw(t, "sizes") {
+			name := fmt.Sprint("n", i)
+			nodes[name] = &towlinev1.Node{Name: name, OsImage: strings.Repeat("x", size*nodeBatchBytes/5)}
+		}
+		return nodes
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		hub, nodes := lists.Draw(t, "hub"), lists.Draw(t, "nodes")
+		sent := maps.Clone(hub)
+		if rapid.Bool().Draw(t, "unknown") {
+			sent = nil
+		}
+		reports := diffNodes(sent, nodes)
+		for i, report := range reports {
+			maps.DeleteFunc(hub, func(name string, _ *towlinev1.Node) bool {
+				return slices.Contains(report.GetRemoved(), name) || report.GetComplete() && !slices.Contains(report.GetNames(), name)
+			})
+			for _, node := range report.GetUpdated() {
+				if proto.Equal(sent[node.GetName()], node) {
+					t.Fatalf("%s is sent though it has not changed", node.GetName())
+				}
+				hub[node.GetName()] = node
+			}
+			if bytes.Equal(report.GetDigest(), digestNodes(nodes)) != (i == len(reports)-1) {
+				t.Fatalf("report %d of %d has the digest %x", i+1, len(reports), report.GetDigest())
+			}
+		}
+		if !maps.EqualFunc(hub, nodes, func(a, b *towlinev1.Node) bool { return proto.Equal(a, b) }) {
+			t.Fatalf("the hub has %v, want %v", slices.Sorted(maps.Keys(hub)), slices.Sorted(maps.Keys(nodes)))
+		}
+	})
+}

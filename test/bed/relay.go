@@ -1,0 +1,106 @@
+package bed
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+// Relay forwards TCP connections, and misbehaves on request as bad networks do.
+type Relay struct {
+	Address string
+
+	listener net.Listener
+	running  sync.WaitGroup
+
+	mu       sync.Mutex
+	paths    []*path
+	refusing bool
+}
+
+// path is one forwarded connection. A direction that is stalled drops data, and does not pass a close on.
+type path struct {
+	client, server     net.Conn
+	upStall, downStall atomic.Bool
+}
+
+// StartRelay starts a relay to a loopback address. Close it.
+func StartRelay(ctx context.Context, target string) (*Relay, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	r := &Relay{Address: listener.Addr().String(), listener: listener}
+	r.running.Go(func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			r.forward(ctx, client, target)
+		}
+	})
+	return r, nil
+}
+
+func (r *Relay) forward(ctx context.Context, client net.Conn, target string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.refusing {
+		_ = client.Close()
+		return
+	}
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)
+	if err != nil {
+		_ = client.Close()
+		return
+	}
+	p := &path{client: client, server: server}
+	r.paths = append(r.paths, p)
+	r.running.Go(func() { pump(client, server, &p.upStall) })
+	r.running.Go(func() { pump(server, client, &p.downStall) })
+}
+
+func pump(from, to net.Conn, stalled *atomic.Bool) {
+	for buffer := make([]byte, 32<<10); ; {
+		n, err := from.Read(buffer)
+		if !stalled.Load() {
+			if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
+				_ = to.Close()
+			}
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// Stall stops the open connections from carrying anything toward the server, toward the client, or
+// either way, without closing them. It returns the function that closes them.
+func (r *Relay) Stall(up, down bool) (release func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	stalled := r.paths
+	r.paths = nil
+	for _, p := range stalled {
+		p.upStall.Store(up)
+		p.downStall.Store(down)
+	}
+	return func() {
+		for _, p := range stalled {
+			_, _ = p.client.Close(), p.server.Close()
+		}
+	}
+}
+
+// Refuse says whether new connections are closed at once.
+func (r *Relay) Refuse(refusing bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.refusing = refusing
+}
+
+// Close ends the relay. Stalled connections must have been released.
+func (r *Relay) Close() {
+	r.Refuse(true)
+	_ = r.listener.Close()
+	r.Stall(false, false)()
+	r.running.Wait()
+}

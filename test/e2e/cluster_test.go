@@ -1,0 +1,180 @@
+package e2e
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/testing/protocmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/test/bed"
+)
+
+func TestClusterStatus(t *testing.T) {
+	t.Parallel()
+	member, f := ownMember(t, 0), newFleet(t)
+	nodes := member.Client.CoreV1().Nodes()
+	for _, name := range []string{"control", "worker-1", "worker-2"} {
+		node := bed.NewNode(name)
+		node.Spec.ProviderID, node.Labels[corev1.LabelTopologyRegion] = "aws:///eu-north-1a/"+name, "eu-north-1"
+		if node.Status.NodeInfo.OSImage = "Talos (v1.9.2)"; name == "control" {
+			node.Labels["node-role.kubernetes.io/control-plane"] = ""
+			node.Spec.Taints = []corev1.Taint{{Key: "node-role.kubernetes.io/control-plane", Effect: corev1.TaintEffectNoSchedule}}
+		}
+		_, err := nodes.Create(t.Context(), node, metav1.CreateOptions{})
+		check(t, err)
+	}
+	// With no name, the cluster takes that of its first node.
+	s := &site{fleet: f, member: member, name: "control", home: "towline-system"}
+	check(t, member.Install(t.Context(), f.hub, "--daemonset", "--label", "env=prod"))
+	s.agent = s.startAgent()
+	f.towline("wait cluster control --for ready")
+
+	got := &towlinev1.Cluster{}
+	check(t, protojson.Unmarshal([]byte(f.towline("get cluster control -o json").Stdout), got))
+	version, err := member.Client.ServerVersion()
+	check(t, err)
+	want := &towlinev1.ClusterStatus{
+		KubernetesVersion: version.GitVersion, NodeCount: 3, ReadyNodeCount: 3,
+		Capacity:          &towlinev1.Resources{CpuMillis: 12000, MemoryBytes: 48 << 30, Pods: 330},
+		Allocatable:       &towlinev1.Resources{CpuMillis: 11400, MemoryBytes: 45 << 30, Pods: 330},
+		WorkerCapacity:    &towlinev1.Resources{CpuMillis: 8000, MemoryBytes: 32 << 30, Pods: 220},
+		WorkerAllocatable: &towlinev1.Resources{CpuMillis: 7600, MemoryBytes: 30 << 30, Pods: 220},
+		ApiEndpoint:       member.Config.Host, ClusterId: s.uid("namespace/kube-system"),
+		Vendor: "Talos", VendorVersion: "v1.9.2", Cloud: "AWS", Region: "eu-north-1", AgentVersion: got.GetStatus().GetAgentVersion(),
+	}
+	ignored := protocmp.IgnoreFields(want, "conditions", "last_seen_time", "certificate_expire_time")
+	if diff := cmp.Diff(want, got.GetStatus(), protocmp.Transform(), ignored); diff != "" {
+		t.Errorf("the status (-want +got):\n%s", diff)
+	}
+	if diff := cmp.Diff(map[string]string{"env": "prod", "towline.io/vendor": "talos", "towline.io/cloud": "aws", "towline.io/region": "eu-north-1"}, got.GetLabels()); diff != "" {
+		t.Errorf("the labels (-want +got):\n%s", diff)
+	}
+	awaitNodes := func(want string) {
+		t.Helper()
+		eventually(t, "the nodes "+want, func() (string, bool) {
+			names := strings.Join(strings.Fields(f.towline("get nodes --cluster control -o name").Stdout), " ")
+			return names, names == want
+		})
+	}
+	awaitNodes("control worker-1 worker-2")
+	contains(t, f.towline("describe cluster control").Stdout, "Talos v1.9.2", "control-plane", "Enrolled")
+
+	f.towline("label cluster control towline.io/cloud-")
+	etag := f.cluster(s.name).GetEtag()
+	s.kubectl("", "patch", "node/worker-1", "--subresource=status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
+	f.awaitCluster(s.name, "two ready nodes", func(c *towlinev1.Cluster) bool { return c.GetStatus().GetReadyNodeCount() == 2 })
+	equal(t, "the etag after a change of status", f.cluster(s.name).GetEtag(), etag)
+
+	s.goOffline()
+	if offline := f.cluster(s.name); !offline.GetStatus().GetStale() || offline.GetStatus().GetNodeCount() != 3 || condition.Of(offline, condition.Ready) != condition.Unknown {
+		t.Errorf("the status is %v, want its facts kept and marked stale, and Ready unknown", offline.GetStatus())
+	}
+	check(t, nodes.Delete(t.Context(), "worker-2", metav1.DeleteOptions{}))
+	s.comeBack()
+	awaitNodes("control worker-1")
+	equal(t, "the label that the operator removed", f.cluster(s.name).GetLabels()["towline.io/cloud"], "")
+}
+
+func TestModes(t *testing.T) {
+	t.Parallel()
+	s := newFleet(t).join(shared(t), "site", "--require-approval")
+	s.ship("app", configMap("a", "1"))
+	s.awaitDelivery("app", s.name, waiting, "pending")
+	s.refuses("", "set cluster site --mode active", "towline approve cluster site")
+	equal(t, "the number of writes to a pending cluster", len(s.writes()), 0)
+	s.towline("approve cluster site")
+	s.towline("wait distribution app")
+
+	for i, mode := range []string{"suspended", "maintenance"} {
+		s.towline("set cluster site --mode " + mode)
+		eventually(t, "the agent to store that it is frozen", func() (string, bool) {
+			return "no setting", s.kubectl("", "-n", s.home, "get", "secret/towline-settings", "-o", "jsonpath={.data.data}") != ""
+		})
+		s.kubectl("", "delete", "configmap/a")
+		s.awaitDelivery("app", s.name, drifted, "has been deleted")
+		s.goOffline()
+		s.comeBack()
+		value := []string{"2", "3"}[i]
+		s.ship("app", configMap("a", value))
+		s.awaitDelivery("app", s.name, waiting, mode)
+		s.refuses("", "delete cluster site --purge", mode, "make it active first")
+		equal(t, "the ConfigMaps in the mode "+mode, s.configMaps(), "")
+
+		s.towline("set cluster site --mode active")
+		s.towline("wait distribution app")
+		equal(t, "the ConfigMaps", s.configMaps(), "a="+value)
+	}
+}
+
+func TestValuesAndTimeZone(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.towline("create cluster a --label env=prod --value old=1")
+	f.towline("set cluster -l env=prod --time-zone Europe/Oslo --value tills=4 --value mask=0755 --value open=true --string-value zip=1234 --remove-value old")
+	contains(t, f.towline("describe cluster a").Stdout, `  mask="0755",open=true,tills=4,zip="1234"`+"\n", "Europe/Oslo", "NotJoined", "value tills set")
+}
+
+func TestDeleteCluster(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.ship("app --wait", configMap("a", "1"))
+	metrics := func() string {
+		body, err := bed.Get(t.Context(), http.DefaultClient, "http://"+s.hub.Ops+"/metrics")
+		check(t, err)
+		return body
+	}
+	contains(t, metrics(), `towline_cluster_connected{cluster="site"} 1`, "grpc_server_handled_total")
+
+	contains(t, s.towline("delete cluster site").Stderr, "left on it: app")
+	logs(t, s.agent.Process, "the cluster site was deleted")
+	equal(t, "the ConfigMaps", s.configMaps(), "a=1")
+	equal(t, "the clusters", s.towline("get clusters").Stdout, "")
+	if strings.Contains(metrics(), `cluster="site"`) {
+		t.Error("the gauge outlives its cluster")
+	}
+
+	// A new manifest is all that it takes to come back.
+	s.reinstall(s.fleet, s.name)
+	s.towline("wait cluster site --for ready")
+	s.towline("wait distribution app")
+
+	s.goOffline()
+	contains(t, metrics(), `towline_cluster_connected{cluster="site"} 0`)
+	s.refuses("", "delete cluster site --purge --timeout 1s", "has not confirmed the removal of app", "--force")
+	s.comeBack()
+	s.towline("delete cluster site --purge")
+	equal(t, "the ConfigMaps", s.configMaps(), "")
+
+	gone := s.connect(s.simulate("gone"))
+	s.apply("app --cluster gone --wait", configMap("a", "1"))
+	gone.Stop()
+	contains(t, s.towline("delete cluster gone --purge --force --timeout 1s").Stderr, "left on it: app")
+}
+
+func TestAnAgentsWordStaysTextAndMovesNoWorkload(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	cluster := f.simulate("a")
+	f.connect(cluster)
+	f.apply("app --wait --cluster-selector !towline.io/cloud", configMap("a", "1"))
+	cluster.SetFacts(&agentv1.Facts{KubernetesVersion: "v1\x1b[2J\nfake\u009b" + strings.Repeat("x", 10_000), Cloud: "AWS", ConsoleUrl: "javascript:alert(1)"})
+	status := f.awaitCluster("a", "its facts", func(c *towlinev1.Cluster) bool { return c.GetStatus().GetCloud() == "AWS" }).GetStatus()
+	if len(status.GetKubernetesVersion()) > 256 || status.GetConsoleUrl() != "" {
+		t.Errorf("the hub stored %v", status)
+	}
+	for _, command := range []string{"get clusters", "describe cluster a", "get clusters -o json", "get clusters -o yaml"} {
+		if out := f.towline(command).Stdout; strings.ContainsAny(out, "\x1b\u009b") || strings.Contains(out, "\nfake") {
+			t.Errorf("%s prints control characters: %q", command, out)
+		}
+	}
+	f.awaitDelivery("app", "a", healthy, "")
+	equal(t, "the number of LabelsNotAdded events", f.events("LabelsNotAdded"), 1)
+}

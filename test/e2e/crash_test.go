@@ -1,0 +1,179 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
+)
+
+func TestKillingHubOrAgentRewritesNothing(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.ship("app --wait", configMap("a", "1"), deployment("web", "web:1"), job("migrate", "migrate:1"))
+	eventually(t, "the Job to be cleaned up", func() (string, bool) { return "the Job", s.uid("job/migrate") == "" })
+	before, since := s.writes(), s.awaitDelivery("app", s.name, healthy, "").GetLastTransitionTime().AsTime()
+	connected := s.awaitCondition(s.name, condition.Connected, condition.True).GetLastTransitionTime().AsTime()
+
+	s.restart()
+	equal(t, "the time of connection", s.awaitCondition(s.name, condition.Connected, condition.True).GetLastTransitionTime().AsTime(), connected)
+	equal(t, "the number of Disconnected events", s.events("Disconnected"), 0)
+	s.goOffline()
+	s.comeBack()
+	// Once the agent can list the objects, it has been over all of them.
+	eventually(t, "the agent to list its objects", func() (int, bool) {
+		objects := all(t, s.api.ListObjects(t.Context(), &towlinev1.ListObjectsRequest{Distribution: "app", Cluster: s.name}))
+		return len(objects), len(objects) == 3
+	})
+	equal(t, "the time since when it is healthy", s.awaitDelivery("app", s.name, healthy, "").GetLastTransitionTime().AsTime(), since)
+
+	s.ship("app --wait", configMap("a", "2"), deployment("web", "web:1"), job("migrate", "migrate:1"))
+	if diff := cmp.Diff(append(before, "patch configmaps "+s.ns+"/a"), s.writes()); diff != "" {
+		t.Errorf("the agent's writes (-want +got):\n%s", diff)
+	}
+}
+
+func TestAcknowledgedWritesSurviveKill(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	var (
+		writers      sync.WaitGroup
+		acknowledged = make(chan string, 1<<16)
+	)
+	for writer := range 4 {
+		writers.Go(func() {
+			for i := range 10_000 {
+				name := fmt.Sprintf("c%d-%d", writer, i)
+				if _, err := f.api.Clusters.CreateCluster(t.Context(), &towlinev1.CreateClusterRequest{Cluster: &towlinev1.Cluster{Name: name}}); err != nil {
+					return
+				}
+				acknowledged <- name
+			}
+		})
+	}
+	eventually(t, "writes", func() (int, bool) { return len(acknowledged), len(acknowledged) > 150 })
+	f.hub.Kill()
+	writers.Wait()
+	close(acknowledged)
+
+	f.resume()
+	stored := all(t, f.api.ListClusters(t.Context(), nil))
+	for name := range acknowledged {
+		if !slices.ContainsFunc(stored, func(c *towlinev1.Cluster) bool { return c.GetName() == name }) {
+			t.Errorf("the cluster %s was acknowledged, and is lost", name)
+		}
+	}
+}
+
+func TestOfflineAgentCatchesUp(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	for _, name := range []string{"updated", "deleted", "retargeted", "forced", "orphaned"} {
+		s.ship(name, configMap(name, "1"), configMap(name+"-old", "1"))
+	}
+	s.awaitCondition(s.name, condition.Synced, condition.True)
+	s.goOffline()
+
+	s.ship("updated", configMap("updated", "2"))
+	s.ship("updated", configMap("updated", "3"))
+	s.towline("delete distribution deleted")
+	s.apply("retargeted --cluster elsewhere --max-removals 1", configMap("retargeted", "1"))
+	s.towline("delete distribution retargeted")
+	contains(t, s.towline("delete distribution forced --force").Stderr, "left on site")
+	s.towline("delete distribution orphaned --orphan --force")
+	s.ship("orphaned", configMap("successor", "1"))
+	s.ship("never", configMap("never", "1"))
+	contains(t, s.towline("delete distribution never").Stderr, "never deleted")
+
+	if d := s.awaitDelivery("updated", s.name, waiting, "not connected"); !d.GetOffline() || d.GetRevision() != 3 || d.GetAppliedRevision() != 1 {
+		t.Errorf("the delivery is %v, want revision 3 waiting offline, with 1 applied", d)
+	}
+	s.refuses("", "wait distribution updated --timeout 1s", "timed out", "site (offline)")
+	s.refuses("", "wait distribution deleted --for deleted --timeout 1s", "site (offline)", "--force")
+	s.refuses(configMap("a", "1"), "apply deleted -f - --all-clusters", "being deleted")
+	s.refuses("", "get objects --distribution updated --cluster site", "not connected")
+
+	s.restart()
+	s.comeBack()
+	s.awaitCondition(s.name, condition.Synced, condition.True)
+	equal(t, "the ConfigMaps", s.configMaps(), "orphaned=1 orphaned-old=1 successor=1 updated=3")
+	equal(t, "the distributions", s.towline("get distributions -o name").Stdout, "orphaned\nupdated\n")
+}
+
+func TestAgentKilledInTheMiddleLeavesNoOrphans(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	var objects []string
+	for i := range 400 {
+		objects = append(objects, configMap(fmt.Sprint("c", i), "1"))
+	}
+	s.ship("app", objects...)
+	eventually(t, "the first writes", func() (int, bool) { return len(s.writes()), len(s.writes()) > 20 })
+	s.goOffline()
+	s.ship("app", configMap("last", "1"))
+	s.comeBack()
+	s.towline("wait distribution app")
+	equal(t, "the ConfigMaps", s.configMaps(), "last=1")
+}
+
+func TestMemberAPIGoesDown(t *testing.T) {
+	t.Parallel()
+	s := newFleet(t).install(ownMember(t, 0), "site")
+	s.agent = s.startAgent("--lease-duration=9s")
+	s.towline("wait cluster site --for ready")
+	s.ship("app --wait", configMap("a", "1"))
+
+	s.member.KillAPI()
+	contains(t, s.awaitCondition(s.name, condition.Ready, condition.False).GetMessage(), "connection refused")
+	s.ship("app", configMap("a", "2"))
+	s.awaitDelivery("app", s.name, applying, "cannot renew its Lease")
+	cluster := s.cluster(s.name)
+	if status := cluster.GetStatus(); condition.Of(cluster, condition.Connected) != condition.True || !status.GetStale() || status.GetKubernetesVersion() == "" {
+		t.Errorf("the status is %v, want it connected, with its facts kept and marked stale", status)
+	}
+
+	check(t, s.member.ResumeAPI(t.Context()))
+	s.towline("wait cluster site --for ready")
+	s.towline("wait distribution app")
+	equal(t, "the ConfigMaps", s.configMaps(), "a=2")
+	equal(t, "the number of Disconnected events", s.events("Disconnected"), 0)
+}
+
+func TestAgentWorksAloneAfterARestart(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.ship("app --wait", configMap("a", "1"))
+	equal(t, "the hub's exit code", s.hub.Stop(), 0)
+	s.agent.Kill()
+	s.kubectl("", "delete", "configmap/a")
+	check(t, s.agent.Start())
+	eventually(t, "the ConfigMap to be made again", func() (string, bool) { return s.configMaps(), s.configMaps() == "a=1" })
+}
+
+func TestAnotherHubDeletesNothing(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	for _, name := range []string{"a", "b", "c"} {
+		s.ship(name+" --wait", configMap(name, "1"))
+	}
+	before, uid := s.writes(), s.uid("configmap/a")
+	s.agent.Stop()
+
+	s.fleet = newFleet(t)
+	s.reinstall(s.fleet, s.name)
+	s.agent = s.startAgent()
+	for _, name := range []string{"a", "b", "c"} {
+		s.awaitDelivery(name, s.name, held, "the hub has not assigned it")
+	}
+	equal(t, "the number of writes", len(s.writes()), len(before))
+
+	s.ship("a --wait", configMap("a", "2"))
+	s.towline("delete distribution b --wait")
+	equal(t, "the ConfigMaps", s.configMaps(), "a=2 c=1")
+	equal(t, "the UID", s.uid("configmap/a"), uid)
+}

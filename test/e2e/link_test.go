@@ -1,0 +1,171 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/test/bed"
+	"github.com/towline-io/towline/test/bed/sim"
+)
+
+func TestASilentLinkEndsOnBothSides(t *testing.T) {
+	t.Parallel()
+	for name, stall := range map[string]struct{ up, down bool }{"up": {up: true}, "down": {down: true}, "both": {true, true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const heartbeat = 3 * time.Second
+			f := newFleet(t, "--heartbeat="+heartbeat.String())
+			relay, cluster := f.relay(), f.simulate("a")
+			cluster.Hub = relay.Address
+			agent := f.connect(cluster)
+
+			relay.Refuse(true)
+			defer relay.Stall(stall.up, stall.down)()
+			awaitLink(t, agent, false)
+			ended := f.awaitCondition("a", condition.Connected, condition.False)
+			if stall.up && stall.down {
+				silence := ended.GetLastTransitionTime().AsTime().Sub(f.cluster("a").GetStatus().GetLastSeenTime().AsTime())
+				equal(t, "the reason", ended.GetReason(), "HeartbeatsMissed")
+				equal(t, "the number of heartbeats missed", int(silence/heartbeat), 3)
+			}
+
+			relay.Refuse(false)
+			f.apply("app --all-clusters --wait", configMap("a", "1"))
+		})
+	}
+}
+
+func TestAnOldLinksEndNeverTouchesANewOne(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "--heartbeat=15s")
+	relay, cluster := f.relay(), f.simulate("a")
+	cluster.Hub = relay.Address
+	agent := f.connect(cluster)
+	for range 100 {
+		// A leader loses its API. The hub does not hear that it has gone until its successor is connected.
+		cluster.SetFacts(&agentv1.Facts{ApiError: "no route"})
+		f.awaitCondition("a", condition.Ready, condition.False)
+		release := relay.Stall(true, true)
+		agent.Stop()
+		cluster.SetFacts(&agentv1.Facts{})
+		cluster.LeaseTerm++
+		agent = f.connect(cluster)
+		release()
+	}
+	f.apply("app --all-clusters --wait", configMap("a", "1"))
+	equal(t, "Connected", condition.Of(f.cluster("a"), condition.Connected), condition.True)
+	equal(t, "the number of Disconnected events", f.events("Disconnected"), 0)
+}
+
+func TestALinkThatFailsItsProbeIsDisplaced(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	relay, cluster := f.relay(), f.simulate("a")
+	cluster.Hub = relay.Address
+	agent := f.connect(cluster)
+	release := relay.Stall(true, true)
+	agent.Stop()
+	f.connect(cluster)
+	release()
+	f.apply("app --all-clusters --wait", configMap("a", "1"))
+	equal(t, "the number of DuplicateAgent events", f.events(condition.DuplicateAgent), 0)
+	equal(t, "the number of Disconnected events", f.events("Disconnected"), 0)
+}
+
+func TestASkewedClock(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	for name, skew := range map[string]time.Duration{"ahead": 10 * time.Minute, "behind": -10 * time.Minute, "reset": -50 * 365 * 24 * time.Hour} {
+		cluster := f.simulate(name)
+		cluster.Skew = skew
+		agent := f.connect(cluster)
+		contains(t, f.awaitCondition(name, condition.ClockSkew, condition.True).GetMessage(), map[bool]string{true: "ahead of", false: "behind"}[skew > 0])
+		f.apply(name+" --wait --cluster "+name, configMap("a", "1"))
+		if off := time.Since(f.cluster(name).GetStatus().GetLastSeenTime().AsTime()).Abs(); off > patience {
+			t.Errorf("%s was last seen %s from now, which is not by the hub's clock", name, off)
+		}
+
+		agent.Stop()
+		cluster.Skew = 0
+		f.connect(cluster)
+		f.awaitCondition(name, condition.ClockSkew, "")
+	}
+}
+
+func TestHeartbeatsWriteNothing(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "--heartbeat=2s")
+	f.connect(f.simulate("a"))
+	f.apply("app --all-clusters --wait", configMap("a", "1"))
+	afterAHeartbeat := func() string {
+		seen := f.cluster("a").GetStatus().GetLastSeenTime().AsTime()
+		f.awaitCluster("a", "been seen again", func(c *towlinev1.Cluster) bool { return c.GetStatus().GetLastSeenTime().AsTime().After(seen) })
+		journal, err := os.Stat(filepath.Join(f.hub.DataDir, "hub.db-wal"))
+		check(t, err)
+		return fmt.Sprint(journal.Size(), journal.ModTime())
+	}
+	before := afterAHeartbeat()
+	afterAHeartbeat()
+	equal(t, "the database's journal", afterAHeartbeat(), before)
+}
+
+func TestAnAgentThatDoesNotReturnGoesOffline(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "--heartbeat=2s")
+	agent := f.connect(f.simulate("a"))
+	f.hub.Kill()
+	agent.Stop()
+	f.resume()
+	equal(t, "the reason", f.awaitCondition("a", condition.Connected, condition.Unknown).GetReason(), "HubRestarted")
+	equal(t, "the reason", f.awaitCondition("a", condition.Connected, condition.False).GetReason(), "NotReturned")
+}
+
+func TestHubRestartsUnderThousandsOfAgents(t *testing.T) {
+	const count = 2000
+	// The race detector slows SQLite too much here, so this hub goes without.
+	plain, err := bed.New(t.Context(), "")
+	check(t, err)
+	t.Cleanup(func() { check(t, plain.Close()) })
+	check(t, build(t.Context(), plain, false, "towline-hub", "towline"))
+	f := newFleetIn(t, plain, "--heartbeat=15s", "--log-level=warn")
+	f.apply("app --all-clusters", configMap("a", "1"))
+	token := f.token(fmt.Sprint("--uses ", count))
+	clusters, agents := make([]*sim.Cluster, count), make([]sim.Agent, count)
+	var group errgroup.Group
+	group.SetLimit(32)
+	for i := range clusters {
+		group.Go(func() error {
+			clusters[i] = sim.New(fmt.Sprint("c", i), f.hub.Address, token)
+			agents[i] = clusters[i].Start(t.Context())
+			t.Cleanup(agents[i].Stop)
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			return bed.Poll(ctx, func() error {
+				if clusters[i].Assignments() == 0 {
+					return fmt.Errorf("%s has no assignment", clusters[i].Name)
+				}
+				return nil
+			})
+		})
+	}
+	check(t, group.Wait())
+	f.towline("wait distribution app")
+	events := f.events("")
+
+	f.restart()
+	contains(t, f.towline("wait distribution app").Stderr, fmt.Sprintf("healthy on %d clusters", count))
+	equal(t, "the number of events", f.events(""), events)
+	for _, cluster := range clusters {
+		equal(t, "the number of assignments for "+cluster.Name, cluster.Assignments(), 1)
+	}
+	f.hub.Kill() // So that it need not record each agent's leaving.
+}

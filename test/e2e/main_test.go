@@ -1,0 +1,79 @@
+// Package e2e drives the three real programs against real members.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"github.com/towline-io/towline/test/bed"
+	"github.com/towline-io/towline/test/tools"
+)
+
+var (
+	root    string
+	testBed *bed.Bed
+)
+
+// sharedMember serves every test that leaves its API server alone. Each has its own agent and its
+// own namespaces there.
+var sharedMember = sync.OnceValues(func() (*bed.Member, error) {
+	return testBed.StartMember(context.Background(), bed.MemberOptions{Name: "shared", Nodes: 2})
+})
+
+func TestMain(m *testing.M) {
+	klog.SetLogger(logr.Discard())
+	code, err := run(m)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func run(m *testing.M) (code int, err error) {
+	ctx := context.Background()
+	if root, err = tools.Root(); err != nil {
+		return 0, err
+	}
+	if testBed, err = bed.New(ctx, ""); err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, testBed.Close()) }()
+
+	// The programs get the race detector whenever the tests have it.
+	if err := build(ctx, testBed, racing(), "towline-hub", "towline-agent", "towline", "demo"); err != nil {
+		return 0, err
+	}
+	return m.Run(), nil
+}
+
+func build(ctx context.Context, b *bed.Bed, race bool, programs ...string) error {
+	sources := map[string]string{"towline-hub": "./cmd/hub", "towline-agent": "./cmd/agent", "towline": "./cmd/towline", "demo": "./test/demo"}
+	b.Bin = filepath.Join(b.Dir, "bin")
+	for _, program := range programs {
+		cmd := exec.CommandContext(ctx, "go", "build", fmt.Sprintf("-race=%t", race), "-o", filepath.Join(b.Bin, program), sources[program])
+		if cmd.Dir = root; !race {
+			cmd.Env = append(os.Environ(), "CGO_ENABLED=0") // As `make build` does.
+		}
+		if err := bed.Run(cmd, "").Err(); err != nil {
+			return fmt.Errorf("building %s: %w", program, err)
+		}
+	}
+	return nil
+}
+
+func racing() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
