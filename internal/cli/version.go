@@ -1,14 +1,15 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/internal/version"
+	"github.com/towline-io/towline/pkg/client"
 )
 
 func (a *app) versionCommand() *cobra.Command {
@@ -23,9 +24,11 @@ func (a *app) versionCommand() *cobra.Command {
 				return err
 			}
 			// Having no hub yet is no failure, but having one that does not answer is.
-			if err := a.connect(); err != nil {
-				a.say("no hub to ask: %s", status.Convert(err).Message())
+			if err := a.connect(); errors.Is(err, client.ErrNoConfig) {
+				a.say("no hub to ask: %v", err)
 				return nil
+			} else if err != nil {
+				return err
 			}
 			hub, err := a.hub.Access.GetHub(cmd.Context(), &towlinev1.GetHubRequest{})
 			if err != nil {

@@ -14,6 +14,9 @@ import (
 // ConfigEnv is the environment variable that names a configuration file.
 const ConfigEnv = "TOWLINE_CONFIG"
 
+// ErrNoConfig is the error of LoadConfig when there is no file to read.
+var ErrNoConfig = errors.New("there is no configuration")
+
 // Config says how to reach a hub, and as whom. It is the content of a configuration file, such as
 // the admin.yaml that a hub writes.
 type Config struct {
@@ -32,13 +35,13 @@ func LoadConfig(path string) (Config, error) {
 	if path = cmp.Or(path, os.Getenv(ConfigEnv)); path == "" {
 		dir, err := os.UserConfigDir()
 		if err != nil {
-			return Config{}, errors.New("there is no configuration; " + where)
+			return Config{}, fmt.Errorf("%w; %s", ErrNoConfig, where)
 		}
 		path = filepath.Join(dir, "towline", "config.yaml")
 	}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Config{}, fmt.Errorf("there is no configuration at %s; %s", path, where)
+		return Config{}, fmt.Errorf("%w at %s; %s", ErrNoConfig, path, where)
 	} else if err != nil {
 		return Config{}, fmt.Errorf("reading the configuration: %w", err)
 	}

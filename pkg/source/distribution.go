@@ -7,6 +7,7 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	strictjson "sigs.k8s.io/json"
 
@@ -95,11 +96,11 @@ func parseDistribution(source manifest.File) (*distributionFile, error) {
 			return nil, fmt.Errorf("%s: a distribution file holds one document; put objects in files of their own, and name them in spec.sources", doc.Origin)
 		}
 		var head typeMeta
-		if json.Unmarshal(doc.JSON, &head) != nil || head.Kind != "Distribution" {
+		if json.Unmarshal(doc.JSON, &head) != nil || head.Kind != "Distribution" && !strings.HasPrefix(head.APIVersion, "towline.io") {
 			return nil, ErrNotDistribution
 		}
-		if head.APIVersion != "towline.io/v1" {
-			return nil, fmt.Errorf("%s: apiVersion must be towline.io/v1", doc.Origin)
+		if head != (typeMeta{"towline.io/v1", "Distribution"}) {
+			return nil, fmt.Errorf("%s: a distribution file has the apiVersion towline.io/v1 and the kind Distribution", doc.Origin)
 		}
 		file = &distributionFile{}
 		unknown, err := strictjson.UnmarshalStrict(doc.JSON, file)
