@@ -118,7 +118,7 @@ func (a *agent) lead(ctx context.Context, term int64) error {
 	ctx, depose := context.WithCancel(ctx)
 	defer depose()
 	group, ctx := errgroup.WithContext(ctx)
-	store, observer := state.New(a.core.Secrets(a.Namespace)), facts.New(a.core, a.host)
+	store, observer := state.New(a.core.Secrets(a.Namespace), term), facts.New(a.core, a.host)
 	loaded := make(chan *apply.Applier, 1)
 
 	group.Go(func() error { observer.Run(ctx); return nil })

@@ -3,9 +3,11 @@ package cli
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/text"
@@ -84,7 +86,10 @@ func (o *applyOptions) read(a *app, cmd *cobra.Command, args []string) (err erro
 		return usage(cmd, "-f is required")
 	}
 	if len(args) == 1 {
-		if t := o.req.GetSpec().GetTargets(); !t.GetAllClusters() && len(t.GetClusterNames()) == 0 && t.GetClusterSelector() == "" {
+		if proto.Size(o.req.GetSpec().GetTargets()) == 0 {
+			if o.goal != goalNone && (args[0] == "applied" || args[0] == "healthy") {
+				return usage(cmd, "write it as --wait=%s", args[0])
+			}
 			return usage(cmd, "say where it goes, with --all-clusters, --cluster or --cluster-selector")
 		}
 		o.req.Name = args[0]
@@ -123,7 +128,7 @@ func (a *app) apply(ctx context.Context, o *applyOptions) error {
 	a.say("distribution %s %s revision %d: %s for %s", dist.GetName(), verb, dist.GetRevision(),
 		text.Count(dist.GetObjectCount(), "object"), text.Count(resp.GetTargetCount(), "cluster"))
 	if removed := resp.GetRemovedClusters(); len(removed) > 0 {
-		a.say("it comes off %s", text.List(removed))
+		a.say("it comes off %s", strings.Join(removed, ", "))
 	}
 	for _, warning := range resp.GetWarnings() {
 		a.say("warning: %s", warning)

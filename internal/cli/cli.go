@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/token"
 	"github.com/towline-io/towline/internal/version"
 	"github.com/towline-io/towline/pkg/client"
 )
@@ -119,9 +120,9 @@ func (a *app) connect() error {
 	return err
 }
 
-// say writes one line for the user. Whatever it quotes stays text.
+// say writes one line for the user. Whatever it quotes stays text, and no token is quoted.
 func (a *app) say(format string, args ...any) {
-	_, _ = fmt.Fprintln(a.stderr, text.Printable(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(a.stderr, text.Printable(token.Redact(fmt.Sprintf(format, args...))))
 }
 
 // terminal returns the width of the terminal that a stream is, or false.

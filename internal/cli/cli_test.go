@@ -61,7 +61,7 @@ func TestTally(t *testing.T) {
 		progressing  = on(towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING, nil)
 		failed       = on(towlinev1.DeliveryState_DELIVERY_STATE_FAILED, func(d *towlinev1.Delivery) { d.AppliedRevision = 1 })
 		offline      = on(towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, func(d *towlinev1.Delivery) { d.Offline = true })
-		reconnecting = on(towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, func(d *towlinev1.Delivery) { d.Offline, d.Reconnecting = true, true })
+		reconnecting = on(towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, func(d *towlinev1.Delivery) { d.Offline, d.Reconnecting, d.Stale = true, true, true })
 		earlier      = on(towlinev1.DeliveryState_DELIVERY_STATE_REMOVING, func(d *towlinev1.Delivery) { d.DistributionUid = "old" })
 	)
 	for i, c := range []struct {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -72,7 +73,7 @@ func (a *app) deleteDistributionCommand() *cobra.Command {
 			if !shouldWait {
 				return nil
 			}
-			w.name, w.uid, w.removals = name, resp.GetUid(), len(remaining)
+			w.name, w.uid, w.removals, w.forced = name, resp.GetUid(), len(remaining), req.GetForce()
 			return a.await(ctx, w)
 		})
 	cmd.ValidArgsFunction = a.completeDistribution()
@@ -99,8 +100,8 @@ func (a *app) deleteClusterCommand() *cobra.Command {
 		},
 		func(ctx context.Context, name string) error {
 			if req.Name = name; req.GetPurge() {
-				req.PurgeTimeout = durationpb.New(timeout)
-				a.say("waiting up to %s for %s to remove its distributions", timeout, name)
+				req.PurgeTimeout = durationpb.New(cmp.Or(timeout, 365*24*time.Hour))
+				a.say("waiting for %s to remove its distributions", name)
 			}
 			resp, err := a.hub.Clusters.DeleteCluster(ctx, req)
 			if err != nil {
@@ -115,7 +116,7 @@ func (a *app) deleteClusterCommand() *cobra.Command {
 	cmd.ValidArgsFunction = a.completeCluster()
 	cmd.Flags().BoolVar(&req.Purge, "purge", false, "first take every distribution off the cluster")
 	cmd.Flags().BoolVar(&req.Force, "force", false, "revoke the key even if the purge does not end in time")
-	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the purge")
+	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the purge, or 0 for no limit")
 	return cmd
 }
 

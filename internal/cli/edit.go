@@ -43,15 +43,21 @@ func noMatch(selector string) error {
 }
 
 // change makes a change to the selected clusters, and says so with the word done.
-func (a *app) change(ctx context.Context, s selection, change *towlinev1.ClusterChange, maxRemovals int32, done string) error {
-	if s.name != "" {
-		if _, err := a.hub.Clusters.UpdateCluster(ctx, &towlinev1.UpdateClusterRequest{Name: s.name, Change: change, MaxRemovals: maxRemovals}); err != nil {
-			return err
-		}
-		a.say("cluster %s %s", s.name, done)
-		return nil
+func (a *app) change(ctx context.Context, s selection, req *towlinev1.BatchUpdateClustersRequest, done string) error {
+	if req.GetValidateOnly() {
+		done = "(dry run) would be " + done
 	}
-	resp, err := a.hub.Clusters.BatchUpdateClusters(ctx, &towlinev1.BatchUpdateClustersRequest{LabelSelector: s.selector, Change: change, MaxRemovals: maxRemovals})
+	if s.name != "" {
+		_, err := a.hub.Clusters.UpdateCluster(ctx, &towlinev1.UpdateClusterRequest{
+			Name: s.name, Change: req.GetChange(), MaxRemovals: req.GetMaxRemovals(), ValidateOnly: req.GetValidateOnly(),
+		})
+		if err == nil {
+			a.say("cluster %s %s", s.name, done)
+		}
+		return err
+	}
+	req.LabelSelector = s.selector
+	resp, err := a.hub.Clusters.BatchUpdateClusters(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -59,16 +65,19 @@ func (a *app) change(ctx context.Context, s selection, change *towlinev1.Cluster
 		return noMatch(s.selector)
 	}
 	a.say("%s %s: %s", text.Count(len(resp.GetNames()), "cluster"), done, text.List(resp.GetNames()))
+	if removals := resp.GetRemovals(); len(removals) > 0 {
+		a.say("this takes off %s", strings.Join(removals, ", "))
+	}
 	return nil
 }
 
 func (a *app) labelCommand() *cobra.Command {
-	var maxRemovals int32
+	change := &towlinev1.ClusterChange{SetLabels: map[string]string{}}
+	req := &towlinev1.BatchUpdateClustersRequest{Change: change}
 	parent, cmd := a.clusterVerb("label", "KEY=VALUE... KEY-...", "Set and remove the labels of clusters", `  towline label cluster shop-1 env=prod size=small
   towline label cluster -l env=staging canary-
   towline label cluster shop-1 env=retired --max-removals 1`,
 		func(ctx context.Context, cmd *cobra.Command, s selection, args []string) error {
-			change := &towlinev1.ClusterChange{SetLabels: map[string]string{}}
 			for _, arg := range args {
 				if key, value, ok := strings.Cut(arg, "="); ok {
 					change.SetLabels[key] = value
@@ -81,9 +90,10 @@ func (a *app) labelCommand() *cobra.Command {
 			if len(args) == 0 {
 				return usage(cmd, "give at least one KEY=VALUE or KEY-, after the cluster")
 			}
-			return a.change(ctx, s, change, maxRemovals, "labelled")
+			return a.change(ctx, s, req, "labelled")
 		})
-	cmd.Flags().Int32Var(&maxRemovals, "max-removals", 0, "the most clusters that the new labels may take any distribution off")
+	cmd.Flags().BoolVar(&req.ValidateOnly, "dry-run", false, "have the hub check everything, and change nothing")
+	cmd.Flags().Int32Var(&req.MaxRemovals, "max-removals", 0, "the most clusters that the new labels may take any distribution off")
 	return parent
 }
 
@@ -101,7 +111,7 @@ func (a *app) setCommand() *cobra.Command {
 			if proto.Size(change) == 0 {
 				return usage(cmd, "give at least one of --mode, --value, --remove-value and --time-zone")
 			}
-			return a.change(ctx, s, change, 0, "updated")
+			return a.change(ctx, s, &towlinev1.BatchUpdateClustersRequest{Change: change}, "updated")
 		})
 	modeFlag(cmd.Flags(), &change.Mode)
 	valueFlags(cmd.Flags(), &change.SetValues)

@@ -141,7 +141,8 @@ func distributionState(dist *towlinev1.Distribution) string {
 		word  string
 	}{
 		{s.GetFailed(), "failed"}, {s.GetHeld(), "held"}, {s.GetDrifted(), "drifted"}, {s.GetWaiting(), "waiting"}, {s.GetApplying(), "applying"},
-		{s.GetProgressing(), "progressing"}, {s.GetHealthy(), "healthy"}, {s.GetRemoving(), "removing"}, {s.GetOffline(), "offline"},
+		{s.GetProgressing(), "progressing"}, {s.GetHealthy(), "healthy"}, {s.GetRemoving(), "removing"},
+		{s.GetNotReady(), "not ready"}, {s.GetOffline(), "offline"},
 	} {
 		if c.count > 0 {
 			parts = append(parts, number(c.count)+" "+c.word)
@@ -157,6 +158,8 @@ func distributionState(dist *towlinev1.Distribution) string {
 func deliveryState(d *towlinev1.Delivery) string {
 	if d.GetOffline() {
 		return text.Title(d.GetState()) + " (offline)"
+	} else if d.GetStale() {
+		return text.Title(d.GetState()) + " (cluster not ready)"
 	}
 	return text.Title(d.GetState())
 }

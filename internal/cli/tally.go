@@ -28,7 +28,9 @@ type wait struct {
 	revision int64
 	// removals is, for goalDeleted, how many clusters had the distribution.
 	removals int
-	timeout  time.Duration
+	// forced says that the name is free already, so no cluster need answer.
+	forced  bool
+	timeout time.Duration
 	// patience is how long failures must stand, with nothing else under way, before the wait fails.
 	patience time.Duration
 }
@@ -38,12 +40,13 @@ type tally struct {
 	done, pending, failed, passedOver []*towlinev1.Delivery
 	// removed counts the clusters that have confirmed a deletion.
 	removed int
+	forced  bool
 	// newer is a revision that has replaced the one waited for, if any has.
 	newer int64
 }
 
 func (w wait) tally(deliveries []*towlinev1.Delivery) tally {
-	t := tally{removed: w.removals}
+	t := tally{removed: w.removals, forced: w.forced}
 	for _, d := range deliveries {
 		state := d.GetState()
 		if d.GetDistributionUid() != w.uid && state != towlinev1.DeliveryState_DELIVERY_STATE_HELD {
@@ -56,7 +59,7 @@ func (w wait) tally(deliveries []*towlinev1.Delivery) tally {
 		switch {
 		case d.GetClusterMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, d.GetOffline() && !d.GetReconnecting():
 			t.passedOver = append(t.passedOver, d)
-		case d.GetReconnecting(), d.GetRevision() < w.revision && d.GetRevision() != 0:
+		case d.GetStale(), d.GetRevision() < w.revision && d.GetRevision() != 0:
 			t.pending = append(t.pending, d)
 		case w.goal == goalApplied && applied, w.goal == goalHealthy && state == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:
 			t.done = append(t.done, d)
@@ -72,7 +75,9 @@ func (w wait) tally(deliveries []*towlinev1.Delivery) tally {
 func (t tally) reached() int { return len(t.done) + t.removed }
 
 // succeeded reports whether every cluster that can answer has reached the goal, and at least one has.
-func (t tally) succeeded() bool { return len(t.pending) == 0 && len(t.failed) == 0 && t.reached() > 0 }
+func (t tally) succeeded() bool {
+	return len(t.pending) == 0 && len(t.failed) == 0 && (t.reached() > 0 || t.forced)
+}
 
 // failing reports whether some cluster has failed, and no other is still at work.
 func (t tally) failing() bool { return len(t.pending) == 0 && len(t.failed) > 0 }

@@ -154,7 +154,9 @@ func (a *app) awaitGone(ctx context.Context, w wait) error {
 
 func (w wait) timeoutError(t tally) error {
 	next := "see `towline describe distribution " + w.name + "`"
-	if w.goal == goalDeleted {
+	if w.forced {
+		next = "see `towline get deliveries --distribution " + w.name + "`"
+	} else if w.goal == goalDeleted {
 		next += ", or free the name with `towline delete distribution " + w.name + " --force`"
 	}
 	return fmt.Errorf("timed out after %s: %s; %s", w.timeout, t.obstacle(), next)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"time"
@@ -150,8 +149,7 @@ func openKeys(ctx context.Context, db *store.Store, keyFile string) (*vault.Vaul
 			return nil, nil, err
 		}
 		stored = store.Authority{Certificate: cert, SealedKey: keys.Seal(caKeyName, caKey)}
-		epoch := rand.Int64() //nolint:gosec // An epoch need only be unlikely to repeat.
-		if err := db.Update(ctx, func(tx *store.Tx) error { return tx.Initialise(ctx, epoch, stored, now) }); err != nil {
+		if err := db.Update(ctx, func(tx *store.Tx) error { return tx.Initialise(ctx, stored, now) }); err != nil {
 			return nil, nil, err
 		}
 	}

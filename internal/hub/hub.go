@@ -45,7 +45,7 @@ func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 	defer func() { err = errors.Join(err, folder.close()) }()
 
 	f := folder.fleet
-	if err := f.AwaitLinks(ctx); err != nil {
+	if err := f.Start(ctx); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)

@@ -131,7 +131,21 @@ func isBlank(line []byte) bool {
 	return len(line) == 0 || line[0] == '#'
 }
 
+// countKeys counts the lines that start with a key.
+func countKeys(text []byte, key string) (count int) {
+	for line := range bytes.Lines(text) {
+		if bytes.HasPrefix(line, []byte(key+":")) {
+			count++
+		}
+	}
+	return count
+}
+
 func yamlToJSON(p part) ([]byte, error) {
+	// Of a repeated key the parser keeps the last, so files joined with cat would lose all but one object.
+	if countKeys(p.text, "kind") > 1 {
+		return nil, errors.New("it has kind twice; put a line of --- between objects")
+	}
 	// The parser limits how many nodes aliases may add, but not how large those nodes are. It also
 	// stops at the end of a document, where silence would drop objects, and so prune them.
 	decoder := goyaml.NewDecoder(bytes.NewReader(p.text))

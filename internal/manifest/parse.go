@@ -198,6 +198,9 @@ func checkMetadata(metadata map[string]any) error {
 // dropServerFields removes what `kubectl get -o yaml` adds, which means nothing on another cluster.
 func dropServerFields(fields, metadata map[string]any) {
 	delete(fields, "status")
+	if metadata["uid"] != nil {
+		delete(metadata, "ownerReferences") // With no such owner, the object would be collected at once.
+	}
 	for _, field := range []string{
 		"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
 		"deletionGracePeriodSeconds", "managedFields", "selfLink",

@@ -54,6 +54,7 @@ func TestOneObjectInManyForms(t *testing.T) {
   resourceVersion: "2"
   creationTimestamp: null
   managedFields: []
+  ownerReferences: [{uid: "3"}]
   annotations: {kubectl.kubernetes.io/last-applied-configuration: "{}"}`, 1) + "status: {}\n",
 	} {
 		got, err := parse(content)
@@ -112,6 +113,7 @@ func TestRefusals(t *testing.T) {
 		"no kind":          {"{apiVersion: v1}", "kind is missing"},
 		"twice":            {object("name: a") + "---\n" + object("name: a, namespace: shop"), "in f.yaml, document 1 (line 1), and in f.yaml, document 2 (line 3)"},
 		"no separator":     {object("name: a") + object("name: b"), "put a line of --- between objects"},
+		"joined":           {clean + clean, "put a line of --- between objects"},
 		"end marker":       {clean + "...\n" + object("name: b"), "more text follows"},
 		"outdented":        {"  apiVersion: v1\n  kind: ConfigMap\n  metadata: {name: a}\ndata: {}\n", "check its indentation"},
 		"path in name":     {object("name: ../secrets/x"), "not a valid name"},

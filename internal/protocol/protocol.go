@@ -28,8 +28,12 @@ const (
 	MaxMessage = 512
 )
 
-// Replaces reports whether an assignment with stamp and supersedes may replace the one held.
-func Replaces(stamp, supersedes, held *agentv1.Stamp) bool {
-	later := stamp.GetEpoch() == held.GetEpoch() && stamp.GetCounter() > held.GetCounter()
-	return later || supersedes != nil && proto.Equal(supersedes, held)
+// Replaces reports whether an agent takes an assignment in place of one with the stamp held.
+func Replaces(next *agentv1.Assignment, held *agentv1.Stamp) bool {
+	return next.GetStamp().GetCounter() > held.GetCounter() || Supersedes(next, held)
+}
+
+// Supersedes reports whether a user has overruled exactly the stamp held.
+func Supersedes(next *agentv1.Assignment, held *agentv1.Stamp) bool {
+	return next.GetSupersedes() != nil && proto.Equal(next.GetSupersedes(), held)
 }

@@ -12,6 +12,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/token"
 )
 
 const (
@@ -29,11 +30,19 @@ func New(code codes.Code, reason towlinev1.ErrorReason, format string, args ...a
 
 // Invalid returns an INVALID_ARGUMENT error that names the request's field in a detail.
 func Invalid(field, format string, args ...any) error {
-	message := text.Clip(fmt.Sprintf(format, args...), maxMessage)
+	message := clean(fmt.Sprintf(format, args...))
 	return WithDetails(codes.InvalidArgument, message, &errdetails.BadRequest{
 		FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: field, Description: message}},
 	})
 }
+
+// NotFound returns a NOT_FOUND error that may quote the request.
+func NotFound(format string, args ...any) error {
+	return status.Error(codes.NotFound, clean(fmt.Sprintf(format, args...)))
+}
+
+// clean makes a message safe to quote a request in, even one with a token where a name should be.
+func clean(message string) string { return text.Clip(token.Redact(message), maxMessage) }
 
 // Info returns the detail that carries a reason.
 func Info(reason towlinev1.ErrorReason) *errdetails.ErrorInfo {
@@ -42,7 +51,7 @@ func Info(reason towlinev1.ErrorReason) *errdetails.ErrorInfo {
 
 // WithDetails returns an error with any details.
 func WithDetails(code codes.Code, message string, details ...protoadapt.MessageV1) error {
-	plain := status.New(code, text.Clip(message, maxMessage))
+	plain := status.New(code, clean(message))
 	detailed, err := plain.WithDetails(details...)
 	if err != nil {
 		return plain.Err()

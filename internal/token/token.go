@@ -13,6 +13,7 @@ import (
 	"crypto/subtle"
 	"encoding/base32"
 	"errors"
+	"regexp"
 	"strings"
 
 	"github.com/towline-io/towline/internal/trust"
@@ -110,3 +111,8 @@ func ParseJoin(s string) (Join, error) {
 	}
 	return Join{}, errors.New("the join token is malformed; copy all of it, from tlj_ to the end of the line")
 }
+
+var quoted = regexp.MustCompile(`(tl[uj]_[a-z2-7]{10})_[a-z2-7_]+`)
+
+// Redact takes the secret out of any token, whole or cut short, that a message quotes.
+func Redact(message string) string { return quoted.ReplaceAllString(message, "$1…") }

@@ -21,8 +21,14 @@ type Relay struct {
 
 // path is one forwarded connection. A direction that is stalled drops data, and does not pass a close on.
 type path struct {
-	client, server     net.Conn
-	upStall, downStall atomic.Bool
+	client, server net.Conn
+	up, down       direction
+}
+
+type direction struct {
+	stalled atomic.Bool
+	// allowance, if positive, is how many more bytes pass before the connection is cut.
+	allowance atomic.Int64
 }
 
 // StartRelay starts a relay to a loopback address. Close it.
@@ -54,14 +60,17 @@ func (r *Relay) forward(ctx context.Context, client net.Conn, target string) {
 	}
 	p := &path{client: client, server: server}
 	r.paths = append(r.paths, p)
-	r.running.Go(func() { pump(client, server, &p.upStall) })
-	r.running.Go(func() { pump(server, client, &p.downStall) })
+	r.running.Go(func() { pump(client, server, &p.up) })
+	r.running.Go(func() { pump(server, client, &p.down) })
 }
 
-func pump(from, to net.Conn, stalled *atomic.Bool) {
+func pump(from, to net.Conn, d *direction) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
-		if !stalled.Load() {
+		if d.allowance.Load() > 0 && d.allowance.Add(-int64(n)) <= 0 {
+			n, err = 0, from.Close()
+		}
+		if !d.stalled.Load() {
 			if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
 				_ = to.Close()
 			}
@@ -80,13 +89,22 @@ func (r *Relay) Stall(up, down bool) (release func()) {
 	stalled := r.paths
 	r.paths = nil
 	for _, p := range stalled {
-		p.upStall.Store(up)
-		p.downStall.Store(down)
+		p.up.stalled.Store(up)
+		p.down.stalled.Store(down)
 	}
 	return func() {
 		for _, p := range stalled {
 			_, _ = p.client.Close(), p.server.Close()
 		}
+	}
+}
+
+// CutAfter closes each open connection once this many more bytes have gone toward its client.
+func (r *Relay) CutAfter(bytes int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, p := range r.paths {
+		p.down.allowance.Store(int64(bytes))
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/test/bed"
+	"github.com/towline-io/towline/test/bed/sim"
 )
 
 func TestClusterStatus(t *testing.T) {
@@ -154,7 +155,12 @@ func TestDeleteCluster(t *testing.T) {
 	equal(t, "the ConfigMaps", s.configMaps(), "")
 
 	gone := s.connect(s.simulate("gone"))
-	s.apply("app --cluster gone --wait", configMap("a", "1"))
+	s.apply("app --cluster gone --wait -n default", configMap("a", "1"))
+	gone.Stop()
+	s.refuses("", "delete cluster gone --purge --timeout 1s", "the purge goes on")
+	contains(t, s.apply("app --cluster gone -n default", configMap("a", "1")).Stderr, "being purged")
+	gone = s.connect(sim.New("gone", s.hub.Address, s.token("--cluster gone --replace")))
+	s.towline("wait distribution app")
 	gone.Stop()
 	contains(t, s.towline("delete cluster gone --purge --force --timeout 1s").Stderr, "left on it: app")
 }

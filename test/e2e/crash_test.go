@@ -82,10 +82,11 @@ func TestOfflineAgentCatchesUp(t *testing.T) {
 	s.ship("updated", configMap("updated", "2"))
 	s.ship("updated", configMap("updated", "3"))
 	s.towline("delete distribution deleted")
-	s.apply("retargeted --cluster elsewhere --max-removals 1", configMap("retargeted", "1"))
+	s.apply("retargeted --cluster elsewhere --max-removals 1 -n "+s.ns, configMap("retargeted", "1"))
 	s.towline("delete distribution retargeted")
-	contains(t, s.towline("delete distribution forced --force").Stderr, "left on site")
-	s.towline("delete distribution orphaned --orphan --force")
+	contains(t, s.towline("delete distribution forced --force --wait").Stderr, "left on site")
+	s.towline("delete distribution orphaned --force")
+	s.towline("delete distribution orphaned --orphan")
 	s.ship("orphaned", configMap("successor", "1"))
 	s.ship("never", configMap("never", "1"))
 	contains(t, s.towline("delete distribution never").Stderr, "never deleted")
@@ -109,12 +110,15 @@ func TestAgentKilledInTheMiddleLeavesNoOrphans(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	var objects []string
-	for i := range 400 {
+	for i := range 1500 {
 		objects = append(objects, configMap(fmt.Sprint("c", i), "1"))
 	}
 	s.ship("app", objects...)
 	eventually(t, "the first writes", func() (int, bool) { return len(s.writes()), len(s.writes()) > 20 })
 	s.goOffline()
+	if len(s.writes()) >= len(objects) {
+		t.Fatal("the agent was done before it was killed")
+	}
 	s.ship("app", configMap("last", "1"))
 	s.comeBack()
 	s.towline("wait distribution app")
@@ -130,6 +134,8 @@ func TestMemberAPIGoesDown(t *testing.T) {
 
 	s.member.KillAPI()
 	contains(t, s.awaitCondition(s.name, condition.Ready, condition.False).GetMessage(), "connection refused")
+	s.refuses("", "wait distribution app --timeout 1s", "site is Healthy (cluster not ready)")
+	contains(t, s.towline("get distributions").Stdout, "1 not ready")
 	s.ship("app", configMap("a", "2"))
 	s.awaitDelivery("app", s.name, applying, "cannot renew its Lease")
 	cluster := s.cluster(s.name)
@@ -176,4 +182,35 @@ func TestAnotherHubDeletesNothing(t *testing.T) {
 	s.towline("delete distribution b --wait")
 	equal(t, "the ConfigMaps", s.configMaps(), "a=2 c=1")
 	equal(t, "the UID", s.uid("configmap/a"), uid)
+}
+
+func TestAnOlderDatabaseChangesNoWorkload(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.ship("updated --wait", configMap("updated", "1"))
+	s.ship("deleted --wait", configMap("deleted", "1"))
+	s.ship("same --wait", configMap("same", "1"))
+	goBack := s.copyDatabase()
+
+	// A deletion alone leaves no holding for the hub to know the agent is ahead by.
+	s.towline("delete distribution deleted --wait")
+	s.goOffline()
+	goBack()
+	s.comeBack()
+	s.awaitDelivery("deleted", s.name, held, "no longer holds this")
+
+	s.ship("updated --wait", configMap("updated", "2"), configMap("more", "1"))
+	s.ship("added --wait", configMap("added", "1"))
+	before := s.writes()
+	goBack()
+	for _, name := range []string{"updated", "added", "deleted"} {
+		s.awaitDelivery(name, s.name, held, "")
+	}
+	s.towline("wait distribution same")
+	equal(t, "the number of writes", len(s.writes()), len(before))
+
+	s.ship("updated --wait", configMap("updated", "1"))
+	s.ship("deleted --wait", configMap("deleted", "1"))
+	s.towline("delete distribution added --wait")
+	equal(t, "the ConfigMaps", s.configMaps(), "deleted=1 same=1 updated=1")
 }

@@ -60,6 +60,7 @@ func TestTargets(t *testing.T) {
 	equal(t, "prod", where("prod"), "prod/a prod/b")
 	f.refuses("", "label cluster a env-", "prod off 1 cluster (a)", "--max-removals 1")
 	f.refuses(configMap("c", "1"), "apply prod -f - --cluster-selector env=pord --max-removals 1", "2 clusters (a, b)", "--max-removals 2")
+	contains(t, f.towline("label cluster -l env env- --max-removals 2 --dry-run").Stderr, "takes off prod/a, prod/b")
 	equal(t, "the label", f.cluster("a").GetLabels()["env"], "prod")
 	f.towline("label cluster a env=test --max-removals 1")
 	equal(t, "prod", where("prod"), "prod/b")
@@ -165,48 +166,15 @@ func TestAKindThatComesLater(t *testing.T) {
 	s.towline("wait distribution app")
 }
 
-func TestOwnership(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	namespace := "{apiVersion: v1, kind: Namespace, metadata: {name: " + s.ns + "}}"
-	s.ship("first --wait", namespace, configMap("a", "first"))
-	uid := s.uid("configmap/a")
-	s.refuses(documents(namespace, configMap("a", "second")), "apply second -f - --adopt --wait"+s.here(), "belongs to the distribution first")
-	equal(t, "the ConfigMaps", s.configMaps(), "a=first")
-	s.ship("first --wait", namespace)
-	s.towline("wait distribution second")
-	equal(t, "the ConfigMaps", s.configMaps(), "a=second")
-	equal(t, "the UID after changing hands", s.uid("configmap/a"), uid)
-
-	s.kubectl("{apiVersion: v1, kind: ConfigMap, metadata: {name: mine}, data: {value: mine, extra: x}}", "apply", "-f", "-")
-	s.refuses(configMap("mine", "taken"), "apply third -f - --wait"+s.here(), "exists already", "--adopt")
-	s.towline("delete distribution third --wait")
-	equal(t, "the ConfigMaps", s.configMaps(), "a=second mine=mine")
-	s.ship("third --adopt --wait", configMap("mine", "taken"))
-	equal(t, "the adopted data", s.field("configmap/mine", ".data"), `{"value":"taken"}`)
-
-	s.towline("delete distribution third --orphan --wait")
-	equal(t, "the ConfigMaps", s.configMaps(), "a=second mine=taken")
-}
-
-func TestPruningGoesByUID(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.ship("app --wait", configMap("a", "1"))
-	s.goOffline()
-	s.kubectl(configMap("a", "somebody else's"), "replace", "--force", "-f", "-")
-	s.towline("delete distribution app")
-	s.comeBack()
-	s.towline("wait distribution app --for deleted")
-	equal(t, "the ConfigMaps", s.configMaps(), "a=somebody else's")
-}
-
 func TestJobs(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.ship("endless --wait=applied", job("endless", bed.ImageEndless))
 	eventually(t, "the Job to run", func() (string, bool) { return "no pod", s.field("job/endless", ".status.active") == "1" })
 	s.awaitDelivery("endless", s.name, progressing, "not completed")
+	first := s.uid("job/endless")
+	s.kubectl("", "delete", "job/endless")
+	eventually(t, "a Job that was killed to run again", func() (string, bool) { uid := s.uid("job/endless"); return uid, uid != "" && uid != first })
 	s.refuses(job("failing", bed.ImageFailing), "apply failing -f - --wait"+s.here(), "Job "+s.ns+"/failing")
 	s.awaitDelivery("failing", s.name, failed, "has been cleaned up")
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -228,6 +230,21 @@ func (f *fleet) resume() {
 		_, err := f.api.Access.GetHub(f.t.Context(), &towlinev1.GetHubRequest{})
 		return err, err == nil
 	})
+}
+
+// copyDatabase copies the hub's database, and returns the function that puts the copy back.
+func (f *fleet) copyDatabase() (goBack func()) {
+	f.t.Helper()
+	path := filepath.Join(f.hub.DataDir, "hub.db")
+	equal(f.t, "the hub's exit code", f.hub.Stop(), 0)
+	older, err := os.ReadFile(path)
+	check(f.t, err)
+	f.resume()
+	return func() {
+		equal(f.t, "the hub's exit code", f.hub.Stop(), 0)
+		check(f.t, os.WriteFile(path, older, 0o600))
+		f.resume()
+	}
 }
 
 // simulate returns a simulated cluster with a token of its own. It is not started.

@@ -3,9 +3,8 @@ package e2e
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -150,18 +149,18 @@ func TestACertificateWithNoRecordIsPending(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
 	cluster := f.simulate("a")
-	equal(t, "the hub's exit code", f.hub.Stop(), 0)
-	database := filepath.Join(f.hub.DataDir, "hub.db")
-	older, err := os.ReadFile(database)
-	check(t, err)
-	f.resume()
-	f.connect(cluster)
-	f.apply("app --all-clusters --wait", configMap("a", "1"))
+	f.apply("app --all-clusters", configMap("a", "1"))
+	goBack := f.copyDatabase()
+	agent := f.connect(cluster)
+	f.apply("app --all-clusters --wait", configMap("a", "2"))
+	agent.Stop()
 
-	f.hub.Stop()
-	check(t, os.WriteFile(database, older, 0o600))
-	f.resume()
-	f.awaitDelivery("app", "a", held, "")
+	goBack()
+	for i := range 30 { // The counter passes that of the agent's stamp.
+		f.towline(fmt.Sprint("create cluster other-", i))
+	}
+	f.connect(cluster)
+	f.awaitDelivery("app", "a", held, "no record")
 	equal(t, "the mode", f.cluster("a").GetMode(), towlinev1.ClusterMode_CLUSTER_MODE_PENDING)
 }
 

@@ -17,7 +17,8 @@ func TestBadCommandsChangeNothing(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
 	f.towline("create cluster a --label env=prod")
-	f.apply("app --all-clusters", configMap("a", "1"))
+	f.apply("app --all-clusters -n shop", configMap("a", "1"))
+	token := f.token("--cluster b")
 	state := func() string {
 		return f.towline("get clusters -o json").Stdout + f.towline("get distributions -o json").Stdout + f.towline("get tokens -o json").Stdout
 	}
@@ -37,6 +38,13 @@ func TestBadCommandsChangeNothing(t *testing.T) {
 		{good, "apply app -f -", "say where it goes", "--all-clusters"},
 		{good, "apply -f - --all-clusters", "need a name", "towline apply NAME"},
 		{"{apiVersion: towline.io/v1, kind: Distribution, spec: {target: {}}}", "apply -f -", `unknown field "spec.target"`, "--help"},
+		{good, "apply app -f - --all-clusters", "would be deleted there", "give -n shop"},
+		{good, "apply -f - --wait healthy", "--wait=healthy", "--help"},
+		{"", "join c --token " + token, "is for the cluster b", "use that name"},
+		{"", "join typo --replace", `no cluster "typo"`, "towline get clusters"},
+		{"", "join a --label env=test", "has the label env=prod", "towline label cluster a env=test"},
+		{"", "join " + token, "not a valid cluster name", "lower-case"},
+		{"", "get token " + token, "there is no token", "towline get tokens"},
 		{"", "join Shop_1", "not a valid cluster name", "lower-case"},
 		{"", "join b --hub hub.example.com", "not a hub's address", "HOST:PORT"},
 		{"", "join b --image=a;b", "not an image reference", "write it as"},
@@ -56,7 +64,9 @@ func TestBadCommandsChangeNothing(t *testing.T) {
 		{"", "wait cluster b --timeout 1s", "no cluster b has joined", "check the name"},
 		{"", "get clusters --config nowhere.yaml", "no configuration at nowhere.yaml", "admin.yaml"},
 	} {
-		f.refuses(c.stdin, c.command, c.cause, c.next)
+		if message := f.refuses(c.stdin, c.command, c.cause, c.next); forbidden.MatchString(message) {
+			t.Errorf("towline %s says: %s", c.command, message)
+		}
 	}
 	equal(t, "the hub's state", state(), before)
 	equal(t, "the number of events", f.events(""), events)

@@ -2,9 +2,13 @@ package e2e
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
+	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,8 +34,12 @@ func TestASilentLinkEndsOnBothSides(t *testing.T) {
 
 			relay.Refuse(true)
 			defer relay.Stall(stall.up, stall.down)()
+			stalled := time.Now()
 			awaitLink(t, agent, false)
 			ended := f.awaitCondition("a", condition.Connected, condition.False)
+			if missed := int(time.Since(stalled) / heartbeat); missed > 4 { // One or two are for the test to see it.
+				t.Errorf("it took %d heartbeats for both ends to notice", missed)
+			}
 			if stall.up && stall.down {
 				silence := ended.GetLastTransitionTime().AsTime().Sub(f.cluster("a").GetStatus().GetLastSeenTime().AsTime())
 				equal(t, "the reason", ended.GetReason(), "HeartbeatsMissed")
@@ -50,6 +58,7 @@ func TestAnOldLinksEndNeverTouchesANewOne(t *testing.T) {
 	relay, cluster := f.relay(), f.simulate("a")
 	cluster.Hub = relay.Address
 	agent := f.connect(cluster)
+	baseline := goroutines(t, f.hub.Ops)
 	for range 100 {
 		// A leader loses its API. The hub does not hear that it has gone until its successor is connected.
 		cluster.SetFacts(&agentv1.Facts{ApiError: "no route"})
@@ -62,6 +71,7 @@ func TestAnOldLinksEndNeverTouchesANewOne(t *testing.T) {
 		release()
 	}
 	f.apply("app --all-clusters --wait", configMap("a", "1"))
+	eventually(t, "the old links' goroutines to end", func() (int, bool) { n := goroutines(t, f.hub.Ops); return n, n < baseline+20 })
 	equal(t, "Connected", condition.Of(f.cluster("a"), condition.Connected), condition.True)
 	equal(t, "the number of Disconnected events", f.events("Disconnected"), 0)
 }
@@ -168,4 +178,37 @@ func TestHubRestartsUnderThousandsOfAgents(t *testing.T) {
 		equal(t, "the number of assignments for "+cluster.Name, cluster.Assignments(), 1)
 	}
 	f.hub.Kill() // So that it need not record each agent's leaving.
+}
+
+func goroutines(t *testing.T, ops string) (count int) {
+	t.Helper()
+	metrics, err := bed.Get(t.Context(), http.DefaultClient, "http://"+ops+"/metrics")
+	check(t, err)
+	_, figure, _ := strings.Cut(metrics, "\ngo_goroutines ")
+	_, err = fmt.Sscan(figure, &count)
+	check(t, err)
+	return count
+}
+
+func TestATransferThatIsCutChangesNothing(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	relay := f.relay()
+	s := f.join(shared(t), "site", "--hub", relay.Address)
+	s.ship("app --wait", configMap("a", "1"))
+	before := goroutines(t, s.agent.Ops)
+
+	noise := make([]byte, 300<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	relay.Refuse(true)
+	relay.CutAfter(len(noise) / 2)
+	s.ship("app", configMap("b", "1"), fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: big}, data: {noise: %s}}", base64.StdEncoding.EncodeToString(noise)))
+	logs(t, s.agent.Process, "fetching the objects")
+	equal(t, "the ConfigMaps", s.configMaps(), "a=1")
+
+	relay.Refuse(false)
+	s.towline("wait distribution app")
+	equal(t, "the ConfigMaps", s.configMaps(), "b=1")
+	s.ship("app --wait", configMap("b", "1"))
+	eventually(t, "the old link's goroutines to end", func() (int, bool) { n := goroutines(t, s.agent.Ops); return n, n <= before+3 })
 }

@@ -802,7 +802,7 @@ func (x *ListJoinTokensResponse) GetNextPageToken() string {
 // DeleteJoinTokenRequest names a join token.
 type DeleteJoinTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The token's ID.
+	// The token's ID, or the whole token.
 	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

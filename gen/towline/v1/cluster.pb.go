@@ -1409,7 +1409,9 @@ func (x *BatchUpdateClustersRequest) GetValidateOnly() bool {
 type BatchUpdateClustersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order of name.
-	Names         []string `protobuf:"bytes,1,rep,name=names,proto3" json:"names,omitempty"`
+	Names []string `protobuf:"bytes,1,rep,name=names,proto3" json:"names,omitempty"`
+	// What the new labels take off, each as DISTRIBUTION/CLUSTER.
+	Removals      []string `protobuf:"bytes,2,rep,name=removals,proto3" json:"removals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1447,6 +1449,13 @@ func (*BatchUpdateClustersResponse) Descriptor() ([]byte, []int) {
 func (x *BatchUpdateClustersResponse) GetNames() []string {
 	if x != nil {
 		return x.Names
+	}
+	return nil
+}
+
+func (x *BatchUpdateClustersResponse) GetRemovals() []string {
+	if x != nil {
+		return x.Removals
 	}
 	return nil
 }
@@ -1915,9 +1924,10 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\x0elabel_selector\x18\x01 \x01(\tR\rlabelSelector\x121\n" +
 	"\x06change\x18\x02 \x01(\v2\x19.towline.v1.ClusterChangeR\x06change\x12!\n" +
 	"\fmax_removals\x18\x03 \x01(\x05R\vmaxRemovals\x12#\n" +
-	"\rvalidate_only\x18\x04 \x01(\bR\fvalidateOnly\"3\n" +
+	"\rvalidate_only\x18\x04 \x01(\bR\fvalidateOnly\"O\n" +
 	"\x1bBatchUpdateClustersResponse\x12\x14\n" +
-	"\x05names\x18\x01 \x03(\tR\x05names\"?\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\x12\x1a\n" +
+	"\bremovals\x18\x02 \x03(\tR\bremovals\"?\n" +
 	"\x15ApproveClusterRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04etag\x18\x02 \x01(\tR\x04etag\"\xcf\x01\n" +

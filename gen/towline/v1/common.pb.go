@@ -22,7 +22,8 @@ const (
 )
 
 // ErrorReason says why a call failed, more exactly than its status code. It travels as the reason
-// of a google.rpc.ErrorInfo detail with the domain "towline.io". Branch on it, never on the message.
+// of a google.rpc.ErrorInfo detail with the domain "towline.io", without its prefix: "TOKEN_SPENT".
+// Branch on it, never on the message.
 type ErrorReason int32
 
 const (

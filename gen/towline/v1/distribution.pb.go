@@ -42,7 +42,7 @@ const (
 	DeliveryState_DELIVERY_STATE_FAILED DeliveryState = 6
 	// The distribution is being taken off the cluster.
 	DeliveryState_DELIVERY_STATE_REMOVING DeliveryState = 7
-	// The cluster holds something that this hub did not assign. Nothing is done about it until a
+	// The cluster differs in a way that this hub has no record of. Nothing is done about it until a
 	// user applies or deletes the distribution of this name.
 	DeliveryState_DELIVERY_STATE_HELD DeliveryState = 8
 )
@@ -305,7 +305,8 @@ type DistributionSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The clusters that should have the objects. Required.
 	Targets *Targets `protobuf:"bytes,1,opt,name=targets,proto3" json:"targets,omitempty"`
-	// The namespace for objects that name none, created if it is missing. Empty means "default".
+	// The namespace for objects that name none, created if it is missing. Empty means "default",
+	// and is refused once the distribution has had another: that would move its objects by an oversight.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Take over objects that already exist. Without it, such an object fails and is left alone.
 	Adopt         bool `protobuf:"varint,3,opt,name=adopt,proto3" json:"adopt,omitempty"`
@@ -428,8 +429,8 @@ func (x *Targets) GetClusterSelector() string {
 	return ""
 }
 
-// DistributionStatus counts a distribution's deliveries. Each is counted once: under offline if
-// its cluster is not connected, and otherwise under its state.
+// DistributionStatus counts a distribution's deliveries. Each is counted once: under offline or
+// not_ready if its state is stale, and otherwise under its state.
 type DistributionStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// All deliveries: the sum of the other fields.
@@ -451,7 +452,9 @@ type DistributionStatus struct {
 	// In the state REMOVING.
 	Removing int32 `protobuf:"varint,9,opt,name=removing,proto3" json:"removing,omitempty"`
 	// In the state HELD.
-	Held          int32 `protobuf:"varint,10,opt,name=held,proto3" json:"held,omitempty"`
+	Held int32 `protobuf:"varint,10,opt,name=held,proto3" json:"held,omitempty"`
+	// On connected clusters whose API does not answer, whatever their last known state.
+	NotReady      int32 `protobuf:"varint,11,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -552,6 +555,13 @@ func (x *DistributionStatus) GetRemoving() int32 {
 func (x *DistributionStatus) GetHeld() int32 {
 	if x != nil {
 		return x.Held
+	}
+	return 0
+}
+
+func (x *DistributionStatus) GetNotReady() int32 {
+	if x != nil {
+		return x.NotReady
 	}
 	return 0
 }
@@ -687,7 +697,9 @@ type Delivery struct {
 	// The objects, counted.
 	Objects *ObjectCounts `protobuf:"bytes,13,opt,name=objects,proto3" json:"objects,omitempty"`
 	// The first few objects that need attention, worst first. ListObjects has them all.
-	Problems      []*ObjectStatus `protobuf:"bytes,14,rep,name=problems,proto3" json:"problems,omitempty"`
+	Problems []*ObjectStatus `protobuf:"bytes,14,rep,name=problems,proto3" json:"problems,omitempty"`
+	// The state is only the last that was known: the cluster is offline, or its API does not answer.
+	Stale         bool `protobuf:"varint,15,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -818,6 +830,13 @@ func (x *Delivery) GetProblems() []*ObjectStatus {
 		return x.Problems
 	}
 	return nil
+}
+
+func (x *Delivery) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
 }
 
 // ObjectCounts counts the objects of a delivery.
@@ -2401,7 +2420,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\aTargets\x12!\n" +
 	"\fall_clusters\x18\x01 \x01(\bR\vallClusters\x12#\n" +
 	"\rcluster_names\x18\x02 \x03(\tR\fclusterNames\x12)\n" +
-	"\x10cluster_selector\x18\x03 \x01(\tR\x0fclusterSelector\"\x98\x02\n" +
+	"\x10cluster_selector\x18\x03 \x01(\tR\x0fclusterSelector\"\xb5\x02\n" +
 	"\x12DistributionStatus\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x18\n" +
 	"\aoffline\x18\x02 \x01(\x05R\aoffline\x12\x18\n" +
@@ -2413,7 +2432,8 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x06failed\x18\b \x01(\x05R\x06failed\x12\x1a\n" +
 	"\bremoving\x18\t \x01(\x05R\bremoving\x12\x12\n" +
 	"\x04held\x18\n" +
-	" \x01(\x05R\x04held\"\x87\x02\n" +
+	" \x01(\x05R\x04held\x12\x1b\n" +
+	"\tnot_ready\x18\v \x01(\x05R\bnotReady\"\x87\x02\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.towline.v1.DistributionSpecR\x04spec\x12%\n" +
@@ -2422,7 +2442,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x06author\x18\x05 \x01(\tR\x06author\x12;\n" +
 	"\vcreate_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12\x12\n" +
-	"\x04note\x18\a \x01(\tR\x04note\"\xcf\x04\n" +
+	"\x04note\x18\a \x01(\tR\x04note\"\xe5\x04\n" +
 	"\bDelivery\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
@@ -2438,7 +2458,8 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\freconnecting\x18\v \x01(\bR\freconnecting\x12:\n" +
 	"\fcluster_mode\x18\f \x01(\x0e2\x17.towline.v1.ClusterModeR\vclusterMode\x122\n" +
 	"\aobjects\x18\r \x01(\v2\x18.towline.v1.ObjectCountsR\aobjects\x124\n" +
-	"\bproblems\x18\x0e \x03(\v2\x18.towline.v1.ObjectStatusR\bproblems\"\x8a\x01\n" +
+	"\bproblems\x18\x0e \x03(\v2\x18.towline.v1.ObjectStatusR\bproblems\x12\x14\n" +
+	"\x05stale\x18\x0f \x01(\bR\x05stale\"\x8a\x01\n" +
 	"\fObjectCounts\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x05R\aapplied\x12\x18\n" +

@@ -7,6 +7,8 @@ package apply
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +23,9 @@ import (
 	"github.com/towline-io/towline/internal/agent/state"
 	"github.com/towline-io/towline/internal/wake"
 )
+
+// arrivalTimeout is how long a revision that is on its way may hold up pruning.
+const arrivalTimeout = 5 * time.Minute
 
 // Config is what an Applier works with.
 type Config struct {
@@ -44,10 +49,13 @@ type Applier struct {
 
 	mu       sync.Mutex
 	holdings map[string]*holding
-	starting []*holding
-	removed  map[string]*agentv1.Removed
-	settings *agentv1.Settings
-	leading  bool
+	// arriving says since when a revision has been on its way. It may want what another has dropped.
+	arriving    map[string]time.Time
+	starting    []*holding
+	removed     map[string]*agentv1.Removed
+	lastRemoval *agentv1.Stamp
+	settings    *agentv1.Settings
+	leading     bool
 	// writes is done whenever the agent may not write: it is frozen, or unsure of its Lease.
 	writes     context.Context
 	stopWrites context.CancelFunc
@@ -59,6 +67,10 @@ func Load(ctx context.Context, config Config) (*Applier, error) {
 	if err != nil {
 		return nil, err
 	}
+	lastRemoval, err := config.State.LoadLastRemoval(ctx)
+	if err != nil {
+		return nil, err
+	}
 	stored, err := config.State.Holdings(ctx)
 	if err != nil {
 		return nil, err
@@ -66,7 +78,8 @@ func Load(ctx context.Context, config Config) (*Applier, error) {
 	a := &Applier{
 		Config: config, kinds: newKinds(config.Discovery), live: newTracker(config.Dynamic), owners: newOwners(),
 		changed: wake.New(), unstarted: wake.New(), reconfigured: wake.New(),
-		holdings: map[string]*holding{}, removed: map[string]*agentv1.Removed{}, settings: settings,
+		holdings: map[string]*holding{}, arriving: map[string]time.Time{},
+		removed: map[string]*agentv1.Removed{}, settings: settings, lastRemoval: lastRemoval,
 	}
 	a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(ctx))
 	a.stopWrites()
@@ -137,17 +150,6 @@ func (a *Applier) SetLeading(leading bool) {
 	a.regate()
 }
 
-// Configure implements link.Holder.
-func (a *Applier) Configure(settings *agentv1.Settings) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !proto.Equal(a.settings, settings) {
-		a.settings = settings
-		a.reconfigured.Raise()
-		a.regate()
-	}
-}
-
 // regate allows or stops writes, as the settings and the Lease say. The caller holds mu.
 func (a *Applier) regate() {
 	allowed := a.leading && !a.settings.GetFrozen()
@@ -163,10 +165,9 @@ func (a *Applier) regate() {
 }
 
 // Greet implements link.Holder.
-func (a *Applier) Greet() []*agentv1.Holding {
+func (a *Applier) Greet() (held []*agentv1.Holding, lastRemoval *agentv1.Stamp) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	var held []*agentv1.Holding
 	for _, h := range a.holdings {
 		if h.shared.offer != nil {
 			h.shared.offer = nil
@@ -176,28 +177,55 @@ func (a *Applier) Greet() []*agentv1.Holding {
 			held = append(held, holdingOf(h.shared.stored, nil))
 		}
 	}
-	return held
+	return held, a.lastRemoval
 }
 
 func holdingOf(a *agentv1.Assignment, status *agentv1.HoldingStatus) *agentv1.Holding {
 	return &agentv1.Holding{Distribution: a.GetDistribution(), Uid: a.GetUid(), Stamp: a.GetStamp(), Content: a.GetHold().GetContent(), Status: status}
 }
 
-// Assign implements link.Holder.
-func (a *Applier) Assign(assignment *agentv1.Assignment, fetch link.Fetch) {
-	name := assignment.GetDistribution()
-	if assignment.GetAction() == nil {
-		a.Log.Warn("ignoring an assignment that this agent does not understand", "distribution", name)
-		return
-	}
+// Order implements link.Holder.
+func (a *Applier) Order(orders *agentv1.Orders, fetch link.Fetch) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	h := a.holdings[name]
-	if h == nil {
-		h = a.add(name, a.State.Slot(name))
+	for _, assignment := range orders.GetAssignments() {
+		name := assignment.GetDistribution()
+		if assignment.GetAction() == nil {
+			a.Log.Warn("ignoring an assignment that this agent does not understand", "distribution", name)
+			continue
+		}
+		h := a.holdings[name]
+		if h == nil {
+			h = a.add(name, a.State.Slot(name))
+		}
+		h.shared.offer, a.arriving[name] = &offer{assignment: assignment, fetch: fetch}, time.Now()
+		h.wake.Raise()
 	}
-	h.shared.offer = &offer{assignment: assignment, fetch: fetch}
-	h.wake.Raise()
+	if !proto.Equal(a.settings, orders.GetSettings()) {
+		a.settings = orders.GetSettings()
+		a.reconfigured.Raise()
+		a.regate()
+	}
+}
+
+// arrived notes that an offer has been dealt with, so that pruning can go on. The caller holds mu.
+func (a *Applier) arrived(name string) {
+	if delete(a.arriving, name); len(a.arriving) == 0 {
+		for _, h := range a.holdings {
+			h.wake.Raise()
+		}
+	}
+}
+
+// awaited returns a distribution whose new revision is on its way, or "".
+func (a *Applier) awaited() string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.arriving, func(_ string, since time.Time) bool { return time.Since(since) > arrivalTimeout })
+	if len(a.arriving) == 0 {
+		return ""
+	}
+	return slices.Min(slices.Collect(maps.Keys(a.arriving)))
 }
 
 // Statuses implements link.Holder.

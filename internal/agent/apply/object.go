@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -23,14 +24,14 @@ type object struct {
 	written manifest.Key
 	// defines is the kinds that a CRD adds, one for each version.
 	defines []schema.GroupVersionKind
-	// expires is set for a Job that Kubernetes deletes once it has ended.
-	expires bool
 
 	// key and resource are known once the cluster has said what the kind is.
 	key      manifest.Key
 	resource schema.GroupVersionResource
 	// problem is why the last try failed, if it did.
 	problem *problem
+	// repairs paces the making again of the object. It is nil until that is first needed.
+	repairs *rate.Limiter
 }
 
 func (o *object) resolved() bool { return !o.resource.Empty() }
@@ -63,7 +64,7 @@ func readObjects(blobs []*statev1.Blob, known []*object) ([]*object, error) {
 	objects := make([]*object, len(blobs))
 	for i, blob := range blobs {
 		if o := byDigest[string(blob.GetDigest())]; o != nil {
-			objects[i] = &object{blob: o.blob, gvk: o.gvk, written: o.written, defines: o.defines, expires: o.expires}
+			objects[i] = &object{blob: o.blob, gvk: o.gvk, written: o.written, defines: o.defines}
 			continue
 		}
 		var err error
@@ -90,7 +91,6 @@ func readObject(blob *statev1.Blob) (*object, error) {
 				Name   string
 				Served bool
 			}
-			TTLSecondsAfterFinished *int64
 		}
 	}
 	// Other kinds have fields of these names with other types, which are skipped.
@@ -104,6 +104,5 @@ func readObject(blob *statev1.Blob) (*object, error) {
 			o.defines = append(o.defines, schema.GroupVersionKind{Group: head.Spec.Group, Version: version.Name, Kind: head.Spec.Names.Kind})
 		}
 	}
-	o.expires = o.written.IsJob() && head.Spec.TTLSecondsAfterFinished != nil
 	return o, nil
 }

@@ -70,6 +70,18 @@ func (o *owners) heir(h *holding, key manifest.Key) string {
 	return ""
 }
 
+// othersOwn reports whether a holding other than h owns an object that matches.
+func (o *owners) othersOwn(h *holding, matches func(manifest.Key) bool) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for key, owner := range o.owner {
+		if owner != h && matches(key) {
+			return true
+		}
+	}
+	return false
+}
+
 func (o *owners) release(h *holding, key manifest.Key) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -2,11 +2,13 @@ package apply
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -19,6 +21,8 @@ import (
 const (
 	// parallelism is how many requests one distribution has under way.
 	parallelism = 8
+	// repairBurst is how often in a row an object is made again at once.
+	repairBurst = 5
 	// establishTimeout is how long a pass waits for new CRDs before it goes on without them.
 	establishTimeout = 10 * time.Second
 )
@@ -36,6 +40,8 @@ type pass struct {
 	asked map[schema.GroupVersion]error
 	// blocked is why the pass could not go on, if it could not.
 	blocked *problem
+	// deferred is why nothing was pruned, if it is not for the revision's own sake.
+	deferred *problem
 	// again asks for another pass after a while.
 	again bool
 }
@@ -75,6 +81,9 @@ func (p *pass) takeOffer(ctx context.Context, offered *offer) bool {
 	switch {
 	case p.unreadable != nil:
 		p.offerProblem = refusal("StateUnreadable", p.unreadable.Error())
+		p.applier.mu.Lock()
+		defer p.applier.mu.Unlock()
+		delete(p.applier.arriving, p.name) // It never will.
 		return false
 	case !p.writable:
 		p.offerProblem = p.standstill()
@@ -92,6 +101,7 @@ func (p *pass) takeOffer(ctx context.Context, offered *offer) bool {
 	a.mu.Lock()
 	if p.shared.stored = p.assignment; p.shared.offer == offered {
 		p.shared.offer = nil
+		a.arrived(p.name)
 	}
 	a.mu.Unlock()
 	if p.assignment != before {
@@ -148,7 +158,9 @@ func (p *pass) advance(ctx, lifetime context.Context, objects []*object) bool {
 	p.observe(ctx, objects)
 	var work []*object
 	for _, o := range objects {
-		if o.resolved() && !p.applied(o) && (o.problem == nil || p.due) && p.writable {
+		if p.applied(o) {
+			o.problem = nil
+		} else if o.resolved() && (o.problem == nil || p.due) && p.writable && p.mayWrite(o) {
 			work = append(work, o)
 		}
 	}
@@ -170,6 +182,21 @@ func (p *pass) advance(ctx, lifetime context.Context, objects []*object) bool {
 	}
 	p.again = p.again || slices.ContainsFunc(objects, func(o *object) bool { return o.problem != nil })
 	return ctx.Err() == nil
+}
+
+// mayWrite keeps the agent from fighting at full speed with whatever deletes an object.
+func (p *pass) mayWrite(o *object) bool {
+	if p.written(o) == nil {
+		return true
+	}
+	if o.repairs == nil {
+		o.repairs = rate.NewLimiter(rate.Every(maxRetry), repairBurst)
+	}
+	if !o.repairs.Allow() {
+		o.problem = refusal("KeepsVanishing", "something keeps deleting it, such as the garbage collector if its owner is missing")
+		return false
+	}
+	return true
 }
 
 // resolve finds out the resource and the key of objects, and makes sure that they are watched.
@@ -207,14 +234,16 @@ func (p *pass) written(o *object) *statev1.Entry {
 	return nil
 }
 
-// applied reports whether an object has been written and is still there, or is a Job that has ended.
+// applied reports whether an object has been written and is still there, or is a Job that was seen
+// to end. One that went unseen runs again, since nobody can say that it succeeded.
 func (p *pass) applied(o *object) bool {
 	entry := p.written(o)
 	if entry == nil {
 		return false
 	}
-	seen, _ := p.applier.live.get(o.key)
-	return !seen.gone || entry.GetOutcome() != statev1.Outcome_OUTCOME_UNSPECIFIED || o.expires
+	seen, known := p.applier.live.get(o.key)
+	ended := cmp.Or(entry.GetOutcome(), seen.outcome) != statev1.Outcome_OUTCOME_UNSPECIFIED
+	return !known || ended || !seen.gone && seen.uid == entry.GetUid()
 }
 
 // observe makes sure that something is known of each object that has been written, and records how
@@ -238,12 +267,12 @@ func (p *pass) observe(ctx context.Context, objects []*object) {
 	}
 	if p.due {
 		// An error leaves the object unknown, which its status then says.
-		inParallel(unwatched, func(_ int, o *object) { _, _ = p.read(ctx, o.resource, o.key) })
+		inParallel(unwatched, func(_ int, o *object) { _, _ = p.readObject(ctx, o) })
 	}
 
 	for _, o := range objects {
 		seen, _ := live.get(o.key)
-		if entry := p.written(o); entry.GetOutcome() == statev1.Outcome_OUTCOME_UNSPECIFIED && seen.outcome != entry.GetOutcome() {
+		if entry := p.written(o); entry != nil && entry.GetOutcome() == statev1.Outcome_OUTCOME_UNSPECIFIED && seen.outcome != entry.GetOutcome() {
 			entry.Outcome, p.unsaved = seen.outcome, true
 		}
 	}

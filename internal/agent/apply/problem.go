@@ -19,8 +19,6 @@ import (
 	"github.com/towline-io/towline/internal/text"
 )
 
-const reasonExists = "AlreadyExists"
-
 // problem is why something has not been done. All are tried again.
 type problem struct {
 	reason, message string
@@ -80,14 +78,16 @@ func classify(key manifest.Key, err error) *problem {
 	return refusal("Invalid", message)
 }
 
-func isMissingNamespace(err error) bool {
+// notFound returns what an error says is not there, if it says so.
+func notFound(err error) metav1.StatusDetails {
 	var apiErr apierrors.APIStatus
-	if !apierrors.IsNotFound(err) || !errors.As(err, &apiErr) {
-		return false
+	if !apierrors.IsNotFound(err) || !errors.As(err, &apiErr) || apiErr.Status().Details == nil {
+		return metav1.StatusDetails{}
 	}
-	details := apiErr.Status().Details
-	return details != nil && details.Kind == "namespaces"
+	return *apiErr.Status().Details
 }
+
+func isMissingNamespace(err error) bool { return notFound(err).Kind == "namespaces" }
 
 // mismatchedField finds the field in a schemaMismatch message, and stops before any value.
 var mismatchedField = regexp.MustCompile(`^` + schemaMismatch + ` \([^)]*\): (?:errors:\s+)?(\.[\w.-]+): `)

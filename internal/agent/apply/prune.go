@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
@@ -29,6 +30,14 @@ type verdict struct {
 
 // prune removes what is in the inventory and no longer wanted, last stage first.
 func (p *pass) prune(ctx, lifetime context.Context) {
+	if other := p.applier.awaited(); other != "" {
+		for key := range p.inventory {
+			if p.wanted[key] == nil {
+				p.deferred, p.again = &problem{reason: "Waiting", message: "to be pruned, unless the revision of " + other + " that is arriving has it"}, true
+			}
+		}
+		return
+	}
 	for stage := manifest.StageWebhooks; stage >= manifest.StageFoundation; stage-- {
 		var unwanted []*statev1.Entry
 		for key, entry := range p.inventory {
@@ -97,12 +106,10 @@ func (p *pass) pruneObject(ctx context.Context, resource schema.GroupVersionReso
 		return verdict{problem: classify(key, err)}
 	case live == nil:
 		return verdict{}
-	case entry.GetUid() != "" && entry.GetUid() != string(live.GetUID()):
-		return verdict{}
 	case entry.GetUid() == "" && !writtenByTowline(live):
 		// No write is on record, so it is the agent's only if one went through just before a crash.
 		return verdict{}
-	case key.Kept(live.GetAnnotations()) || isAgent(key, p.applier.Namespace):
+	case entry.GetUid() != "" && entry.GetUid() != string(live.GetUID()), entry.GetBorrowed(), p.protected(key, live):
 		return verdict{kept: true}
 	}
 
@@ -128,6 +135,25 @@ func (p *pass) pruneObject(ctx context.Context, resource schema.GroupVersionReso
 	return verdict{problem: &problem{reason: "Terminating", message: "being deleted"}}
 }
 
+// protected reports whether an object of the holding's own stays all the same.
+func (p *pass) protected(key manifest.Key, live *unstructured.Unstructured) bool {
+	switch {
+	case key.Kept(live.GetAnnotations()), isAgent(key, p.applier.Namespace):
+		return true
+	case key.IsNamespace():
+		// The annotation that lets it go may be another distribution's.
+		annotatedHere := slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager == p.namespaceManager() && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), manifest.PruneAnnotation)
+		})
+		return !annotatedHere || p.applier.owners.othersOwn(p.holding, func(other manifest.Key) bool { return other.Namespace == key.Name })
+	case key.IsCRD():
+		group, _, _ := unstructured.NestedString(live.Object, "spec", "group")
+		kind, _, _ := unstructured.NestedString(live.Object, "spec", "names", "kind")
+		return p.applier.owners.othersOwn(p.holding, func(other manifest.Key) bool { return other.Group == group && other.Kind == kind })
+	}
+	return false
+}
+
 // isAgent reports whether an object is part of the agent that runs in namespace.
 func isAgent(key manifest.Key, namespace string) bool {
 	switch {
@@ -141,7 +167,11 @@ func isAgent(key manifest.Key, namespace string) bool {
 
 // finishRemoval forgets a holding whose inventory is empty, and confirms its removal.
 func (p *pass) finishRemoval(ctx context.Context) {
-	if err := p.slot.Delete(ctx); err != nil {
+	err := p.applier.State.SaveLastRemoval(ctx, p.assignment.GetStamp())
+	if err == nil {
+		err = p.slot.Delete(ctx)
+	}
+	if err != nil {
 		p.blocked, p.again = passing(err.Error()), true
 		return
 	}
@@ -157,6 +187,6 @@ func (p *pass) finishRemoval(ctx context.Context) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	p.shared.stored, p.shared.report, p.shared.objects = nil, nil, nil
-	a.removed[p.name] = removed
+	a.removed[p.name], a.lastRemoval = removed, removed.GetStamp()
 	a.changed.Raise()
 }

@@ -52,14 +52,17 @@ func (p *pass) summarise() (*agentv1.HoldingStatus, []*towlinev1.ObjectStatus) {
 	}
 	for _, entry := range slices.Backward(p.entries()) {
 		if key := keyOf(entry); p.wanted[key] == nil {
-			why := cmp.Or(p.stuck[key], &problem{reason: "Waiting", message: "to be pruned, once the objects before it are done"})
+			why := cmp.Or(p.stuck[key], p.deferred, &problem{reason: "Waiting", message: "to be pruned, once the objects before it are done"})
 			objects = append(objects, objectStatus(key, entry.GetVersion(), towlinev1.ObjectState_OBJECT_STATE_PRUNING, why.reason, why.message))
 			counts.Pruning++
 		}
 	}
 	objects = append(objects, p.keptStatuses()...)
 
-	status := &agentv1.HoldingStatus{State: towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, Objects: counts, Applied: counts.GetApplied() == counts.GetTotal()}
+	status := &agentv1.HoldingStatus{
+		State: towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, Objects: counts,
+		Applied: counts.GetApplied() == counts.GetTotal() && p.deferred == nil,
+	}
 	for _, level := range urgency {
 		for _, o := range objects {
 			if o.GetState() != level.object || len(status.Problems) == protocol.MaxProblems {

@@ -17,7 +17,7 @@ import (
 // take fetches and stores an offer. Until that has worked, the holding is as it was.
 func (h *holding) take(ctx context.Context, o *offer) error {
 	next, held := o.assignment, h.assignment
-	if held != nil && !protocol.Replaces(next.GetStamp(), next.GetSupersedes(), held.GetStamp()) {
+	if held != nil && !protocol.Replaces(next, held.GetStamp()) {
 		if !proto.Equal(next.GetStamp(), held.GetStamp()) {
 			h.log.Warn("ignoring an assignment that is not later than the one held")
 		}
@@ -74,8 +74,7 @@ func (h *holding) take(ctx context.Context, o *offer) error {
 // releases reports whether the objects of held are to be left running, and no longer managed.
 func releases(next, held *agentv1.Assignment) bool {
 	through := next.GetReleaseThrough()
-	missed := through != nil && (proto.Equal(next.GetSupersedes(), held.GetStamp()) ||
-		through.GetEpoch() == held.GetStamp().GetEpoch() && through.GetCounter() >= held.GetStamp().GetCounter())
+	missed := through != nil && (through.GetCounter() >= held.GetStamp().GetCounter() || protocol.Supersedes(next, held.GetStamp()))
 	return missed || next.GetRemove().GetOrphan()
 }
 
@@ -94,7 +93,7 @@ func (h *holding) fetch(ctx context.Context, o *offer) ([]*statev1.Blob, error) 
 		if len(missing) == 0 {
 			return nil
 		}
-		return o.fetch(ctx, missing, func(digest, blob []byte) { h.fetched[string(digest)] = blob })
+		return o.fetch(ctx, o.assignment, missing, func(digest, blob []byte) { h.fetched[string(digest)] = blob })
 	}
 
 	digest := o.assignment.GetHold().GetContent()

@@ -30,6 +30,7 @@ const (
 // sighting is the little that is remembered of a live object.
 type sighting struct {
 	health
+	uid  string
 	gone bool
 
 	version uint64
@@ -83,7 +84,7 @@ func (t *tracker) get(key manifest.Key) (_ sighting, known bool) {
 // put takes an object from a watch or from the answer to a request.
 func (t *tracker) put(key manifest.Key, live *unstructured.Unstructured, gone bool) {
 	version, _ := strconv.ParseUint(live.GetResourceVersion(), 10, 64)
-	s := sighting{health: healthOf(key, live), gone: gone, version: version}
+	s := sighting{health: healthOf(key, live), uid: string(live.GetUID()), gone: gone, version: version}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.record(key, s)
@@ -106,7 +107,7 @@ func (t *tracker) record(key manifest.Key, s sighting) {
 	}
 	s.at = time.Now()
 	t.sightings[key] = s
-	if !known || before.health != s.health || before.gone != s.gone {
+	if !known || before.health != s.health || before.uid != s.uid || before.gone != s.gone {
 		for signal := range t.followers[key] {
 			signal.Raise()
 		}
@@ -221,7 +222,9 @@ func (w *resourceWatch) Replace(objects []any, resourceVersion string) error {
 	defer t.mu.Unlock()
 	for key := range t.followers {
 		if key.Group == w.kind.Group && key.Kind == w.kind.Kind && !present.Has(key) {
-			t.record(key, sighting{gone: true, version: version})
+			last := t.sightings[key]
+			last.gone, last.version = true, version
+			t.record(key, last)
 		}
 	}
 	w.markListed.Do(func() { close(w.listed) })

@@ -3,8 +3,6 @@ package apply
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -42,75 +40,8 @@ func (p *pass) client(resource schema.GroupVersionResource, key manifest.Key) dy
 	return p.applier.Dynamic.Resource(resource).Namespace(key.Namespace)
 }
 
-// read returns an object as it is in the cluster, or nil if it is not there.
-func (p *pass) read(ctx context.Context, resource schema.GroupVersionResource, key manifest.Key) (*unstructured.Unstructured, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	live, err := p.client(resource, key).Get(ctx, key.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		p.applier.live.missing(key)
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	p.applier.live.put(key, live, false)
-	return live, nil
-}
-
-// writtenByTowline reports whether any distribution has ever applied an object.
-func writtenByTowline(live *unstructured.Unstructured) bool {
-	return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == fieldManager || strings.HasPrefix(entry.Manager, fieldManager+"/")
-	})
-}
-
-// admit puts in the inventory the objects that have never been written and may be, and returns
-// those of work that are then in it.
-func (p *pass) admit(ctx context.Context, work []*object) []*object {
-	var (
-		fresh     []*object
-		inherited = map[*object]bool{}
-	)
-	for _, o := range work {
-		// An object that is gone comes back under another UID, which a crash must not leave unrecorded.
-		if seen, _ := p.applier.live.get(o.key); seen.gone && p.inventory[o.key].GetUid() != "" {
-			p.inventory[o.key].Uid, p.inventory[o.key].Applied = "", nil
-			p.unsaved, p.unsafe = true, true
-		}
-		if o.problem = nil; p.inventory[o.key].GetUid() != "" {
-			continue
-		}
-		if from, ok := p.applier.owners.claim(p.holding, o.key); ok {
-			fresh, inherited[o] = append(fresh, o), from != "" || p.inventory[o.key] != nil
-		} else {
-			o.problem = refusal("OwnedByOther", "it belongs to the distribution "+from+"; remove it from one of the two")
-		}
-	}
-
-	inParallel(fresh, func(_ int, o *object) {
-		live, err := p.read(ctx, o.resource, o.key)
-		switch {
-		case err != nil:
-			o.problem = classify(o.key, err)
-		case live == nil || p.assignment.GetHold().GetAdopt() || o.key.IsNamespace():
-		case writtenByTowline(live) && (inherited[o] || o.key.Kept(live.GetAnnotations())):
-			// It is what this or another distribution handed on, or kept when it left.
-		default:
-			o.problem = refusal(reasonExists, "it exists already, and no distribution owns it; delete it, or apply with --adopt to take it over")
-		}
-	})
-
-	for _, o := range fresh {
-		switch owned := p.inventory[o.key] != nil; {
-		case !owned && (o.problem == nil || inherited[o] && o.problem.reason != reasonExists):
-			p.own(&statev1.Entry{Group: o.key.Group, Version: o.gvk.Version, Kind: o.key.Kind, Namespace: o.key.Namespace, Name: o.key.Name})
-			p.unsaved, p.unsafe = true, true
-		case o.problem != nil && (!owned || o.problem.reason == reasonExists):
-			p.disown(o.key)
-		}
-	}
-	return slices.DeleteFunc(work, func(o *object) bool { return o.problem != nil })
-}
+// namespaceManager is the field manager for Namespaces, which distributions share, each with its own fields.
+func (p *pass) namespaceManager() string { return fieldManager + "/" + p.name }
 
 // write applies objects that are in the stored inventory.
 func (p *pass) write(ctx context.Context, objects []*object) {
@@ -122,6 +53,7 @@ func (p *pass) write(ctx context.Context, objects []*object) {
 		}
 		entry := p.inventory[o.key]
 		entry.Version, entry.Uid, entry.Applied = o.gvk.Version, string(uids[i]), o.blob.GetDigest()
+		entry.Borrowed = entry.GetBorrowed() && o.key.IsNamespace() && !p.assignment.GetHold().GetAdopt()
 		entry.Outcome, p.unsaved = statev1.Outcome_OUTCOME_UNSPECIFIED, true
 	}
 }
@@ -135,7 +67,7 @@ func (p *pass) writeObject(ctx context.Context, o *object) (types.UID, *problem)
 	defer cancel()
 	options := metav1.PatchOptions{FieldManager: fieldManager, Force: new(true), FieldValidation: metav1.FieldValidationStrict}
 	if o.key.IsNamespace() {
-		options.FieldManager += "/" + p.name // Distributions share a Namespace, each with its own fields.
+		options.FieldManager = p.namespaceManager()
 	}
 	client := p.client(o.resource, o.key)
 	live, err := client.Patch(ctx, o.key.Name, types.ApplyPatchType, body, options)

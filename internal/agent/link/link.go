@@ -39,14 +39,13 @@ type Observer interface {
 }
 
 // Fetch gets blobs of an assignment's content, and calls got with each one as it is complete.
-type Fetch func(ctx context.Context, digests [][]byte, got func(digest, blob []byte)) error
+type Fetch func(ctx context.Context, assignment *agentv1.Assignment, digests [][]byte, got func(digest, blob []byte)) error
 
 // Holder carries out assignments. No method blocks, and what it returns is never changed afterwards.
 type Holder interface {
 	// Greet starts a link: it forgets the assignments that it has not stored, and lists the rest.
-	Greet() []*agentv1.Holding
-	Configure(settings *agentv1.Settings)
-	Assign(assignment *agentv1.Assignment, fetch Fetch)
+	Greet() (held []*agentv1.Holding, lastRemoval *agentv1.Stamp)
+	Order(orders *agentv1.Orders, fetch Fetch)
 	// Statuses returns the holdings whose status is known.
 	Statuses() []*agentv1.Holding
 	// TakeRemoved returns the removals that have been done since the last call.

@@ -52,7 +52,6 @@ func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err erro
 		return false, err
 	}
 	l.heartbeat = s.welcome.GetHeartbeatInterval().AsDuration()
-	l.Holder.Configure(s.welcome.GetSettings())
 	l.Log.Info("linked", "hub", hub, "cluster", l.identity.cluster())
 	l.connected.Store(true)
 	defer l.connected.Store(false)
@@ -77,8 +76,9 @@ func (s *session) open(ctx context.Context) (hello *agentv1.Hello, err error) {
 	hello = &agentv1.Hello{
 		AgentVersion: version.String(), Capabilities: []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY},
 		ReplicaId: s.ReplicaID, LeaseTerm: s.LeaseTerm, Time: timestamppb.New(s.Now()),
-		Facts: s.Observer.Facts(), Holdings: s.Holder.Greet(),
+		Facts: s.Observer.Facts(),
 	}
+	hello.Holdings, hello.LastRemoval = s.Holder.Greet()
 	if err := s.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Hello{Hello: hello}}); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
@@ -101,10 +101,8 @@ func (s *session) read(ctx context.Context, watchdog *time.Timer) error {
 		}
 		var answer *agentv1.AgentMessage
 		switch m := frame.GetMessage().(type) {
-		case *agentv1.HubMessage_Settings:
-			s.Holder.Configure(m.Settings)
-		case *agentv1.HubMessage_Assignment:
-			s.Holder.Assign(m.Assignment, s.fetcher(m.Assignment))
+		case *agentv1.HubMessage_Orders:
+			s.Holder.Order(m.Orders, s.fetch)
 		case *agentv1.HubMessage_Probe:
 			answer = s.beat(m.Probe.GetNumber())
 		case *agentv1.HubMessage_Objects:
@@ -133,27 +131,25 @@ func (s *session) objects(query *agentv1.ObjectsQuery) *agentv1.AgentMessage {
 	}}}
 }
 
-// fetcher returns the way to an assignment's content, which works for as long as this link does.
-func (s *session) fetcher(assignment *agentv1.Assignment) Fetch {
-	return func(ctx context.Context, digests [][]byte, got func(digest, blob []byte)) error {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		stream, err := s.conn.FetchContent(ctx, &agentv1.FetchContentRequest{
-			Distribution: assignment.GetDistribution(), Content: assignment.GetHold().GetContent(), Digests: digests,
-		})
-		for blob := []byte(nil); err == nil && len(digests) > 0; {
-			var piece *agentv1.FetchContentResponse
-			piece, err = stream.Recv()
-			if blob = append(blob, piece.GetData()...); piece.GetLast() {
-				got(digests[0], blob)
-				digests, blob = digests[1:], nil
-			}
+// fetch is a Fetch that works for as long as this link does.
+func (s *session) fetch(ctx context.Context, assignment *agentv1.Assignment, digests [][]byte, got func(digest, blob []byte)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := s.conn.FetchContent(ctx, &agentv1.FetchContentRequest{
+		Distribution: assignment.GetDistribution(), Content: assignment.GetHold().GetContent(), Digests: digests,
+	})
+	for blob := []byte(nil); err == nil && len(digests) > 0; {
+		var piece *agentv1.FetchContentResponse
+		piece, err = stream.Recv()
+		if blob = append(blob, piece.GetData()...); piece.GetLast() {
+			got(digests[0], blob)
+			digests, blob = digests[1:], nil
 		}
-		if err != nil {
-			return errors.New(describe(err))
-		}
-		return nil
 	}
+	if err != nil {
+		return errors.New(describe(err))
+	}
+	return nil
 }
 
 // keepIdentity runs apart from the writer, since it may wait for the cluster's API.

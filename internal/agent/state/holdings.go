@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -23,6 +26,9 @@ const (
 	indexPrefix = "towline-index-"
 	chunkPrefix = "towline-chunk-"
 
+	// termAnnotation has the term of the leader that wrote an index.
+	termAnnotation = "towline.io/lease-term"
+
 	// maxInline lets a usual distribution be stored in one write.
 	maxInline = 128 << 10
 	// chunkSize stays under a Secret's limit of 1 MiB.
@@ -34,7 +40,8 @@ const (
 type Slot struct {
 	store *Store
 	name  string
-	// content and committed are as the index was last known to be.
+	// version, content and committed are as the index was last known to be.
+	version   string
 	content   *statev1.Part
 	committed sets.Set[string]
 }
@@ -75,6 +82,7 @@ func (s *Store) Holdings(ctx context.Context) ([]Holding, error) {
 			continue
 		}
 		h := Holding{Name: name, Slot: s.Slot(name)}
+		h.Slot.version = secret.ResourceVersion
 		if err := h.read(secret.Data[dataKey], chunks); err != nil {
 			h.Err = fmt.Errorf("the agent cannot read its Secret %s: %w; upgrade the agent, or delete that Secret, restart the agent and apply with --adopt", secret.Name, err)
 			clear(unused) // Any chunk may be part of it.
@@ -145,15 +153,49 @@ func (s *Slot) Save(ctx context.Context, record *statev1.Record, content *statev
 			return err
 		}
 	}
-	if data, err = proto.Marshal(index); err != nil {
-		return err
-	}
-	if err := s.store.put(ctx, indexPrefix+s.name, "index", map[string][]byte{dataKey: data}); err != nil {
+	if err := s.commit(ctx, index); err != nil {
 		return err
 	}
 	before := s.committed
 	s.remember(index)
 	s.store.discard(ctx, before.Difference(s.committed))
+	return nil
+}
+
+// commit writes the index, unless a later leader has: this one may have been paused past its Lease.
+func (s *Slot) commit(ctx context.Context, index *statev1.Index) error {
+	data, err := proto.Marshal(index)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	secrets, name := s.store.secrets, indexPrefix+s.name
+	write := func(version string) (*corev1.Secret, error) {
+		secret := newSecret(name, "index", map[string][]byte{dataKey: data})
+		secret.ResourceVersion, secret.Annotations = version, map[string]string{termAnnotation: strconv.FormatInt(s.store.term, 10)}
+		if version == "" {
+			return secrets.Create(ctx, secret, metav1.CreateOptions{})
+		}
+		return secrets.Update(ctx, secret, metav1.UpdateOptions{})
+	}
+
+	stored, err := write(s.version)
+	if apierrors.IsNotFound(err) {
+		stored, err = write("")
+	} else if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		// It may as well be a write of this leader's own, whose answer was lost.
+		if stored, err = secrets.Get(ctx, name, metav1.GetOptions{}); err == nil {
+			if term, _ := strconv.ParseInt(stored.Annotations[termAnnotation], 10, 64); term > s.store.term {
+				return fmt.Errorf("a later leader has written the Secret %s", name)
+			}
+			stored, err = write(stored.ResourceVersion)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("writing the Secret %s: %w", name, err)
+	}
+	s.version = stored.ResourceVersion
 	return nil
 }
 
@@ -182,7 +224,7 @@ func (s *Slot) Delete(ctx context.Context) error {
 		return err
 	}
 	s.store.discard(ctx, s.committed)
-	s.content, s.committed = nil, nil
+	s.version, s.content, s.committed = "", nil, nil
 	return nil
 }
 

@@ -21,6 +21,7 @@ import (
 const (
 	identitySecret = "towline-identity"
 	settingsSecret = "towline-settings"
+	removalSecret  = "towline-last-removal"
 
 	// roleLabel marks the agent's own Secrets, and says what each is for.
 	roleLabel = "towline.io/state"
@@ -33,10 +34,13 @@ const (
 // Store reads and writes an agent's Secrets.
 type Store struct {
 	secrets corev1client.SecretInterface
+	term    int64
 }
 
-// New returns the store in the Secrets of one namespace.
-func New(secrets corev1client.SecretInterface) *Store { return &Store{secrets: secrets} }
+// New returns the store in the Secrets of one namespace, for the leader of one term of the Lease.
+func New(secrets corev1client.SecretInterface, term int64) *Store {
+	return &Store{secrets: secrets, term: term}
+}
 
 // get returns a Secret's data, which is nil if there is no such Secret.
 func (s *Store) get(ctx context.Context, name string) (map[string][]byte, error) {
@@ -51,11 +55,15 @@ func (s *Store) get(ctx context.Context, name string) (map[string][]byte, error)
 	return secret.Data, nil
 }
 
+func newSecret(name, role string, data map[string][]byte) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{roleLabel: role}}, Data: data}
+}
+
 // put writes a Secret, whether or not it exists.
 func (s *Store) put(ctx context.Context, name, role string, data map[string][]byte) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{roleLabel: role}}, Data: data}
+	secret := newSecret(name, role, data)
 	_, err := s.secrets.Update(ctx, secret, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = s.secrets.Create(ctx, secret, metav1.CreateOptions{})
@@ -113,9 +121,28 @@ func (s *Store) LoadSettings(ctx context.Context) (*agentv1.Settings, error) {
 
 // SaveSettings stores settings.
 func (s *Store) SaveSettings(ctx context.Context, settings *agentv1.Settings) error {
-	data, err := proto.Marshal(settings)
+	return s.putMessage(ctx, settingsSecret, "settings", settings)
+}
+
+// LoadLastRemoval returns the stamp of the last removal that was carried out, if any.
+func (s *Store) LoadLastRemoval(ctx context.Context) (*agentv1.Stamp, error) {
+	data, err := s.get(ctx, removalSecret)
+	stamp := &agentv1.Stamp{}
+	if data == nil || proto.Unmarshal(data[dataKey], stamp) != nil {
+		return nil, err
+	}
+	return stamp, nil
+}
+
+// SaveLastRemoval stores the stamp of a removal that is about to be forgotten.
+func (s *Store) SaveLastRemoval(ctx context.Context, stamp *agentv1.Stamp) error {
+	return s.putMessage(ctx, removalSecret, "removal", stamp)
+}
+
+func (s *Store) putMessage(ctx context.Context, name, role string, message proto.Message) error {
+	data, err := proto.Marshal(message)
 	if err != nil {
 		return err
 	}
-	return s.put(ctx, settingsSecret, "settings", map[string][]byte{dataKey: data})
+	return s.put(ctx, name, role, map[string][]byte{dataKey: data})
 }

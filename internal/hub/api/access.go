@@ -49,6 +49,10 @@ func (s *access) CreateJoinManifest(ctx context.Context, req *towlinev1.CreateJo
 		if parsed.CA != s.Fleet.CA.Fingerprint() {
 			return nil, rpcerr.Invalid("token", "the join token is from a hub with another CA; make one here with `towline create token`")
 		}
+		// A token that is spent or forgotten is fine: the manifest may be for an agent that has joined.
+		if stored, err := s.Fleet.Store.JoinToken(ctx, parsed.ID); err == nil && options.Cluster != "" && !allows(stored.GetCluster(), options.Cluster) {
+			return nil, rpcerr.Invalid("token", "the join token is for the cluster %s, not for %s; use that name, or make another token", stored.GetCluster(), options.Cluster)
+		}
 		options.Token = parsed.Reveal()
 	} else {
 		want := cmp.Or(req.GetNewToken(), &towlinev1.CreateJoinTokenRequest{})

@@ -86,8 +86,7 @@ func (s *clusters) UpdateCluster(ctx context.Context, req *towlinev1.UpdateClust
 }
 
 func (s *clusters) BatchUpdateClusters(ctx context.Context, req *towlinev1.BatchUpdateClustersRequest) (*towlinev1.BatchUpdateClustersResponse, error) {
-	names, err := s.Fleet.UpdateClusters(ctx, caller(ctx), req)
-	return &towlinev1.BatchUpdateClustersResponse{Names: names}, err
+	return s.Fleet.UpdateClusters(ctx, caller(ctx), req)
 }
 
 func (s *clusters) ApproveCluster(ctx context.Context, req *towlinev1.ApproveClusterRequest) (*towlinev1.Cluster, error) {

@@ -6,14 +6,13 @@ import (
 	"strconv"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/labels"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/rpcerr"
 )
 
 func (s *distributions) ListDeliveries(ctx context.Context, req *towlinev1.ListDeliveriesRequest) (*towlinev1.ListDeliveriesResponse, error) {
@@ -74,7 +73,7 @@ func (s *distributions) ListObjects(ctx context.Context, req *towlinev1.ListObje
 	}
 	assignment, err := s.Fleet.Store.Assignment(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()})
 	if assignment == nil {
-		return nil, cmp.Or(err, status.Errorf(codes.NotFound, "the cluster %.64q has no distribution %.64q; `towline get deliveries` lists what is where",
+		return nil, cmp.Or(err, rpcerr.NotFound("the cluster %.64q has no distribution %.64q; `towline get deliveries` lists what is where",
 			req.GetCluster(), req.GetDistribution()))
 	}
 	answer, err := s.Links.Objects(ctx, req.GetCluster(), &agentv1.ObjectsQuery{Distribution: req.GetDistribution(), Offset: int32(offset), Limit: int32(at.size)})

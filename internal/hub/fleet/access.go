@@ -39,15 +39,32 @@ func (f *Fleet) CreateJoinToken(ctx context.Context, user string, req *towlinev1
 		Creator: user, CreateTime: timestamppb.New(now), ExpireTime: timestamppb.New(now.Add(ttl)),
 	}
 	return &towlinev1.CreateJoinTokenResponse{JoinToken: record, Token: secret.Reveal()}, f.update(ctx, user, false, func(e *edit) error {
-		cluster, err := e.Cluster(ctx, want.GetCluster())
-		if found, err := exists(err); err != nil {
+		if err := e.checkGrant(ctx, want); err != nil {
 			return err
-		} else if found && cluster.Key != nil && !want.GetReplace() {
-			return nameInUse(want.GetCluster())
 		}
 		e.note(aboutCluster(want.GetCluster()), "JoinTokenCreated", "join token %s, for %s within %s", secret.ID, text.Count(record.GetMaxUses(), "use"), ttl)
 		return e.PutJoinToken(ctx, store.JoinToken{JoinToken: record, Hash: secret.Hash()})
 	})
+}
+
+// checkGrant refuses a token that could not do to its cluster what it says.
+func (e *edit) checkGrant(ctx context.Context, want *towlinev1.JoinToken) error {
+	name := want.GetCluster()
+	cluster, err := e.Cluster(ctx, name)
+	switch {
+	case errors.Is(err, store.ErrNotFound) && !want.GetReplace():
+		return nil
+	case err != nil:
+		return Missing(err, "cluster", name)
+	case cluster.Key != nil && !want.GetReplace():
+		return nameInUse(name)
+	}
+	for key, value := range want.GetLabels() {
+		if has, ok := cluster.GetLabels()[key]; ok && has != value {
+			return status.Errorf(codes.FailedPrecondition, "%s has the label %s=%s, and a token overwrites none; run `towline label cluster %[1]s %[2]s=%[4]s`", name, key, has, value)
+		}
+	}
+	return nil
 }
 
 func checkJoinToken(want *towlinev1.JoinToken) error {
@@ -68,14 +85,13 @@ func checkJoinToken(want *towlinev1.JoinToken) error {
 
 // DeleteJoinToken voids a join token.
 func (f *Fleet) DeleteJoinToken(ctx context.Context, user, id string) error {
-	// A whole token is an easy mistake here, and must not be quoted back.
 	if whole, err := token.ParseJoin(id); err == nil {
 		id = whole.ID
 	}
 	return f.update(ctx, user, false, func(e *edit) error {
 		stored, err := e.JoinToken(ctx, id)
 		if err != nil {
-			return Missing(err, "token", text.Clip(id, 18))
+			return Missing(err, "token", id)
 		}
 		e.note(aboutCluster(stored.GetCluster()), "JoinTokenDeleted", "join token %s deleted", id)
 		return e.DeleteJoinToken(ctx, id)

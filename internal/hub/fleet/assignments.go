@@ -172,6 +172,6 @@ func (e *edit) guardRemovals(limit int32) error {
 	if len(parts) == 0 {
 		return nil
 	}
-	message := fmt.Sprintf("this would take %s; nothing was changed. If you mean it, allow it with --max-removals %d", text.Clip(text.List(parts), 1<<10), most)
+	message := fmt.Sprintf("this would take %s; nothing was changed. If you mean it, allow it with --max-removals %d; --dry-run then lists them all", text.Clip(text.List(parts), 1<<10), most)
 	return rpcerr.WithDetails(codes.FailedPrecondition, message, rpcerr.Info(towlinev1.ErrorReason_ERROR_REASON_TOO_MANY_REMOVALS), &detail)
 }

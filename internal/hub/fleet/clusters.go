@@ -104,24 +104,25 @@ func (f *Fleet) UpdateCluster(ctx context.Context, user string, req *towlinev1.U
 	})
 }
 
-// UpdateClusters changes the clusters that match a selector, and returns their names.
-func (f *Fleet) UpdateClusters(ctx context.Context, user string, req *towlinev1.BatchUpdateClustersRequest) (names []string, err error) {
+// UpdateClusters changes the clusters that match a selector.
+func (f *Fleet) UpdateClusters(ctx context.Context, user string, req *towlinev1.BatchUpdateClustersRequest) (*towlinev1.BatchUpdateClustersResponse, error) {
 	targets, err := plan.ParseTargets(&towlinev1.Targets{ClusterSelector: req.GetLabelSelector()})
 	if strings.TrimSpace(req.GetLabelSelector()) == "" {
 		return nil, rpcerr.Invalid("label_selector", `a selector is required, such as "env=prod"`)
 	} else if err != nil {
 		return nil, rpcerr.Invalid("label_selector", "%v", err)
 	}
-	err = f.update(ctx, user, req.GetValidateOnly(), func(e *edit) error {
+	resp := &towlinev1.BatchUpdateClustersResponse{}
+	return resp, f.update(ctx, user, req.GetValidateOnly(), func(e *edit) error {
 		for cluster, err := range e.ClusterSummaries(ctx) {
 			if err != nil {
 				return err
 			}
 			if targets.Match(cluster.Cluster) {
-				names = append(names, cluster.Name)
+				resp.Names = append(resp.Names, cluster.Name)
 			}
 		}
-		for _, name := range names {
+		for _, name := range resp.GetNames() {
 			cluster, err := e.Cluster(ctx, name)
 			if err != nil {
 				return err
@@ -130,9 +131,13 @@ func (f *Fleet) UpdateClusters(ctx context.Context, user string, req *towlinev1.
 				return err
 			}
 		}
+		for _, distribution := range slices.Sorted(maps.Keys(e.removals)) {
+			for _, cluster := range e.removals[distribution] {
+				resp.Removals = append(resp.Removals, distribution+"/"+cluster)
+			}
+		}
 		return e.guardRemovals(req.GetMaxRemovals())
 	})
-	return names, err
 }
 
 func (e *edit) applyChange(ctx context.Context, cluster *store.Cluster, change *towlinev1.ClusterChange) error {

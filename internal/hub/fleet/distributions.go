@@ -73,6 +73,12 @@ func (f *Fleet) Apply(ctx context.Context, user string, req *towlinev1.ApplyDist
 		if err != nil {
 			return err
 		}
+		if was, now := dist.GetSpec().GetNamespace(), spec.GetNamespace(); was != "" && now == "" {
+			return status.Errorf(codes.FailedPrecondition, "%s is in the namespace %s, and without one its objects would be deleted there and made again in default; "+
+				"give -n %[2]s, or -n default if you mean it", req.GetName(), was)
+		} else if was = cmp.Or(was, "default"); dist.GetRevision() > 0 && was != cmp.Or(now, "default") {
+			resp.Warnings = []string{fmt.Sprintf("objects that name no namespace are deleted in %s, and made again in %s", was, now)}
+		}
 		if resp.NewRevision, err = e.revise(ctx, dist, req, spec, objects); err != nil {
 			return err
 		}
@@ -90,7 +96,9 @@ func (f *Fleet) Apply(ctx context.Context, user string, req *towlinev1.ApplyDist
 			e.note(aboutDistribution(req.GetName()), "DistributionApplied", "revision %d applied again, over what was held", dist.GetRevision())
 		}
 		resp.RemovedClusters = e.removals[req.GetName()]
-		resp.TargetCount, resp.Warnings = reviewTargets(spec.GetTargets(), steps)
+		if err := e.reviewTargets(ctx, resp, spec.GetTargets(), steps); err != nil {
+			return err
+		}
 		resp.Distribution, err = ViewDistribution(ctx, e.Reader, dist)
 		return err
 	})
@@ -153,33 +161,49 @@ func (e *edit) revise(ctx context.Context, dist *store.Distribution, req *towlin
 }
 
 // reviewTargets counts the clusters that are to hold a distribution, and warns of likely typos.
-func reviewTargets(targets *towlinev1.Targets, steps []step) (count int32, warnings []string) {
-	unknown := sets.New(targets.GetClusterNames()...)
+func (e *edit) reviewTargets(ctx context.Context, resp *towlinev1.ApplyDistributionResponse, targets *towlinev1.Targets, steps []step) error {
+	missed := sets.New(targets.GetClusterNames()...)
 	for _, s := range steps {
 		if s.next.Present() {
-			count++
-			unknown.Delete(s.next.Delivery.GetCluster())
+			resp.TargetCount++
+			missed.Delete(s.next.Delivery.GetCluster())
 		}
 	}
-	if unknown.Len() > 0 {
-		warnings = append(warnings, fmt.Sprintf("there is no cluster %s; one that joins under that name will get the distribution", text.List(sets.List(unknown))))
-	} else if count == 0 {
-		warnings = append(warnings, "no cluster matches the targets yet")
+	var unknown, purging []string
+	for _, name := range sets.List(missed) {
+		switch _, err := e.Cluster(ctx, name); {
+		case errors.Is(err, store.ErrNotFound):
+			unknown = append(unknown, name)
+		case err != nil:
+			return err
+		default:
+			purging = append(purging, name)
+		}
 	}
-	return count, warnings
+	if len(unknown) > 0 {
+		resp.Warnings = append(resp.Warnings, fmt.Sprintf("there is no cluster %s; one that joins under that name will get the distribution", text.List(unknown)))
+	}
+	if len(purging) > 0 {
+		resp.Warnings = append(resp.Warnings, fmt.Sprintf("%s gets nothing while it is being purged; setting its mode calls that off", text.List(purging)))
+	}
+	if missed.Len() == 0 && resp.GetTargetCount() == 0 {
+		resp.Warnings = append(resp.Warnings, "no cluster matches the targets yet")
+	}
+	return nil
 }
 
 // DeleteDistribution starts to take a distribution off its clusters.
 func (f *Fleet) DeleteDistribution(ctx context.Context, user string, req *towlinev1.DeleteDistributionRequest) (*towlinev1.DeleteDistributionResponse, error) {
 	name, resp := req.GetName(), &towlinev1.DeleteDistributionResponse{}
 	return resp, f.update(ctx, user, req.GetValidateOnly(), func(e *edit) error {
-		dist, err := e.distributionToDelete(ctx, name)
+		dist, err := e.distributionToDelete(ctx, req)
 		if err != nil {
 			return err
 		}
 		if err := checkEtag(req.GetEtag(), dist.GetEtag()); err != nil {
 			return err
 		}
+		force := req.GetForce() || dist.GetCreateTime() == nil
 		dist.DeleteTime, dist.Orphan = cmp.Or(dist.GetDeleteTime(), timestamppb.New(e.now)), dist.Orphan || req.GetOrphan()
 		if dist.Etag, err = e.nextEtag(ctx); err != nil {
 			return err
@@ -203,7 +227,7 @@ func (f *Fleet) DeleteDistribution(ctx context.Context, user string, req *towlin
 		if err := e.take(ctx, steps...); err != nil {
 			return err
 		}
-		if req.GetForce() && len(remaining) > 0 {
+		if force && len(remaining) > 0 {
 			e.warn(aboutDistribution(name), "DistributionDeleted", "deleted by force; not yet confirmed by %s", text.List(remaining))
 			return e.DeleteDistribution(ctx, name)
 		}
@@ -212,18 +236,25 @@ func (f *Fleet) DeleteDistribution(ctx context.Context, user string, req *towlin
 	})
 }
 
-// distributionToDelete returns the distribution of a name. Where there is none but some cluster
-// holds that name, it makes one up, so that what is Held is deleted like anything else.
-func (e *edit) distributionToDelete(ctx context.Context, name string) (*store.Distribution, error) {
+// distributionToDelete returns the distribution that a request names. Where there is none it may
+// make one up: so that what is Held is deleted like anything else, or, with no creation time, so
+// that the removals of one that was deleted by force can still be turned into orphanings.
+func (e *edit) distributionToDelete(ctx context.Context, req *towlinev1.DeleteDistributionRequest) (*store.Distribution, error) {
+	name := req.GetName()
 	dist, err := e.Distribution(ctx, name)
 	if !errors.Is(err, store.ErrNotFound) || name == "" {
 		return dist, Missing(err, "distribution", name)
 	}
 	assignments, listErr := e.Assignments(ctx, aboutDistribution(name))
-	if listErr != nil || !slices.ContainsFunc(assignments, (*plan.Assignment).Present) {
-		return nil, cmp.Or(listErr, Missing(err, "distribution", name))
+	switch {
+	case listErr != nil:
+		return nil, listErr
+	case slices.ContainsFunc(assignments, (*plan.Assignment).Present):
+		return e.newDistribution(name), nil
+	case len(assignments) > 0 && req.GetOrphan():
+		return &store.Distribution{Distribution: &towlinev1.Distribution{Name: name, Uid: assignments[0].Order.GetUid()}}, nil
 	}
-	return e.newDistribution(name), nil
+	return nil, Missing(err, "distribution", name)
 }
 
 // endDeletion deletes a distribution that is being deleted, once no cluster has it.

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -139,7 +138,7 @@ func aboutDistribution(name string) store.Pair { return store.Pair{Distribution:
 // Missing turns store.ErrNotFound into the status for a resource of this kind and name.
 func Missing(err error, kind, name string) error {
 	if errors.Is(err, store.ErrNotFound) {
-		return status.Errorf(codes.NotFound, "there is no %s %q; `towline get %ss` lists them", kind, text.Clip(name, 128), kind)
+		return rpcerr.NotFound("there is no %s %q; `towline get %ss` lists them", kind, text.Clip(name, 128), kind)
 	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -59,6 +60,11 @@ func (f *Fleet) OpenLink(ctx context.Context, agent Agent, hello *agentv1.Hello)
 		if cluster, err = recognise(ctx, e.Reader, agent); err != nil {
 			return err
 		}
+		// This comes first, while the counter is still where the agent found it.
+		greeting, err := e.readGreeting(ctx, hello)
+		if err != nil {
+			return err
+		}
 		stamp, err := e.nextStamp(ctx)
 		if err != nil {
 			return err
@@ -68,7 +74,7 @@ func (f *Fleet) OpenLink(ctx context.Context, agent Agent, hello *agentv1.Hello)
 		if _, was := e.setCondition(cluster, condition.Connected, condition.True, "Linked", "the agent is connected"); was != condition.True {
 			e.note(aboutCluster(agent.Cluster), "Connected", "agent %s connected, as the replica %s", cluster.GetStatus().GetAgentVersion(), clipField(hello.GetReplicaId()))
 		}
-		if err := e.meet(ctx, cluster, hello.GetHoldings()); err != nil {
+		if err := e.meet(ctx, cluster, greeting); err != nil {
 			return err
 		}
 		if err := e.takeFacts(ctx, cluster, hello.GetFacts()); err != nil {
@@ -79,28 +85,44 @@ func (f *Fleet) OpenLink(ctx context.Context, agent Agent, hello *agentv1.Hello)
 	return cluster, err
 }
 
-func (e *edit) meet(ctx context.Context, cluster *store.Cluster, holdings []*agentv1.Holding) error {
-	name := cluster.GetName()
-	current, err := e.assignmentsBy(ctx, aboutCluster(name), (*towlinev1.Delivery).GetDistribution)
+// readGreeting checks what an agent says that it holds, and finds the stamps that are not this hub's.
+func (e *edit) readGreeting(ctx context.Context, hello *agentv1.Hello) (plan.Greeting, error) {
+	greeting := plan.Greeting{Holdings: map[string]*agentv1.Holding{}, Foreign: map[string]*agentv1.Stamp{}}
+	stamps := map[string]*agentv1.Stamp{}
+	for _, holding := range hello.GetHoldings() {
+		name := holding.GetDistribution()
+		if CheckName("", "", name) != nil || holding.GetStamp().GetCounter() <= 0 || len(holding.GetUid()) > maxField {
+			return greeting, rpcerr.Invalid("holdings", "a holding has no valid name, UID and stamp")
+		}
+		greeting.Holdings[name], stamps[name] = holding, holding.GetStamp()
+	}
+	if hello.GetLastRemoval().GetCounter() > 0 {
+		stamps[""] = hello.GetLastRemoval()
+	}
+	for name, stamp := range stamps {
+		origin, err := e.OriginOf(ctx, stamp)
+		if err == nil && origin == store.OriginAhead {
+			err = e.StartEpoch(ctx)
+		}
+		if err != nil {
+			return greeting, err
+		}
+		if origin != store.OriginHere {
+			greeting.Foreign[name] = stamp
+		}
+	}
+	return greeting, nil
+}
+
+func (e *edit) meet(ctx context.Context, cluster *store.Cluster, greeting plan.Greeting) error {
+	current, err := e.assignmentsBy(ctx, aboutCluster(cluster.GetName()), (*towlinev1.Delivery).GetDistribution)
 	if err != nil {
 		return err
 	}
-	held := map[string]*agentv1.Holding{}
-	for _, holding := range holdings {
-		if CheckName("", "", holding.GetDistribution()) != nil || holding.GetStamp().GetCounter() <= 0 || len(holding.GetUid()) > maxField {
-			return rpcerr.Invalid("holdings", "a holding has no valid name, UID and stamp")
-		}
-		held[holding.GetDistribution()] = holding
-	}
 	// What was Held has missed any change since, and a purge also takes what the agent brings.
 	replan := cluster.GetPurging()
-	for distribution := range current {
-		if _, ok := held[distribution]; !ok {
-			held[distribution] = nil
-		}
-	}
-	for distribution, holding := range held {
-		s := step{current[distribution], plan.Meet(name, current[distribution], holding, e.now)}
+	for name := range sets.KeySet(current).Union(sets.KeySet(greeting.Holdings)) {
+		s := step{current[name], plan.Meet(cluster.GetName(), name, current[name], greeting, e.now)}
 		replan = replan || s.current != nil && s.current.Held != nil
 		if err := e.take(ctx, s); err != nil {
 			return err
@@ -133,19 +155,8 @@ func (f *Fleet) SetAlarm(ctx context.Context, link Link, kind, message string) e
 	})
 }
 
-// Orders is what an agent should be told.
-type Orders struct {
-	Settings    *agentv1.Settings
-	Assignments []*agentv1.Assignment
-}
-
-// SettingsOf returns the settings for a cluster's agent.
-func SettingsOf(cluster *store.Cluster) *agentv1.Settings {
-	return &agentv1.Settings{Frozen: cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE}
-}
-
 // Orders returns what a link should carry now. known has the stamp that the agent has for each name.
-func (f *Fleet) Orders(ctx context.Context, link Link, known map[string]*agentv1.Stamp, can []agentv1.Capability) (orders Orders, err error) {
+func (f *Fleet) Orders(ctx context.Context, link Link, known map[string]*agentv1.Stamp, can []agentv1.Capability) (orders *agentv1.Orders, err error) {
 	cluster, err := link.cluster(ctx, f.Store.Reader)
 	if err != nil {
 		return orders, err
@@ -164,8 +175,8 @@ func (f *Fleet) Orders(ctx context.Context, link Link, known map[string]*agentv1
 	return orders, err
 }
 
-func (f *Fleet) decideOrders(ctx context.Context, db store.Reader, cluster *store.Cluster, known map[string]*agentv1.Stamp, can []agentv1.Capability) (Orders, []step, error) {
-	orders := Orders{Settings: SettingsOf(cluster)}
+func (f *Fleet) decideOrders(ctx context.Context, db store.Reader, cluster *store.Cluster, known map[string]*agentv1.Stamp, can []agentv1.Capability) (*agentv1.Orders, []step, error) {
+	orders := &agentv1.Orders{Settings: &agentv1.Settings{Frozen: cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE}}
 	if orders.Settings.GetFrozen() {
 		return orders, nil, nil
 	}
@@ -184,10 +195,10 @@ func (f *Fleet) decideOrders(ctx context.Context, db store.Reader, cluster *stor
 	return orders, slices.DeleteFunc(steps, func(s step) bool { return s.next == s.current }), err
 }
 
-// AwaitLinks is for a hub that has just started: the agents that it had are neither connected nor
-// known to be gone.
-func (f *Fleet) AwaitLinks(ctx context.Context) error {
-	return f.update(ctx, "", false, func(e *edit) error { return e.AwaitLinks(ctx) })
+// Start is for a hub that has just started. It may be running on an older copy of its database, so
+// it starts a new epoch. The agents that it had are neither connected nor known to be gone.
+func (f *Fleet) Start(ctx context.Context) error {
+	return f.update(ctx, "", false, func(e *edit) error { return errors.Join(e.StartEpoch(ctx), e.AwaitLinks(ctx)) })
 }
 
 // ExpireAwaitedLinks marks as offline the clusters whose agents have not come back.

@@ -38,7 +38,7 @@ func (f *Fleet) ReportFacts(ctx context.Context, link Link, facts *agentv1.Facts
 		if err := e.takeFacts(ctx, cluster, facts); err != nil {
 			return err
 		}
-		return e.PutCluster(ctx, cluster)
+		return e.save(ctx, cluster)
 	})
 }
 

@@ -53,10 +53,13 @@ func ViewDistribution(ctx context.Context, db store.Reader, stored *store.Distri
 	}
 	for _, c := range counts {
 		s.Total += c.Count
-		if c.Link == store.LinkOnline {
-			*byState[c.State] += c.Count
-		} else {
+		switch {
+		case c.Link != store.LinkOnline:
 			s.Offline += c.Count
+		case c.APIDown:
+			s.NotReady += c.Count
+		default:
+			*byState[c.State] += c.Count
 		}
 	}
 	stored.Status = s
@@ -67,6 +70,7 @@ func ViewDistribution(ctx context.Context, db store.Reader, stored *store.Distri
 func ViewDelivery(stored store.Delivery) *towlinev1.Delivery {
 	d := stored.Delivery
 	d.ClusterMode, d.Offline, d.Reconnecting = stored.On.Mode, stored.On.Link != store.LinkOnline, stored.On.Link == store.LinkAwaited
+	d.Stale = d.GetOffline() || stored.On.APIDown
 	if d.GetReason() != "" || d.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_WAITING && d.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_REMOVING {
 		return d
 	}

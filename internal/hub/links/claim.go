@@ -34,7 +34,7 @@ func (s *Server) Connect(stream agentv1.AgentService_ConnectServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
 	agent := auth.Agent(ctx)
-	if err := s.admit(ctx); err != nil {
+	if err := admit(ctx, s.admissions); err != nil {
 		return err
 	}
 	if err := s.fleet.Admit(ctx, agent); err != nil {

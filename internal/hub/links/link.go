@@ -177,7 +177,7 @@ func (l *link) refusedClone(message string) {
 // writer is what the goroutine that writes to a link remembers.
 type writer struct {
 	*link
-	settings *agentv1.Settings
+	settings *agentv1.Settings // Nil until they have been sent.
 	// known has the stamp that the agent holds, or has been sent, under each name.
 	known map[string]*agentv1.Stamp
 	// raised has the alarms that are stored as true.
@@ -186,7 +186,7 @@ type writer struct {
 
 // write welcomes the agent, and then sends whatever differs from what it is known to have.
 func (l *link) write(ctx context.Context, cluster *store.Cluster) error {
-	w := writer{link: l, settings: fleet.SettingsOf(cluster), known: map[string]*agentv1.Stamp{}, raised: map[string]bool{}}
+	w := writer{link: l, known: map[string]*agentv1.Stamp{}, raised: map[string]bool{}}
 	for _, holding := range l.hello.GetHoldings() {
 		w.known[holding.GetDistribution()] = holding.GetStamp()
 	}
@@ -195,7 +195,7 @@ func (l *link) write(ctx context.Context, cluster *store.Cluster) error {
 	}
 	err := l.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Welcome{Welcome: &agentv1.Welcome{
 		HeartbeatInterval: durationpb.New(l.server.heartbeat), Time: timestamppb.New(l.server.fleet.Now()),
-		CaBundle: l.server.fleet.CA.Bundle(), NodesDigest: cluster.NodesDigest, Settings: w.settings,
+		CaBundle: l.server.fleet.CA.Bundle(), NodesDigest: cluster.NodesDigest,
 	}}})
 
 	l.reordered.Raise()
@@ -225,18 +225,14 @@ func (w *writer) sendOrders(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Assignments go first, so that an agent which thaws does not act on stale ones.
-	for _, a := range orders.Assignments {
-		w.known[a.GetDistribution()] = a.GetStamp()
-		if err := w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Assignment{Assignment: a}}); err != nil {
-			return err
-		}
-	}
-	if proto.Equal(w.settings, orders.Settings) {
+	if len(orders.GetAssignments()) == 0 && proto.Equal(w.settings, orders.GetSettings()) {
 		return nil
 	}
-	w.settings = orders.Settings
-	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Settings{Settings: w.settings}})
+	w.settings = orders.GetSettings()
+	for _, a := range orders.GetAssignments() {
+		w.known[a.GetDistribution()] = a.GetStamp()
+	}
+	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Orders{Orders: orders}})
 }
 
 // storeAlarms writes to the store only when an alarm starts or ends.

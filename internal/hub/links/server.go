@@ -24,6 +24,8 @@ import (
 const (
 	// admissionsPerSecond is how fast links open in a storm, so that users are served meanwhile.
 	admissionsPerSecond = 500
+	// enrolmentsPerSecond is apart from that, since anyone can ask, and must not crowd agents out.
+	enrolmentsPerSecond = 200
 	// maxAdmissionWait is how long an agent may queue before it is told to come back later.
 	maxAdmissionWait = 10 * time.Second
 	// returnHeartbeats is how long agents get to come back after the hub has started: time to notice
@@ -37,11 +39,11 @@ const (
 type Server struct {
 	agentv1.UnimplementedAgentServiceServer
 
-	fleet      *fleet.Fleet
-	log        hclog.Logger
-	heartbeat  time.Duration
-	stopping   <-chan struct{}
-	admissions *rate.Limiter
+	fleet                  *fleet.Fleet
+	log                    hclog.Logger
+	heartbeat              time.Duration
+	stopping               <-chan struct{}
+	admissions, enrolments *rate.Limiter
 	// goroutines counts readers and writers. One that is blocked on its stream is released only when
 	// the handler returns, so the handler cannot wait for it: Wait does.
 	goroutines sync.WaitGroup
@@ -58,6 +60,7 @@ func NewServer(f *fleet.Fleet, heartbeat time.Duration, stopping <-chan struct{}
 	return &Server{
 		fleet: f, log: log, heartbeat: heartbeat, stopping: stopping,
 		admissions: rate.NewLimiter(admissionsPerSecond, admissionsPerSecond/5),
+		enrolments: rate.NewLimiter(enrolmentsPerSecond, enrolmentsPerSecond/5),
 		links:      map[string]*link{}, claiming: map[string]bool{},
 	}
 }
@@ -136,7 +139,7 @@ func (s *Server) Objects(ctx context.Context, cluster string, query *agentv1.Obj
 
 // Enroll implements AgentService.
 func (s *Server) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agentv1.EnrollResponse, error) {
-	if err := s.admit(ctx); err != nil {
+	if err := admit(ctx, s.enrolments); err != nil {
 		return nil, err
 	}
 	return s.fleet.Enroll(ctx, req)
@@ -163,10 +166,10 @@ func (s *Server) FetchContent(req *agentv1.FetchContentRequest, stream agentv1.A
 }
 
 // admit paces agents that arrive all at once.
-func (s *Server) admit(ctx context.Context) error {
+func admit(ctx context.Context, pace *rate.Limiter) error {
 	ctx, cancel := context.WithTimeout(ctx, maxAdmissionWait)
 	defer cancel()
-	if s.admissions.Wait(ctx) != nil {
+	if pace.Wait(ctx) != nil {
 		return status.Error(codes.ResourceExhausted, "the hub is busy with other agents; try again shortly")
 	}
 	return nil

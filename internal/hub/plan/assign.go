@@ -35,7 +35,7 @@ type Assignment struct {
 	Order *agentv1.Assignment
 	// Offered says that the agent may have heard of this name, and so must confirm its removal.
 	Offered bool
-	// Held is the stamp that the agent holds, when Order cannot replace it.
+	// Held is the agent's stamp that keeps Order from being sent, if one does.
 	Held *agentv1.Stamp
 	// Delivery is the state that users see, without the fields that come from the cluster.
 	Delivery *towlinev1.Delivery

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,43 +13,79 @@ import (
 	"github.com/towline-io/towline/internal/protocol"
 )
 
-// Meet returns what an assignment becomes when a link opens, and the agent says what it holds under
-// that name. Either may be nil. The result is current itself if nothing changes. It never changes
-// an order: where agent and hub cannot be reconciled, the assignment is Held for a user to decide.
-func Meet(cluster string, current *Assignment, holding *agentv1.Holding, now time.Time) *Assignment {
-	if holding == nil && (current == nil || current.Held != nil) {
-		return nil
+// Greeting is what an agent holds when its link opens.
+type Greeting struct {
+	// Holdings is by distribution name.
+	Holdings map[string]*agentv1.Holding
+	// Foreign has the stamps that this hub did not make, or has lost the record of: those of holdings
+	// by name, and that of the agent's last removal under "".
+	Foreign map[string]*agentv1.Stamp
+}
+
+// Meet returns what the assignment under a distribution name becomes when a link opens. Nil stands
+// for none, and the result is current itself if nothing changes. It never changes an order: where
+// agent and hub cannot be reconciled, the assignment is Held for a user to decide.
+func Meet(cluster, name string, current *Assignment, greeting Greeting, now time.Time) *Assignment {
+	holding := greeting.Holdings[name]
+	if holding == nil {
+		return meetAbsence(current, greeting, now)
 	}
-	next := &Assignment{Delivery: &towlinev1.Delivery{Distribution: holding.GetDistribution(), DistributionUid: holding.GetUid(), Cluster: cluster}}
+	next := &Assignment{Delivery: &towlinev1.Delivery{Distribution: name, DistributionUid: holding.GetUid(), Cluster: cluster}}
 	if current != nil {
 		next = current.clone()
 	}
-	next.Offered, next.Held = next.Offered || holding != nil, nil
+	next.Offered = true
 
-	order := next.Order
-	inSync := order != nil && holding != nil &&
-		proto.Equal(order.GetStamp(), holding.GetStamp()) && bytes.Equal(order.GetHold().GetContent(), holding.GetContent())
+	order, stamp := next.Order, holding.GetStamp()
+	inSync := proto.Equal(order.GetStamp(), stamp) && bytes.Equal(order.GetHold().GetContent(), holding.GetContent())
 	switch {
-	case inSync && current.Held == nil:
-	case inSync, holding == nil, order != nil && protocol.Replaces(order.GetStamp(), order.GetSupersedes(), holding.GetStamp()):
-		state := towlinev1.DeliveryState_DELIVERY_STATE_WAITING
-		if order.GetRemove() != nil {
-			state = towlinev1.DeliveryState_DELIVERY_STATE_REMOVING
-		}
-		resetState(next.Delivery, state, "", "", now)
-		if holding == nil || next.Delivery.GetAppliedRevision() == next.Delivery.GetRevision() {
-			next.Delivery.AppliedRevision = 0
-		}
+	case order == nil:
+		next.hold(stamp, "NotAssigned", "the cluster holds this, and the hub has not assigned it", now)
+	case inSync && next.Held == nil:
+	case inSync, protocol.Supersedes(order, stamp), greeting.Foreign[name] == nil && protocol.Replaces(order, stamp):
+		next.restart(now)
 	default:
-		next.Held = holding.GetStamp()
-		reason, message := "UnknownHistory", "the cluster holds a version that this hub has no record of; apply or delete the distribution to overrule it"
-		if order == nil {
-			reason, message = "NotAssigned", "the cluster holds this, and the hub has not assigned it; apply or delete the distribution to decide"
-		}
-		resetState(next.Delivery, towlinev1.DeliveryState_DELIVERY_STATE_HELD, reason, message, now)
+		next.hold(stamp, "UnknownHistory", "the cluster holds a version that this hub has no record of", now)
+	}
+	return changed(current, next)
+}
+
+func meetAbsence(current *Assignment, greeting Greeting, now time.Time) *Assignment {
+	if current == nil {
+		return nil
+	}
+	next := current.clone()
+	hadIt := current.Order.GetHold() != nil && (current.Held != nil || current.Delivery.GetObjects() != nil)
+	switch {
+	case hadIt && len(greeting.Foreign) > 0:
+		// Whoever the agent has heard from since may have removed it on purpose.
+		witness := greeting.Foreign[slices.Min(slices.Collect(maps.Keys(greeting.Foreign)))]
+		next.hold(witness, "UnknownHistory", "the cluster no longer holds this, and this hub has no record of why", now)
+	case current.Held != nil:
+		return nil
+	default:
+		next.restart(now)
 		next.Delivery.AppliedRevision = 0
 	}
 	return changed(current, next)
+}
+
+// restart puts an assignment back to before its agent took it.
+func (a *Assignment) restart(now time.Time) {
+	state := towlinev1.DeliveryState_DELIVERY_STATE_WAITING
+	if a.Order.GetRemove() != nil {
+		state = towlinev1.DeliveryState_DELIVERY_STATE_REMOVING
+	}
+	a.Held = nil
+	resetState(a.Delivery, state, "", "", now)
+	if a.Delivery.GetAppliedRevision() == a.Delivery.GetRevision() {
+		a.Delivery.AppliedRevision = 0
+	}
+}
+
+func (a *Assignment) hold(stamp *agentv1.Stamp, reason, message string, now time.Time) {
+	a.Held, a.Delivery.AppliedRevision = stamp, 0
+	resetState(a.Delivery, towlinev1.DeliveryState_DELIVERY_STATE_HELD, reason, message+"; apply or delete the distribution to decide", now)
 }
 
 // Report returns what an assignment becomes with an agent's status. A status that is about any

@@ -25,6 +25,7 @@ import (
 //	purge                      a user purges the cluster
 //	offer [old]                the link offers the assignment, perhaps to an agent that cannot do it
 //	hello [STAMP CONTENT]      a link opens, and the agent holds this or nothing
+//	hello STAMP                a link opens, and the agent holds nothing since this removal
 //	report STAMP STATE         the agent reports
 //	removed STAMP UID          the agent confirms a removal
 func TestScripts(t *testing.T) {
@@ -89,14 +90,18 @@ func (w *world) step(t *testing.T, words []string) {
 	case "offer":
 		w.current, _ = Offer(w.current, map[string][]agentv1.Capability{"": {agentv1.Capability_CAPABILITY_APPLY}}[words[1]])
 	case "hello":
-		holding := &agentv1.Holding{Distribution: "d", Stamp: parseStamp(words[1]), Content: []byte(words[2])}
-		if words[1] == "" {
-			holding = nil
+		greeting := Greeting{Holdings: map[string]*agentv1.Holding{}, Foreign: map[string]*agentv1.Stamp{}}
+		name, stamp := "", parseStamp(words[1])
+		if words[2] != "" {
+			name, greeting.Holdings["d"] = "d", &agentv1.Holding{Stamp: stamp, Content: []byte(words[2])}
 		}
-		w.current = Meet("c", w.current, holding, now)
+		if words[1] != "" && (stamp.GetEpoch() != 1 || stamp.GetCounter() > w.counter) {
+			greeting.Foreign[name] = stamp
+		}
+		w.current = Meet("c", "d", w.current, greeting, now)
 	case "report":
 		state := towlinev1.DeliveryState(towlinev1.DeliveryState_value["DELIVERY_STATE_"+strings.ToUpper(words[2])])
-		w.current = Report(w.current, &agentv1.Holding{Stamp: parseStamp(words[1]), Status: &agentv1.HoldingStatus{State: state, Applied: words[2] == "Healthy"}}, now)
+		w.current = Report(w.current, &agentv1.Holding{Stamp: parseStamp(words[1]), Status: &agentv1.HoldingStatus{State: state, Applied: words[2] == "Healthy", Objects: &towlinev1.ObjectCounts{}}}, now)
 	case "removed":
 		if Confirms(w.current, &agentv1.Removed{Stamp: parseStamp(words[1]), Uid: words[2]}) {
 			w.current = nil

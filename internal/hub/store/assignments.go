@@ -66,19 +66,20 @@ func (r Reader) Deliveries(ctx context.Context, filter, after Pair) iter.Seq2[De
 
 // StateCount is how many of a distribution's deliveries are in one state, on clusters in one state.
 type StateCount struct {
-	State towlinev1.DeliveryState
-	Link  LinkState
-	Count int32
+	State   towlinev1.DeliveryState
+	Link    LinkState
+	APIDown bool
+	Count   int32
 }
 
 // CountDeliveries counts a distribution's deliveries, with whatever else is held under its name.
 func (r Reader) CountDeliveries(ctx context.Context, name, uid string) ([]StateCount, error) {
 	return All(query(ctx, r, func(rows *sql.Rows) (c StateCount, err error) {
-		err = rows.Scan(&c.State, &c.Link, &c.Count)
+		err = rows.Scan(&c.State, &c.Link, &c.APIDown, &c.Count)
 		return c, err
-	}, `SELECT a.state, c.link_state, count(*) FROM assignments a JOIN clusters c ON c.name = a.cluster
+	}, `SELECT a.state, c.link_state, c.api_down, count(*) FROM assignments a JOIN clusters c ON c.name = a.cluster
 		WHERE a.distribution = $1 AND (a.distribution_uid = $2 OR a.held_stamp IS NOT NULL)
-		GROUP BY a.state, c.link_state`, name, uid))
+		GROUP BY a.state, c.link_state, c.api_down`, name, uid))
 }
 
 // HasAssignments reports whether any cluster has an assignment of this very distribution.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/plan"
 )
 
@@ -82,14 +83,16 @@ type ClusterSummary struct {
 	plan.Cluster
 	Mode towlinev1.ClusterMode
 	Link LinkState
+	// APIDown says that the agent is connected, and cannot reach its cluster's API.
+	APIDown bool
 }
 
-const summaryColumns = `c.name, c.labels, c.purging, c.mode, c.link_state`
+const summaryColumns = `c.name, c.labels, c.purging, c.mode, c.link_state, c.api_down`
 
 // scan reads summaryColumns, and then more.
 func (s *ClusterSummary) scan(rows *sql.Rows, more ...any) error {
 	var labels []byte
-	if err := rows.Scan(append([]any{&s.Name, &labels, &s.Purging, &s.Mode, &s.Link}, more...)...); err != nil {
+	if err := rows.Scan(append([]any{&s.Name, &labels, &s.Purging, &s.Mode, &s.Link, &s.APIDown}, more...)...); err != nil {
 		return err
 	}
 	return json.Unmarshal(labels, &s.Labels)
@@ -111,16 +114,16 @@ func (t *Tx) PutCluster(ctx context.Context, c *Cluster) error {
 	}
 	t.changed(Change{Topic: TopicCluster, Cluster: c.GetName()})
 	return t.exec(ctx, `INSERT INTO clusters (name, labels, mode, purging, key_fingerprint, join_token_hash, detected_labels,
-			link_state, link_generation, last_seen_at, nodes_digest, record)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+			link_state, link_generation, last_seen_at, nodes_digest, record, api_down)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
 		ON CONFLICT (name) DO UPDATE SET labels = $2, mode = $3, purging = $4, key_fingerprint = $5, join_token_hash = $6,
-			detected_labels = $7, link_state = $8, link_generation = $9, last_seen_at = $10, nodes_digest = $11, record = $12`,
+			detected_labels = $7, link_state = $8, link_generation = $9, last_seen_at = $10, nodes_digest = $11, record = $12, api_down = $13`,
 		c.GetName(), string(labels), int32(c.GetMode()), c.GetPurging(), c.Key, c.JoinTokenHash, strings.Join(c.DetectedLabels, " "),
-		int32(c.Link), c.Generation, max(c.LastSeen.UnixMilli(), 0), c.NodesDigest, c.Cluster)
+		int32(c.Link), c.Generation, max(c.LastSeen.UnixMilli(), 0), c.NodesDigest, c.Cluster, condition.Of(c.Cluster, condition.Ready) == condition.False)
 }
 
 // AnnounceCluster tells subscribers of a change to a cluster that reaches beyond its own record:
-// its labels, mode and link show in its deliveries, and its mode and key matter to its link.
+// its labels, mode, link and readiness show in its deliveries, and its mode and key matter to its link.
 func (t *Tx) AnnounceCluster(ctx context.Context, name string) error {
 	t.changed(Change{Topic: TopicOrders, Cluster: name})
 	for distribution, err := range query(ctx, t.Reader, scanValue[string], `SELECT distribution FROM assignments WHERE cluster = $1`, name) {

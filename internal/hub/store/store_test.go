@@ -28,7 +28,7 @@ func open(t *testing.T) (*Store, string) {
 	s, err := Open(t.Context(), path)
 	check(t, err)
 	t.Cleanup(func() { check(t, s.Close()) })
-	check(t, s.Update(t.Context(), func(tx *Tx) error { return tx.Initialise(t.Context(), 1, Authority{[]byte{1}, []byte{2}}, time.Now()) }))
+	check(t, s.Update(t.Context(), func(tx *Tx) error { return tx.Initialise(t.Context(), Authority{[]byte{1}, []byte{2}}, time.Now()) }))
 	return s, path
 }
 

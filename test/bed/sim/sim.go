@@ -108,16 +108,19 @@ func (c *Cluster) SaveIdentity(_ context.Context, identity link.Identity) error 
 func (c *Cluster) JoinToken(context.Context) (string, error) { return c.Token, nil }
 
 // Greet implements link.Holder.
-func (c *Cluster) Greet() []*agentv1.Holding { return c.Statuses() }
+func (c *Cluster) Greet() ([]*agentv1.Holding, *agentv1.Stamp) { return c.Statuses(), nil }
 
-// Configure implements link.Holder. There is nothing to freeze.
-func (c *Cluster) Configure(*agentv1.Settings) {}
-
-// Assign implements link.Holder. It fetches no content.
-func (c *Cluster) Assign(a *agentv1.Assignment, _ link.Fetch) {
+// Order implements link.Holder. It fetches no content, and has nothing to freeze.
+func (c *Cluster) Order(orders *agentv1.Orders, _ link.Fetch) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	defer c.holdingsChanged.Raise()
+	for _, a := range orders.GetAssignments() {
+		c.assign(a)
+	}
+	c.holdingsChanged.Raise()
+}
+
+func (c *Cluster) assign(a *agentv1.Assignment) {
 	c.assignments++
 	if a.GetRemove() != nil {
 		delete(c.holdings, a.GetDistribution())

@@ -466,8 +466,7 @@ type HubMessage struct {
 	//	*HubMessage_Welcome
 	//	*HubMessage_Heartbeat
 	//	*HubMessage_Probe
-	//	*HubMessage_Settings
-	//	*HubMessage_Assignment
+	//	*HubMessage_Orders
 	//	*HubMessage_Objects
 	Message       isHubMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
@@ -538,19 +537,10 @@ func (x *HubMessage) GetProbe() *Probe {
 	return nil
 }
 
-func (x *HubMessage) GetSettings() *Settings {
+func (x *HubMessage) GetOrders() *Orders {
 	if x != nil {
-		if x, ok := x.Message.(*HubMessage_Settings); ok {
-			return x.Settings
-		}
-	}
-	return nil
-}
-
-func (x *HubMessage) GetAssignment() *Assignment {
-	if x != nil {
-		if x, ok := x.Message.(*HubMessage_Assignment); ok {
-			return x.Assignment
+		if x, ok := x.Message.(*HubMessage_Orders); ok {
+			return x.Orders
 		}
 	}
 	return nil
@@ -584,19 +574,14 @@ type HubMessage_Probe struct {
 	Probe *Probe `protobuf:"bytes,3,opt,name=probe,proto3,oneof"`
 }
 
-type HubMessage_Settings struct {
-	// The settings have changed.
-	Settings *Settings `protobuf:"bytes,4,opt,name=settings,proto3,oneof"`
-}
-
-type HubMessage_Assignment struct {
-	// The agent should hold something else.
-	Assignment *Assignment `protobuf:"bytes,5,opt,name=assignment,proto3,oneof"`
+type HubMessage_Orders struct {
+	// After Welcome, and then whenever the agent should do something else.
+	Orders *Orders `protobuf:"bytes,4,opt,name=orders,proto3,oneof"`
 }
 
 type HubMessage_Objects struct {
 	// A user wants to see a distribution's objects.
-	Objects *ObjectsQuery `protobuf:"bytes,6,opt,name=objects,proto3,oneof"`
+	Objects *ObjectsQuery `protobuf:"bytes,5,opt,name=objects,proto3,oneof"`
 }
 
 func (*HubMessage_Welcome) isHubMessage_Message() {}
@@ -605,9 +590,7 @@ func (*HubMessage_Heartbeat) isHubMessage_Message() {}
 
 func (*HubMessage_Probe) isHubMessage_Message() {}
 
-func (*HubMessage_Settings) isHubMessage_Message() {}
-
-func (*HubMessage_Assignment) isHubMessage_Message() {}
+func (*HubMessage_Orders) isHubMessage_Message() {}
 
 func (*HubMessage_Objects) isHubMessage_Message() {}
 
@@ -628,7 +611,10 @@ type Hello struct {
 	// The cluster as it is now.
 	Facts *Facts `protobuf:"bytes,6,opt,name=facts,proto3" json:"facts,omitempty"`
 	// Every distribution that the agent holds, without its status: that follows.
-	Holdings      []*Holding `protobuf:"bytes,7,rep,name=holdings,proto3" json:"holdings,omitempty"`
+	Holdings []*Holding `protobuf:"bytes,7,rep,name=holdings,proto3" json:"holdings,omitempty"`
+	// The stamp of the last removal that the agent carried out. If the hub does not know it, what the
+	// agent lacks may have been removed on purpose.
+	LastRemoval   *Stamp `protobuf:"bytes,8,opt,name=last_removal,json=lastRemoval,proto3" json:"last_removal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -712,6 +698,13 @@ func (x *Hello) GetHoldings() []*Holding {
 	return nil
 }
 
+func (x *Hello) GetLastRemoval() *Stamp {
+	if x != nil {
+		return x.LastRemoval
+	}
+	return nil
+}
+
 // Welcome accepts a link.
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -722,9 +715,7 @@ type Welcome struct {
 	// The CA certificates to trust from now on, as PEM.
 	CaBundle []byte `protobuf:"bytes,3,opt,name=ca_bundle,json=caBundle,proto3" json:"ca_bundle,omitempty"`
 	// The digest of the last NodeReport that the hub has stored.
-	NodesDigest []byte `protobuf:"bytes,4,opt,name=nodes_digest,json=nodesDigest,proto3" json:"nodes_digest,omitempty"`
-	// The settings as they are now.
-	Settings      *Settings `protobuf:"bytes,5,opt,name=settings,proto3" json:"settings,omitempty"`
+	NodesDigest   []byte `protobuf:"bytes,4,opt,name=nodes_digest,json=nodesDigest,proto3" json:"nodes_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -787,9 +778,58 @@ func (x *Welcome) GetNodesDigest() []byte {
 	return nil
 }
 
-func (x *Welcome) GetSettings() *Settings {
+// Orders is all that differs from what the agent is known to have. It is one message, so that an
+// agent which thaws acts on nothing stale, and an object can pass between distributions undeleted.
+type Orders struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The settings as they are now.
+	Settings *Settings `protobuf:"bytes,1,opt,name=settings,proto3" json:"settings,omitempty"`
+	// The assignments that are new to the agent.
+	Assignments   []*Assignment `protobuf:"bytes,2,rep,name=assignments,proto3" json:"assignments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Orders) Reset() {
+	*x = Orders{}
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Orders) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Orders) ProtoMessage() {}
+
+func (x *Orders) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Orders.ProtoReflect.Descriptor instead.
+func (*Orders) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Orders) GetSettings() *Settings {
 	if x != nil {
 		return x.Settings
+	}
+	return nil
+}
+
+func (x *Orders) GetAssignments() []*Assignment {
+	if x != nil {
+		return x.Assignments
 	}
 	return nil
 }
@@ -805,7 +845,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -817,7 +857,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -830,7 +870,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Settings) GetFrozen() bool {
@@ -853,7 +893,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +905,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +918,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Heartbeat) GetTime() *timestamppb.Timestamp {
@@ -906,7 +946,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +958,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +971,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Probe) GetNumber() uint64 {
@@ -980,7 +1020,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1032,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1045,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Facts) GetApiError() string {
@@ -1132,7 +1172,7 @@ type NodeReport struct {
 
 func (x *NodeReport) Reset() {
 	*x = NodeReport{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1184,7 @@ func (x *NodeReport) String() string {
 func (*NodeReport) ProtoMessage() {}
 
 func (x *NodeReport) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1197,7 @@ func (x *NodeReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeReport.ProtoReflect.Descriptor instead.
 func (*NodeReport) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NodeReport) GetUpdated() []*v1.Node {
@@ -1195,12 +1235,14 @@ func (x *NodeReport) GetDigest() []byte {
 	return nil
 }
 
-// Stamp orders assignments. Stamps of different epochs have no order.
+// Stamp orders assignments, and tells a hub whether it made them. A hub starts a new epoch each
+// time that it starts, and records where the one before ended. So a hub that runs on an older copy
+// of its database knows every later stamp for a stranger, however far its own counter has come since.
 type Stamp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A random number that names one history of one hub.
+	// A random number that names one run of one hub.
 	Epoch uint64 `protobuf:"fixed64,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Grows within an epoch.
+	// Grows, also from one epoch to the next.
 	Counter       int64 `protobuf:"varint,2,opt,name=counter,proto3" json:"counter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1208,7 +1250,7 @@ type Stamp struct {
 
 func (x *Stamp) Reset() {
 	*x = Stamp{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1262,7 @@ func (x *Stamp) String() string {
 func (*Stamp) ProtoMessage() {}
 
 func (x *Stamp) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1275,7 @@ func (x *Stamp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
 func (*Stamp) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Stamp) GetEpoch() uint64 {
@@ -1257,7 +1299,7 @@ type Assignment struct {
 	Distribution string `protobuf:"bytes,1,opt,name=distribution,proto3" json:"distribution,omitempty"`
 	// The distribution's UID.
 	Uid string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
-	// The agent takes the assignment if it holds nothing of this name, or holds an earlier stamp.
+	// The agent takes the assignment if it holds nothing of this name, or holds a lower counter.
 	Stamp *Stamp `protobuf:"bytes,3,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// It also takes it if it holds exactly this stamp: a user has seen that, and overruled it.
 	Supersedes *Stamp `protobuf:"bytes,4,opt,name=supersedes,proto3" json:"supersedes,omitempty"`
@@ -1277,7 +1319,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1289,7 +1331,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1302,7 +1344,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Assignment) GetDistribution() string {
@@ -1398,7 +1440,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +1452,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +1465,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Hold) GetContent() []byte {
@@ -1458,7 +1500,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1512,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1525,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Remove) GetOrphan() bool {
@@ -1512,7 +1554,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1524,7 +1566,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1537,7 +1579,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Holding) GetDistribution() string {
@@ -1596,7 +1638,7 @@ type HoldingStatus struct {
 
 func (x *HoldingStatus) Reset() {
 	*x = HoldingStatus{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +1650,7 @@ func (x *HoldingStatus) String() string {
 func (*HoldingStatus) ProtoMessage() {}
 
 func (x *HoldingStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1621,7 +1663,7 @@ func (x *HoldingStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldingStatus.ProtoReflect.Descriptor instead.
 func (*HoldingStatus) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *HoldingStatus) GetState() v1.DeliveryState {
@@ -1685,7 +1727,7 @@ type Removed struct {
 
 func (x *Removed) Reset() {
 	*x = Removed{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1697,7 +1739,7 @@ func (x *Removed) String() string {
 func (*Removed) ProtoMessage() {}
 
 func (x *Removed) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1710,7 +1752,7 @@ func (x *Removed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removed.ProtoReflect.Descriptor instead.
 func (*Removed) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Removed) GetDistribution() string {
@@ -1765,7 +1807,7 @@ type ObjectsQuery struct {
 
 func (x *ObjectsQuery) Reset() {
 	*x = ObjectsQuery{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +1819,7 @@ func (x *ObjectsQuery) String() string {
 func (*ObjectsQuery) ProtoMessage() {}
 
 func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1790,7 +1832,7 @@ func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsQuery.ProtoReflect.Descriptor instead.
 func (*ObjectsQuery) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ObjectsQuery) GetId() uint64 {
@@ -1836,7 +1878,7 @@ type ObjectsAnswer struct {
 
 func (x *ObjectsAnswer) Reset() {
 	*x = ObjectsAnswer{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1848,7 +1890,7 @@ func (x *ObjectsAnswer) String() string {
 func (*ObjectsAnswer) ProtoMessage() {}
 
 func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1861,7 +1903,7 @@ func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsAnswer.ProtoReflect.Descriptor instead.
 func (*ObjectsAnswer) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ObjectsAnswer) GetId() uint64 {
@@ -1901,7 +1943,7 @@ type FetchContentRequest struct {
 
 func (x *FetchContentRequest) Reset() {
 	*x = FetchContentRequest{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +1955,7 @@ func (x *FetchContentRequest) String() string {
 func (*FetchContentRequest) ProtoMessage() {}
 
 func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +1968,7 @@ func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentRequest.ProtoReflect.Descriptor instead.
 func (*FetchContentRequest) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *FetchContentRequest) GetDistribution() string {
@@ -1964,7 +2006,7 @@ type FetchContentResponse struct {
 
 func (x *FetchContentResponse) Reset() {
 	*x = FetchContentResponse{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1976,7 +2018,7 @@ func (x *FetchContentResponse) String() string {
 func (*FetchContentResponse) ProtoMessage() {}
 
 func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1989,7 +2031,7 @@ func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentResponse.ProtoReflect.Descriptor instead.
 func (*FetchContentResponse) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FetchContentResponse) GetData() []byte {
@@ -2017,7 +2059,7 @@ type ContentIndex struct {
 
 func (x *ContentIndex) Reset() {
 	*x = ContentIndex{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2029,7 +2071,7 @@ func (x *ContentIndex) String() string {
 func (*ContentIndex) ProtoMessage() {}
 
 func (x *ContentIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2042,7 +2084,7 @@ func (x *ContentIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContentIndex.ProtoReflect.Descriptor instead.
 func (*ContentIndex) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ContentIndex) GetObjects() [][]byte {
@@ -2076,18 +2118,15 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\aholding\x18\x05 \x01(\v2\x19.towline.agent.v1.HoldingH\x00R\aholding\x125\n" +
 	"\aremoved\x18\x06 \x01(\v2\x19.towline.agent.v1.RemovedH\x00R\aremoved\x12;\n" +
 	"\aobjects\x18\a \x01(\v2\x1f.towline.agent.v1.ObjectsAnswerH\x00R\aobjectsB\t\n" +
-	"\amessage\"\xf2\x02\n" +
+	"\amessage\"\xac\x02\n" +
 	"\n" +
 	"HubMessage\x125\n" +
 	"\awelcome\x18\x01 \x01(\v2\x19.towline.agent.v1.WelcomeH\x00R\awelcome\x12;\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x1b.towline.agent.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
-	"\x05probe\x18\x03 \x01(\v2\x17.towline.agent.v1.ProbeH\x00R\x05probe\x128\n" +
-	"\bsettings\x18\x04 \x01(\v2\x1a.towline.agent.v1.SettingsH\x00R\bsettings\x12>\n" +
-	"\n" +
-	"assignment\x18\x05 \x01(\v2\x1c.towline.agent.v1.AssignmentH\x00R\n" +
-	"assignment\x12:\n" +
-	"\aobjects\x18\x06 \x01(\v2\x1e.towline.agent.v1.ObjectsQueryH\x00R\aobjectsB\t\n" +
-	"\amessage\"\xc2\x02\n" +
+	"\x05probe\x18\x03 \x01(\v2\x17.towline.agent.v1.ProbeH\x00R\x05probe\x122\n" +
+	"\x06orders\x18\x04 \x01(\v2\x18.towline.agent.v1.OrdersH\x00R\x06orders\x12:\n" +
+	"\aobjects\x18\x05 \x01(\v2\x1e.towline.agent.v1.ObjectsQueryH\x00R\aobjectsB\t\n" +
+	"\amessage\"\xfe\x02\n" +
 	"\x05Hello\x12#\n" +
 	"\ragent_version\x18\x01 \x01(\tR\fagentVersion\x12@\n" +
 	"\fcapabilities\x18\x02 \x03(\x0e2\x1c.towline.agent.v1.CapabilityR\fcapabilities\x12\x1d\n" +
@@ -2097,13 +2136,16 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"lease_term\x18\x04 \x01(\x03R\tleaseTerm\x12.\n" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12-\n" +
 	"\x05facts\x18\x06 \x01(\v2\x17.towline.agent.v1.FactsR\x05facts\x125\n" +
-	"\bholdings\x18\a \x03(\v2\x19.towline.agent.v1.HoldingR\bholdings\"\xfb\x01\n" +
+	"\bholdings\x18\a \x03(\v2\x19.towline.agent.v1.HoldingR\bholdings\x12:\n" +
+	"\flast_removal\x18\b \x01(\v2\x17.towline.agent.v1.StampR\vlastRemoval\"\xc3\x01\n" +
 	"\aWelcome\x12H\n" +
 	"\x12heartbeat_interval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1b\n" +
 	"\tca_bundle\x18\x03 \x01(\fR\bcaBundle\x12!\n" +
-	"\fnodes_digest\x18\x04 \x01(\fR\vnodesDigest\x126\n" +
-	"\bsettings\x18\x05 \x01(\v2\x1a.towline.agent.v1.SettingsR\bsettings\"\"\n" +
+	"\fnodes_digest\x18\x04 \x01(\fR\vnodesDigest\"\x80\x01\n" +
+	"\x06Orders\x126\n" +
+	"\bsettings\x18\x01 \x01(\v2\x1a.towline.agent.v1.SettingsR\bsettings\x12>\n" +
+	"\vassignments\x18\x02 \x03(\v2\x1c.towline.agent.v1.AssignmentR\vassignments\"\"\n" +
 	"\bSettings\x12\x16\n" +
 	"\x06frozen\x18\x01 \x01(\bR\x06frozen\"Q\n" +
 	"\tHeartbeat\x12.\n" +
@@ -2220,7 +2262,7 @@ func file_towline_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(Capability)(0),               // 0: towline.agent.v1.Capability
 	(*EnrollRequest)(nil),         // 1: towline.agent.v1.EnrollRequest
@@ -2231,84 +2273,86 @@ var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(*HubMessage)(nil),            // 6: towline.agent.v1.HubMessage
 	(*Hello)(nil),                 // 7: towline.agent.v1.Hello
 	(*Welcome)(nil),               // 8: towline.agent.v1.Welcome
-	(*Settings)(nil),              // 9: towline.agent.v1.Settings
-	(*Heartbeat)(nil),             // 10: towline.agent.v1.Heartbeat
-	(*Probe)(nil),                 // 11: towline.agent.v1.Probe
-	(*Facts)(nil),                 // 12: towline.agent.v1.Facts
-	(*NodeReport)(nil),            // 13: towline.agent.v1.NodeReport
-	(*Stamp)(nil),                 // 14: towline.agent.v1.Stamp
-	(*Assignment)(nil),            // 15: towline.agent.v1.Assignment
-	(*Hold)(nil),                  // 16: towline.agent.v1.Hold
-	(*Remove)(nil),                // 17: towline.agent.v1.Remove
-	(*Holding)(nil),               // 18: towline.agent.v1.Holding
-	(*HoldingStatus)(nil),         // 19: towline.agent.v1.HoldingStatus
-	(*Removed)(nil),               // 20: towline.agent.v1.Removed
-	(*ObjectsQuery)(nil),          // 21: towline.agent.v1.ObjectsQuery
-	(*ObjectsAnswer)(nil),         // 22: towline.agent.v1.ObjectsAnswer
-	(*FetchContentRequest)(nil),   // 23: towline.agent.v1.FetchContentRequest
-	(*FetchContentResponse)(nil),  // 24: towline.agent.v1.FetchContentResponse
-	(*ContentIndex)(nil),          // 25: towline.agent.v1.ContentIndex
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
-	(*v1.Resources)(nil),          // 28: towline.v1.Resources
-	(*v1.Node)(nil),               // 29: towline.v1.Node
-	(v1.DeliveryState)(0),         // 30: towline.v1.DeliveryState
-	(*v1.ObjectCounts)(nil),       // 31: towline.v1.ObjectCounts
-	(*v1.ObjectStatus)(nil),       // 32: towline.v1.ObjectStatus
+	(*Orders)(nil),                // 9: towline.agent.v1.Orders
+	(*Settings)(nil),              // 10: towline.agent.v1.Settings
+	(*Heartbeat)(nil),             // 11: towline.agent.v1.Heartbeat
+	(*Probe)(nil),                 // 12: towline.agent.v1.Probe
+	(*Facts)(nil),                 // 13: towline.agent.v1.Facts
+	(*NodeReport)(nil),            // 14: towline.agent.v1.NodeReport
+	(*Stamp)(nil),                 // 15: towline.agent.v1.Stamp
+	(*Assignment)(nil),            // 16: towline.agent.v1.Assignment
+	(*Hold)(nil),                  // 17: towline.agent.v1.Hold
+	(*Remove)(nil),                // 18: towline.agent.v1.Remove
+	(*Holding)(nil),               // 19: towline.agent.v1.Holding
+	(*HoldingStatus)(nil),         // 20: towline.agent.v1.HoldingStatus
+	(*Removed)(nil),               // 21: towline.agent.v1.Removed
+	(*ObjectsQuery)(nil),          // 22: towline.agent.v1.ObjectsQuery
+	(*ObjectsAnswer)(nil),         // 23: towline.agent.v1.ObjectsAnswer
+	(*FetchContentRequest)(nil),   // 24: towline.agent.v1.FetchContentRequest
+	(*FetchContentResponse)(nil),  // 25: towline.agent.v1.FetchContentResponse
+	(*ContentIndex)(nil),          // 26: towline.agent.v1.ContentIndex
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
+	(*v1.Resources)(nil),          // 29: towline.v1.Resources
+	(*v1.Node)(nil),               // 30: towline.v1.Node
+	(v1.DeliveryState)(0),         // 31: towline.v1.DeliveryState
+	(*v1.ObjectCounts)(nil),       // 32: towline.v1.ObjectCounts
+	(*v1.ObjectStatus)(nil),       // 33: towline.v1.ObjectStatus
 }
 var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	7,  // 0: towline.agent.v1.AgentMessage.hello:type_name -> towline.agent.v1.Hello
-	10, // 1: towline.agent.v1.AgentMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
-	12, // 2: towline.agent.v1.AgentMessage.facts:type_name -> towline.agent.v1.Facts
-	13, // 3: towline.agent.v1.AgentMessage.nodes:type_name -> towline.agent.v1.NodeReport
-	18, // 4: towline.agent.v1.AgentMessage.holding:type_name -> towline.agent.v1.Holding
-	20, // 5: towline.agent.v1.AgentMessage.removed:type_name -> towline.agent.v1.Removed
-	22, // 6: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
+	11, // 1: towline.agent.v1.AgentMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
+	13, // 2: towline.agent.v1.AgentMessage.facts:type_name -> towline.agent.v1.Facts
+	14, // 3: towline.agent.v1.AgentMessage.nodes:type_name -> towline.agent.v1.NodeReport
+	19, // 4: towline.agent.v1.AgentMessage.holding:type_name -> towline.agent.v1.Holding
+	21, // 5: towline.agent.v1.AgentMessage.removed:type_name -> towline.agent.v1.Removed
+	23, // 6: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
 	8,  // 7: towline.agent.v1.HubMessage.welcome:type_name -> towline.agent.v1.Welcome
-	10, // 8: towline.agent.v1.HubMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
-	11, // 9: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
-	9,  // 10: towline.agent.v1.HubMessage.settings:type_name -> towline.agent.v1.Settings
-	15, // 11: towline.agent.v1.HubMessage.assignment:type_name -> towline.agent.v1.Assignment
-	21, // 12: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
-	0,  // 13: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
-	26, // 14: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
-	12, // 15: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
-	18, // 16: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
-	27, // 17: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
-	26, // 18: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
-	9,  // 19: towline.agent.v1.Welcome.settings:type_name -> towline.agent.v1.Settings
-	26, // 20: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	28, // 21: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
-	28, // 22: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
-	28, // 23: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
-	28, // 24: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
-	29, // 25: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
-	14, // 26: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
-	14, // 27: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
-	14, // 28: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
-	16, // 29: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
-	17, // 30: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
-	14, // 31: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
-	19, // 32: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
-	30, // 33: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
-	31, // 34: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
-	32, // 35: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
-	14, // 36: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
-	32, // 37: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
-	32, // 38: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
-	1,  // 39: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
-	3,  // 40: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
-	5,  // 41: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
-	23, // 42: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
-	2,  // 43: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
-	4,  // 44: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
-	6,  // 45: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
-	24, // 46: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
-	43, // [43:47] is the sub-list for method output_type
-	39, // [39:43] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	11, // 8: towline.agent.v1.HubMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
+	12, // 9: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
+	9,  // 10: towline.agent.v1.HubMessage.orders:type_name -> towline.agent.v1.Orders
+	22, // 11: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
+	0,  // 12: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
+	27, // 13: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
+	13, // 14: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
+	19, // 15: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
+	15, // 16: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
+	28, // 17: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
+	27, // 18: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
+	10, // 19: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
+	16, // 20: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
+	27, // 21: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	29, // 22: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
+	29, // 23: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
+	29, // 24: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
+	29, // 25: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
+	30, // 26: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
+	15, // 27: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
+	15, // 28: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
+	15, // 29: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
+	17, // 30: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
+	18, // 31: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
+	15, // 32: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
+	20, // 33: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
+	31, // 34: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
+	32, // 35: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
+	33, // 36: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
+	15, // 37: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
+	33, // 38: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
+	33, // 39: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
+	1,  // 40: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
+	3,  // 41: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
+	5,  // 42: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
+	24, // 43: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
+	2,  // 44: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
+	4,  // 45: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
+	6,  // 46: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
+	25, // 47: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
+	44, // [44:48] is the sub-list for method output_type
+	40, // [40:44] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_towline_agent_v1_agent_proto_init() }
@@ -2329,11 +2373,10 @@ func file_towline_agent_v1_agent_proto_init() {
 		(*HubMessage_Welcome)(nil),
 		(*HubMessage_Heartbeat)(nil),
 		(*HubMessage_Probe)(nil),
-		(*HubMessage_Settings)(nil),
-		(*HubMessage_Assignment)(nil),
+		(*HubMessage_Orders)(nil),
 		(*HubMessage_Objects)(nil),
 	}
-	file_towline_agent_v1_agent_proto_msgTypes[14].OneofWrappers = []any{
+	file_towline_agent_v1_agent_proto_msgTypes[15].OneofWrappers = []any{
 		(*Assignment_Hold)(nil),
 		(*Assignment_Remove)(nil),
 	}
@@ -2343,7 +2386,7 @@ func file_towline_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_agent_v1_agent_proto_rawDesc), len(file_towline_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -35,7 +35,7 @@ const (
 // on it presents that certificate, and calls Renew at half of its life.
 //
 // Connect is the link. The agent opens with Hello, which lists all that it holds, and the hub
-// answers with Welcome. Then the hub sends an Assignment wherever the two differ, now or later. The
+// answers with Welcome. Then the hub sends Orders wherever the two differ, now or later. The
 // agent gets the objects that it lacks with FetchContent, applies them, and sends a Holding whenever
 // one changes. Nothing is queued or replayed: after any break, the next Hello starts the same
 // comparison again. What the hub does not mention, the agent leaves as it is.
@@ -125,7 +125,7 @@ type AgentService_FetchContentClient = grpc.ServerStreamingClient[FetchContentRe
 // on it presents that certificate, and calls Renew at half of its life.
 //
 // Connect is the link. The agent opens with Hello, which lists all that it holds, and the hub
-// answers with Welcome. Then the hub sends an Assignment wherever the two differ, now or later. The
+// answers with Welcome. Then the hub sends Orders wherever the two differ, now or later. The
 // agent gets the objects that it lacks with FetchContent, applies them, and sends a Holding whenever
 // one changes. Nothing is queued or replayed: after any break, the next Hello starts the same
 // comparison again. What the hub does not mention, the agent leaves as it is.

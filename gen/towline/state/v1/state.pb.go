@@ -278,7 +278,10 @@ type Entry struct {
 	// The digest of the blob that is applied. Empty while a write may be under way.
 	Applied []byte `protobuf:"bytes,7,opt,name=applied,proto3" json:"applied,omitempty"`
 	// How a Job ended, so that one which has been cleaned up does not run again.
-	Outcome       Outcome `protobuf:"varint,8,opt,name=outcome,proto3,enum=towline.state.v1.Outcome" json:"outcome,omitempty"`
+	Outcome Outcome `protobuf:"varint,8,opt,name=outcome,proto3,enum=towline.state.v1.Outcome" json:"outcome,omitempty"`
+	// The object was there before, and is not the distribution's to delete: it is being adopted and
+	// has not been written yet, or it is a Namespace that was not adopted.
+	Borrowed      bool `protobuf:"varint,9,opt,name=borrowed,proto3" json:"borrowed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +370,13 @@ func (x *Entry) GetOutcome() Outcome {
 		return x.Outcome
 	}
 	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+func (x *Entry) GetBorrowed() bool {
+	if x != nil {
+		return x.Borrowed
+	}
+	return false
 }
 
 // Content is the objects of the assignment.
@@ -487,7 +497,7 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"assignment\x18\x01 \x01(\v2\x1c.towline.agent.v1.AssignmentR\n" +
 	"assignment\x125\n" +
 	"\tinventory\x18\x02 \x03(\v2\x17.towline.state.v1.EntryR\tinventory\x12+\n" +
-	"\x04kept\x18\x03 \x03(\v2\x17.towline.state.v1.EntryR\x04kept\"\xde\x01\n" +
+	"\x04kept\x18\x03 \x03(\v2\x17.towline.state.v1.EntryR\x04kept\"\xfa\x01\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
@@ -496,7 +506,8 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\x04name\x18\x05 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x06 \x01(\tR\x03uid\x12\x18\n" +
 	"\aapplied\x18\a \x01(\fR\aapplied\x123\n" +
-	"\aoutcome\x18\b \x01(\x0e2\x19.towline.state.v1.OutcomeR\aoutcome\"7\n" +
+	"\aoutcome\x18\b \x01(\x0e2\x19.towline.state.v1.OutcomeR\aoutcome\x12\x1a\n" +
+	"\bborrowed\x18\t \x01(\bR\bborrowed\"7\n" +
 	"\aContent\x12,\n" +
 	"\x05blobs\x18\x01 \x03(\v2\x16.towline.state.v1.BlobR\x05blobs\"2\n" +
 	"\x04Blob\x12\x16\n" +

@@ -11,6 +11,12 @@ CREATE TABLE hub (
     counter BIGINT NOT NULL
 );
 
+-- The hub's earlier epochs, each with the last counter that it reached in this database.
+CREATE TABLE past_epochs (
+    epoch        BIGINT PRIMARY KEY,
+    last_counter BIGINT NOT NULL
+);
+
 CREATE TABLE authorities (
     created_at  BIGINT PRIMARY KEY,
     certificate BYTEA NOT NULL,
@@ -47,6 +53,7 @@ CREATE TABLE clusters (
     detected_labels TEXT NOT NULL, -- keys, separated by spaces
     link_state      INTEGER NOT NULL,
     link_generation BIGINT NOT NULL,
+    api_down        BOOLEAN NOT NULL,
     last_seen_at    BIGINT NOT NULL,
     nodes_digest    BYTEA,
     record          BYTEA NOT NULL -- towline.v1.Cluster
