@@ -5,8 +5,8 @@ SHELL := bash
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS := -s -w -X github.com/towline-io/towline/internal/version.stamped=$(VERSION)
 
-# The protos may not break what this commit has: the shared main branch, or else the commit before.
-BREAKING_BASE ?= $(shell git merge-base HEAD origin/main 2>/dev/null | grep -vx "$$(git rev-parse HEAD)" || git rev-parse -q --verify HEAD^ || echo HEAD)
+# The protos as they were last released, which they may not break.
+BASELINE := proto/baseline.binpb
 
 # Each tool is pinned in test/tools/catalog.go, and installed under .tools when it is first needed.
 tool = "$$(go run ./test/tools/which $(1))"
@@ -19,7 +19,7 @@ define generate_into
 	$(call tool,buf) build --as-file-descriptor-set --exclude-imports --exclude-path proto/towline/state --output $(1)/$(DESCRIPTORS)
 endef
 
-.PHONY: help build generate check test demo clean
+.PHONY: help build generate baseline check test demo clean
 
 help: ## List these commands
 	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -32,14 +32,17 @@ build: ## Build towline-hub, towline-agent and towline into bin/
 generate: ## Generate Go code and descriptors from the protos
 	$(call generate_into,.)
 
+baseline: ## Hold the protos to what they are now, if they break nothing
+	$(call tool,buf) breaking --against $(BASELINE)
+	$(call tool,buf) build --exclude-source-info --output $(BASELINE)
+
 check: ## Lint everything, and check the protos, the generated code and the modules
 	$(call tool,golangci-lint) run ./...
 	go vet ./...
 	$(call tool,buf) lint
 	$(call tool,buf) format --diff --exit-code
-	rm -rf .tools/check && mkdir -p .tools/check/base
-	git archive $(BREAKING_BASE) buf.yaml proto | tar -x -C .tools/check/base
-	$(call tool,buf) breaking --against .tools/check/base
+	$(call tool,buf) breaking --against $(BASELINE)
+	rm -rf .tools/check
 	$(call generate_into,.tools/check)
 	diff -r gen .tools/check/gen && cmp $(DESCRIPTORS) .tools/check/$(DESCRIPTORS) || { echo 'run make generate'; exit 1; }
 	go mod tidy -diff

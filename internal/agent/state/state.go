@@ -21,7 +21,7 @@ import (
 const (
 	identitySecret = "towline-identity"
 	settingsSecret = "towline-settings"
-	removalSecret  = "towline-last-removal"
+	removalSecret  = "towline-last-removal" //nolint:gosec // A name, not a credential.
 
 	// roleLabel marks the agent's own Secrets, and says what each is for.
 	roleLabel = "towline.io/state"
