@@ -127,6 +127,7 @@ func (a *agent) lead(ctx context.Context, term int64) error {
 		if applier == nil {
 			return nil
 		}
+		applier.SetLeading(a.election.standing().leading) // Before its first pass, which would say otherwise.
 		loaded <- applier
 		group.Go(func() error { applier.Run(ctx); return nil })
 		select {

@@ -65,6 +65,7 @@ func TestAPIPage(t *testing.T) {
 	s.towline("wait distribution hello")
 	s.ns = "hello"
 	equal(t, "the greeting", s.field("configmap/hello", ".data.greeting"), "hello")
+	s.towline("delete distribution hello --wait") // Its names are the same in every run.
 }
 
 func TestPagesEtagsAndDryRuns(t *testing.T) {

@@ -2,9 +2,7 @@ package e2e
 
 import (
 	"context"
-	"encoding/base64"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -198,11 +196,9 @@ func TestATransferThatIsCutChangesNothing(t *testing.T) {
 	s.ship("app --wait", configMap("a", "1"))
 	before := goroutines(t, s.agent.Ops)
 
-	noise := make([]byte, 300<<10)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	relay.Refuse(true)
-	relay.CutAfter(len(noise) / 2)
-	s.ship("app", configMap("b", "1"), fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: big}, data: {noise: %s}}", base64.StdEncoding.EncodeToString(noise)))
+	relay.CutAfter(bulk / 2)
+	s.ship("app", configMap("b", "1"), bulkySecret())
 	logs(t, s.agent.Process, "fetching the objects")
 	equal(t, "the ConfigMaps", s.configMaps(), "a=1")
 

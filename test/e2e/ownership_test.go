@@ -53,12 +53,41 @@ func TestPruningGoesByUID(t *testing.T) {
 func TestAnObjectChangesHandsWhileTheAgentIsAway(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.ship("first --wait", configMap("a", "1"))
+	s.ship("first --wait", configMap("a", "1"), "{apiVersion: v1, kind: Namespace, metadata: {name: "+s.ns+", annotations: {towline.io/prune: delete}}}")
 	uid := s.uid("configmap/a")
 	s.goOffline()
-	s.ship("second", configMap("a", "2"))
+	s.ship("second", configMap("a", "2"), widgetCRD(unique("g")+".example.com"))
 	s.towline("delete distribution first")
 	s.comeBack()
+	s.awaitCondition(s.name, condition.Synced, condition.True)
+	equal(t, "the UID and the value", s.field("configmap/a", ".metadata.uid} {.data.value"), uid+" 2")
+	equal(t, "the namespace's phase", s.field("namespace/"+s.ns, ".status.phase"), "Active")
+}
+
+func TestARestartInAHandoverDeletesNothing(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	relay := f.relay()
+	s := f.join(shared(t), "site", "--hub", relay.Address)
+	s.ship("first --wait", configMap("a", "1"))
+	uid := s.uid("configmap/a")
+
+	// The second distribution's transfer is cut, after the first has dropped the object.
+	s.towline("set cluster site --mode suspended")
+	s.ship("second", configMap("a", "2"), bulkySecret())
+	s.towline("delete distribution first")
+	relay.Refuse(true)
+	relay.CutAfter(bulk / 2)
+	s.towline("set cluster site --mode active")
+	deferrals := func(want int) {
+		eventually(t, "pruning to wait", func() (int, bool) { n := strings.Count(s.agent.Log(), "on its way"); return n, n >= want })
+	}
+	deferrals(1)
+	s.agent.Kill()
+	check(t, s.agent.Start())
+	deferrals(2)
+
+	relay.Refuse(false)
 	s.awaitCondition(s.name, condition.Synced, condition.True)
 	equal(t, "the UID and the value", s.field("configmap/a", ".metadata.uid} {.data.value"), uid+" 2")
 }
@@ -68,8 +97,15 @@ func TestAFailedAdoptionDeletesNothing(t *testing.T) {
 	s := newSite(t)
 	s.ship("old --wait", configMap("a", "1"))
 	s.towline("delete distribution old --orphan --wait")
-	s.refuses("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, dta: {}}", "apply new -f - --adopt --wait"+s.here(), ".dta")
+	const invalid = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, dta: {}}"
+	s.refuses(invalid, "apply new -f - --adopt --wait"+s.here(), ".dta")
 	s.towline("delete distribution new --wait")
+	equal(t, "the ConfigMaps", s.configMaps(), "a=1")
+
+	s.refuses(invalid, "apply new -f - --adopt --wait"+s.here(), ".dta")
+	s.refuses(invalid, "apply heir -f - --wait"+s.here(), "belongs to the distribution new")
+	s.towline("delete distribution new --wait")
+	s.towline("delete distribution heir --wait")
 	equal(t, "the ConfigMaps", s.configMaps(), "a=1")
 }
 

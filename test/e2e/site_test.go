@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 
@@ -145,4 +147,13 @@ func widgetCRD(group string) string {
 	return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.%[1]s},
   spec: {group: %[1]s, scope: Namespaced, names: {kind: Widget, plural: widgets}, versions: [{name: v1, served: true, storage: true,
     schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, group)
+}
+
+// bulk is how many bytes it takes to transfer bulkySecret.
+const bulk = 300 << 10
+
+func bulkySecret() string {
+	noise := make([]byte, bulk)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	return fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: big}, data: {noise: %s}}", base64.StdEncoding.EncodeToString(noise))
 }

@@ -7,8 +7,6 @@ package apply
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -50,6 +48,7 @@ type Applier struct {
 	mu       sync.Mutex
 	holdings map[string]*holding
 	// arriving says since when a revision has been on its way. It may want what another has dropped.
+	// The name "" stands for whatever was on its way when the agent last stopped.
 	arriving    map[string]time.Time
 	starting    []*holding
 	removed     map[string]*agentv1.Removed
@@ -78,7 +77,7 @@ func Load(ctx context.Context, config Config) (*Applier, error) {
 	a := &Applier{
 		Config: config, kinds: newKinds(config.Discovery), live: newTracker(config.Dynamic), owners: newOwners(),
 		changed: wake.New(), unstarted: wake.New(), reconfigured: wake.New(),
-		holdings: map[string]*holding{}, arriving: map[string]time.Time{},
+		holdings: map[string]*holding{}, arriving: map[string]time.Time{"": time.Now()},
 		removed: map[string]*agentv1.Removed{}, settings: settings, lastRemoval: lastRemoval,
 	}
 	a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(ctx))
@@ -158,6 +157,9 @@ func (a *Applier) regate() {
 	}
 	if a.stopWrites(); allowed {
 		a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(a.writes))
+		for name := range a.arriving {
+			a.arriving[name] = time.Now() // It could not be taken until now.
+		}
 	}
 	for _, h := range a.holdings {
 		h.wake.Raise()
@@ -201,6 +203,12 @@ func (a *Applier) Order(orders *agentv1.Orders, fetch link.Fetch) {
 		h.shared.offer, a.arriving[name] = &offer{assignment: assignment, fetch: fetch}, time.Now()
 		h.wake.Raise()
 	}
+	// The first orders on a link repeat all that is still to come.
+	for name := range a.arriving {
+		if h := a.holdings[name]; h == nil || h.shared.offer == nil {
+			a.arrived(name)
+		}
+	}
 	if !proto.Equal(a.settings, orders.GetSettings()) {
 		a.settings = orders.GetSettings()
 		a.reconfigured.Raise()
@@ -217,15 +225,16 @@ func (a *Applier) arrived(name string) {
 	}
 }
 
-// awaited returns a distribution whose new revision is on its way, or "".
-func (a *Applier) awaited() string {
+// awaiting reports whether a revision may be on its way.
+func (a *Applier) awaiting() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	maps.DeleteFunc(a.arriving, func(_ string, since time.Time) bool { return time.Since(since) > arrivalTimeout })
-	if len(a.arriving) == 0 {
-		return ""
+	for _, since := range a.arriving {
+		if time.Since(since) < arrivalTimeout {
+			return true
+		}
 	}
-	return slices.Min(slices.Collect(maps.Keys(a.arriving)))
+	return false
 }
 
 // Statuses implements link.Holder.

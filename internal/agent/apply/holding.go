@@ -108,6 +108,7 @@ func (h *holding) hold(assignment *agentv1.Assignment, objects []*object) {
 
 func (h *holding) own(entry *statev1.Entry) {
 	h.inventory[keyOf(entry)] = entry
+	h.applier.owners.setBorrowed(keyOf(entry), entry.GetBorrowed())
 	h.applier.live.follow(keyOf(entry), h.wake)
 }
 
@@ -148,14 +149,14 @@ func (h *holding) run(ctx context.Context) {
 	for due := true; pace.Wait(ctx) == nil; {
 		a := h.applier
 		a.mu.Lock()
-		offered, frozen := h.shared.offer, a.settings.GetFrozen()
+		offered, frozen, leading := h.shared.offer, a.settings.GetFrozen(), a.leading
 		// A new assignment, or leave to write again, is worth a try at once.
 		if offered != nil && offered != h.tried || gate != a.writes {
 			due, delay, gate = true, minRetry, a.writes
 		}
 		a.mu.Unlock()
 
-		p := &pass{holding: h, due: h.nudged.Swap(false) || due, frozen: frozen}
+		p := &pass{holding: h, due: h.nudged.Swap(false) || due, frozen: frozen, leading: leading}
 		p.run(ctx, gate, offered)
 		if h.retire() {
 			return

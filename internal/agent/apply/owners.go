@@ -3,20 +3,23 @@ package apply
 import (
 	"sync"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/towline-io/towline/internal/manifest"
 )
 
 // owners knows which holding owns each object, and which ones want it, so that no two fight over
 // one. Namespaces have no owner: any number of holdings share them.
 type owners struct {
-	mu    sync.Mutex
-	owner map[manifest.Key]*holding
+	mu       sync.Mutex
+	owner    map[manifest.Key]*holding
+	borrowed sets.Set[manifest.Key]
 	// wanted has maps that are never changed once they are here.
 	wanted map[*holding]map[manifest.Key]*object
 }
 
 func newOwners() *owners {
-	return &owners{owner: map[manifest.Key]*holding{}, wanted: map[*holding]map[manifest.Key]*object{}}
+	return &owners{owner: map[manifest.Key]*holding{}, borrowed: sets.New[manifest.Key](), wanted: map[*holding]map[manifest.Key]*object{}}
 }
 
 // want sets what a holding wants.
@@ -29,7 +32,7 @@ func (o *owners) want(h *holding, keys map[manifest.Key]*object) {
 }
 
 // claim makes h an object's owner, unless another owns it and still wants it. It returns the name
-// of that other, or of the one that the object was taken from.
+// of that other, or of the one that has handed the object on.
 func (o *owners) claim(h *holding, key manifest.Key) (from string, ok bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -40,7 +43,9 @@ func (o *owners) claim(h *holding, key manifest.Key) (from string, ok bool) {
 		if from = before.name; o.wanted[before][key] != nil {
 			return from, false
 		}
-		before.wake.Raise()
+		if before.wake.Raise(); o.borrowed.Has(key) {
+			from = ""
+		}
 	}
 	o.owner[key] = h
 	return from, true
@@ -70,8 +75,8 @@ func (o *owners) heir(h *holding, key manifest.Key) string {
 	return ""
 }
 
-// othersOwn reports whether a holding other than h owns an object that matches.
-func (o *owners) othersOwn(h *holding, matches func(manifest.Key) bool) bool {
+// inUse reports whether any holding wants an object that matches, or one other than h owns it.
+func (o *owners) inUse(h *holding, matches func(manifest.Key) bool) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for key, owner := range o.owner {
@@ -79,7 +84,23 @@ func (o *owners) othersOwn(h *holding, matches func(manifest.Key) bool) bool {
 			return true
 		}
 	}
+	for _, keys := range o.wanted {
+		for key := range keys {
+			if matches(key) {
+				return true
+			}
+		}
+	}
 	return false
+}
+
+// setBorrowed says whether an object's owner has yet to adopt it, and so has nothing to hand on.
+func (o *owners) setBorrowed(key manifest.Key, borrowed bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.borrowed.Delete(key); borrowed && !key.IsNamespace() {
+		o.borrowed.Insert(key)
+	}
 }
 
 func (o *owners) release(h *holding, key manifest.Key) {
@@ -87,5 +108,6 @@ func (o *owners) release(h *holding, key manifest.Key) {
 	defer o.mu.Unlock()
 	if o.owner[key] == h {
 		delete(o.owner, key)
+		o.borrowed.Delete(key)
 	}
 }

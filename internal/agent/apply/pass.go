@@ -31,7 +31,9 @@ const (
 type pass struct {
 	*holding
 	// due says that what has failed may be tried again.
-	due, frozen bool
+	due bool
+	// A leader that is frozen writes no workload, but still stores what it sees.
+	frozen, leading bool
 
 	writable bool
 	// watched is the resources that the holding has objects of.
@@ -141,10 +143,10 @@ func (p *pass) converge(ctx, lifetime context.Context) {
 		p.prune(ctx, lifetime)
 	}
 	p.applier.live.retain(p.wake, p.watched)
-	if !p.writable {
+	if !p.leading {
 		return
 	}
-	if p.assignment.GetRemove() != nil && len(p.inventory) == 0 {
+	if p.writable && p.assignment.GetRemove() != nil && len(p.inventory) == 0 {
 		p.finishRemoval(ctx)
 	} else if err := p.save(ctx); err != nil {
 		p.log.Warn("cannot store the inventory, retrying", "error", err)

@@ -30,10 +30,10 @@ type verdict struct {
 
 // prune removes what is in the inventory and no longer wanted, last stage first.
 func (p *pass) prune(ctx, lifetime context.Context) {
-	if other := p.applier.awaited(); other != "" {
+	if p.applier.awaiting() {
 		for key := range p.inventory {
 			if p.wanted[key] == nil {
-				p.deferred, p.again = &problem{reason: "Waiting", message: "to be pruned, unless the revision of " + other + " that is arriving has it"}, true
+				p.deferred, p.again = &problem{reason: "Waiting", message: "to be pruned, unless a revision that is on its way has it"}, true
 			}
 		}
 		return
@@ -145,11 +145,11 @@ func (p *pass) protected(key manifest.Key, live *unstructured.Unstructured) bool
 		annotatedHere := slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 			return entry.Manager == p.namespaceManager() && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), manifest.PruneAnnotation)
 		})
-		return !annotatedHere || p.applier.owners.othersOwn(p.holding, func(other manifest.Key) bool { return other.Namespace == key.Name })
+		return !annotatedHere || p.applier.owners.inUse(p.holding, func(other manifest.Key) bool { return other.Namespace == key.Name })
 	case key.IsCRD():
 		group, _, _ := unstructured.NestedString(live.Object, "spec", "group")
 		kind, _, _ := unstructured.NestedString(live.Object, "spec", "names", "kind")
-		return p.applier.owners.othersOwn(p.holding, func(other manifest.Key) bool { return other.Group == group && other.Kind == kind })
+		return p.applier.owners.inUse(p.holding, func(other manifest.Key) bool { return other.Group == group && other.Kind == kind })
 	}
 	return false
 }

@@ -54,6 +54,7 @@ func (p *pass) write(ctx context.Context, objects []*object) {
 		entry := p.inventory[o.key]
 		entry.Version, entry.Uid, entry.Applied = o.gvk.Version, string(uids[i]), o.blob.GetDigest()
 		entry.Borrowed = entry.GetBorrowed() && o.key.IsNamespace() && !p.assignment.GetHold().GetAdopt()
+		p.applier.owners.setBorrowed(o.key, false)
 		entry.Outcome, p.unsaved = statev1.Outcome_OUTCOME_UNSPECIFIED, true
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
@@ -92,10 +93,7 @@ func (l *Link) Connected() bool { return l.connected.Load() }
 
 // Run connects, and connects again, until ctx ends.
 func (l *Link) Run(ctx context.Context) error {
-	var (
-		failures int
-		lastLog  string
-	)
+	failures, logged := 0, map[string]string{}
 	for turn := 0; ; turn++ {
 		hub, started := l.Hubs[turn%len(l.Hubs)], time.Now()
 		welcomed, err := l.attempt(ctx, hub)
@@ -107,16 +105,21 @@ func (l *Link) Run(ctx context.Context) error {
 		}
 
 		if failures++; welcomed {
-			lastLog = ""
+			clear(logged)
 			if time.Since(started) > l.heartbeat {
 				failures = 0
 			}
 		}
-		// A hub that is down for a week is one line, not twenty thousand.
-		if problem := describe(err); problem != lastLog {
-			l.Log.Warn("no link to the hub, retrying", "hub", hub, "error", problem)
-			lastLog = problem
+		// A hub that is down for a week is one warning, not twenty thousand.
+		problem, level := describe(err), hclog.Warn
+		if status.Code(err) == codes.Unavailable {
+			problem = "unavailable" // Its text has port numbers, which differ each time.
 		}
+		if logged[hub] == problem {
+			level = hclog.Debug
+		}
+		logged[hub] = problem
+		l.Log.Log(level, "no link to the hub, retrying", "hub", hub, "error", describe(err))
 		select {
 		case <-time.After(backoff(failures, l.heartbeat)):
 		case <-ctx.Done():

@@ -92,6 +92,17 @@ func (e *edit) replanCluster(ctx context.Context, cluster *store.Cluster) error 
 	return e.take(ctx, steps...)
 }
 
+// forgetHeld drops what was Held on the word of an agent that a cluster no longer has.
+func (e *edit) forgetHeld(ctx context.Context, cluster string) error {
+	assignments, err := e.Assignments(ctx, aboutCluster(cluster))
+	for _, a := range assignments {
+		if a.Held != nil && err == nil {
+			err = e.take(ctx, step{current: a})
+		}
+	}
+	return err
+}
+
 func (e *edit) assignmentsBy(ctx context.Context, filter store.Pair, key func(*towlinev1.Delivery) string) (map[string]*plan.Assignment, error) {
 	assignments, err := e.Assignments(ctx, filter)
 	byKey := make(map[string]*plan.Assignment, len(assignments))

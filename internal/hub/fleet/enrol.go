@@ -163,7 +163,7 @@ func (e *edit) redeem(ctx context.Context, presented token.Join, key []byte, req
 		e.warn(aboutCluster(name), "Replaced", "a new agent took the name over; the old key is revoked")
 		e.setOffline(cluster, "Replaced", "the agent was replaced, and the new one has not connected yet")
 		cluster.Purging = false // That was meant for the old hardware.
-		err = e.RevokeKey(ctx, cluster.Key, e.now)
+		err = errors.Join(e.RevokeKey(ctx, cluster.Key, e.now), e.forgetHeld(ctx, name))
 	}
 	if err != nil {
 		return nil, err

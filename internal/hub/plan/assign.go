@@ -125,7 +125,7 @@ func successor(cluster Cluster, dist Distribution, current *Assignment, occasion
 		next.Order.ReleaseThrough = current.Order.GetStamp()
 	}
 	next.Delivery.State, next.Delivery.LastTransitionTime = current.Delivery.GetState(), current.Delivery.GetLastTransitionTime()
-	if current.Delivery.GetDistributionUid() == dist.UID {
+	if current.Delivery.GetDistributionUid() == dist.UID && current.Order.GetRemove() == nil {
 		next.Delivery.AppliedRevision = current.Delivery.GetAppliedRevision()
 	}
 	return next

@@ -55,14 +55,16 @@ func meetAbsence(current *Assignment, greeting Greeting, now time.Time) *Assignm
 		return nil
 	}
 	next := current.clone()
-	hadIt := current.Order.GetHold() != nil && (current.Held != nil || current.Delivery.GetObjects() != nil)
+	const vanished = "the cluster no longer holds this, and this hub has no record of why"
+	hadIt := current.Delivery.GetObjects() != nil || current.Delivery.GetAppliedRevision() != 0
 	switch {
-	case hadIt && len(greeting.Foreign) > 0:
-		// Whoever the agent has heard from since may have removed it on purpose.
-		witness := greeting.Foreign[slices.Min(slices.Collect(maps.Keys(greeting.Foreign)))]
-		next.hold(witness, "UnknownHistory", "the cluster no longer holds this, and this hub has no record of why", now)
+	case current.Held != nil && current.Order.GetHold() != nil:
+		next.hold(current.Held, "UnknownHistory", vanished, now)
 	case current.Held != nil:
 		return nil
+	case hadIt && current.Order.GetHold() != nil && len(greeting.Foreign) > 0:
+		// Whoever the agent has heard from since may have removed it on purpose.
+		next.hold(greeting.Foreign[slices.Min(slices.Collect(maps.Keys(greeting.Foreign)))], "UnknownHistory", vanished, now)
 	default:
 		next.restart(now)
 		next.Delivery.AppliedRevision = 0
@@ -106,6 +108,12 @@ func Report(current *Assignment, holding *agentv1.Holding, now time.Time) *Assig
 	next.Delivery.Objects, next.Delivery.Problems = status.GetObjects(), status.GetProblems()
 	if status.GetApplied() {
 		next.Delivery.AppliedRevision = next.Delivery.GetRevision()
+	}
+	// Only an agent that has stored the order counts its objects, and then it has done the releasing.
+	if status.GetObjects() != nil && current.Order.GetReleaseThrough() != nil {
+		next.Order = proto.CloneOf(current.Order)
+		next.Order.ReleaseThrough = nil
+		return next
 	}
 	return changed(current, next)
 }
