@@ -12,6 +12,10 @@ BASELINE := proto/baseline.binpb
 tool = "$$(go run ./test/tools/which $(1))"
 DESCRIPTORS := internal/hub/api/descriptors.binpb
 
+# The linter's cache holds absolute paths, so a cache that two checkouts shared would give one of
+# them findings at the other's paths, which no exclusion matches.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
+
 # generate_into writes all that is generated from the protos below a folder.
 define generate_into
 	$(call tool,buf) generate --output $(1)
