@@ -69,7 +69,7 @@ linters:
     rules:
       - {linters: [forbidigo], text: given the time, path-except: internal/(hub/plan|manifest)/}
       # Tests and the test bed run programs, and draw random numbers that are no secret.
-      - {linters: [gosec], text: "G(204|302|404|702)", path: (^test/|_test\.go)}
+      - {linters: [gosec], text: "G(204|302|404|702)", path: (^test/|^bench/|_test\.go)}
 formatters:
   enable: [gofmt, goimports]
   settings:

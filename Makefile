@@ -23,7 +23,7 @@ define generate_into
 	$(call tool,buf) build --as-file-descriptor-set --exclude-imports --exclude-path proto/towline/state --output $(1)/$(DESCRIPTORS)
 endef
 
-.PHONY: help build generate baseline check test demo clean
+.PHONY: help build generate baseline check test bench demo clean
 
 help: ## List these commands
 	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -43,6 +43,7 @@ baseline: ## Hold the protos to what they are now, if they break nothing
 check: ## Lint everything, and check the protos, the generated code and the modules
 	$(call tool,golangci-lint) run ./...
 	go vet ./...
+	lint=$(call tool,golangci-lint) && cd bench && "$$lint" run ./... && go vet ./... && go mod tidy -diff
 	$(call tool,buf) lint
 	$(call tool,buf) format --diff --exit-code
 	$(call tool,buf) breaking --against $(BASELINE)
@@ -54,6 +55,11 @@ check: ## Lint everything, and check the protos, the generated code and the modu
 test: ## Run the unit tests and the end-to-end tests, all with the race detector
 	go test -race $$(go list ./... | grep -v /test/e2e)
 	go test -race -count=1 -parallel=4 -timeout=20m ./test/e2e
+
+bench: build ## Measure Towline beside its peers, on an idle machine; RUN=tunnel/get picks some
+	cd bench && for part in server agent; do CGO_ENABLED=0 go build -o ../bin/konnectivity-$$part sigs.k8s.io/apiserver-network-proxy/cmd/$$part; done
+	cd bench && CGO_ENABLED=0 go build -o ../bin/bench .
+	bin/bench -bin bin -run '$(RUN)'
 
 demo: build ## Run a hub and three members on loopback, until Ctrl-C
 	CGO_ENABLED=0 go build -o bin/demo ./test/demo

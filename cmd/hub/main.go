@@ -36,7 +36,7 @@ func folderFlags(flags *pflag.FlagSet, config *hub.Config) {
 
 func serveCommand() *cobra.Command {
 	var (
-		config hub.Config
+		config = hub.Config{Window: protocol.DefaultWindow}
 		logs   daemon.LogFlags
 	)
 	cmd := &cobra.Command{
@@ -59,7 +59,16 @@ the towline command's configuration for the first admin.`,
 	flags := cmd.Flags()
 	folderFlags(flags, &config)
 	flags.StringVar(&config.GRPCListen, "grpc-listen", ":7443", "the address for agents and the API")
-	flags.StringVar(&config.HTTPSListen, "https-listen", ":7444", "the address for HTTPS")
+	flags.StringVar(&config.HTTPSListen, "https-listen", ":7444", "the address for kubectl, forwards and wss://")
+	flags.StringVar(&config.TLSCert, "tls-cert", "", "a PEM chain for the HTTPS port, which is read again when it changes (default: one from the hub's own CA)")
+	flags.StringVar(&config.TLSKey, "tls-key", "", "the PEM key of --tls-cert")
+	flags.StringVar(&config.HTTPSCA, "https-ca", "", `the CA file that kubeconfigs trust, or "system" (default: the hub's own; with --tls-cert, the root in that file, or else the system's)`)
+	flags.StringSliceVar(&config.TrustedProxies, "trusted-proxy", nil, "the IP address or range of a proxy in front of the HTTPS port, whose X-Forwarded-For is believed; can be repeated")
+	flags.IntVar(&config.AnonymousRate, "anonymous-rate", 100, "how many requests a second one address may make without a valid login")
+	flags.IntVar(&config.Tunnels.PerHub, "max-tunnels", 4096, "how many requests and forwards may be open through the tunnel")
+	flags.IntVar(&config.Tunnels.PerCluster, "max-tunnels-per-cluster", 512, "how many of them may be for one cluster; one user gets half")
+	flags.IntVar(&config.Tunnels.PerUser, "max-tunnels-per-user", 2048, "how many of them may be one user's")
+	flags.Var(&config.Window, "tunnel-window", "how much of one download may be on its way or unread; more is faster on a long link, and takes more memory")
 	flags.StringVar(&config.OpsListen, "ops-listen", "127.0.0.1:7445", "the address for /healthz, /readyz, /metrics and pprof, in plain HTTP")
 	flags.StringVar(&config.Advertise, "advertise", "", "the host name or IP address by which agents and users reach the hub (default: this machine's name)")
 	flags.StringVar(&config.GRPCAdvertise, "grpc-advertise", "", "the HOST:PORT by which they reach the gRPC port, if it differs")

@@ -17,8 +17,10 @@ import (
 	"github.com/towline-io/towline/internal/agent/apply"
 	"github.com/towline-io/towline/internal/agent/facts"
 	"github.com/towline-io/towline/internal/agent/link"
+	"github.com/towline-io/towline/internal/agent/proxy"
 	"github.com/towline-io/towline/internal/agent/state"
 	"github.com/towline-io/towline/internal/daemon"
+	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/install"
 	"github.com/towline-io/towline/internal/version"
 	"github.com/towline-io/towline/internal/wake"
@@ -36,6 +38,8 @@ type agent struct {
 	*clients
 	log      hclog.Logger
 	election *election
+	dialer   dial.Dialer
+	gateway  *proxy.Proxy
 	link     atomic.Pointer[link.Link] // Nil on a standby.
 }
 
@@ -49,7 +53,15 @@ func Run(ctx context.Context, config Config, log hclog.Logger) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{Config: config, clients: clients, log: log, election: &election{
+	dialer, err := config.dialer()
+	if err != nil {
+		return err
+	}
+	gateway, err := proxy.New(proxy.Config{Access: config.Tunnel, Forwards: config.Forwards, API: clients.api, Log: log.Named("proxy")})
+	if err != nil {
+		return err
+	}
+	a := &agent{Config: config, clients: clients, log: log, dialer: dialer, gateway: gateway, election: &election{
 		duration: config.LeaseDuration, changed: wake.New(),
 		Interface: &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: config.Namespace, Name: install.AgentName},
@@ -71,6 +83,7 @@ func Run(ctx context.Context, config Config, log hclog.Logger) error {
 	}
 	log.Info("starting", "version", version.String(), "replica", config.ReplicaID)
 
+	group.Go(func() error { gateway.Run(ctx); return nil })
 	// The Lease is held until all work has stopped.
 	electionCtx, resign := context.WithCancel(context.WithoutCancel(ctx))
 	group.Go(func() error { return a.election.run(electionCtx) })
@@ -118,7 +131,7 @@ func (a *agent) lead(ctx context.Context, term int64) error {
 	ctx, depose := context.WithCancel(ctx)
 	defer depose()
 	group, ctx := errgroup.WithContext(ctx)
-	store, observer := state.New(a.core.Secrets(a.Namespace), term), facts.New(a.core, a.host)
+	store, observer := state.New(a.core.Secrets(a.Namespace), term), facts.New(a.core, a.api.Host)
 	loaded := make(chan *apply.Applier, 1)
 
 	group.Go(func() error { observer.Run(ctx); return nil })
@@ -136,8 +149,8 @@ func (a *agent) lead(ctx context.Context, term int64) error {
 		case <-ctx.Done():
 		}
 		l := link.New(link.Config{
-			Hubs: a.Hubs, Name: a.Name, Token: a.Token, ReplicaID: a.ReplicaID, LeaseTerm: term,
-			Keeper: store, Observer: observer, Holder: applier, Now: time.Now, Log: a.log.Named("link"),
+			Hubs: a.Hubs, Dialer: a.dialer, Window: a.Window, Name: a.Name, Token: a.Token, ReplicaID: a.ReplicaID, LeaseTerm: term,
+			Keeper: store, Observer: observer, Holder: applier, Gateway: a.gateway, Now: time.Now, Log: a.log.Named("link"),
 		})
 		a.link.Store(l)
 		defer a.link.Store(nil)

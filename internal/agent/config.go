@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"k8s.io/client-go/dynamic"
@@ -11,8 +12,11 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/token"
+	"github.com/towline-io/towline/internal/trust"
 	"github.com/towline-io/towline/internal/version"
 )
 
@@ -23,21 +27,29 @@ type Config struct {
 	Kubeconfig, Namespace string
 	ReplicaID, OpsListen  string
 	LeaseDuration         time.Duration
+
+	ProxyCA  string
+	Tunnel   towlinev1.TunnelAccess
+	Forwards map[string]string
+	Window   protocol.Window
 }
 
 func (c Config) check() error {
 	switch {
 	case len(c.Hubs) == 0:
-		return errors.New("--hub is required; give the hub's HOST:PORT")
+		return errors.New("--hub is required; give the hub's HOST:PORT, or wss://HOST[:PORT]")
 	case c.ReplicaID == "":
 		return errors.New("--replica-id is empty; give each replica a name of its own")
 	case c.LeaseDuration < 3*time.Second:
 		return errors.New("--lease-duration must be at least 3s")
 	}
 	for _, hub := range c.Hubs {
-		if err := protocol.CheckAddress(hub); err != nil {
+		if _, err := protocol.ParseAddress(hub); err != nil {
 			return fmt.Errorf("--hub: %w", err)
 		}
+	}
+	if err := protocol.CheckForwards(c.Forwards); err != nil {
+		return fmt.Errorf("--allow-forward: %w", err)
 	}
 	if _, err := token.ParseJoin(c.Token); err != nil && c.Token != "" {
 		return fmt.Errorf("--token: %w", err)
@@ -45,9 +57,21 @@ func (c Config) check() error {
 	return nil
 }
 
+func (c Config) dialer() (d dial.Dialer, err error) {
+	if d.Proxy, err = dial.ProxyFromEnvironment(); err != nil || c.ProxyCA == "" {
+		return d, err
+	}
+	bundle, err := trust.ReadCertificates(c.ProxyCA)
+	if err != nil {
+		return d, fmt.Errorf("--proxy-ca: %w", err)
+	}
+	d.Roots = dial.Roots(bundle)
+	return d, nil
+}
+
 // clients reach the agent's own cluster.
 type clients struct {
-	host    string
+	api     *rest.Config
 	core    *corev1client.CoreV1Client
 	leases  *coordinationv1client.CoordinationV1Client
 	dynamic *dynamic.DynamicClient
@@ -57,6 +81,8 @@ func newClients(c Config) (*clients, error) {
 	config, err := rest.InClusterConfig()
 	if c.Kubeconfig != "" {
 		config, err = clientcmd.BuildConfigFromFlags("", c.Kubeconfig)
+	} else if err == nil {
+		config.Proxy = http.ProxyURL(nil) // HTTPS_PROXY is the way out of the cluster, and never to its API.
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the cluster: %w; outside a pod, give --kubeconfig a kubeconfig file", err)
@@ -71,5 +97,5 @@ func newClients(c Config) (*clients, error) {
 	core, coreErr := corev1client.NewForConfig(config)
 	leases, leasesErr := coordinationv1client.NewForConfig(impatient)
 	dyn, dynamicErr := dynamic.NewForConfig(config)
-	return &clients{host: config.Host, core: core, leases: leases, dynamic: dyn}, errors.Join(coreErr, leasesErr, dynamicErr)
+	return &clients{api: config, core: core, leases: leases, dynamic: dyn}, errors.Join(coreErr, leasesErr, dynamicErr)
 }

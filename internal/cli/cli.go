@@ -30,6 +30,7 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	configPath     string
+	config         client.Config
 	hub            *client.Client
 }
 
@@ -59,7 +60,8 @@ func (a *app) rootCommand() *cobra.Command {
   towline apply shop -f manifests/ --cluster-selector env=prod --wait
   towline get clusters`,
 		a.joinCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.labelCommand(), a.setCommand(),
-		a.approveCommand(), a.applyCommand(), a.waitCommand(), a.deleteCommand(), a.versionCommand(), completionCommand())
+		a.approveCommand(), a.applyCommand(), a.waitCommand(), a.deleteCommand(), a.kubeconfigCommand(), a.forwardCommand(),
+		a.versionCommand(), completionCommand())
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "the configuration file (default: $"+client.ConfigEnv+", or else towline/config.yaml in your configuration folder)")
@@ -112,10 +114,9 @@ func (a *app) withHub(run func(ctx context.Context, cmd *cobra.Command, args []s
 	}
 }
 
-func (a *app) connect() error {
-	config, err := client.LoadConfig(a.configPath)
-	if err == nil {
-		a.hub, err = client.New(config)
+func (a *app) connect() (err error) {
+	if a.config, err = client.LoadConfig(a.configPath); err == nil {
+		a.hub, err = client.New(a.config)
 	}
 	return err
 }

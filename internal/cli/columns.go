@@ -115,9 +115,3 @@ var tokenColumns = []column[*towlinev1.JoinToken]{
 	{title: "CREATOR", value: (*towlinev1.JoinToken).GetCreator},
 	{title: "LABELS", value: func(t *towlinev1.JoinToken) string { return formatLabels(t.GetLabels()) }},
 }
-
-var userColumns = []column[*towlinev1.User]{
-	{title: "NAME", value: (*towlinev1.User).GetName},
-	{title: "ROLE", value: func(u *towlinev1.User) string { return text.Word(u.GetRole()) }},
-	{title: "AGE", value: func(u *towlinev1.User) string { return age(u.GetCreateTime()) }},
-}

@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/pkg/client"
 )
 
 // aliases are the other names of the kinds that commands act on one at a time.
@@ -16,7 +16,7 @@ var aliases = map[string][]string{
 }
 
 func (a *app) createCommand() *cobra.Command {
-	return group("create KIND", "Create a join token, a user, or a cluster ahead of its agent", `  towline create token --cluster shop-1
+	return group("create KIND", "Create a token, a user, or a cluster ahead of its agent", `  towline create token --cluster shop-1
   towline create user ci --role editor > ci.yaml
   towline create cluster shop-2 --label env=prod`,
 		a.createTokenCommand(), a.createUserCommand(), a.createClusterCommand())
@@ -24,12 +24,21 @@ func (a *app) createCommand() *cobra.Command {
 
 func (a *app) createTokenCommand() *cobra.Command {
 	req := &towlinev1.CreateJoinTokenRequest{JoinToken: &towlinev1.JoinToken{}}
+	var user string
 	cmd := &cobra.Command{
-		Use:     "token",
-		Short:   "Print a new join token",
-		Example: "  towline create token --cluster shop-1 --label env=prod\n  towline create token --uses 500 --ttl 90d --require-approval",
-		Args:    arguments(0, 0),
+		Use:   "token",
+		Short: "Print a new join token, or one more token for a user",
+		Example: `  towline create token --cluster shop-1 --label env=prod
+  towline create token --uses 500 --ttl 90d --require-approval
+  towline create token --user ci --ttl 12h`,
+		Args: arguments(0, 0),
 		RunE: a.withHub(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("user") {
+				if !proto.Equal(req.GetJoinToken(), &towlinev1.JoinToken{MaxUses: 1}) {
+					return usage(cmd, "only --ttl can go with --user; the other flags are for join tokens")
+				}
+				return a.createUserToken(ctx, &towlinev1.CreateUserTokenRequest{User: user, Ttl: req.GetTtl()})
+			}
 			if err := checkUses(cmd, req); err != nil {
 				return err
 			}
@@ -41,39 +50,8 @@ func (a *app) createTokenCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&req.JoinToken.Cluster, "cluster", "", "the only name that may join with the token")
+	cmd.Flags().StringVar(&user, "user", "", "make a token for this user, valid for 90d by default, instead of a join token")
 	tokenFlags(cmd.Flags(), req)
-	return cmd
-}
-
-func (a *app) createUserCommand() *cobra.Command {
-	req := &towlinev1.CreateUserRequest{User: &towlinev1.User{}}
-	cmd := &cobra.Command{
-		Use:     "user NAME --role ROLE",
-		Short:   "Create a user, and print their configuration file",
-		Example: "  towline create user ci --role editor --ttl 365d > ci.yaml",
-		Args:    arguments(1, 1),
-		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
-			hub, err := a.hub.Access.GetHub(ctx, &towlinev1.GetHubRequest{})
-			if err != nil {
-				return err
-			}
-			req.User.Name = args[0]
-			resp, err := a.hub.Access.CreateUser(ctx, req)
-			if err != nil {
-				return err
-			}
-			data, err := client.Config{Hub: hub.GetGrpcAddress(), CA: hub.GetCaBundle(), Token: resp.GetToken()}.Marshal()
-			if err != nil {
-				return err
-			}
-			a.say("user %s created; the token in this configuration expires %s", args[0], when(resp.GetExpireTime()))
-			_, err = a.stdout.Write(data)
-			return err
-		}),
-	}
-	cmd.Flags().Var(choice[towlinev1.Role]{&req.User.Role, map[string]towlinev1.Role{"viewer": towlinev1.Role_ROLE_VIEWER, "editor": towlinev1.Role_ROLE_EDITOR, "admin": towlinev1.Role_ROLE_ADMIN}},
-		"role", "a viewer reads, an editor also distributes, and an admin also manages clusters, tokens and users")
-	cmd.Flags().Var(lifetime{&req.Ttl}, "ttl", "how long the user's token is valid, as in 12h or 365d (default 90d)")
 	return cmd
 }
 

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -15,7 +17,7 @@ import (
 )
 
 func (a *app) deleteCommand() *cobra.Command {
-	return group("delete KIND NAME", "Delete a distribution, a cluster, a join token or a user", `  towline delete distribution shop --wait
+	return group("delete KIND NAME", "Delete a distribution, a cluster, a token or a user", `  towline delete distribution shop --wait
   towline delete cluster shop-1
   towline delete user ci`,
 		a.deleteDistributionCommand(), a.deleteClusterCommand(), a.deleteTokenCommand(), a.deleteUserCommand())
@@ -121,10 +123,18 @@ func (a *app) deleteClusterCommand() *cobra.Command {
 }
 
 func (a *app) deleteTokenCommand() *cobra.Command {
-	return a.deletion("token", "Void a join token, by its ID", "  towline get tokens\n  towline delete token mfrggzdfmz",
-		func(string) string { return "Void the join token? Clusters that have joined with it stay." },
+	return a.deletion("token", "Void a join token or a user's token, by its ID", "  towline get tokens\n  towline get user-tokens\n  towline delete token mfrggzdfmz",
+		func(string) string {
+			return "Void the token? Clusters that have joined with it stay, and a user's streams end."
+		},
 		func(ctx context.Context, id string) error {
 			_, err := a.hub.Access.DeleteJoinToken(ctx, &towlinev1.DeleteJoinTokenRequest{Id: id})
+			if status.Code(err) == codes.NotFound {
+				_, err = a.hub.Access.DeleteUserToken(ctx, &towlinev1.DeleteUserTokenRequest{Id: id})
+			}
+			if status.Code(err) == codes.NotFound {
+				return fmt.Errorf("there is no token %.128q; `towline get tokens` and `towline get user-tokens` list them", id)
+			}
 			if err == nil {
 				a.say("token deleted")
 			}

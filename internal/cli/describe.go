@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -108,6 +109,7 @@ func (a *app) describeCluster(ctx context.Context, p *page, name string) {
 		"Kubernetes", s.GetKubernetesVersion(), "Vendor", strings.TrimSpace(s.GetVendor()+" "+s.GetVendorVersion()), "Console", s.GetConsoleUrl(),
 		"Cloud", s.GetCloud(), "Region", s.GetRegion(), "API endpoint", s.GetApiEndpoint(), "Cluster ID", s.GetClusterId(),
 		"Nodes", nodes, "Capacity", formatResources(s.GetCapacity(), s.GetAllocatable()), "Workers", formatResources(s.GetWorkerCapacity(), s.GetWorkerAllocatable()),
+		"Tunnel", protocol.TunnelWord(s.GetTunnel()), "Services", strings.Join(s.GetServices(), ", "),
 		"Agent", s.GetAgentVersion(), "Certificate ends", when(s.GetCertificateExpireTime()),
 	)
 	section(p, "Conditions", conditionColumns, s.GetConditions())
@@ -124,7 +126,7 @@ func (a *app) describeDistribution(ctx context.Context, p *page, name string) {
 	p.fields(
 		"Name", d.GetName(), "UID", d.GetUid(), "Status", distributionState(d), "Labels", formatLabels(d.GetLabels()),
 		"Revision", nonZero(d.GetRevision()), "Objects", number(d.GetObjectCount()), "Targets", formatTargets(d.GetSpec().GetTargets()),
-		"Namespace", d.GetSpec().GetNamespace(), "Adopt", map[bool]string{true: "yes"}[d.GetSpec().GetAdopt()],
+		"Confined to", d.GetScope(), "Namespace", d.GetSpec().GetNamespace(), "Adopt", map[bool]string{true: "yes"}[d.GetSpec().GetAdopt()],
 		"Created", when(d.GetCreateTime()), "Deleted", when(d.GetDeleteTime()),
 	)
 	deliverySections(p, "Clusters", gather(p, a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name, PageSize: 1000}), 0))

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -18,10 +19,10 @@ type selection struct {
 	name, selector string
 }
 
-// clusterVerb returns "VERB cluster (NAME | -l SELECTOR)". run gets the arguments after the name.
-func (a *app) clusterVerb(verb, more, short, example string, run func(context.Context, *cobra.Command, selection, []string) error) (parent, cmd *cobra.Command) {
+// clusterVerb returns a verb's "cluster (NAME | -l SELECTOR)". run gets the arguments after the name.
+func (a *app) clusterVerb(more, short, example string, run func(context.Context, *cobra.Command, selection, []string) error) *cobra.Command {
 	var s selection
-	cmd = &cobra.Command{
+	cmd := &cobra.Command{
 		Use: strings.TrimSpace("cluster (NAME | -l SELECTOR) " + more), Aliases: aliases["cluster"], Short: short, Example: example,
 		Args: arguments(0, math.MaxInt), ValidArgsFunction: a.completeCluster(),
 		RunE: a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
@@ -35,10 +36,13 @@ func (a *app) clusterVerb(verb, more, short, example string, run func(context.Co
 		}),
 	}
 	cmd.Flags().StringVarP(&s.selector, "selector", "l", "", "act on every cluster whose labels match, as in env=prod")
-	return group(verb+" cluster", short, example, cmd), cmd
+	return cmd
 }
 
 func noMatch(selector string) error {
+	if selector == "" {
+		return errors.New("there are no clusters yet; `towline join` adds one")
+	}
 	return fmt.Errorf("no cluster matches %q; `towline get clusters` shows their labels", selector)
 }
 
@@ -74,7 +78,7 @@ func (a *app) change(ctx context.Context, s selection, req *towlinev1.BatchUpdat
 func (a *app) labelCommand() *cobra.Command {
 	change := &towlinev1.ClusterChange{SetLabels: map[string]string{}}
 	req := &towlinev1.BatchUpdateClustersRequest{Change: change}
-	parent, cmd := a.clusterVerb("label", "KEY=VALUE... KEY-...", "Set and remove the labels of clusters", `  towline label cluster shop-1 env=prod size=small
+	cmd := a.clusterVerb("KEY=VALUE... KEY-...", "Set and remove the labels of clusters", `  towline label cluster shop-1 env=prod size=small
   towline label cluster -l env=staging canary-
   towline label cluster shop-1 env=retired --max-removals 1`,
 		func(ctx context.Context, cmd *cobra.Command, s selection, args []string) error {
@@ -94,7 +98,7 @@ func (a *app) labelCommand() *cobra.Command {
 		})
 	cmd.Flags().BoolVar(&req.ValidateOnly, "dry-run", false, "have the hub check everything, and change nothing")
 	cmd.Flags().Int32Var(&req.MaxRemovals, "max-removals", 0, "the most clusters that the new labels may take any distribution off")
-	return parent
+	return group("label cluster", cmd.Short, cmd.Example, cmd)
 }
 
 func (a *app) setCommand() *cobra.Command {
@@ -102,7 +106,7 @@ func (a *app) setCommand() *cobra.Command {
 		change = &towlinev1.ClusterChange{}
 		zone   string
 	)
-	parent, cmd := a.clusterVerb("set", "", "Set the mode, values or time zone of clusters", `  towline set cluster shop-1 --mode suspended
+	cmd := a.clusterVerb("", "Set the mode, values or time zone of clusters", `  towline set cluster shop-1 --mode suspended
   towline set cluster -l country=no --time-zone Europe/Oslo --value currency=NOK`,
 		func(ctx context.Context, cmd *cobra.Command, s selection, _ []string) error {
 			if cmd.Flags().Changed("time-zone") {
@@ -117,11 +121,11 @@ func (a *app) setCommand() *cobra.Command {
 	valueFlags(cmd.Flags(), &change.SetValues)
 	cmd.Flags().StringSliceVar(&change.RemoveValues, "remove-value", nil, "the key of a value to remove")
 	cmd.Flags().StringVar(&zone, "time-zone", "", "an IANA zone, as in Europe/Oslo")
-	return parent
+	return group("set KIND", "Set the mode, values or time zone of clusters, or a user's rights", cmd.Example+"\n  towline set user support --role editor", cmd, a.setUserCommand())
 }
 
 func (a *app) approveCommand() *cobra.Command {
-	parent, _ := a.clusterVerb("approve", "", "Let pending clusters have deliveries", "  towline approve cluster shop-1\n  towline approve cluster -l batch=2",
+	cmd := a.clusterVerb("", "Let pending clusters have deliveries", "  towline approve cluster shop-1\n  towline approve cluster -l batch=2",
 		func(ctx context.Context, _ *cobra.Command, s selection, _ []string) error {
 			clusters, err := a.selected(ctx, s)
 			if err != nil {
@@ -139,7 +143,7 @@ func (a *app) approveCommand() *cobra.Command {
 			}
 			return nil
 		})
-	return parent
+	return group("approve cluster", cmd.Short, cmd.Example, cmd)
 }
 
 // selected returns the clusters of a selection: at least one.

@@ -14,8 +14,8 @@ import (
 
 // query is what narrows a get.
 type query struct {
-	name, selector, cluster, distribution, clusterSelector string
-	limit                                                  int
+	name, selector, cluster, distribution, clusterSelector, user string
+	limit                                                        int
 }
 
 // kind is how one kind of resource is listed and shown.
@@ -46,7 +46,8 @@ func (a *app) getCommand() *cobra.Command {
   towline get distribution shop -o yaml
   towline get deliveries --distribution shop -w`,
 		a.clusterKind().command(a), a.nodeKind().command(a), a.distributionKind().command(a), a.deliveryKind().command(a),
-		a.objectKind().command(a), a.revisionKind().command(a), a.eventKind().command(a), a.tokenKind().command(a), a.userKind().command(a))
+		a.objectKind().command(a), a.revisionKind().command(a), a.eventKind().command(a), a.tokenKind().command(a), a.userKind().command(a),
+		a.userTokenKind().command(a), a.auditKind().command(a))
 }
 
 func (k kind[T]) command(a *app) *cobra.Command {
@@ -94,6 +95,8 @@ func (k kind[T]) command(a *app) *cobra.Command {
 			flags.StringVar(&q.distribution, name, "", "only those of this distribution")
 		case "cluster-selector":
 			flags.StringVar(&q.clusterSelector, name, "", "only those on clusters whose labels match")
+		case "user":
+			flags.StringVar(&q.user, name, "", "only those of this user")
 		case "limit":
 			flags.IntVar(&q.limit, name, 100, "how many of the newest to print, or 0 for all")
 		}

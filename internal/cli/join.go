@@ -1,16 +1,18 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/trust"
 )
 
 // tokenFlags adds the flags that describe a new join token, and returns their names.
@@ -32,9 +34,9 @@ func checkUses(cmd *cobra.Command, req *towlinev1.CreateJoinTokenRequest) error 
 
 func (a *app) joinCommand() *cobra.Command {
 	var (
-		req              = &towlinev1.CreateJoinManifestRequest{}
-		newToken         = &towlinev1.CreateJoinTokenRequest{JoinToken: &towlinev1.JoinToken{}}
-		token, tokenFile string
+		req                                  = &towlinev1.CreateJoinManifestRequest{}
+		newToken                             = &towlinev1.CreateJoinTokenRequest{JoinToken: &towlinev1.JoinToken{}}
+		token, tokenFile, proxyFile, proxyCA string
 	)
 	cmd := &cobra.Command{
 		Use:   "join [NAME]",
@@ -45,6 +47,7 @@ The manifest installs the agent, and holds a join token. Without NAME, the clust
 is named after its first node.`,
 		Example: `  towline join shop-1 --label env=prod | kubectl apply -f -
   towline join shop-1 --replace | kubectl apply -f -       # new hardware, same cluster
+  towline join ship-7 --hub wss://hub.example.com --proxy http://proxy.ship:3128 --tunnel read-only
   towline join --uses 500 --ttl 90d --require-approval > golden-image/towline.yaml`,
 		Args: arguments(0, 1),
 	}
@@ -55,18 +58,28 @@ is named after its first node.`,
 	flags.StringVar(&req.Image, "image", "", "the agent's image (default: the hub's --agent-image)")
 	flags.BoolVar(&req.DaemonSet, "daemonset", false, "run an agent on every node, of which one is active")
 	flags.StringVarP(&req.Namespace, "namespace", "n", "", "the agent's namespace (default towline-system)")
-	flags.StringSliceVar(&req.HubAddresses, "hub", nil, "the HOST:PORT that the agent dials; can be repeated (default: the hub's advertised address)")
+	flags.StringSliceVar(&req.HubAddresses, "hub", nil, "the HOST:PORT or wss://HOST[:PORT] that the agent dials; several are tried in turn (default: the hub's advertised address)")
+	flags.StringVar(&req.Proxy, "proxy", "", "the CONNECT proxy that the agent dials through, as http[s]://[USER:PASSWORD@]HOST:PORT")
+	flags.StringVar(&proxyFile, "proxy-file", "", "a file that holds the value of --proxy")
+	flags.StringVar(&req.NoProxy, "no-proxy", "", "the hub addresses to dial without the proxy, as in NO_PROXY")
+	flags.StringVar(&proxyCA, "proxy-ca", "", "a file with the CA of a proxy or a load balancer that ends TLS")
+	flags.Var(choice[towlinev1.TunnelAccess]{&req.Tunnel, protocol.TunnelAccesses}, "tunnel", "the most that users may do through the tunnel (default full)")
+	flags.Var(pairs[string]{&req.Forwards, func(s string) string { return s }, ","}, "allow-forward", "a TCP service that users may forward to, as `NAME=HOST:PORT`; can be repeated")
+	cmd.MarkFlagsMutuallyExclusive("proxy", "proxy-file")
 
 	cmd.RunE = a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
 			req.Cluster = args[0]
 		}
-		if tokenFile != "" {
-			data, err := os.ReadFile(tokenFile)
+		if err := cmp.Or(readSecret("--token-file", tokenFile, &token), readSecret("--proxy-file", proxyFile, &req.Proxy)); err != nil {
+			return err
+		}
+		if proxyCA != "" {
+			bundle, err := trust.ReadCertificates(proxyCA)
 			if err != nil {
-				return fmt.Errorf("--token-file: %w", err)
+				return fmt.Errorf("--proxy-ca: %w", err)
 			}
-			token = strings.ToValidUTF8(string(data), "")
+			req.ProxyCa = string(bundle)
 		}
 		req.Credential = &towlinev1.CreateJoinManifestRequest_NewToken{NewToken: newToken}
 		if flags.Changed("token") || tokenFile != "" {
@@ -91,4 +104,17 @@ is named after its first node.`,
 		return err
 	})
 	return cmd
+}
+
+// readSecret sets a value from the file that a flag names, if it names one.
+func readSecret(flag, path string, value *string) error {
+	if path == "" {
+		return nil
+	}
+	line, err := text.ReadLine(path)
+	if err != nil {
+		return fmt.Errorf("%s: %w", flag, err)
+	}
+	*value = line
+	return nil
 }

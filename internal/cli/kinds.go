@@ -162,12 +162,3 @@ func (a *app) tokenKind() kind[*towlinev1.JoinToken] {
 		},
 	}
 }
-
-func (a *app) userKind() kind[*towlinev1.User] {
-	return kind[*towlinev1.User]{
-		names: []string{"users", "user"}, short: "List users", example: "  towline get users",
-		columns: userColumns, name: (*towlinev1.User).GetName,
-		list: func(ctx context.Context, _ query) iter.Seq2[*towlinev1.User, error] { return a.hub.ListUsers(ctx, nil) },
-		wrap: func(items []*towlinev1.User) proto.Message { return &towlinev1.ListUsersResponse{Users: items} },
-	}
-}

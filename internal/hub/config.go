@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/proxy"
 	"github.com/towline-io/towline/internal/protocol"
 )
 
@@ -23,6 +26,12 @@ type Config struct {
 
 	AgentImage                              string
 	Heartbeat, CertificateTTL, RenewalGrace time.Duration
+
+	TLSCert, TLSKey, HTTPSCA string
+	TrustedProxies           []string
+	AnonymousRate            int
+	Tunnels                  proxy.Limits
+	Window                   protocol.Window
 }
 
 var errNoDataDir = errors.New("--data-dir is required; name the folder for the hub's database and keys")
@@ -37,8 +46,29 @@ func (c Config) check() error {
 		return errors.New("--certificate-ttl must be at least 2s")
 	case c.RenewalGrace < 0:
 		return errors.New("--renewal-grace cannot be negative")
+	case (c.TLSCert == "") != (c.TLSKey == ""):
+		return errors.New("--tls-cert and --tls-key go together; give both, or neither for a certificate from the hub's own CA")
+	case c.AnonymousRate < 1 || c.AnonymousRate > 1e6:
+		return errors.New("--anonymous-rate must be between 1 and 1000000")
+	case min(c.Tunnels.PerCluster, c.Tunnels.PerUser, c.Tunnels.PerHub) < 1:
+		return errors.New("--max-tunnels, --max-tunnels-per-cluster and --max-tunnels-per-user must be at least 1")
 	}
 	return nil
+}
+
+func (c Config) throttle() (*auth.Throttle, error) {
+	var trusted []netip.Prefix
+	for _, given := range c.TrustedProxies {
+		prefix, err := netip.ParsePrefix(given)
+		if address, addressErr := netip.ParseAddr(given); addressErr == nil {
+			prefix, err = address.Prefix(address.BitLen())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--trusted-proxy %q is not an IP address or a range such as 10.0.0.0/8", given)
+		}
+		trusted = append(trusted, prefix)
+	}
+	return auth.NewThrottle(c.AnonymousRate, trusted), nil
 }
 
 func (c Config) keyFile() string { return cmp.Or(c.KeyFile, filepath.Join(c.DataDir, "hub.key")) }
@@ -52,7 +82,7 @@ type addresses struct {
 
 func advertise(config Config, p ports) (addresses, error) {
 	advertised := strings.Trim(config.Advertise, "[]")
-	if advertised != "" && protocol.CheckAddress(net.JoinHostPort(advertised, "1")) != nil {
+	if advertised != "" && protocol.CheckHostPort(net.JoinHostPort(advertised, "1")) != nil {
 		return addresses{}, fmt.Errorf("--advertise %q is not a host name or an IP address; to advertise a port too, use --grpc-advertise and --https-advertise", config.Advertise)
 	}
 	a := addresses{hosts: []string{"localhost", "127.0.0.1", "::1"}}
@@ -65,7 +95,7 @@ func advertise(config Config, p ports) (addresses, error) {
 			}
 			address = net.JoinHostPort(cmp.Or(advertised, host), port)
 		}
-		if err := protocol.CheckAddress(address); err != nil {
+		if err := protocol.CheckHostPort(address); err != nil {
 			return "", fmt.Errorf("%s: %w", flag, err)
 		}
 		if host, _, _ := net.SplitHostPort(address); !slices.Contains(a.hosts, host) {

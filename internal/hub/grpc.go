@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
@@ -19,6 +20,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -31,6 +33,8 @@ import (
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/tunnel"
 )
 
 const (
@@ -48,12 +52,11 @@ type grpcServer struct {
 }
 
 // newGRPCServer returns the server for agents and users. Its streams end when stopping does.
-func newGRPCServer(stopping context.Context, config api.Config, tlsConfig *tls.Config, registry *prometheus.Registry, log hclog.Logger) (*grpcServer, error) {
+func newGRPCServer(stopping context.Context, config api.Config, guard auth.Guard, window protocol.Window, tlsConfig *tls.Config, registry *prometheus.Registry, log hclog.Logger) (*grpcServer, error) {
 	// Users have no certificate, and an agent's may have expired, so package auth does the checking.
 	tlsConfig = tlsConfig.Clone()
 	tlsConfig.ClientAuth = tls.RequestClientCert
 
-	guard := auth.Guard{Store: config.Fleet.Store, CA: config.Fleet.CA, Now: config.Fleet.Now}
 	authorize := func(ctx context.Context) (context.Context, error) {
 		authorized, err := guard.Authorize(ctx)
 		return authorized, asStatus(ctx, err)
@@ -67,14 +70,16 @@ func newGRPCServer(stopping context.Context, config api.Config, tlsConfig *tls.C
 	})
 
 	server := &grpcServer{health: health.NewServer(), Server: grpc.NewServer(
-		grpc.Creds(credentials.NewTLS(tlsConfig)),
+		grpc.Creds(socket.Batched(credentials.NewTLS(tlsConfig))),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: minPingInterval, PermitWithoutStream: true}),
-		grpc.StaticStreamWindowSize(protocol.Window),
-		grpc.StaticConnWindowSize(protocol.Window),
+		grpc.StaticStreamWindowSize(int32(window)),
+		grpc.StaticConnWindowSize(window.ForConnection()),
 		grpc.ReadBufferSize(0), // TLS buffers already, and this would cost 32 KiB for each agent.
 		grpc.WaitForHandlers(true),
+		experimental.BufferPool(tunnel.Buffers),
+		grpc.ForceServerCodecV2(tunnel.Codec),
 		grpc.ChainUnaryInterceptor(
 			metrics.UnaryServerInterceptor(),
 			logging.UnaryServerInterceptor(callLogger(log), logOptions...),
@@ -102,9 +107,13 @@ func newGRPCServer(stopping context.Context, config api.Config, tlsConfig *tls.C
 }
 
 // serve serves until ctx ends, and then gives calls under way a moment to finish.
-func (s *grpcServer) serve(ctx context.Context, listener net.Listener) error {
-	served := make(chan error, 1)
-	go func() { served <- s.Serve(listener) }()
+func (s *grpcServer) serve(ctx context.Context, listeners ...net.Listener) error {
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	served := make(chan error, len(listeners))
+	for _, listener := range listeners {
+		serving.Go(func() { served <- s.Serve(listener) })
+	}
 	select {
 	case err := <-served:
 		s.Stop()
@@ -115,7 +124,6 @@ func (s *grpcServer) serve(ctx context.Context, listener net.Listener) error {
 	impatient := time.AfterFunc(daemon.DrainTimeout, s.Stop)
 	defer impatient.Stop()
 	s.GracefulStop()
-	<-served
 	return nil
 }
 

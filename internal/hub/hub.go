@@ -5,9 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
-	"net/http"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -15,8 +13,12 @@ import (
 
 	"github.com/towline-io/towline/internal/daemon"
 	"github.com/towline-io/towline/internal/hub/api"
+	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/links"
+	"github.com/towline-io/towline/internal/hub/proxy"
+	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/internal/version"
 )
 
@@ -26,6 +28,14 @@ const sweepInterval = time.Hour
 // Run serves until ctx ends, and then lets calls under way finish.
 func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 	if err := config.check(); err != nil {
+		return err
+	}
+	throttle, err := config.throttle()
+	if err != nil {
+		return err
+	}
+	identity, err := loadHTTPSIdentity(config, log.Named("https"))
+	if err != nil {
 		return err
 	}
 	// Ports come first, so that one which is in use leaves no trace in the data folder.
@@ -54,9 +64,11 @@ func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 
 	registry, tlsConfig := daemon.NewRegistry(), f.CA.ServerConfig(addresses.hosts, f.Now)
 	registry.MustRegister(fleetMetrics{f.Store})
+	guard := auth.Guard{Store: f.Store, CA: f.CA, Now: f.Now, Throttle: throttle}
 	server, err := newGRPCServer(ctx, api.Config{
 		Fleet: f, Links: agents, GRPCAddress: addresses.grpc, HTTPSAddress: addresses.https, AgentImage: config.AgentImage,
-	}, tlsConfig, registry, log.Named("api"))
+		HTTPSCA: func() []byte { return identity.bundle(f.CA.Bundle()) },
+	}, guard, config.Window, tlsConfig, registry, log.Named("api"))
 	if err != nil {
 		return err
 	}
@@ -68,9 +80,16 @@ func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 
 	log.Info("serving", "version", version.String(), "advertise", addresses.grpc,
 		"grpc", ports.grpc.Addr().String(), "https", ports.https.Addr().String(), "ops", ports.ops.Addr().String())
-	group.Go(func() error { return server.serve(ctx, ports.grpc) })
+	tunnels := proxy.New(proxy.Config{Guard: guard, Links: agents, Limits: config.Tunnels, Heartbeat: config.Heartbeat, Metrics: registry, Log: log})
+	webSockets := tunnel.NewListener()
+	// The proxy outlasts its requests, so that each of them gets its audit record.
+	serving, served := context.WithCancel(context.WithoutCancel(ctx))
+	group.Go(func() error { tunnels.Run(serving); return nil })
+	group.Go(func() error { return server.serve(ctx, socket.Listener{Listener: ports.grpc}, webSockets) })
 	group.Go(func() error {
-		return daemon.ServeHTTP(ctx, tls.NewListener(ports.https, tlsConfig), publicMux(f), log.Named("https"))
+		defer served()
+		listener := tls.NewListener(socket.Listener{Listener: ports.https}, identity.tlsConfig(tlsConfig))
+		return daemon.ServeHTTP(ctx, listener, httpsHandler(tunnels, webSockets, throttle, f.CA.Bundle()), log.Named("https"))
 	})
 	group.Go(func() error { return daemon.ServeHTTP(ctx, ports.ops, ops, log.Named("ops")) })
 	group.Go(func() error { agents.ExpireAwaited(ctx); return nil })
@@ -93,17 +112,6 @@ func sweep(ctx context.Context, f *fleet.Fleet, log hclog.Logger) {
 			return
 		}
 	}
-}
-
-// publicMux is what the HTTPS port serves.
-func publicMux(f *fleet.Fleet) *http.ServeMux {
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", daemon.Healthz)
-	mux.HandleFunc("GET /ca.crt", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/x-pem-file")
-		_, _ = fmt.Fprintf(w, "%s", f.CA.Bundle())
-	})
-	return mux
 }
 
 type ports struct {

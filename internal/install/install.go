@@ -20,7 +20,8 @@ const (
 	JoinSecretKey = "token"
 )
 
-// BindingName names the ClusterRoleBinding of the agent in a namespace.
+// BindingName names the ClusterRoleBinding of the agent in a namespace. The names of the roles and
+// bindings for the tunnel's users go on from it with a dot.
 func BindingName(namespace string) string {
 	if namespace == DefaultNamespace {
 		return AgentName
@@ -37,6 +38,26 @@ type Options struct {
 	Cluster   string
 	Token     string
 	DaemonSet bool
+	// Tunnel is the value of --tunnel, if it is not the default.
+	Tunnel   string
+	Forwards map[string]string
+	// Proxy is a URL, and ProxyCA is PEM.
+	Proxy, NoProxy, ProxyCA string
+}
+
+// Grant binds one of the tunnel's groups to a ClusterRole.
+type Grant struct{ Name, Group, Role string }
+
+// Grants returns what the hub's users may do in the cluster. Editors get every right, since a
+// distribution could give them that anyway.
+func (o Options) Grants() []Grant {
+	base := BindingName(o.Namespace)
+	return []Grant{
+		{base + ".view", "towline:viewers", "view"},
+		{base + ".view-cluster", "towline:viewers", base + ".view-cluster"},
+		{base + ".editors", "towline:editors", "cluster-admin"},
+		{base + ".admins", "towline:admins", "cluster-admin"},
+	}
 }
 
 //go:embed agent.yaml.tmpl

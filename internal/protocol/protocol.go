@@ -18,10 +18,6 @@ const (
 	// hub relies on it to tell an agent that is on its way back from one that is gone.
 	BackoffHeartbeats = 2
 
-	// Window is HTTP/2's flow-control window. It is fixed because gRPC's tuning of it sends pings,
-	// which would more than double the cost of a heartbeat.
-	Window = 1 << 20
-
 	// MaxProblems is how many objects a status names.
 	MaxProblems = 5
 	// MaxMessage is the most bytes in a status message.

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/token"
@@ -39,13 +40,16 @@ type Client struct {
 	Events        towlinev1.EventServiceClient
 
 	conn    *grpc.ClientConn
-	hub     string
+	config  Config
+	dialer  dial.Dialer
 	wrongCA atomic.Bool
+	dialErr atomic.Pointer[error]
+	route   atomic.Pointer[forwardRoute]
 }
 
 // New returns a client, which connects when it is first used.
 func New(config Config) (*Client, error) {
-	if err := protocol.CheckAddress(config.Hub); err != nil {
+	if _, err := protocol.ParseAddress(config.Hub); err != nil {
 		return nil, fmt.Errorf("the configuration's hub: %w", err)
 	}
 	pin, err := trust.PinBundle([]byte(config.CA))
@@ -57,10 +61,21 @@ func New(config Config) (*Client, error) {
 		return nil, fmt.Errorf("the configuration's token: %w", err)
 	}
 
-	c := &Client{hub: config.Hub}
+	config.Token = user.Reveal()
+	c := &Client{config: config, dialer: dial.Dialer{Hub: pin}}
+	if c.dialer.Proxy, err = dial.ProxyFromEnvironment(); err != nil {
+		return nil, err
+	}
+	if config.ProxyCA != "" {
+		bundle, err := trust.Certificates([]byte(config.ProxyCA))
+		if err != nil {
+			return nil, fmt.Errorf("the configuration's proxyCA: %w", err)
+		}
+		c.config.ProxyCA, c.dialer.Roots = string(bundle), dial.Roots(bundle)
+	}
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 200*time.Millisecond, maxReconnectDelay
-	c.conn, err = grpc.NewClient("passthrough:///"+config.Hub,
+	c.conn, err = c.dialer.NewClient(config.Hub, func(err error) { c.dialErr.Store(&err) },
 		grpc.WithTransportCredentials(credentials.NewTLS(pin.TLSConfig(time.Now, func() { c.wrongCA.Store(true) }))),
 		grpc.WithPerRPCCredentials(bearer{user}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval}),
@@ -92,9 +107,12 @@ func (c *Client) explain(err error) error {
 		c.wrongCA.Store(false)
 		return err
 	case c.wrongCA.Load():
-		return status.Errorf(codes.Unavailable, "the server at %s does not have the CA in the configuration; check the address and any proxy that ends TLS, or use a configuration from that hub", c.hub)
+		return status.Errorf(codes.Unavailable, "the server at %s does not have the CA in the configuration; check the address, which must start with wss:// if a proxy ends TLS, or use a configuration from that hub", c.config.Hub)
 	}
-	return status.Errorf(codes.Unavailable, "cannot reach the hub at %s (%s); check that it is running, and the address in the configuration", c.hub, status.Convert(err).Message())
+	if cause := c.dialErr.Load(); cause != nil && *cause != nil {
+		err = *cause
+	}
+	return status.Errorf(codes.Unavailable, "cannot reach the hub at %s (%s); check that it is running, and the address in the configuration", c.config.Hub, status.Convert(err).Message())
 }
 
 // Reason returns why a call failed, where the hub says more than the status code does.

@@ -20,12 +20,15 @@ var ErrNoConfig = errors.New("there is no configuration")
 // Config says how to reach a hub, and as whom. It is the content of a configuration file, such as
 // the admin.yaml that a hub writes.
 type Config struct {
-	// Hub is the HOST:PORT of the hub's gRPC port.
+	// Hub is the HOST:PORT of the hub's gRPC port, or wss://HOST[:PORT] for its HTTPS port.
 	Hub string `json:"hub"`
 	// CA is the hub's CA certificates, as PEM. The hub is recognised by them, not by its host name.
 	CA string `json:"ca"`
 	// Token is a user's token.
 	Token string `json:"token"`
+	// ProxyCA is the CA certificates, as PEM, of any proxy or load balancer that ends TLS on the way.
+	// The proxy itself is the one in $HTTPS_PROXY.
+	ProxyCA string `json:"proxyCA,omitempty"`
 }
 
 // LoadConfig reads the configuration file at path. If path is empty it reads the file that

@@ -82,3 +82,13 @@ func (c *Client) ListJoinTokens(ctx context.Context, req *towlinev1.ListJoinToke
 func (c *Client) ListUsers(ctx context.Context, req *towlinev1.ListUsersRequest) iter.Seq2[*towlinev1.User, error] {
 	return pages(ctx, c.Access.ListUsers, req, (*towlinev1.ListUsersResponse).GetUsers)
 }
+
+// ListUserTokens yields users' tokens from every page.
+func (c *Client) ListUserTokens(ctx context.Context, req *towlinev1.ListUserTokensRequest) iter.Seq2[*towlinev1.UserToken, error] {
+	return pages(ctx, c.Access.ListUserTokens, req, (*towlinev1.ListUserTokensResponse).GetUserTokens)
+}
+
+// ListAuditRecords yields audit records from every page, newest first.
+func (c *Client) ListAuditRecords(ctx context.Context, req *towlinev1.ListAuditRecordsRequest) iter.Seq2[*towlinev1.AuditRecord, error] {
+	return pages(ctx, c.Access.ListAuditRecords, req, (*towlinev1.ListAuditRecordsResponse).GetAuditRecords)
+}

@@ -2,14 +2,18 @@ package bed
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/towline-io/towline/internal/install"
 )
@@ -18,6 +22,8 @@ import (
 type Agent struct {
 	*Process
 	Namespace, Ops string
+	// TokenFile has its ServiceAccount's token, which a kubelet would replace now and then.
+	TokenFile string
 }
 
 // Install is `towline join ARGS | kubectl apply -f -`.
@@ -32,8 +38,8 @@ func (m *Member) Install(ctx context.Context, hub *Hub, args ...string) error {
 	return nil
 }
 
-// StartAgent runs the agent that is installed in a namespace, as its pod would: with the arguments
-// of its container and the token of its ServiceAccount. flags come last, and so override.
+// StartAgent runs the agent that is installed in a namespace, as its pod would: with the arguments,
+// environment and Secret volumes of its container, and the token of its ServiceAccount. flags come last, and so override.
 func (m *Member) StartAgent(ctx context.Context, namespace string, flags ...string) (*Agent, error) {
 	pod, err := m.agentPod(ctx, namespace)
 	if err != nil {
@@ -48,15 +54,45 @@ func (m *Member) StartAgent(ctx context.Context, namespace string, flags ...stri
 	if err != nil {
 		return nil, err
 	}
-	kubeconfig := filepath.Join(dir, "kubeconfig")
-	if err := m.writeKubeconfig(kubeconfig, token.Status.Token); err != nil {
+	a, kubeconfig := &Agent{Namespace: namespace, Ops: FreeAddress(), TokenFile: filepath.Join(dir, "token")}, filepath.Join(dir, "kubeconfig")
+	p, err := m.container(ctx, namespace, dir, pod)
+	if err := errors.Join(err, os.WriteFile(a.TokenFile, []byte(token.Status.Token), 0o600), m.writeKubeconfig(kubeconfig, &clientcmdapi.AuthInfo{TokenFile: a.TokenFile})); err != nil {
 		return nil, err
 	}
-
-	a := &Agent{Namespace: namespace, Ops: FreeAddress()}
-	args := slices.Concat(pod.Containers[0].Args, []string{"--kubeconfig", kubeconfig, "--ops-listen", a.Ops, "--replica-id", filepath.Base(dir)}, flags)
-	a.Process, err = m.bed.Spawn(dir, filepath.Join(m.bed.Bin, "towline-agent"), args...)
+	p.Args = slices.Concat(p.Args, []string{"--kubeconfig", kubeconfig, "--ops-listen", a.Ops, "--replica-id", filepath.Base(dir)}, flags)
+	a.Process, err = m.bed.spawn(dir, p)
 	return a, err
+}
+
+// container returns the process of a pod's one container, whose files it puts in dir.
+func (m *Member) container(ctx context.Context, namespace, dir string, pod corev1.PodSpec) (_ *Process, err error) {
+	secret := func(name, key string) []byte {
+		found, getErr := m.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+		if getErr == nil && found.Data[key] == nil {
+			getErr = fmt.Errorf("the Secret %s has no key %s", name, key)
+		}
+		err = errors.Join(err, getErr)
+		return found.Data[key]
+	}
+	c := pod.Containers[0]
+	p := &Process{path: filepath.Join(m.bed.Bin, "towline-agent"), Args: c.Args}
+	for _, variable := range c.Env {
+		if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
+			variable.Value = string(secret(from.SecretKeyRef.Name, from.SecretKeyRef.Key))
+		}
+		p.Env = append(p.Env, variable.Name+"="+variable.Value)
+	}
+	for _, mount := range c.VolumeMounts {
+		volume := pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })].Secret
+		for _, item := range volume.Items {
+			data := secret(volume.SecretName, item.Key)
+			err = errors.Join(err, os.WriteFile(filepath.Join(dir, item.Path), data, 0o600))
+		}
+		for i, arg := range p.Args {
+			p.Args[i] = strings.Replace(arg, "="+mount.MountPath+"/", "="+dir+"/", 1)
+		}
+	}
+	return p, err
 }
 
 func (m *Member) agentPod(ctx context.Context, namespace string) (corev1.PodSpec, error) {

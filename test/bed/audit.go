@@ -8,26 +8,44 @@ import (
 	"github.com/towline-io/towline/internal/install"
 )
 
-// Writes lists the write requests that the agent of a namespace has made outside that namespace,
-// from the member's audit log, each as "patch deployments shop/web".
-func (m *Member) Writes(agentNamespace string) ([]string, error) {
+// AuditEvent is a write that an agent has made, for itself or for a user of the tunnel.
+type AuditEvent struct {
+	AuditID, Verb          string
+	User, ImpersonatedUser struct {
+		Username string
+		Groups   []string
+	}
+	SourceIPs []string
+	ObjectRef struct{ Resource, Namespace, Name string }
+}
+
+// Audit returns the writes of the agent of a namespace, from the member's audit log.
+func (m *Member) Audit(agentNamespace string) ([]AuditEvent, error) {
 	data, err := os.ReadFile(m.file("audit.log"))
 	if err != nil {
 		return nil, err
 	}
-	var writes []string
+	var events []AuditEvent
 	for line := range bytes.Lines(data[:bytes.LastIndexByte(data, '\n')+1]) {
-		var event struct {
-			Verb      string
-			User      struct{ Username string }
-			ObjectRef struct{ Resource, Namespace, Name string }
-		}
+		var event AuditEvent
 		if err := json.Unmarshal(line, &event); err != nil {
 			return nil, err
 		}
-		if object := event.ObjectRef; event.User.Username == "system:serviceaccount:"+agentNamespace+":"+install.AgentName && object.Namespace != agentNamespace {
+		if event.User.Username == "system:serviceaccount:"+agentNamespace+":"+install.AgentName {
+			events = append(events, event)
+		}
+	}
+	return events, nil
+}
+
+// Writes lists the writes that the agent of a namespace has made outside that namespace, each as
+// "patch deployments shop/web".
+func (m *Member) Writes(agentNamespace string) (writes []string, err error) {
+	events, err := m.Audit(agentNamespace)
+	for _, event := range events {
+		if object := event.ObjectRef; object.Namespace != agentNamespace {
 			writes = append(writes, event.Verb+" "+object.Resource+" "+object.Namespace+"/"+object.Name)
 		}
 	}
-	return writes, nil
+	return writes, err
 }

@@ -109,7 +109,7 @@ func (b *Bed) Command(ctx context.Context, program string, args ...string) *exec
 
 func environment() []string {
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "TOWLINE_") || strings.HasPrefix(variable, "KUBE")
+		return strings.HasPrefix(variable, "TOWLINE_") || strings.HasPrefix(variable, "KUBE") || strings.Contains(strings.ToUpper(variable), "_PROXY=")
 	})
 	// Builds with the race detector would otherwise pause for a second at exit.
 	return append(env, "GORACE=atexit_sleep_ms=0")

@@ -21,9 +21,9 @@ import (
 
 // controllers leaves out those that would look for real nodes, and those that would give Services
 // endpoints. With no endpoints, the API server never dials a webhook or an APIService.
-const controllers = "deployment,replicaset,daemonset,statefulset,job,ttl-after-finished,namespace,garbagecollector,serviceaccount,disruption,pvc-protection"
+const controllers = "deployment,replicaset,daemonset,statefulset,job,ttl-after-finished,namespace,garbagecollector,serviceaccount,disruption,pvc-protection,clusterrole-aggregation"
 
-// auditPolicy records what ServiceAccounts write, which is to say agents.
+// auditPolicy records what ServiceAccounts write, which is to say agents and those whom they impersonate.
 const auditPolicy = `apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
@@ -83,6 +83,7 @@ func (b *Bed) StartMember(ctx context.Context, options MemberOptions) (*Member, 
 		"--authorization-mode", "RBAC", "--token-auth-file", m.file("tokens.csv"),
 		"--service-account-issuer", m.url, "--service-account-key-file", m.file("sa.key"), "--service-account-signing-key-file", m.file("sa.key"),
 		"--service-cluster-ip-range", "127.64.0.0/16", "--endpoint-reconciler-type", "none", "--enable-aggregator-routing",
+		"--kubelet-client-certificate", m.file("tls.crt"), "--kubelet-client-key", m.file("tls.key"),
 		"--allow-privileged", "--disable-admission-plugins", "TaintNodesByCondition",
 		"--audit-policy-file", m.file("audit.yaml"), "--audit-log-path", m.file("audit.log"))
 	if err != nil {
@@ -114,7 +115,7 @@ func (m *Member) writeFiles() error {
 	signingKey, keyErr := keyutil.MakeEllipticPrivateKeyPEM()
 	token := rand.Text()
 	m.ca = cert
-	err := errors.Join(certErr, keyErr, m.writeKubeconfig(m.Kubeconfig, token))
+	err := errors.Join(certErr, keyErr, m.writeKubeconfig(m.Kubeconfig, &clientcmdapi.AuthInfo{Token: token}))
 	for name, content := range map[string][]byte{
 		"tls.crt": cert, "tls.key": key, "sa.key": signingKey,
 		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"), "audit.yaml": []byte(auditPolicy),
@@ -129,10 +130,10 @@ func (m *Member) writeFiles() error {
 	return err
 }
 
-func (m *Member) writeKubeconfig(path, token string) error {
+func (m *Member) writeKubeconfig(path string, user *clientcmdapi.AuthInfo) error {
 	return clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{m.Name: {Server: m.url, CertificateAuthorityData: m.ca}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{m.Name: {Token: token}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{m.Name: user},
 		Contexts:       map[string]*clientcmdapi.Context{m.Name: {Cluster: m.Name, AuthInfo: m.Name}},
 		CurrentContext: m.Name,
 	}, path)
@@ -169,7 +170,12 @@ func (m *Member) Stop() {
 
 // Kubectl returns a kubectl command, as the member's admin.
 func (m *Member) Kubectl(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, m.bed.Tools["kubectl"], args...)
-	cmd.Env = append(environment(), "KUBECONFIG="+m.Kubeconfig, "KUBECACHEDIR="+m.file("cache"))
+	return m.bed.Kubectl(ctx, m.Kubeconfig, args...)
+}
+
+// Kubectl returns a kubectl command that uses a kubeconfig file, and keeps its cache beside that.
+func (b *Bed) Kubectl(ctx context.Context, kubeconfig string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, b.Tools["kubectl"], args...)
+	cmd.Env = append(environment(), "KUBECONFIG="+kubeconfig, "KUBECACHEDIR="+kubeconfig+".cache")
 	return cmd
 }

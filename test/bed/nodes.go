@@ -47,8 +47,16 @@ func (m *Member) nodeName(i int) string { return fmt.Sprintf("%s-node-%d", m.Nam
 
 // startNodes makes the member's nodes, and stands in for their kubelets and for the scheduler.
 func (m *Member) startNodes(ctx context.Context) error {
+	port, stopKubelet, err := m.startKubelet(ctx)
+	if err != nil {
+		return err
+	}
+	m.bed.onClose(stopKubelet)
 	for i := range m.Nodes {
-		if _, err := m.Client.CoreV1().Nodes().Create(ctx, NewNode(m.nodeName(i)), metav1.CreateOptions{}); err != nil {
+		node := NewNode(m.nodeName(i))
+		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}}
+		node.Status.DaemonEndpoints.KubeletEndpoint.Port = port
+		if _, err := m.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}); err != nil {
 			return err
 		}
 	}
@@ -81,7 +89,7 @@ func (m *Member) startNodes(ctx context.Context) error {
 			queue.Done(key)
 		}
 	})
-	m.stopNodes = func() { cancel(); queue.ShutDown(); group.Wait() }
+	m.stopNodes = func() { cancel(); queue.ShutDown(); group.Wait(); stopKubelet() }
 	m.bed.onClose(m.stopNodes)
 	return nil
 }

@@ -5,19 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 )
 
 // Process is a server that can be stopped and started again. One goroutine uses it at a time.
 type Process struct {
-	// Args can be changed before Start.
-	Args    []string
-	path    string
-	logFile string
+	// Args, and Env, which adds to the environment, can be changed before Start.
+	Args, Env []string
+	path      string
+	logFile   string
 
 	cmd    *exec.Cmd
 	exited chan struct{}
@@ -25,7 +27,11 @@ type Process struct {
 
 // Spawn starts a program, whose output goes to a file in dir.
 func (b *Bed) Spawn(dir, path string, args ...string) (*Process, error) {
-	p := &Process{Args: args, path: path, logFile: filepath.Join(dir, filepath.Base(path)+".log")}
+	return b.spawn(dir, &Process{Args: args, path: path})
+}
+
+func (b *Bed) spawn(dir string, p *Process) (*Process, error) {
+	p.logFile = filepath.Join(dir, filepath.Base(p.path)+".log")
 	if err := p.Start(); err != nil {
 		return nil, err
 	}
@@ -41,7 +47,7 @@ func (p *Process) Start() error {
 	}
 	defer func() { _ = log.Close() }()
 	cmd := exec.CommandContext(context.Background(), p.path, p.Args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = environment(), log, log, childAttributes()
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = append(environment(), p.Env...), log, log, childAttributes()
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -80,6 +86,17 @@ func (p *Process) Log() string {
 	return string(data)
 }
 
+// AwaitPort waits until the process listens on an address.
+func (p *Process) AwaitPort(ctx context.Context, address string) error {
+	return p.await(ctx, func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+}
+
 // await polls until the process is ready, and gives up at once if it ends.
 func (p *Process) await(ctx context.Context, ready func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
@@ -116,4 +133,17 @@ func Get(ctx context.Context, client *http.Client, url string) (string, error) {
 		err = fmt.Errorf("%s: %s: %s", url, resp.Status, body)
 	}
 	return string(body), err
+}
+
+// Metric returns a figure from the metrics at an ops address.
+func Metric(ctx context.Context, ops, name string) (figure float64, err error) {
+	metrics, err := Get(ctx, http.DefaultClient, "http://"+ops+"/metrics")
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(metrics, "\n"+name+" ")
+	if _, err := fmt.Sscan(rest, &figure); err != nil {
+		return 0, fmt.Errorf("reading the metric %s: %w", name, err)
+	}
+	return figure, nil
 }

@@ -81,13 +81,17 @@ func run(ctx context.Context, bin string) (err error) {
 			return err
 		}
 	}
+	kubeconfig := bed.Run(hub.CLI(ctx, "kubeconfig"), "")
+	if err := errors.Join(kubeconfig.Err(), os.WriteFile(filepath.Join(b.Dir, "fleet.yaml"), []byte(kubeconfig.Stdout), 0o600)); err != nil {
+		return err
+	}
 	for _, command := range []string{applyShop, "get clusters", "get deliveries"} {
 		fmt.Println("\n$ towline", command)
 		if err := towline(ctx, hub, command); err != nil {
 			return err
 		}
 	}
-	if err := invite(b, hub, members); err != nil {
+	if err := invite(b, hub); err != nil {
 		return err
 	}
 	<-ctx.Done()
@@ -113,15 +117,11 @@ func towline(ctx context.Context, hub *bed.Hub, command string) error {
 }
 
 // invite writes the file that sets a shell up for the demo, and says what to try there.
-func invite(b *bed.Bed, hub *bed.Hub, members []*bed.Member) error {
-	var kubeconfigs []string
-	for _, member := range members {
-		kubeconfigs = append(kubeconfigs, member.Kubeconfig)
-	}
+func invite(b *bed.Bed, hub *bed.Hub) error {
 	quote := func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 	env := filepath.Join(b.Dir, "env")
 	script := fmt.Sprintf("export PATH=%s:\"$PATH\" TOWLINE_CONFIG=%s KUBECONFIG=%s KUBECACHEDIR=%s\nHUB=%s DATA_DIR=%s\n",
-		quote(b.Bin+":"+filepath.Dir(b.Tools["kubectl"])), quote(hub.Config), quote(strings.Join(kubeconfigs, ":")), quote(filepath.Join(b.Dir, "cache")),
+		quote(b.Bin+":"+filepath.Dir(b.Tools["kubectl"])), quote(hub.Config), quote(filepath.Join(b.Dir, "fleet.yaml")), quote(filepath.Join(b.Dir, "cache")),
 		hub.Address, quote(hub.DataDir))
 	if err := os.WriteFile(env, []byte(script), 0o600); err != nil {
 		return err
@@ -131,7 +131,8 @@ The fleet is up. In another terminal, in this folder, try:
 
   . %s
   towline describe cluster oslo
-  kubectl --context oslo -n shop get pods
+  kubectl --context oslo -n shop get pods    # through the hub
+  towline get audit
   towline label cluster lab env=prod
   towline wait distribution shop --for healthy
   towline get events

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -207,6 +208,13 @@ func TestACloneIsRefused(t *testing.T) {
 	clone.agent.Stop()
 	clone.agent = clone.startAgent()
 	logs(t, clone.agent.Process, "another agent with this key is connected")
+
+	admin := s.as(s.hub.Config)
+	for range 5 {
+		admin.kubectl("", "auth whoami")
+	}
+	equal(t, "the number of kubectl's requests through the clone", len(clone.writes()), 0)
+	equal(t, "the number through the original", strings.Count(fmt.Sprint(s.writes()), "selfsubjectreviews"), 5)
 
 	// Given a name of its own, it stops being a clone.
 	clone.reinstall(s.fleet, "copy")

@@ -3,10 +3,8 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -63,12 +61,13 @@ func TestAnOldLinksEndNeverTouchesANewOne(t *testing.T) {
 		f.awaitCondition("a", condition.Ready, condition.False)
 		release := relay.Stall(true, true)
 		agent.Stop()
-		cluster.SetFacts(&agentv1.Facts{})
+		cluster.SetFacts(&agentv1.Facts{ClusterId: "id-a"})
 		cluster.LeaseTerm++
 		agent = f.connect(cluster)
 		release()
 	}
 	f.apply("app --all-clusters --wait", configMap("a", "1"))
+	equal(t, "the answer through the tunnel", f.as(f.hub.Config).get("/clusters/a/version").body, "id-a")
 	eventually(t, "the old links' goroutines to end", func() (int, bool) { n := goroutines(t, f.hub.Ops); return n, n < baseline+20 })
 	equal(t, "Connected", condition.Of(f.cluster("a"), condition.Connected), condition.True)
 	equal(t, "the number of Disconnected events", f.events("Disconnected"), 0)
@@ -144,7 +143,7 @@ func TestHubRestartsUnderThousandsOfAgents(t *testing.T) {
 	check(t, err)
 	t.Cleanup(func() { check(t, plain.Close()) })
 	check(t, build(t.Context(), plain, false, "towline-hub", "towline"))
-	f := newFleetIn(t, plain, "--heartbeat=15s", "--log-level=warn")
+	f := newFleetIn(t, plain, "--heartbeat=15s", "--log-level=warn", "--anonymous-rate=1000")
 	f.apply("app --all-clusters", configMap("a", "1"))
 	token := f.token(fmt.Sprint("--uses ", count))
 	clusters, agents := make([]*sim.Cluster, count), make([]sim.Agent, count)
@@ -178,14 +177,16 @@ func TestHubRestartsUnderThousandsOfAgents(t *testing.T) {
 	f.hub.Kill() // So that it need not record each agent's leaving.
 }
 
-func goroutines(t *testing.T, ops string) (count int) {
+func goroutines(t *testing.T, ops string) int {
 	t.Helper()
-	metrics, err := bed.Get(t.Context(), http.DefaultClient, "http://"+ops+"/metrics")
+	return metric(t, ops, "go_goroutines")
+}
+
+func metric(t *testing.T, ops, name string) int {
+	t.Helper()
+	figure, err := bed.Metric(t.Context(), ops, name)
 	check(t, err)
-	_, figure, _ := strings.Cut(metrics, "\ngo_goroutines ")
-	_, err = fmt.Sscan(figure, &count)
-	check(t, err)
-	return count
+	return int(figure)
 }
 
 func TestATransferThatIsCutChangesNothing(t *testing.T) {

@@ -13,16 +13,15 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	_ "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
+	_ "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"sigs.k8s.io/yaml"
-
-	_ "google.golang.org/grpc/health/grpc_health_v1"
-	_ "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -35,12 +34,12 @@ import (
 // allowed states who may call each method, apart from the hub's own table.
 var allowed = map[string]string{
 	"Check List Watch ServerReflectionInfo Enroll": "nobody agent viewer editor admin",
-	"Renew Connect FetchContent":                   "agent",
+	"Renew Connect FetchContent Tunnel":            "agent",
 	"GetHub GetCluster ListClusters WatchClusters ListNodes GetDistribution ListDistributions WatchDistributions " +
 		"ListRevisions ListDeliveries WatchDeliveries ListObjects ListEvents WatchEvents": "viewer editor admin",
 	"ApplyDistribution UploadManifests DeleteDistribution": "editor admin",
 	"CreateCluster UpdateCluster BatchUpdateClusters ApproveCluster DeleteCluster CreateJoinToken CreateJoinManifest " +
-		"ListJoinTokens DeleteJoinToken CreateUser ListUsers DeleteUser": "admin",
+		"ListJoinTokens DeleteJoinToken CreateUser ListUsers UpdateUser DeleteUser CreateUserToken ListUserTokens DeleteUserToken ListAuditRecords": "admin",
 }
 
 // dial connects with no token, and as a simulated cluster's agent if there is one.

@@ -57,6 +57,12 @@ var catalog = map[string]tool{
 		versionArgs: []string{"-version"}, accepted: regexp.MustCompile(`\bv?1\.(9|\d\d)\.`),
 		conda: "grpcurl=1.9.3", module: "github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3",
 	},
+	"helm": {
+		versionArgs: []string{"version", "--short"}, accepted: regexp.MustCompile(`^v(3\.1[89]|3\.[2-9]\d|4\.\d+)\b`),
+		conda: "kubernetes-helm=4.2.0", module: "helm.sh/helm/v4/cmd/helm@v4.2.0",
+	},
+	// Its makers publish only source and system packages.
+	"nginx": {versionArgs: []string{"-v"}, accepted: regexp.MustCompile(`nginx/1\.[2-9]\d\.`), conda: "nginx=1.30.0"},
 	// What these two say must not vary between machines, so only the exact version will do.
 	"buf": {
 		versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`^1\.66\.0\s`),

@@ -75,6 +75,9 @@ func (t tool) sources(name string) []source {
 			return t.release.download(ctx, runtime.GOOS+"-"+runtime.GOARCH, filepath.Join(folder, "bin"))
 		}})
 	}
+	if t.module == "" {
+		return sources
+	}
 	_, version, _ := strings.Cut(t.module, "@")
 	return append(sources, source{name + "-" + version, "its Go module", func(ctx context.Context, folder string) error {
 		cmd := exec.CommandContext(ctx, "go", "install", t.module)

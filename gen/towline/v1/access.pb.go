@@ -88,12 +88,15 @@ type Hub struct {
 	Version string `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The HOST:PORT that agents and clients are told to dial.
 	GrpcAddress string `protobuf:"bytes,2,opt,name=grpc_address,json=grpcAddress,proto3" json:"grpc_address,omitempty"`
-	// The HOST:PORT of its HTTPS port.
+	// The HOST:PORT of its HTTPS port. With a user's token, https://HOST:PORT/clusters/NAME is that
+	// cluster's Kubernetes API.
 	HttpsAddress string `protobuf:"bytes,3,opt,name=https_address,json=httpsAddress,proto3" json:"https_address,omitempty"`
 	// Its CA certificates, as PEM.
 	CaBundle string `protobuf:"bytes,4,opt,name=ca_bundle,json=caBundle,proto3" json:"ca_bundle,omitempty"`
 	// The user who made this call.
-	Caller        *User `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
+	Caller *User `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
+	// The CA certificates to trust at https_address, as PEM. Empty means the system's.
+	HttpsCaBundle string `protobuf:"bytes,6,opt,name=https_ca_bundle,json=httpsCaBundle,proto3" json:"https_ca_bundle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,6 +164,13 @@ func (x *Hub) GetCaller() *User {
 		return x.Caller
 	}
 	return nil
+}
+
+func (x *Hub) GetHttpsCaBundle() string {
+	if x != nil {
+		return x.HttpsCaBundle
+	}
+	return ""
 }
 
 // JoinToken lets agents enrol.
@@ -299,9 +309,14 @@ type User struct {
 	// What the user may do.
 	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=towline.v1.Role" json:"role,omitempty"`
 	// Set by the hub.
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// Through the tunnel the user is also in the Kubernetes group "towline:GROUP" for each of these.
+	// At most 32, written like names. "viewers", "editors" and "admins" go with the roles.
+	Groups []string `protobuf:"bytes,4,rep,name=groups,proto3" json:"groups,omitempty"`
+	// A Kubernetes label selector that confines a viewer or an editor to the clusters that match it.
+	ClusterSelector string `protobuf:"bytes,5,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *User) Reset() {
@@ -355,6 +370,221 @@ func (x *User) GetCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *User) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *User) GetClusterSelector() string {
+	if x != nil {
+		return x.ClusterSelector
+	}
+	return ""
+}
+
+// UserToken is one of a user's tokens.
+type UserToken struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The public part of the token.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The user's name.
+	User string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// When it expires.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UserToken) Reset() {
+	*x = UserToken{}
+	mi := &file_towline_v1_access_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UserToken) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UserToken) ProtoMessage() {}
+
+func (x *UserToken) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UserToken.ProtoReflect.Descriptor instead.
+func (*UserToken) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *UserToken) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *UserToken) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *UserToken) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+// AuditRecord is one request through the tunnel. The hub keeps the newest 100,000 reads and as many
+// other requests, for up to 30 days.
+type AuditRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Grows with each record.
+	Id int64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// When the request arrived.
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Who made it.
+	User string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	// The ID of their token.
+	TokenId string `protobuf:"bytes,4,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
+	// The IP address that it came from.
+	Source string `protobuf:"bytes,5,opt,name=source,proto3" json:"source,omitempty"`
+	// The cluster that it named.
+	Cluster string `protobuf:"bytes,6,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The HTTP method.
+	Method string `protobuf:"bytes,7,opt,name=method,proto3" json:"method,omitempty"`
+	// The path in the cluster's API, without the query. Empty for a forward.
+	Path string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
+	// The service, for a forward.
+	Service string `protobuf:"bytes,9,opt,name=service,proto3" json:"service,omitempty"`
+	// The HTTP status of the answer. Zero if there was none, or is none yet.
+	Status int32 `protobuf:"varint,10,opt,name=status,proto3" json:"status,omitempty"`
+	// The request's auditID in the cluster's own audit log.
+	AuditId       string `protobuf:"bytes,11,opt,name=audit_id,json=auditId,proto3" json:"audit_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuditRecord) Reset() {
+	*x = AuditRecord{}
+	mi := &file_towline_v1_access_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuditRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuditRecord) ProtoMessage() {}
+
+func (x *AuditRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuditRecord.ProtoReflect.Descriptor instead.
+func (*AuditRecord) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AuditRecord) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *AuditRecord) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *AuditRecord) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetTokenId() string {
+	if x != nil {
+		return x.TokenId
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetStatus() int32 {
+	if x != nil {
+		return x.Status
+	}
+	return 0
+}
+
+func (x *AuditRecord) GetAuditId() string {
+	if x != nil {
+		return x.AuditId
+	}
+	return ""
+}
+
 // GetHubRequest has no fields.
 type GetHubRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -364,7 +594,7 @@ type GetHubRequest struct {
 
 func (x *GetHubRequest) Reset() {
 	*x = GetHubRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[3]
+	mi := &file_towline_v1_access_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -376,7 +606,7 @@ func (x *GetHubRequest) String() string {
 func (*GetHubRequest) ProtoMessage() {}
 
 func (x *GetHubRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[3]
+	mi := &file_towline_v1_access_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -389,7 +619,7 @@ func (x *GetHubRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHubRequest.ProtoReflect.Descriptor instead.
 func (*GetHubRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{3}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{5}
 }
 
 // CreateJoinTokenRequest describes a new join token.
@@ -405,7 +635,7 @@ type CreateJoinTokenRequest struct {
 
 func (x *CreateJoinTokenRequest) Reset() {
 	*x = CreateJoinTokenRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[4]
+	mi := &file_towline_v1_access_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -417,7 +647,7 @@ func (x *CreateJoinTokenRequest) String() string {
 func (*CreateJoinTokenRequest) ProtoMessage() {}
 
 func (x *CreateJoinTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[4]
+	mi := &file_towline_v1_access_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -430,7 +660,7 @@ func (x *CreateJoinTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateJoinTokenRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{4}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreateJoinTokenRequest) GetJoinToken() *JoinToken {
@@ -460,7 +690,7 @@ type CreateJoinTokenResponse struct {
 
 func (x *CreateJoinTokenResponse) Reset() {
 	*x = CreateJoinTokenResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[5]
+	mi := &file_towline_v1_access_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -472,7 +702,7 @@ func (x *CreateJoinTokenResponse) String() string {
 func (*CreateJoinTokenResponse) ProtoMessage() {}
 
 func (x *CreateJoinTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[5]
+	mi := &file_towline_v1_access_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -485,7 +715,7 @@ func (x *CreateJoinTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateJoinTokenResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{5}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CreateJoinTokenResponse) GetJoinToken() *JoinToken {
@@ -520,15 +750,27 @@ type CreateJoinManifestRequest struct {
 	DaemonSet bool `protobuf:"varint,5,opt,name=daemon_set,json=daemonSet,proto3" json:"daemon_set,omitempty"`
 	// The agent's namespace: "towline-system" by default.
 	Namespace string `protobuf:"bytes,6,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// The addresses that the agent dials, in turn. The default is the hub's advertised address.
-	HubAddresses  []string `protobuf:"bytes,7,rep,name=hub_addresses,json=hubAddresses,proto3" json:"hub_addresses,omitempty"`
+	// The addresses that the agent dials, in turn, each HOST:PORT or wss://HOST[:PORT]. The default
+	// is the hub's advertised address.
+	HubAddresses []string `protobuf:"bytes,7,rep,name=hub_addresses,json=hubAddresses,proto3" json:"hub_addresses,omitempty"`
+	// The cluster's ceiling on the tunnel: FULL by default.
+	Tunnel TunnelAccess `protobuf:"varint,8,opt,name=tunnel,proto3,enum=towline.v1.TunnelAccess" json:"tunnel,omitempty"`
+	// The HOST:PORT of each TCP service that users may forward to, by name.
+	Forwards map[string]string `protobuf:"bytes,9,rep,name=forwards,proto3" json:"forwards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The URL of a CONNECT proxy for the agent to dial through. It goes in a Secret, so it may hold a
+	// password, and the hub does not keep it.
+	Proxy string `protobuf:"bytes,10,opt,name=proxy,proto3" json:"proxy,omitempty"`
+	// The hosts to dial without the proxy, as in NO_PROXY.
+	NoProxy string `protobuf:"bytes,11,opt,name=no_proxy,json=noProxy,proto3" json:"no_proxy,omitempty"`
+	// CA certificates, as PEM, for a proxy or a load balancer that ends TLS.
+	ProxyCa       string `protobuf:"bytes,12,opt,name=proxy_ca,json=proxyCa,proto3" json:"proxy_ca,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateJoinManifestRequest) Reset() {
 	*x = CreateJoinManifestRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[6]
+	mi := &file_towline_v1_access_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +782,7 @@ func (x *CreateJoinManifestRequest) String() string {
 func (*CreateJoinManifestRequest) ProtoMessage() {}
 
 func (x *CreateJoinManifestRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[6]
+	mi := &file_towline_v1_access_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +795,7 @@ func (x *CreateJoinManifestRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinManifestRequest.ProtoReflect.Descriptor instead.
 func (*CreateJoinManifestRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{6}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CreateJoinManifestRequest) GetCredential() isCreateJoinManifestRequest_Credential {
@@ -616,6 +858,41 @@ func (x *CreateJoinManifestRequest) GetHubAddresses() []string {
 	return nil
 }
 
+func (x *CreateJoinManifestRequest) GetTunnel() TunnelAccess {
+	if x != nil {
+		return x.Tunnel
+	}
+	return TunnelAccess_TUNNEL_ACCESS_UNSPECIFIED
+}
+
+func (x *CreateJoinManifestRequest) GetForwards() map[string]string {
+	if x != nil {
+		return x.Forwards
+	}
+	return nil
+}
+
+func (x *CreateJoinManifestRequest) GetProxy() string {
+	if x != nil {
+		return x.Proxy
+	}
+	return ""
+}
+
+func (x *CreateJoinManifestRequest) GetNoProxy() string {
+	if x != nil {
+		return x.NoProxy
+	}
+	return ""
+}
+
+func (x *CreateJoinManifestRequest) GetProxyCa() string {
+	if x != nil {
+		return x.ProxyCa
+	}
+	return ""
+}
+
 type isCreateJoinManifestRequest_Credential interface {
 	isCreateJoinManifestRequest_Credential()
 }
@@ -647,7 +924,7 @@ type CreateJoinManifestResponse struct {
 
 func (x *CreateJoinManifestResponse) Reset() {
 	*x = CreateJoinManifestResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[7]
+	mi := &file_towline_v1_access_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -659,7 +936,7 @@ func (x *CreateJoinManifestResponse) String() string {
 func (*CreateJoinManifestResponse) ProtoMessage() {}
 
 func (x *CreateJoinManifestResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[7]
+	mi := &file_towline_v1_access_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -672,7 +949,7 @@ func (x *CreateJoinManifestResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinManifestResponse.ProtoReflect.Descriptor instead.
 func (*CreateJoinManifestResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{7}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateJoinManifestResponse) GetManifest() string {
@@ -702,7 +979,7 @@ type ListJoinTokensRequest struct {
 
 func (x *ListJoinTokensRequest) Reset() {
 	*x = ListJoinTokensRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[8]
+	mi := &file_towline_v1_access_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +991,7 @@ func (x *ListJoinTokensRequest) String() string {
 func (*ListJoinTokensRequest) ProtoMessage() {}
 
 func (x *ListJoinTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[8]
+	mi := &file_towline_v1_access_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +1004,7 @@ func (x *ListJoinTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJoinTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListJoinTokensRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{8}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListJoinTokensRequest) GetPageSize() int32 {
@@ -757,7 +1034,7 @@ type ListJoinTokensResponse struct {
 
 func (x *ListJoinTokensResponse) Reset() {
 	*x = ListJoinTokensResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[9]
+	mi := &file_towline_v1_access_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +1046,7 @@ func (x *ListJoinTokensResponse) String() string {
 func (*ListJoinTokensResponse) ProtoMessage() {}
 
 func (x *ListJoinTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[9]
+	mi := &file_towline_v1_access_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +1059,7 @@ func (x *ListJoinTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJoinTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListJoinTokensResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{9}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListJoinTokensResponse) GetJoinTokens() []*JoinToken {
@@ -810,7 +1087,7 @@ type DeleteJoinTokenRequest struct {
 
 func (x *DeleteJoinTokenRequest) Reset() {
 	*x = DeleteJoinTokenRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[10]
+	mi := &file_towline_v1_access_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +1099,7 @@ func (x *DeleteJoinTokenRequest) String() string {
 func (*DeleteJoinTokenRequest) ProtoMessage() {}
 
 func (x *DeleteJoinTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[10]
+	mi := &file_towline_v1_access_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +1112,7 @@ func (x *DeleteJoinTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJoinTokenRequest.ProtoReflect.Descriptor instead.
 func (*DeleteJoinTokenRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{10}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteJoinTokenRequest) GetId() string {
@@ -848,7 +1125,7 @@ func (x *DeleteJoinTokenRequest) GetId() string {
 // CreateUserRequest describes a new user.
 type CreateUserRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The user's name and role.
+	// The user's name and role, and any groups and cluster selector.
 	User *User `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
 	// How long the token is valid: 90 days by default.
 	Ttl           *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
@@ -858,7 +1135,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[11]
+	mi := &file_towline_v1_access_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +1147,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[11]
+	mi := &file_towline_v1_access_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +1160,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{11}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CreateUserRequest) GetUser() *User {
@@ -915,7 +1192,7 @@ type CreateUserResponse struct {
 
 func (x *CreateUserResponse) Reset() {
 	*x = CreateUserResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[12]
+	mi := &file_towline_v1_access_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +1204,7 @@ func (x *CreateUserResponse) String() string {
 func (*CreateUserResponse) ProtoMessage() {}
 
 func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[12]
+	mi := &file_towline_v1_access_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +1217,7 @@ func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserResponse.ProtoReflect.Descriptor instead.
 func (*CreateUserResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{12}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CreateUserResponse) GetUser() *User {
@@ -977,7 +1254,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[13]
+	mi := &file_towline_v1_access_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -989,7 +1266,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[13]
+	mi := &file_towline_v1_access_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,7 +1279,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{13}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListUsersRequest) GetPageSize() int32 {
@@ -1032,7 +1309,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[14]
+	mi := &file_towline_v1_access_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1044,7 +1321,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[14]
+	mi := &file_towline_v1_access_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1057,7 +1334,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{14}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListUsersResponse) GetUsers() []*User {
@@ -1074,6 +1351,88 @@ func (x *ListUsersResponse) GetNextPageToken() string {
 	return ""
 }
 
+// UpdateUserRequest changes a user. What it does not name stays as it is.
+type UpdateUserRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The new role. The last admin stays one.
+	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=towline.v1.Role" json:"role,omitempty"`
+	// Groups to join.
+	AddGroups []string `protobuf:"bytes,3,rep,name=add_groups,json=addGroups,proto3" json:"add_groups,omitempty"`
+	// Groups to leave.
+	RemoveGroups []string `protobuf:"bytes,4,rep,name=remove_groups,json=removeGroups,proto3" json:"remove_groups,omitempty"`
+	// The new cluster selector, or empty for none. Their distributions keep the scope that they have.
+	ClusterSelector *string `protobuf:"bytes,5,opt,name=cluster_selector,json=clusterSelector,proto3,oneof" json:"cluster_selector,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *UpdateUserRequest) Reset() {
+	*x = UpdateUserRequest{}
+	mi := &file_towline_v1_access_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateUserRequest) ProtoMessage() {}
+
+func (x *UpdateUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateUserRequest.ProtoReflect.Descriptor instead.
+func (*UpdateUserRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *UpdateUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UpdateUserRequest) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *UpdateUserRequest) GetAddGroups() []string {
+	if x != nil {
+		return x.AddGroups
+	}
+	return nil
+}
+
+func (x *UpdateUserRequest) GetRemoveGroups() []string {
+	if x != nil {
+		return x.RemoveGroups
+	}
+	return nil
+}
+
+func (x *UpdateUserRequest) GetClusterSelector() string {
+	if x != nil && x.ClusterSelector != nil {
+		return *x.ClusterSelector
+	}
+	return ""
+}
+
 // DeleteUserRequest names a user.
 type DeleteUserRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1085,7 +1444,7 @@ type DeleteUserRequest struct {
 
 func (x *DeleteUserRequest) Reset() {
 	*x = DeleteUserRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[15]
+	mi := &file_towline_v1_access_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1456,7 @@ func (x *DeleteUserRequest) String() string {
 func (*DeleteUserRequest) ProtoMessage() {}
 
 func (x *DeleteUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[15]
+	mi := &file_towline_v1_access_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1469,7 @@ func (x *DeleteUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteUserRequest.ProtoReflect.Descriptor instead.
 func (*DeleteUserRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{15}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DeleteUserRequest) GetName() string {
@@ -1120,18 +1479,422 @@ func (x *DeleteUserRequest) GetName() string {
 	return ""
 }
 
+// CreateUserTokenRequest describes a new token for a user.
+type CreateUserTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user's name.
+	User string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// How long the token is valid: 90 days by default.
+	Ttl           *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateUserTokenRequest) Reset() {
+	*x = CreateUserTokenRequest{}
+	mi := &file_towline_v1_access_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateUserTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateUserTokenRequest) ProtoMessage() {}
+
+func (x *CreateUserTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateUserTokenRequest.ProtoReflect.Descriptor instead.
+func (*CreateUserTokenRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *CreateUserTokenRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *CreateUserTokenRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+// CreateUserTokenResponse holds a user's new token.
+type CreateUserTokenResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The hub's record of it.
+	UserToken *UserToken `protobuf:"bytes,1,opt,name=user_token,json=userToken,proto3" json:"user_token,omitempty"`
+	// The token itself. It cannot be read again.
+	Token         string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateUserTokenResponse) Reset() {
+	*x = CreateUserTokenResponse{}
+	mi := &file_towline_v1_access_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateUserTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateUserTokenResponse) ProtoMessage() {}
+
+func (x *CreateUserTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateUserTokenResponse.ProtoReflect.Descriptor instead.
+func (*CreateUserTokenResponse) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *CreateUserTokenResponse) GetUserToken() *UserToken {
+	if x != nil {
+		return x.UserToken
+	}
+	return nil
+}
+
+func (x *CreateUserTokenResponse) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+// ListUserTokensRequest asks for a page of users' tokens.
+type ListUserTokensRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only those of this user.
+	User string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// The most to return: 100 by default, and never over 1,000. A page may hold fewer.
+	PageSize int32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUserTokensRequest) Reset() {
+	*x = ListUserTokensRequest{}
+	mi := &file_towline_v1_access_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUserTokensRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUserTokensRequest) ProtoMessage() {}
+
+func (x *ListUserTokensRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUserTokensRequest.ProtoReflect.Descriptor instead.
+func (*ListUserTokensRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListUserTokensRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ListUserTokensRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListUserTokensRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// ListUserTokensResponse is a page of users' tokens.
+type ListUserTokensResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of ID. Tokens are forgotten a week after they expire.
+	UserTokens []*UserToken `protobuf:"bytes,1,rep,name=user_tokens,json=userTokens,proto3" json:"user_tokens,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUserTokensResponse) Reset() {
+	*x = ListUserTokensResponse{}
+	mi := &file_towline_v1_access_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUserTokensResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUserTokensResponse) ProtoMessage() {}
+
+func (x *ListUserTokensResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUserTokensResponse.ProtoReflect.Descriptor instead.
+func (*ListUserTokensResponse) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListUserTokensResponse) GetUserTokens() []*UserToken {
+	if x != nil {
+		return x.UserTokens
+	}
+	return nil
+}
+
+func (x *ListUserTokensResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// DeleteUserTokenRequest names a user's token.
+type DeleteUserTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The token's ID, or the whole token.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteUserTokenRequest) Reset() {
+	*x = DeleteUserTokenRequest{}
+	mi := &file_towline_v1_access_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteUserTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteUserTokenRequest) ProtoMessage() {}
+
+func (x *DeleteUserTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteUserTokenRequest.ProtoReflect.Descriptor instead.
+func (*DeleteUserTokenRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DeleteUserTokenRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// ListAuditRecordsRequest asks for a page of audit records.
+type ListAuditRecordsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only those of this user.
+	User string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// Only those of this cluster.
+	Cluster string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The most to return: 100 by default, and never over 1,000. A page may hold fewer.
+	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuditRecordsRequest) Reset() {
+	*x = ListAuditRecordsRequest{}
+	mi := &file_towline_v1_access_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuditRecordsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuditRecordsRequest) ProtoMessage() {}
+
+func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
+func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ListAuditRecordsRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ListAuditRecordsRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ListAuditRecordsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListAuditRecordsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// ListAuditRecordsResponse is a page of audit records.
+type ListAuditRecordsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest first.
+	AuditRecords []*AuditRecord `protobuf:"bytes,1,rep,name=audit_records,json=auditRecords,proto3" json:"audit_records,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuditRecordsResponse) Reset() {
+	*x = ListAuditRecordsResponse{}
+	mi := &file_towline_v1_access_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuditRecordsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuditRecordsResponse) ProtoMessage() {}
+
+func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
+func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ListAuditRecordsResponse) GetAuditRecords() []*AuditRecord {
+	if x != nil {
+		return x.AuditRecords
+	}
+	return nil
+}
+
+func (x *ListAuditRecordsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 var File_towline_v1_access_proto protoreflect.FileDescriptor
 
 const file_towline_v1_access_proto_rawDesc = "" +
 	"\n" +
 	"\x17towline/v1/access.proto\x12\n" +
-	"towline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x01\n" +
+	"towline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/cluster.proto\"\xd6\x01\n" +
 	"\x03Hub\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12!\n" +
 	"\fgrpc_address\x18\x02 \x01(\tR\vgrpcAddress\x12#\n" +
 	"\rhttps_address\x18\x03 \x01(\tR\fhttpsAddress\x12\x1b\n" +
 	"\tca_bundle\x18\x04 \x01(\tR\bcaBundle\x12(\n" +
-	"\x06caller\x18\x05 \x01(\v2\x10.towline.v1.UserR\x06caller\"\xbc\x03\n" +
+	"\x06caller\x18\x05 \x01(\v2\x10.towline.v1.UserR\x06caller\x12&\n" +
+	"\x0fhttps_ca_bundle\x18\x06 \x01(\tR\rhttpsCaBundle\"\xbc\x03\n" +
 	"\tJoinToken\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x129\n" +
@@ -1148,12 +1911,32 @@ const file_towline_v1_access_proto_rawDesc = "" +
 	"expireTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc0\x01\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x10.towline.v1.RoleR\x04role\x12;\n" +
 	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"\x0f\n" +
+	"createTime\x12\x16\n" +
+	"\x06groups\x18\x04 \x03(\tR\x06groups\x12)\n" +
+	"\x10cluster_selector\x18\x05 \x01(\tR\x0fclusterSelector\"l\n" +
+	"\tUserToken\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12;\n" +
+	"\vexpire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\"\xa7\x02\n" +
+	"\vAuditRecord\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x19\n" +
+	"\btoken_id\x18\x04 \x01(\tR\atokenId\x12\x16\n" +
+	"\x06source\x18\x05 \x01(\tR\x06source\x12\x18\n" +
+	"\acluster\x18\x06 \x01(\tR\acluster\x12\x16\n" +
+	"\x06method\x18\a \x01(\tR\x06method\x12\x12\n" +
+	"\x04path\x18\b \x01(\tR\x04path\x12\x18\n" +
+	"\aservice\x18\t \x01(\tR\aservice\x12\x16\n" +
+	"\x06status\x18\n" +
+	" \x01(\x05R\x06status\x12\x19\n" +
+	"\baudit_id\x18\v \x01(\tR\aauditId\"\x0f\n" +
 	"\rGetHubRequest\"{\n" +
 	"\x16CreateJoinTokenRequest\x124\n" +
 	"\n" +
@@ -1162,7 +1945,7 @@ const file_towline_v1_access_proto_rawDesc = "" +
 	"\x17CreateJoinTokenResponse\x124\n" +
 	"\n" +
 	"join_token\x18\x01 \x01(\v2\x15.towline.v1.JoinTokenR\tjoinToken\x12\x14\n" +
-	"\x05token\x18\x02 \x01(\tR\x05token\"\x96\x02\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\"\xa2\x04\n" +
 	"\x19CreateJoinManifestRequest\x12A\n" +
 	"\tnew_token\x18\x01 \x01(\v2\".towline.v1.CreateJoinTokenRequestH\x00R\bnewToken\x12\x16\n" +
 	"\x05token\x18\x02 \x01(\tH\x00R\x05token\x12\x18\n" +
@@ -1171,7 +1954,16 @@ const file_towline_v1_access_proto_rawDesc = "" +
 	"\n" +
 	"daemon_set\x18\x05 \x01(\bR\tdaemonSet\x12\x1c\n" +
 	"\tnamespace\x18\x06 \x01(\tR\tnamespace\x12#\n" +
-	"\rhub_addresses\x18\a \x03(\tR\fhubAddressesB\f\n" +
+	"\rhub_addresses\x18\a \x03(\tR\fhubAddresses\x120\n" +
+	"\x06tunnel\x18\b \x01(\x0e2\x18.towline.v1.TunnelAccessR\x06tunnel\x12O\n" +
+	"\bforwards\x18\t \x03(\v23.towline.v1.CreateJoinManifestRequest.ForwardsEntryR\bforwards\x12\x14\n" +
+	"\x05proxy\x18\n" +
+	" \x01(\tR\x05proxy\x12\x19\n" +
+	"\bno_proxy\x18\v \x01(\tR\anoProxy\x12\x19\n" +
+	"\bproxy_ca\x18\f \x01(\tR\aproxyCa\x1a;\n" +
+	"\rForwardsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
 	"\n" +
 	"credential\"n\n" +
 	"\x1aCreateJoinManifestResponse\x12\x1a\n" +
@@ -1202,15 +1994,50 @@ const file_towline_v1_access_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"c\n" +
 	"\x11ListUsersResponse\x12&\n" +
 	"\x05users\x18\x01 \x03(\v2\x10.towline.v1.UserR\x05users\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"'\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd6\x01\n" +
+	"\x11UpdateUserRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x10.towline.v1.RoleR\x04role\x12\x1d\n" +
+	"\n" +
+	"add_groups\x18\x03 \x03(\tR\taddGroups\x12#\n" +
+	"\rremove_groups\x18\x04 \x03(\tR\fremoveGroups\x12.\n" +
+	"\x10cluster_selector\x18\x05 \x01(\tH\x00R\x0fclusterSelector\x88\x01\x01B\x13\n" +
+	"\x11_cluster_selector\"'\n" +
 	"\x11DeleteUserRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name*N\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"Y\n" +
+	"\x16CreateUserTokenRequest\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12+\n" +
+	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"e\n" +
+	"\x17CreateUserTokenResponse\x124\n" +
+	"\n" +
+	"user_token\x18\x01 \x01(\v2\x15.towline.v1.UserTokenR\tuserToken\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\"g\n" +
+	"\x15ListUserTokensRequest\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"x\n" +
+	"\x16ListUserTokensResponse\x126\n" +
+	"\vuser_tokens\x18\x01 \x03(\v2\x15.towline.v1.UserTokenR\n" +
+	"userTokens\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"(\n" +
+	"\x16DeleteUserTokenRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x83\x01\n" +
+	"\x17ListAuditRecordsRequest\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x18\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"\x80\x01\n" +
+	"\x18ListAuditRecordsResponse\x12<\n" +
+	"\raudit_records\x18\x01 \x03(\v2\x17.towline.v1.AuditRecordR\fauditRecords\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*N\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_VIEWER\x10\x01\x12\x0f\n" +
 	"\vROLE_EDITOR\x10\x02\x12\x0e\n" +
 	"\n" +
-	"ROLE_ADMIN\x10\x032\x8a\x05\n" +
+	"ROLE_ADMIN\x10\x032\xac\b\n" +
 	"\rAccessService\x124\n" +
 	"\x06GetHub\x12\x19.towline.v1.GetHubRequest\x1a\x0f.towline.v1.Hub\x12Z\n" +
 	"\x0fCreateJoinToken\x12\".towline.v1.CreateJoinTokenRequest\x1a#.towline.v1.CreateJoinTokenResponse\x12c\n" +
@@ -1219,9 +2046,15 @@ const file_towline_v1_access_proto_rawDesc = "" +
 	"\x0fDeleteJoinToken\x12\".towline.v1.DeleteJoinTokenRequest\x1a\x16.google.protobuf.Empty\x12K\n" +
 	"\n" +
 	"CreateUser\x12\x1d.towline.v1.CreateUserRequest\x1a\x1e.towline.v1.CreateUserResponse\x12H\n" +
-	"\tListUsers\x12\x1c.towline.v1.ListUsersRequest\x1a\x1d.towline.v1.ListUsersResponse\x12C\n" +
+	"\tListUsers\x12\x1c.towline.v1.ListUsersRequest\x1a\x1d.towline.v1.ListUsersResponse\x12=\n" +
 	"\n" +
-	"DeleteUser\x12\x1d.towline.v1.DeleteUserRequest\x1a\x16.google.protobuf.EmptyB8Z6github.com/towline-io/towline/gen/towline/v1;towlinev1b\x06proto3"
+	"UpdateUser\x12\x1d.towline.v1.UpdateUserRequest\x1a\x10.towline.v1.User\x12C\n" +
+	"\n" +
+	"DeleteUser\x12\x1d.towline.v1.DeleteUserRequest\x1a\x16.google.protobuf.Empty\x12Z\n" +
+	"\x0fCreateUserToken\x12\".towline.v1.CreateUserTokenRequest\x1a#.towline.v1.CreateUserTokenResponse\x12W\n" +
+	"\x0eListUserTokens\x12!.towline.v1.ListUserTokensRequest\x1a\".towline.v1.ListUserTokensResponse\x12M\n" +
+	"\x0fDeleteUserToken\x12\".towline.v1.DeleteUserTokenRequest\x1a\x16.google.protobuf.Empty\x12]\n" +
+	"\x10ListAuditRecords\x12#.towline.v1.ListAuditRecordsRequest\x1a$.towline.v1.ListAuditRecordsResponseB8Z6github.com/towline-io/towline/gen/towline/v1;towlinev1b\x06proto3"
 
 var (
 	file_towline_v1_access_proto_rawDescOnce sync.Once
@@ -1236,69 +2069,100 @@ func file_towline_v1_access_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_towline_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_towline_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_towline_v1_access_proto_goTypes = []any{
 	(Role)(0),                          // 0: towline.v1.Role
 	(*Hub)(nil),                        // 1: towline.v1.Hub
 	(*JoinToken)(nil),                  // 2: towline.v1.JoinToken
 	(*User)(nil),                       // 3: towline.v1.User
-	(*GetHubRequest)(nil),              // 4: towline.v1.GetHubRequest
-	(*CreateJoinTokenRequest)(nil),     // 5: towline.v1.CreateJoinTokenRequest
-	(*CreateJoinTokenResponse)(nil),    // 6: towline.v1.CreateJoinTokenResponse
-	(*CreateJoinManifestRequest)(nil),  // 7: towline.v1.CreateJoinManifestRequest
-	(*CreateJoinManifestResponse)(nil), // 8: towline.v1.CreateJoinManifestResponse
-	(*ListJoinTokensRequest)(nil),      // 9: towline.v1.ListJoinTokensRequest
-	(*ListJoinTokensResponse)(nil),     // 10: towline.v1.ListJoinTokensResponse
-	(*DeleteJoinTokenRequest)(nil),     // 11: towline.v1.DeleteJoinTokenRequest
-	(*CreateUserRequest)(nil),          // 12: towline.v1.CreateUserRequest
-	(*CreateUserResponse)(nil),         // 13: towline.v1.CreateUserResponse
-	(*ListUsersRequest)(nil),           // 14: towline.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),          // 15: towline.v1.ListUsersResponse
-	(*DeleteUserRequest)(nil),          // 16: towline.v1.DeleteUserRequest
-	nil,                                // 17: towline.v1.JoinToken.LabelsEntry
-	(*timestamppb.Timestamp)(nil),      // 18: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),        // 19: google.protobuf.Duration
-	(*emptypb.Empty)(nil),              // 20: google.protobuf.Empty
+	(*UserToken)(nil),                  // 4: towline.v1.UserToken
+	(*AuditRecord)(nil),                // 5: towline.v1.AuditRecord
+	(*GetHubRequest)(nil),              // 6: towline.v1.GetHubRequest
+	(*CreateJoinTokenRequest)(nil),     // 7: towline.v1.CreateJoinTokenRequest
+	(*CreateJoinTokenResponse)(nil),    // 8: towline.v1.CreateJoinTokenResponse
+	(*CreateJoinManifestRequest)(nil),  // 9: towline.v1.CreateJoinManifestRequest
+	(*CreateJoinManifestResponse)(nil), // 10: towline.v1.CreateJoinManifestResponse
+	(*ListJoinTokensRequest)(nil),      // 11: towline.v1.ListJoinTokensRequest
+	(*ListJoinTokensResponse)(nil),     // 12: towline.v1.ListJoinTokensResponse
+	(*DeleteJoinTokenRequest)(nil),     // 13: towline.v1.DeleteJoinTokenRequest
+	(*CreateUserRequest)(nil),          // 14: towline.v1.CreateUserRequest
+	(*CreateUserResponse)(nil),         // 15: towline.v1.CreateUserResponse
+	(*ListUsersRequest)(nil),           // 16: towline.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),          // 17: towline.v1.ListUsersResponse
+	(*UpdateUserRequest)(nil),          // 18: towline.v1.UpdateUserRequest
+	(*DeleteUserRequest)(nil),          // 19: towline.v1.DeleteUserRequest
+	(*CreateUserTokenRequest)(nil),     // 20: towline.v1.CreateUserTokenRequest
+	(*CreateUserTokenResponse)(nil),    // 21: towline.v1.CreateUserTokenResponse
+	(*ListUserTokensRequest)(nil),      // 22: towline.v1.ListUserTokensRequest
+	(*ListUserTokensResponse)(nil),     // 23: towline.v1.ListUserTokensResponse
+	(*DeleteUserTokenRequest)(nil),     // 24: towline.v1.DeleteUserTokenRequest
+	(*ListAuditRecordsRequest)(nil),    // 25: towline.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil),   // 26: towline.v1.ListAuditRecordsResponse
+	nil,                                // 27: towline.v1.JoinToken.LabelsEntry
+	nil,                                // 28: towline.v1.CreateJoinManifestRequest.ForwardsEntry
+	(*timestamppb.Timestamp)(nil),      // 29: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),        // 30: google.protobuf.Duration
+	(TunnelAccess)(0),                  // 31: towline.v1.TunnelAccess
+	(*emptypb.Empty)(nil),              // 32: google.protobuf.Empty
 }
 var file_towline_v1_access_proto_depIdxs = []int32{
 	3,  // 0: towline.v1.Hub.caller:type_name -> towline.v1.User
-	17, // 1: towline.v1.JoinToken.labels:type_name -> towline.v1.JoinToken.LabelsEntry
-	18, // 2: towline.v1.JoinToken.create_time:type_name -> google.protobuf.Timestamp
-	18, // 3: towline.v1.JoinToken.expire_time:type_name -> google.protobuf.Timestamp
+	27, // 1: towline.v1.JoinToken.labels:type_name -> towline.v1.JoinToken.LabelsEntry
+	29, // 2: towline.v1.JoinToken.create_time:type_name -> google.protobuf.Timestamp
+	29, // 3: towline.v1.JoinToken.expire_time:type_name -> google.protobuf.Timestamp
 	0,  // 4: towline.v1.User.role:type_name -> towline.v1.Role
-	18, // 5: towline.v1.User.create_time:type_name -> google.protobuf.Timestamp
-	2,  // 6: towline.v1.CreateJoinTokenRequest.join_token:type_name -> towline.v1.JoinToken
-	19, // 7: towline.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 8: towline.v1.CreateJoinTokenResponse.join_token:type_name -> towline.v1.JoinToken
-	5,  // 9: towline.v1.CreateJoinManifestRequest.new_token:type_name -> towline.v1.CreateJoinTokenRequest
-	2,  // 10: towline.v1.CreateJoinManifestResponse.join_token:type_name -> towline.v1.JoinToken
-	2,  // 11: towline.v1.ListJoinTokensResponse.join_tokens:type_name -> towline.v1.JoinToken
-	3,  // 12: towline.v1.CreateUserRequest.user:type_name -> towline.v1.User
-	19, // 13: towline.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
-	3,  // 14: towline.v1.CreateUserResponse.user:type_name -> towline.v1.User
-	18, // 15: towline.v1.CreateUserResponse.expire_time:type_name -> google.protobuf.Timestamp
-	3,  // 16: towline.v1.ListUsersResponse.users:type_name -> towline.v1.User
-	4,  // 17: towline.v1.AccessService.GetHub:input_type -> towline.v1.GetHubRequest
-	5,  // 18: towline.v1.AccessService.CreateJoinToken:input_type -> towline.v1.CreateJoinTokenRequest
-	7,  // 19: towline.v1.AccessService.CreateJoinManifest:input_type -> towline.v1.CreateJoinManifestRequest
-	9,  // 20: towline.v1.AccessService.ListJoinTokens:input_type -> towline.v1.ListJoinTokensRequest
-	11, // 21: towline.v1.AccessService.DeleteJoinToken:input_type -> towline.v1.DeleteJoinTokenRequest
-	12, // 22: towline.v1.AccessService.CreateUser:input_type -> towline.v1.CreateUserRequest
-	14, // 23: towline.v1.AccessService.ListUsers:input_type -> towline.v1.ListUsersRequest
-	16, // 24: towline.v1.AccessService.DeleteUser:input_type -> towline.v1.DeleteUserRequest
-	1,  // 25: towline.v1.AccessService.GetHub:output_type -> towline.v1.Hub
-	6,  // 26: towline.v1.AccessService.CreateJoinToken:output_type -> towline.v1.CreateJoinTokenResponse
-	8,  // 27: towline.v1.AccessService.CreateJoinManifest:output_type -> towline.v1.CreateJoinManifestResponse
-	10, // 28: towline.v1.AccessService.ListJoinTokens:output_type -> towline.v1.ListJoinTokensResponse
-	20, // 29: towline.v1.AccessService.DeleteJoinToken:output_type -> google.protobuf.Empty
-	13, // 30: towline.v1.AccessService.CreateUser:output_type -> towline.v1.CreateUserResponse
-	15, // 31: towline.v1.AccessService.ListUsers:output_type -> towline.v1.ListUsersResponse
-	20, // 32: towline.v1.AccessService.DeleteUser:output_type -> google.protobuf.Empty
-	25, // [25:33] is the sub-list for method output_type
-	17, // [17:25] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	29, // 5: towline.v1.User.create_time:type_name -> google.protobuf.Timestamp
+	29, // 6: towline.v1.UserToken.expire_time:type_name -> google.protobuf.Timestamp
+	29, // 7: towline.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	2,  // 8: towline.v1.CreateJoinTokenRequest.join_token:type_name -> towline.v1.JoinToken
+	30, // 9: towline.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
+	2,  // 10: towline.v1.CreateJoinTokenResponse.join_token:type_name -> towline.v1.JoinToken
+	7,  // 11: towline.v1.CreateJoinManifestRequest.new_token:type_name -> towline.v1.CreateJoinTokenRequest
+	31, // 12: towline.v1.CreateJoinManifestRequest.tunnel:type_name -> towline.v1.TunnelAccess
+	28, // 13: towline.v1.CreateJoinManifestRequest.forwards:type_name -> towline.v1.CreateJoinManifestRequest.ForwardsEntry
+	2,  // 14: towline.v1.CreateJoinManifestResponse.join_token:type_name -> towline.v1.JoinToken
+	2,  // 15: towline.v1.ListJoinTokensResponse.join_tokens:type_name -> towline.v1.JoinToken
+	3,  // 16: towline.v1.CreateUserRequest.user:type_name -> towline.v1.User
+	30, // 17: towline.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
+	3,  // 18: towline.v1.CreateUserResponse.user:type_name -> towline.v1.User
+	29, // 19: towline.v1.CreateUserResponse.expire_time:type_name -> google.protobuf.Timestamp
+	3,  // 20: towline.v1.ListUsersResponse.users:type_name -> towline.v1.User
+	0,  // 21: towline.v1.UpdateUserRequest.role:type_name -> towline.v1.Role
+	30, // 22: towline.v1.CreateUserTokenRequest.ttl:type_name -> google.protobuf.Duration
+	4,  // 23: towline.v1.CreateUserTokenResponse.user_token:type_name -> towline.v1.UserToken
+	4,  // 24: towline.v1.ListUserTokensResponse.user_tokens:type_name -> towline.v1.UserToken
+	5,  // 25: towline.v1.ListAuditRecordsResponse.audit_records:type_name -> towline.v1.AuditRecord
+	6,  // 26: towline.v1.AccessService.GetHub:input_type -> towline.v1.GetHubRequest
+	7,  // 27: towline.v1.AccessService.CreateJoinToken:input_type -> towline.v1.CreateJoinTokenRequest
+	9,  // 28: towline.v1.AccessService.CreateJoinManifest:input_type -> towline.v1.CreateJoinManifestRequest
+	11, // 29: towline.v1.AccessService.ListJoinTokens:input_type -> towline.v1.ListJoinTokensRequest
+	13, // 30: towline.v1.AccessService.DeleteJoinToken:input_type -> towline.v1.DeleteJoinTokenRequest
+	14, // 31: towline.v1.AccessService.CreateUser:input_type -> towline.v1.CreateUserRequest
+	16, // 32: towline.v1.AccessService.ListUsers:input_type -> towline.v1.ListUsersRequest
+	18, // 33: towline.v1.AccessService.UpdateUser:input_type -> towline.v1.UpdateUserRequest
+	19, // 34: towline.v1.AccessService.DeleteUser:input_type -> towline.v1.DeleteUserRequest
+	20, // 35: towline.v1.AccessService.CreateUserToken:input_type -> towline.v1.CreateUserTokenRequest
+	22, // 36: towline.v1.AccessService.ListUserTokens:input_type -> towline.v1.ListUserTokensRequest
+	24, // 37: towline.v1.AccessService.DeleteUserToken:input_type -> towline.v1.DeleteUserTokenRequest
+	25, // 38: towline.v1.AccessService.ListAuditRecords:input_type -> towline.v1.ListAuditRecordsRequest
+	1,  // 39: towline.v1.AccessService.GetHub:output_type -> towline.v1.Hub
+	8,  // 40: towline.v1.AccessService.CreateJoinToken:output_type -> towline.v1.CreateJoinTokenResponse
+	10, // 41: towline.v1.AccessService.CreateJoinManifest:output_type -> towline.v1.CreateJoinManifestResponse
+	12, // 42: towline.v1.AccessService.ListJoinTokens:output_type -> towline.v1.ListJoinTokensResponse
+	32, // 43: towline.v1.AccessService.DeleteJoinToken:output_type -> google.protobuf.Empty
+	15, // 44: towline.v1.AccessService.CreateUser:output_type -> towline.v1.CreateUserResponse
+	17, // 45: towline.v1.AccessService.ListUsers:output_type -> towline.v1.ListUsersResponse
+	3,  // 46: towline.v1.AccessService.UpdateUser:output_type -> towline.v1.User
+	32, // 47: towline.v1.AccessService.DeleteUser:output_type -> google.protobuf.Empty
+	21, // 48: towline.v1.AccessService.CreateUserToken:output_type -> towline.v1.CreateUserTokenResponse
+	23, // 49: towline.v1.AccessService.ListUserTokens:output_type -> towline.v1.ListUserTokensResponse
+	32, // 50: towline.v1.AccessService.DeleteUserToken:output_type -> google.protobuf.Empty
+	26, // 51: towline.v1.AccessService.ListAuditRecords:output_type -> towline.v1.ListAuditRecordsResponse
+	39, // [39:52] is the sub-list for method output_type
+	26, // [26:39] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_access_proto_init() }
@@ -1306,17 +2170,19 @@ func file_towline_v1_access_proto_init() {
 	if File_towline_v1_access_proto != nil {
 		return
 	}
-	file_towline_v1_access_proto_msgTypes[6].OneofWrappers = []any{
+	file_towline_v1_cluster_proto_init()
+	file_towline_v1_access_proto_msgTypes[8].OneofWrappers = []any{
 		(*CreateJoinManifestRequest_NewToken)(nil),
 		(*CreateJoinManifestRequest_Token)(nil),
 	}
+	file_towline_v1_access_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_access_proto_rawDesc), len(file_towline_v1_access_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

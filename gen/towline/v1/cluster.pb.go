@@ -29,13 +29,13 @@ type ClusterMode int32
 const (
 	// In a request: leave the mode as it is.
 	ClusterMode_CLUSTER_MODE_UNSPECIFIED ClusterMode = 0
-	// Awaits ApproveCluster, and gets nothing.
+	// Awaits ApproveCluster. It gets nothing, and its tunnel is closed.
 	ClusterMode_CLUSTER_MODE_PENDING ClusterMode = 1
 	// Gets deliveries.
 	ClusterMode_CLUSTER_MODE_ACTIVE ClusterMode = 2
 	// Frozen: the agent changes no workload, so that a fix by hand stays.
 	ClusterMode_CLUSTER_MODE_SUSPENDED ClusterMode = 3
-	// Frozen, and marked as being worked on.
+	// Frozen, and its tunnel is for admins only.
 	ClusterMode_CLUSTER_MODE_MAINTENANCE ClusterMode = 4
 )
 
@@ -82,6 +82,63 @@ func (x ClusterMode) Number() protoreflect.EnumNumber {
 // Deprecated: Use ClusterMode.Descriptor instead.
 func (ClusterMode) EnumDescriptor() ([]byte, []int) {
 	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{0}
+}
+
+// TunnelAccess is a cluster's own ceiling on the tunnel, which the hub cannot raise through it.
+type TunnelAccess int32
+
+const (
+	// No agent has said.
+	TunnelAccess_TUNNEL_ACCESS_UNSPECIFIED TunnelAccess = 0
+	// Nothing passes.
+	TunnelAccess_TUNNEL_ACCESS_OFF TunnelAccess = 1
+	// Every user is a viewer, and only reads pass: no Secrets, exec, proxies or forwards.
+	TunnelAccess_TUNNEL_ACCESS_READ_ONLY TunnelAccess = 2
+	// The cluster's RBAC decides.
+	TunnelAccess_TUNNEL_ACCESS_FULL TunnelAccess = 3
+)
+
+// Enum value maps for TunnelAccess.
+var (
+	TunnelAccess_name = map[int32]string{
+		0: "TUNNEL_ACCESS_UNSPECIFIED",
+		1: "TUNNEL_ACCESS_OFF",
+		2: "TUNNEL_ACCESS_READ_ONLY",
+		3: "TUNNEL_ACCESS_FULL",
+	}
+	TunnelAccess_value = map[string]int32{
+		"TUNNEL_ACCESS_UNSPECIFIED": 0,
+		"TUNNEL_ACCESS_OFF":         1,
+		"TUNNEL_ACCESS_READ_ONLY":   2,
+		"TUNNEL_ACCESS_FULL":        3,
+	}
+)
+
+func (x TunnelAccess) Enum() *TunnelAccess {
+	p := new(TunnelAccess)
+	*p = x
+	return p
+}
+
+func (x TunnelAccess) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (TunnelAccess) Descriptor() protoreflect.EnumDescriptor {
+	return file_towline_v1_cluster_proto_enumTypes[1].Descriptor()
+}
+
+func (TunnelAccess) Type() protoreflect.EnumType {
+	return &file_towline_v1_cluster_proto_enumTypes[1]
+}
+
+func (x TunnelAccess) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use TunnelAccess.Descriptor instead.
+func (TunnelAccess) EnumDescriptor() ([]byte, []int) {
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{1}
 }
 
 // Cluster is one member of the fleet.
@@ -380,8 +437,12 @@ type ClusterStatus struct {
 	Stale bool `protobuf:"varint,18,opt,name=stale,proto3" json:"stale,omitempty"`
 	// When the agent's newest certificate expires. Not set until an agent has enrolled.
 	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// How much the agent lets through the tunnel.
+	Tunnel TunnelAccess `protobuf:"varint,20,opt,name=tunnel,proto3,enum=towline.v1.TunnelAccess" json:"tunnel,omitempty"`
+	// The names of the TCP services that the agent forwards to.
+	Services      []string `protobuf:"bytes,21,rep,name=services,proto3" json:"services,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatus) Reset() {
@@ -543,6 +604,20 @@ func (x *ClusterStatus) GetStale() bool {
 func (x *ClusterStatus) GetCertificateExpireTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.CertificateExpireTime
+	}
+	return nil
+}
+
+func (x *ClusterStatus) GetTunnel() TunnelAccess {
+	if x != nil {
+		return x.Tunnel
+	}
+	return TunnelAccess_TUNNEL_ACCESS_UNSPECIFIED
+}
+
+func (x *ClusterStatus) GetServices() []string {
+	if x != nil {
+		return x.Services
 	}
 	return nil
 }
@@ -1822,7 +1897,7 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"bool_value\x18\x03 \x01(\bH\x00R\tboolValue\x12#\n" +
 	"\fdouble_value\x18\x04 \x01(\x01H\x00R\vdoubleValueB\x06\n" +
-	"\x04kind\"\xd1\x06\n" +
+	"\x04kind\"\x9f\a\n" +
 	"\rClusterStatus\x12-\n" +
 	"\x12kubernetes_version\x18\x01 \x01(\tR\x11kubernetesVersion\x12\x1d\n" +
 	"\n" +
@@ -1848,7 +1923,9 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"conditions\x18\x11 \x03(\v2\x15.towline.v1.ConditionR\n" +
 	"conditions\x12\x14\n" +
 	"\x05stale\x18\x12 \x01(\bR\x05stale\x12R\n" +
-	"\x17certificate_expire_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\x99\x01\n" +
+	"\x17certificate_expire_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\x120\n" +
+	"\x06tunnel\x18\x14 \x01(\x0e2\x18.towline.v1.TunnelAccessR\x06tunnel\x12\x1a\n" +
+	"\bservices\x18\x15 \x03(\tR\bservices\"\x99\x01\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
@@ -1955,7 +2032,12 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\x14CLUSTER_MODE_PENDING\x10\x01\x12\x17\n" +
 	"\x13CLUSTER_MODE_ACTIVE\x10\x02\x12\x1a\n" +
 	"\x16CLUSTER_MODE_SUSPENDED\x10\x03\x12\x1c\n" +
-	"\x18CLUSTER_MODE_MAINTENANCE\x10\x042\xdf\x05\n" +
+	"\x18CLUSTER_MODE_MAINTENANCE\x10\x04*y\n" +
+	"\fTunnelAccess\x12\x1d\n" +
+	"\x19TUNNEL_ACCESS_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11TUNNEL_ACCESS_OFF\x10\x01\x12\x1b\n" +
+	"\x17TUNNEL_ACCESS_READ_ONLY\x10\x02\x12\x16\n" +
+	"\x12TUNNEL_ACCESS_FULL\x10\x032\xdf\x05\n" +
 	"\x0eClusterService\x12@\n" +
 	"\n" +
 	"GetCluster\x12\x1d.towline.v1.GetClusterRequest\x1a\x13.towline.v1.Cluster\x12Q\n" +
@@ -1980,94 +2062,96 @@ func file_towline_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_towline_v1_cluster_proto_rawDescData
 }
 
-var file_towline_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_towline_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_towline_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_towline_v1_cluster_proto_goTypes = []any{
 	(ClusterMode)(0),                    // 0: towline.v1.ClusterMode
-	(*Cluster)(nil),                     // 1: towline.v1.Cluster
-	(*Value)(nil),                       // 2: towline.v1.Value
-	(*ClusterStatus)(nil),               // 3: towline.v1.ClusterStatus
-	(*Resources)(nil),                   // 4: towline.v1.Resources
-	(*Condition)(nil),                   // 5: towline.v1.Condition
-	(*Node)(nil),                        // 6: towline.v1.Node
-	(*ClusterChange)(nil),               // 7: towline.v1.ClusterChange
-	(*GetClusterRequest)(nil),           // 8: towline.v1.GetClusterRequest
-	(*ListClustersRequest)(nil),         // 9: towline.v1.ListClustersRequest
-	(*ListClustersResponse)(nil),        // 10: towline.v1.ListClustersResponse
-	(*WatchClustersRequest)(nil),        // 11: towline.v1.WatchClustersRequest
-	(*WatchClustersResponse)(nil),       // 12: towline.v1.WatchClustersResponse
-	(*CreateClusterRequest)(nil),        // 13: towline.v1.CreateClusterRequest
-	(*UpdateClusterRequest)(nil),        // 14: towline.v1.UpdateClusterRequest
-	(*BatchUpdateClustersRequest)(nil),  // 15: towline.v1.BatchUpdateClustersRequest
-	(*BatchUpdateClustersResponse)(nil), // 16: towline.v1.BatchUpdateClustersResponse
-	(*ApproveClusterRequest)(nil),       // 17: towline.v1.ApproveClusterRequest
-	(*DeleteClusterRequest)(nil),        // 18: towline.v1.DeleteClusterRequest
-	(*DeleteClusterResponse)(nil),       // 19: towline.v1.DeleteClusterResponse
-	(*ListNodesRequest)(nil),            // 20: towline.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),           // 21: towline.v1.ListNodesResponse
-	nil,                                 // 22: towline.v1.Cluster.LabelsEntry
-	nil,                                 // 23: towline.v1.Cluster.ValuesEntry
-	nil,                                 // 24: towline.v1.Node.LabelsEntry
-	nil,                                 // 25: towline.v1.ClusterChange.SetLabelsEntry
-	nil,                                 // 26: towline.v1.ClusterChange.SetValuesEntry
-	(*timestamppb.Timestamp)(nil),       // 27: google.protobuf.Timestamp
-	(WatchEventType)(0),                 // 28: towline.v1.WatchEventType
-	(*durationpb.Duration)(nil),         // 29: google.protobuf.Duration
+	(TunnelAccess)(0),                   // 1: towline.v1.TunnelAccess
+	(*Cluster)(nil),                     // 2: towline.v1.Cluster
+	(*Value)(nil),                       // 3: towline.v1.Value
+	(*ClusterStatus)(nil),               // 4: towline.v1.ClusterStatus
+	(*Resources)(nil),                   // 5: towline.v1.Resources
+	(*Condition)(nil),                   // 6: towline.v1.Condition
+	(*Node)(nil),                        // 7: towline.v1.Node
+	(*ClusterChange)(nil),               // 8: towline.v1.ClusterChange
+	(*GetClusterRequest)(nil),           // 9: towline.v1.GetClusterRequest
+	(*ListClustersRequest)(nil),         // 10: towline.v1.ListClustersRequest
+	(*ListClustersResponse)(nil),        // 11: towline.v1.ListClustersResponse
+	(*WatchClustersRequest)(nil),        // 12: towline.v1.WatchClustersRequest
+	(*WatchClustersResponse)(nil),       // 13: towline.v1.WatchClustersResponse
+	(*CreateClusterRequest)(nil),        // 14: towline.v1.CreateClusterRequest
+	(*UpdateClusterRequest)(nil),        // 15: towline.v1.UpdateClusterRequest
+	(*BatchUpdateClustersRequest)(nil),  // 16: towline.v1.BatchUpdateClustersRequest
+	(*BatchUpdateClustersResponse)(nil), // 17: towline.v1.BatchUpdateClustersResponse
+	(*ApproveClusterRequest)(nil),       // 18: towline.v1.ApproveClusterRequest
+	(*DeleteClusterRequest)(nil),        // 19: towline.v1.DeleteClusterRequest
+	(*DeleteClusterResponse)(nil),       // 20: towline.v1.DeleteClusterResponse
+	(*ListNodesRequest)(nil),            // 21: towline.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),           // 22: towline.v1.ListNodesResponse
+	nil,                                 // 23: towline.v1.Cluster.LabelsEntry
+	nil,                                 // 24: towline.v1.Cluster.ValuesEntry
+	nil,                                 // 25: towline.v1.Node.LabelsEntry
+	nil,                                 // 26: towline.v1.ClusterChange.SetLabelsEntry
+	nil,                                 // 27: towline.v1.ClusterChange.SetValuesEntry
+	(*timestamppb.Timestamp)(nil),       // 28: google.protobuf.Timestamp
+	(WatchEventType)(0),                 // 29: towline.v1.WatchEventType
+	(*durationpb.Duration)(nil),         // 30: google.protobuf.Duration
 }
 var file_towline_v1_cluster_proto_depIdxs = []int32{
-	27, // 0: towline.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
-	22, // 1: towline.v1.Cluster.labels:type_name -> towline.v1.Cluster.LabelsEntry
+	28, // 0: towline.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
+	23, // 1: towline.v1.Cluster.labels:type_name -> towline.v1.Cluster.LabelsEntry
 	0,  // 2: towline.v1.Cluster.mode:type_name -> towline.v1.ClusterMode
-	23, // 3: towline.v1.Cluster.values:type_name -> towline.v1.Cluster.ValuesEntry
-	3,  // 4: towline.v1.Cluster.status:type_name -> towline.v1.ClusterStatus
-	4,  // 5: towline.v1.ClusterStatus.capacity:type_name -> towline.v1.Resources
-	4,  // 6: towline.v1.ClusterStatus.allocatable:type_name -> towline.v1.Resources
-	4,  // 7: towline.v1.ClusterStatus.worker_capacity:type_name -> towline.v1.Resources
-	4,  // 8: towline.v1.ClusterStatus.worker_allocatable:type_name -> towline.v1.Resources
-	27, // 9: towline.v1.ClusterStatus.last_seen_time:type_name -> google.protobuf.Timestamp
-	5,  // 10: towline.v1.ClusterStatus.conditions:type_name -> towline.v1.Condition
-	27, // 11: towline.v1.ClusterStatus.certificate_expire_time:type_name -> google.protobuf.Timestamp
-	27, // 12: towline.v1.Condition.last_transition_time:type_name -> google.protobuf.Timestamp
-	24, // 13: towline.v1.Node.labels:type_name -> towline.v1.Node.LabelsEntry
-	4,  // 14: towline.v1.Node.capacity:type_name -> towline.v1.Resources
-	4,  // 15: towline.v1.Node.allocatable:type_name -> towline.v1.Resources
-	5,  // 16: towline.v1.Node.conditions:type_name -> towline.v1.Condition
-	25, // 17: towline.v1.ClusterChange.set_labels:type_name -> towline.v1.ClusterChange.SetLabelsEntry
-	26, // 18: towline.v1.ClusterChange.set_values:type_name -> towline.v1.ClusterChange.SetValuesEntry
-	0,  // 19: towline.v1.ClusterChange.mode:type_name -> towline.v1.ClusterMode
-	1,  // 20: towline.v1.ListClustersResponse.clusters:type_name -> towline.v1.Cluster
-	28, // 21: towline.v1.WatchClustersResponse.type:type_name -> towline.v1.WatchEventType
-	1,  // 22: towline.v1.WatchClustersResponse.cluster:type_name -> towline.v1.Cluster
-	1,  // 23: towline.v1.CreateClusterRequest.cluster:type_name -> towline.v1.Cluster
-	7,  // 24: towline.v1.UpdateClusterRequest.change:type_name -> towline.v1.ClusterChange
-	7,  // 25: towline.v1.BatchUpdateClustersRequest.change:type_name -> towline.v1.ClusterChange
-	29, // 26: towline.v1.DeleteClusterRequest.purge_timeout:type_name -> google.protobuf.Duration
-	6,  // 27: towline.v1.ListNodesResponse.nodes:type_name -> towline.v1.Node
-	2,  // 28: towline.v1.Cluster.ValuesEntry.value:type_name -> towline.v1.Value
-	2,  // 29: towline.v1.ClusterChange.SetValuesEntry.value:type_name -> towline.v1.Value
-	8,  // 30: towline.v1.ClusterService.GetCluster:input_type -> towline.v1.GetClusterRequest
-	9,  // 31: towline.v1.ClusterService.ListClusters:input_type -> towline.v1.ListClustersRequest
-	11, // 32: towline.v1.ClusterService.WatchClusters:input_type -> towline.v1.WatchClustersRequest
-	13, // 33: towline.v1.ClusterService.CreateCluster:input_type -> towline.v1.CreateClusterRequest
-	14, // 34: towline.v1.ClusterService.UpdateCluster:input_type -> towline.v1.UpdateClusterRequest
-	15, // 35: towline.v1.ClusterService.BatchUpdateClusters:input_type -> towline.v1.BatchUpdateClustersRequest
-	17, // 36: towline.v1.ClusterService.ApproveCluster:input_type -> towline.v1.ApproveClusterRequest
-	18, // 37: towline.v1.ClusterService.DeleteCluster:input_type -> towline.v1.DeleteClusterRequest
-	20, // 38: towline.v1.ClusterService.ListNodes:input_type -> towline.v1.ListNodesRequest
-	1,  // 39: towline.v1.ClusterService.GetCluster:output_type -> towline.v1.Cluster
-	10, // 40: towline.v1.ClusterService.ListClusters:output_type -> towline.v1.ListClustersResponse
-	12, // 41: towline.v1.ClusterService.WatchClusters:output_type -> towline.v1.WatchClustersResponse
-	1,  // 42: towline.v1.ClusterService.CreateCluster:output_type -> towline.v1.Cluster
-	1,  // 43: towline.v1.ClusterService.UpdateCluster:output_type -> towline.v1.Cluster
-	16, // 44: towline.v1.ClusterService.BatchUpdateClusters:output_type -> towline.v1.BatchUpdateClustersResponse
-	1,  // 45: towline.v1.ClusterService.ApproveCluster:output_type -> towline.v1.Cluster
-	19, // 46: towline.v1.ClusterService.DeleteCluster:output_type -> towline.v1.DeleteClusterResponse
-	21, // 47: towline.v1.ClusterService.ListNodes:output_type -> towline.v1.ListNodesResponse
-	39, // [39:48] is the sub-list for method output_type
-	30, // [30:39] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	24, // 3: towline.v1.Cluster.values:type_name -> towline.v1.Cluster.ValuesEntry
+	4,  // 4: towline.v1.Cluster.status:type_name -> towline.v1.ClusterStatus
+	5,  // 5: towline.v1.ClusterStatus.capacity:type_name -> towline.v1.Resources
+	5,  // 6: towline.v1.ClusterStatus.allocatable:type_name -> towline.v1.Resources
+	5,  // 7: towline.v1.ClusterStatus.worker_capacity:type_name -> towline.v1.Resources
+	5,  // 8: towline.v1.ClusterStatus.worker_allocatable:type_name -> towline.v1.Resources
+	28, // 9: towline.v1.ClusterStatus.last_seen_time:type_name -> google.protobuf.Timestamp
+	6,  // 10: towline.v1.ClusterStatus.conditions:type_name -> towline.v1.Condition
+	28, // 11: towline.v1.ClusterStatus.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	1,  // 12: towline.v1.ClusterStatus.tunnel:type_name -> towline.v1.TunnelAccess
+	28, // 13: towline.v1.Condition.last_transition_time:type_name -> google.protobuf.Timestamp
+	25, // 14: towline.v1.Node.labels:type_name -> towline.v1.Node.LabelsEntry
+	5,  // 15: towline.v1.Node.capacity:type_name -> towline.v1.Resources
+	5,  // 16: towline.v1.Node.allocatable:type_name -> towline.v1.Resources
+	6,  // 17: towline.v1.Node.conditions:type_name -> towline.v1.Condition
+	26, // 18: towline.v1.ClusterChange.set_labels:type_name -> towline.v1.ClusterChange.SetLabelsEntry
+	27, // 19: towline.v1.ClusterChange.set_values:type_name -> towline.v1.ClusterChange.SetValuesEntry
+	0,  // 20: towline.v1.ClusterChange.mode:type_name -> towline.v1.ClusterMode
+	2,  // 21: towline.v1.ListClustersResponse.clusters:type_name -> towline.v1.Cluster
+	29, // 22: towline.v1.WatchClustersResponse.type:type_name -> towline.v1.WatchEventType
+	2,  // 23: towline.v1.WatchClustersResponse.cluster:type_name -> towline.v1.Cluster
+	2,  // 24: towline.v1.CreateClusterRequest.cluster:type_name -> towline.v1.Cluster
+	8,  // 25: towline.v1.UpdateClusterRequest.change:type_name -> towline.v1.ClusterChange
+	8,  // 26: towline.v1.BatchUpdateClustersRequest.change:type_name -> towline.v1.ClusterChange
+	30, // 27: towline.v1.DeleteClusterRequest.purge_timeout:type_name -> google.protobuf.Duration
+	7,  // 28: towline.v1.ListNodesResponse.nodes:type_name -> towline.v1.Node
+	3,  // 29: towline.v1.Cluster.ValuesEntry.value:type_name -> towline.v1.Value
+	3,  // 30: towline.v1.ClusterChange.SetValuesEntry.value:type_name -> towline.v1.Value
+	9,  // 31: towline.v1.ClusterService.GetCluster:input_type -> towline.v1.GetClusterRequest
+	10, // 32: towline.v1.ClusterService.ListClusters:input_type -> towline.v1.ListClustersRequest
+	12, // 33: towline.v1.ClusterService.WatchClusters:input_type -> towline.v1.WatchClustersRequest
+	14, // 34: towline.v1.ClusterService.CreateCluster:input_type -> towline.v1.CreateClusterRequest
+	15, // 35: towline.v1.ClusterService.UpdateCluster:input_type -> towline.v1.UpdateClusterRequest
+	16, // 36: towline.v1.ClusterService.BatchUpdateClusters:input_type -> towline.v1.BatchUpdateClustersRequest
+	18, // 37: towline.v1.ClusterService.ApproveCluster:input_type -> towline.v1.ApproveClusterRequest
+	19, // 38: towline.v1.ClusterService.DeleteCluster:input_type -> towline.v1.DeleteClusterRequest
+	21, // 39: towline.v1.ClusterService.ListNodes:input_type -> towline.v1.ListNodesRequest
+	2,  // 40: towline.v1.ClusterService.GetCluster:output_type -> towline.v1.Cluster
+	11, // 41: towline.v1.ClusterService.ListClusters:output_type -> towline.v1.ListClustersResponse
+	13, // 42: towline.v1.ClusterService.WatchClusters:output_type -> towline.v1.WatchClustersResponse
+	2,  // 43: towline.v1.ClusterService.CreateCluster:output_type -> towline.v1.Cluster
+	2,  // 44: towline.v1.ClusterService.UpdateCluster:output_type -> towline.v1.Cluster
+	17, // 45: towline.v1.ClusterService.BatchUpdateClusters:output_type -> towline.v1.BatchUpdateClustersResponse
+	2,  // 46: towline.v1.ClusterService.ApproveCluster:output_type -> towline.v1.Cluster
+	20, // 47: towline.v1.ClusterService.DeleteCluster:output_type -> towline.v1.DeleteClusterResponse
+	22, // 48: towline.v1.ClusterService.ListNodes:output_type -> towline.v1.ListNodesResponse
+	40, // [40:49] is the sub-list for method output_type
+	31, // [31:40] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_cluster_proto_init() }
@@ -2088,7 +2172,7 @@ func file_towline_v1_cluster_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_cluster_proto_rawDesc), len(file_towline_v1_cluster_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -34,7 +34,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ClusterService manages the members of the fleet. Viewers may read; only admins may write.
+// ClusterService manages the members of the fleet. Viewers may read; only admins may write. To a
+// user with a cluster selector, the clusters that it does not match do not exist.
 type ClusterServiceClient interface {
 	// GetCluster returns one cluster by name.
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*Cluster, error)
@@ -169,7 +170,8 @@ func (c *clusterServiceClient) ListNodes(ctx context.Context, in *ListNodesReque
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
 //
-// ClusterService manages the members of the fleet. Viewers may read; only admins may write.
+// ClusterService manages the members of the fleet. Viewers may read; only admins may write. To a
+// user with a cluster selector, the clusters that it does not match do not exist.
 type ClusterServiceServer interface {
 	// GetCluster returns one cluster by name.
 	GetCluster(context.Context, *GetClusterRequest) (*Cluster, error)

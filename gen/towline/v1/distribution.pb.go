@@ -195,7 +195,11 @@ type Distribution struct {
 	// How many objects the newest revision has.
 	ObjectCount int32 `protobuf:"varint,9,opt,name=object_count,json=objectCount,proto3" json:"object_count,omitempty"`
 	// Its deliveries, counted.
-	Status        *DistributionStatus `protobuf:"bytes,10,opt,name=status,proto3" json:"status,omitempty"`
+	Status *DistributionStatus `protobuf:"bytes,10,opt,name=status,proto3" json:"status,omitempty"`
+	// The cluster selector of the user who created it, if they had one. It reaches no cluster outside
+	// this, whatever its targets. A user with a cluster selector can read and change only those
+	// distributions whose scope lies within their own.
+	Scope         string `protobuf:"bytes,11,opt,name=scope,proto3" json:"scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,6 +302,13 @@ func (x *Distribution) GetStatus() *DistributionStatus {
 		return x.Status
 	}
 	return nil
+}
+
+func (x *Distribution) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
 }
 
 // DistributionSpec says where and how objects are applied.
@@ -2395,7 +2406,7 @@ var File_towline_v1_distribution_proto protoreflect.FileDescriptor
 const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\n" +
 	"\x1dtowline/v1/distribution.proto\x12\n" +
-	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\"\xe4\x03\n" +
+	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\"\xfa\x03\n" +
 	"\fDistribution\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n" +
@@ -2409,7 +2420,8 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\brevision\x18\b \x01(\x03R\brevision\x12!\n" +
 	"\fobject_count\x18\t \x01(\x05R\vobjectCount\x126\n" +
 	"\x06status\x18\n" +
-	" \x01(\v2\x1e.towline.v1.DistributionStatusR\x06status\x1a9\n" +
+	" \x01(\v2\x1e.towline.v1.DistributionStatusR\x06status\x12\x14\n" +
+	"\x05scope\x18\v \x01(\tR\x05scope\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"u\n" +

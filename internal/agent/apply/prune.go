@@ -159,8 +159,8 @@ func isAgent(key manifest.Key, namespace string) bool {
 	switch {
 	case key.IsNamespace():
 		return key.Name == namespace
-	case key.Kind == "ClusterRoleBinding":
-		return key.Name == install.BindingName(namespace)
+	case key.Kind == "ClusterRoleBinding", key.Kind == "ClusterRole":
+		return strings.HasPrefix(key.Name+".", install.BindingName(namespace)+".")
 	}
 	return key.Namespace == namespace && strings.HasPrefix(key.Name, "towline-")
 }

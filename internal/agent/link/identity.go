@@ -132,7 +132,7 @@ func (l *Link) enrol(ctx context.Context, hub string, stored Identity, join toke
 		return refusedError{describe(err)}
 	default:
 		if errors.Is(err, errWrongHub) {
-			err = fmt.Errorf("%w that the join token names; check --hub and any proxy that ends TLS, or use a token from that hub", err)
+			err = fmt.Errorf("%w that the join token names; check --hub, which must start with wss:// if a proxy ends TLS, or use a token from that hub", err)
 		}
 		return err
 	}

@@ -7,17 +7,19 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/tunnel"
 )
 
 // Keeper stores the agent's identity.
@@ -56,10 +58,21 @@ type Holder interface {
 	Changed() <-chan struct{}
 }
 
+// Gateway is the cluster's end of the tunnel.
+type Gateway interface {
+	// Offer says what the hub may ask for.
+	Offer() (access towlinev1.TunnelAccess, services []string)
+	// Answer accepts or refuses a call, and returns when its connection is over.
+	Answer(ctx context.Context, call tunnel.Call) error
+}
+
 // Config is what a Link works with.
 type Config struct {
 	// Hubs are the addresses of one hub, which are tried in turn.
-	Hubs []string
+	Hubs   []string
+	Dialer dial.Dialer
+	// Window is the default if it is zero.
+	Window protocol.Window
 	// Name is the cluster name to ask for when enrolling, if any.
 	Name string
 	// Token, if set, is used instead of the Keeper's. It cannot change, so its refusal ends Run.
@@ -70,6 +83,7 @@ type Config struct {
 	Keeper   Keeper
 	Observer Observer
 	Holder   Holder
+	Gateway  Gateway
 	Now      func() time.Time
 	Log      hclog.Logger
 }
@@ -91,10 +105,14 @@ func New(config Config) *Link { return &Link{Config: config, heartbeat: protocol
 // Connected reports whether the hub has accepted the link, and it is still open.
 func (l *Link) Connected() bool { return l.connected.Load() }
 
-// Run connects, and connects again, until ctx ends.
+// portNumbers differ from one failure to the next, whose cause is the same.
+var portNumbers = regexp.MustCompile(`:\d+`)
+
+// Run connects, and connects again, until ctx ends. It stays with an address that works, and backs
+// off only when it has tried them all.
 func (l *Link) Run(ctx context.Context) error {
 	failures, logged := 0, map[string]string{}
-	for turn := 0; ; turn++ {
+	for turn := 0; ; {
 		hub, started := l.Hubs[turn%len(l.Hubs)], time.Now()
 		welcomed, err := l.attempt(ctx, hub)
 		if ctx.Err() != nil {
@@ -104,24 +122,26 @@ func (l *Link) Run(ctx context.Context) error {
 			return refused
 		}
 
-		if failures++; welcomed {
+		if welcomed {
 			clear(logged)
-			if time.Since(started) > l.heartbeat {
-				failures = 0
-			}
+		}
+		if welcomed && time.Since(started) > l.heartbeat {
+			failures = 0
+		} else {
+			failures, turn = failures+1, turn+1
 		}
 		// A hub that is down for a week is one warning, not twenty thousand.
-		problem, level := describe(err), hclog.Warn
-		if status.Code(err) == codes.Unavailable {
-			problem = "unavailable" // Its text has port numbers, which differ each time.
-		}
+		problem, level := portNumbers.ReplaceAllString(describe(err), ""), hclog.Warn
 		if logged[hub] == problem {
 			level = hclog.Debug
 		}
 		logged[hub] = problem
 		l.Log.Log(level, "no link to the hub, retrying", "hub", hub, "error", describe(err))
+		if failures%len(l.Hubs) != 0 {
+			continue
+		}
 		select {
-		case <-time.After(backoff(failures, l.heartbeat)):
+		case <-time.After(backoff(failures/len(l.Hubs), l.heartbeat)):
 		case <-ctx.Done():
 			return nil
 		}
@@ -161,7 +181,7 @@ func (l *Link) attempt(ctx context.Context, hub string) (welcomed bool, err erro
 	reason, wrongHub := rpcerr.Reason(err), errors.Is(err, errWrongHub)
 	l.turnedDown = wrongHub || reason == towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED || reason == towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT
 	if wrongHub {
-		err = fmt.Errorf("%w that this agent enrolled with; check --hub and any proxy that ends TLS, or apply a join manifest from that hub", err)
+		err = fmt.Errorf("%w that this agent enrolled with; check --hub, which must start with wss:// if a proxy ends TLS, or apply a join manifest from that hub", err)
 	}
 	return welcomed, err
 }

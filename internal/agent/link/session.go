@@ -11,6 +11,7 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/internal/version"
 )
 
@@ -56,7 +57,7 @@ func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err erro
 	l.connected.Store(true)
 	defer l.connected.Store(false)
 
-	group.Go(func() error { return s.read(groupCtx, watchdog) })
+	group.Go(func() error { return s.read(groupCtx, watchdog, group) })
 	group.Go(func() error {
 		// A send fails with EOF when the stream has ended, and the reader then learns why.
 		if err := s.write(groupCtx, hello); !errors.Is(err, io.EOF) {
@@ -79,6 +80,7 @@ func (s *session) open(ctx context.Context) (hello *agentv1.Hello, err error) {
 		Facts: s.Observer.Facts(),
 	}
 	hello.Holdings, hello.LastRemoval = s.Holder.Greet()
+	hello.Tunnel, hello.Services = s.Gateway.Offer()
 	if err := s.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Hello{Hello: hello}}); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
@@ -92,7 +94,7 @@ func (s *session) open(ctx context.Context) (hello *agentv1.Hello, err error) {
 	return hello, nil
 }
 
-func (s *session) read(ctx context.Context, watchdog *time.Timer) error {
+func (s *session) read(ctx context.Context, watchdog *time.Timer, tunnels *errgroup.Group) error {
 	for {
 		watchdog.Reset(protocol.MissedHeartbeats * s.heartbeat)
 		frame, err := s.stream.Recv()
@@ -107,6 +109,13 @@ func (s *session) read(ctx context.Context, watchdog *time.Timer) error {
 			answer = s.beat(m.Probe.GetNumber())
 		case *agentv1.HubMessage_Objects:
 			answer = s.objects(m.Objects)
+		case *agentv1.HubMessage_Dial:
+			tunnels.Go(func() error {
+				if err := s.Gateway.Answer(ctx, tunnel.Call{Dial: m.Dial, Client: s.conn}); err != nil && ctx.Err() == nil {
+					s.Log.Debug("cannot open a tunnel", "error", describe(err))
+				}
+				return nil // One tunnel's failure is not the link's.
+			})
 		}
 		if answer != nil {
 			select {

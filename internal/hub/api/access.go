@@ -3,21 +3,16 @@ package api
 import (
 	"cmp"
 	"context"
-	"regexp"
 
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/auth"
-	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/install"
-	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/token"
 	"github.com/towline-io/towline/internal/version"
 )
-
-var imageReference = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}$`)
 
 type access struct {
 	towlinev1.UnimplementedAccessServiceServer
@@ -27,7 +22,7 @@ type access struct {
 func (s *access) GetHub(ctx context.Context, _ *towlinev1.GetHubRequest) (*towlinev1.Hub, error) {
 	return &towlinev1.Hub{
 		Version: version.String(), GrpcAddress: s.GRPCAddress, HttpsAddress: s.HTTPSAddress,
-		CaBundle: string(s.Fleet.CA.Bundle()), Caller: auth.User(ctx),
+		CaBundle: string(s.Fleet.CA.Bundle()), HttpsCaBundle: string(s.HTTPSCA()), Caller: auth.User(ctx),
 	}, nil
 }
 
@@ -71,31 +66,6 @@ func (s *access) CreateJoinManifest(ctx context.Context, req *towlinev1.CreateJo
 	return resp, err
 }
 
-// installOptions checks all that a request says but its token.
-func (s *access) installOptions(req *towlinev1.CreateJoinManifestRequest) (install.Options, error) {
-	options := install.Options{
-		Namespace: cmp.Or(req.GetNamespace(), install.DefaultNamespace), Image: cmp.Or(req.GetImage(), s.AgentImage),
-		Hubs: req.GetHubAddresses(), Cluster: req.GetCluster(), DaemonSet: req.GetDaemonSet(),
-	}
-	if len(options.Hubs) == 0 {
-		options.Hubs = []string{s.GRPCAddress}
-	}
-	for _, address := range options.Hubs {
-		if err := protocol.CheckAddress(address); err != nil {
-			return options, rpcerr.Invalid("hub_addresses", "%v", err)
-		}
-	}
-	if !imageReference.MatchString(options.Image) {
-		return options, rpcerr.Invalid("image", "%.100q is not an image reference; write it as in registry.example.com/towline-agent:v1", options.Image)
-	}
-	if options.Cluster != "" {
-		if err := fleet.CheckName("cluster", "cluster", options.Cluster); err != nil {
-			return options, err
-		}
-	}
-	return options, fleet.CheckNamespace("namespace", options.Namespace)
-}
-
 func (s *access) ListJoinTokens(ctx context.Context, req *towlinev1.ListJoinTokensRequest) (*towlinev1.ListJoinTokensResponse, error) {
 	at, err := cursorOf(req)
 	if err != nil {
@@ -107,21 +77,4 @@ func (s *access) ListJoinTokens(ctx context.Context, req *towlinev1.ListJoinToke
 
 func (s *access) DeleteJoinToken(ctx context.Context, req *towlinev1.DeleteJoinTokenRequest) (*emptypb.Empty, error) {
 	return &emptypb.Empty{}, s.Fleet.DeleteJoinToken(ctx, caller(ctx), req.GetId())
-}
-
-func (s *access) CreateUser(ctx context.Context, req *towlinev1.CreateUserRequest) (*towlinev1.CreateUserResponse, error) {
-	return s.Fleet.CreateUser(ctx, caller(ctx), req)
-}
-
-func (s *access) ListUsers(ctx context.Context, req *towlinev1.ListUsersRequest) (*towlinev1.ListUsersResponse, error) {
-	at, err := cursorOf(req)
-	if err != nil {
-		return nil, err
-	}
-	page, next, err := fill(at, s.Fleet.Store.Users(ctx, at.after), (*towlinev1.User).GetName, nil)
-	return &towlinev1.ListUsersResponse{Users: page, NextPageToken: next}, err
-}
-
-func (s *access) DeleteUser(ctx context.Context, req *towlinev1.DeleteUserRequest) (*emptypb.Empty, error) {
-	return &emptypb.Empty{}, s.Fleet.DeleteUser(ctx, caller(ctx), req.GetName())
 }

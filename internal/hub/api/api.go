@@ -21,6 +21,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/links"
+	"github.com/towline-io/towline/internal/hub/plan"
 )
 
 // Config is what the services work with.
@@ -29,6 +30,8 @@ type Config struct {
 	Links *links.Server
 	// GRPCAddress and HTTPSAddress are what the hub advertises.
 	GRPCAddress, HTTPSAddress string
+	// HTTPSCA returns the CA certificates to trust at HTTPSAddress, which are empty for the system's.
+	HTTPSCA func() []byte
 	// AgentImage is the default for join manifests.
 	AgentImage string
 }
@@ -75,3 +78,6 @@ func commentedFiles() (*protoregistry.Files, error) {
 }
 
 func caller(ctx context.Context) string { return auth.User(ctx).GetName() }
+
+// scope returns the part of the fleet that the caller can see.
+func scope(ctx context.Context) plan.Scope { return fleet.ScopeOf(auth.User(ctx)) }

@@ -8,6 +8,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 )
 
@@ -16,15 +17,24 @@ type clusters struct {
 	Config
 }
 
+// view is for the outcome of a write, which only an admin can make.
 func (s *clusters) view(stored *store.Cluster, err error) (*towlinev1.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fleet.ViewCluster(stored, s.Links.Heard(stored.GetName())), nil
+	return fleet.ViewCluster(stored, s.Links.Heard(stored.GetName()), plan.Scope{}), nil
+}
+
+func (s *clusters) get(ctx context.Context, name string) (*towlinev1.Cluster, error) {
+	stored, err := visibleCluster(ctx, s.Fleet.Store, name)
+	if err != nil {
+		return nil, err
+	}
+	return fleet.ViewCluster(stored, s.Links.Heard(name), scope(ctx)), nil
 }
 
 func (s *clusters) GetCluster(ctx context.Context, req *towlinev1.GetClusterRequest) (*towlinev1.Cluster, error) {
-	cluster, err := s.view(s.Fleet.Store.Cluster(ctx, req.GetName()))
+	cluster, err := s.get(ctx, req.GetName())
 	return cluster, fleet.Missing(err, "cluster", req.GetName())
 }
 
@@ -33,10 +43,13 @@ func (s *clusters) ListClusters(ctx context.Context, req *towlinev1.ListClusters
 	if err != nil {
 		return nil, err
 	}
-	page, next, err := fill(at, s.Fleet.Store.Clusters(ctx, at.after), (*store.Cluster).GetName, matching[*store.Cluster](selector))
+	within := scope(ctx)
+	page, next, err := fill(at, s.Fleet.Store.Clusters(ctx, at.after), (*store.Cluster).GetName, func(c *store.Cluster) bool {
+		return within.Has(c.GetLabels()) && selector.Matches(labels.Set(c.GetLabels()))
+	})
 	resp := &towlinev1.ListClustersResponse{NextPageToken: next}
 	for _, stored := range page {
-		resp.Clusters = append(resp.Clusters, fleet.ViewCluster(stored, s.Links.Heard(stored.GetName())))
+		resp.Clusters = append(resp.Clusters, fleet.ViewCluster(stored, s.Links.Heard(stored.GetName()), within))
 	}
 	return resp, err
 }
@@ -48,7 +61,7 @@ func (s *clusters) WatchClusters(req *towlinev1.WatchClustersRequest, stream tow
 		return err
 	}
 	get := func(key store.Pair) (*towlinev1.Cluster, error) {
-		cluster, err := s.view(s.Fleet.Store.Cluster(ctx, key.Cluster))
+		cluster, err := s.get(ctx, key.Cluster)
 		if err == nil && !selector.Matches(labels.Set(cluster.GetLabels())) {
 			return nil, store.ErrNotFound
 		}
@@ -107,6 +120,8 @@ func (s *clusters) ListNodes(ctx context.Context, req *towlinev1.ListNodesReques
 	if err != nil {
 		return nil, err
 	}
-	page, next, err := fill(at, s.Fleet.Store.Nodes(ctx, req.GetCluster(), at.after), (*towlinev1.Node).GetName, matching[*towlinev1.Node](selector))
+	page, next, err := fill(at, s.Fleet.Store.Nodes(ctx, req.GetCluster(), at.after), (*towlinev1.Node).GetName, func(node *towlinev1.Node) bool {
+		return selector.Matches(labels.Set(node.GetLabels()))
+	})
 	return &towlinev1.ListNodesResponse{Nodes: page, NextPageToken: next, Stale: cluster.GetStatus().GetStale()}, err
 }

@@ -20,12 +20,16 @@ func (s *distributions) ListDeliveries(ctx context.Context, req *towlinev1.ListD
 	if err != nil {
 		return nil, err
 	}
+	visible, err := deliverySight(ctx, s.Fleet.Store, req.GetDistribution())
+	if err != nil {
+		return nil, err
+	}
 	var after store.Pair
 	after.Distribution, after.Cluster, _ = strings.Cut(at.after, "/")
 	page, next, err := fill(at,
 		s.Fleet.Store.Deliveries(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()}, after),
 		func(d store.Delivery) string { return d.GetDistribution() + "/" + d.GetCluster() },
-		func(d store.Delivery) bool { return selector.Matches(labels.Set(d.On.Labels)) })
+		func(d store.Delivery) bool { return visible(d) && selector.Matches(labels.Set(d.On.Labels)) })
 	resp := &towlinev1.ListDeliveriesResponse{NextPageToken: next}
 	for _, stored := range page {
 		resp.Deliveries = append(resp.Deliveries, fleet.ViewDelivery(stored))
@@ -71,8 +75,11 @@ func (s *distributions) ListObjects(ctx context.Context, req *towlinev1.ListObje
 	if err != nil || offset != int64(int32(offset)) {
 		return nil, cmp.Or(err, errPageToken)
 	}
-	assignment, err := s.Fleet.Store.Assignment(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()})
-	if assignment == nil {
+	var found *towlinev1.ListDeliveriesResponse
+	if req.GetDistribution() != "" && req.GetCluster() != "" {
+		found, err = s.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: req.GetDistribution(), Cluster: req.GetCluster()})
+	}
+	if len(found.GetDeliveries()) == 0 {
 		return nil, cmp.Or(err, rpcerr.NotFound("the cluster %.64q has no distribution %.64q; `towline get deliveries` lists what is where",
 			req.GetCluster(), req.GetDistribution()))
 	}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
@@ -25,11 +26,11 @@ type distributions struct {
 }
 
 func (s *distributions) get(ctx context.Context, name string) (*towlinev1.Distribution, error) {
-	stored, err := s.Fleet.Store.Distribution(ctx, name)
+	stored, err := visibleDistribution(ctx, s.Fleet.Store, name)
 	if err != nil {
 		return nil, err
 	}
-	return fleet.ViewDistribution(ctx, s.Fleet.Store.Reader, stored)
+	return fleet.ViewDistribution(ctx, s.Fleet.Store.Reader, stored, scope(ctx))
 }
 
 func (s *distributions) GetDistribution(ctx context.Context, req *towlinev1.GetDistributionRequest) (*towlinev1.Distribution, error) {
@@ -42,10 +43,13 @@ func (s *distributions) ListDistributions(ctx context.Context, req *towlinev1.Li
 	if err != nil {
 		return nil, err
 	}
-	page, next, err := fill(at, s.Fleet.Store.Distributions(ctx, at.after), (*store.Distribution).GetName, matching[*store.Distribution](selector))
+	within := scope(ctx)
+	page, next, err := fill(at, s.Fleet.Store.Distributions(ctx, at.after), (*store.Distribution).GetName, func(d *store.Distribution) bool {
+		return d.Within(within) && selector.Matches(labels.Set(d.GetLabels()))
+	})
 	resp := &towlinev1.ListDistributionsResponse{NextPageToken: next}
 	for _, stored := range page {
-		dist, err := fleet.ViewDistribution(ctx, s.Fleet.Store.Reader, stored)
+		dist, err := fleet.ViewDistribution(ctx, s.Fleet.Store.Reader, stored, scope(ctx))
 		if err != nil {
 			return nil, err
 		}
@@ -86,7 +90,7 @@ func (s *distributions) WatchDistributions(req *towlinev1.WatchDistributionsRequ
 }
 
 func (s *distributions) ApplyDistribution(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionResponse, error) {
-	return s.Fleet.Apply(ctx, caller(ctx), req)
+	return s.Fleet.Apply(ctx, auth.User(ctx), req)
 }
 
 func (s *distributions) UploadManifests(stream towlinev1.DistributionService_UploadManifestsServer) error {
@@ -120,7 +124,7 @@ func (s *distributions) UploadManifests(stream towlinev1.DistributionService_Upl
 }
 
 func (s *distributions) DeleteDistribution(ctx context.Context, req *towlinev1.DeleteDistributionRequest) (*towlinev1.DeleteDistributionResponse, error) {
-	return s.Fleet.DeleteDistribution(ctx, caller(ctx), req)
+	return s.Fleet.DeleteDistribution(ctx, auth.User(ctx), req)
 }
 
 func (s *distributions) ListRevisions(ctx context.Context, req *towlinev1.ListRevisionsRequest) (*towlinev1.ListRevisionsResponse, error) {
@@ -128,7 +132,7 @@ func (s *distributions) ListRevisions(ctx context.Context, req *towlinev1.ListRe
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.Fleet.Store.Distribution(ctx, req.GetDistribution()); err != nil {
+	if _, err := visibleDistribution(ctx, s.Fleet.Store, req.GetDistribution()); err != nil {
 		return nil, fleet.Missing(err, "distribution", req.GetDistribution())
 	}
 	key := func(revision *towlinev1.Revision) string { return strconv.FormatInt(revision.GetNumber(), 10) }

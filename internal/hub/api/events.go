@@ -2,7 +2,8 @@ package api
 
 import (
 	"context"
-	"strconv"
+	"iter"
+	"slices"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/store"
@@ -14,7 +15,25 @@ type events struct {
 	db *store.Store
 }
 
-func eventKey(event *towlinev1.Event) string { return strconv.FormatInt(event.GetId(), 10) }
+// before yields the events that the caller can see, with IDs below id, newest first.
+func (s *events) before(ctx context.Context, about store.Pair, id int64) iter.Seq2[*towlinev1.Event, error] {
+	return func(yield func(*towlinev1.Event, error) bool) {
+		for {
+			batch, more, err := fill(cursor{size: 2 * defaultPageSize}, s.db.EventsBefore(ctx, about, id), numberKey, nil)
+			if len(batch) > 0 {
+				id = batch[len(batch)-1].GetId()
+				batch, err = visibleEvents(ctx, s.db, batch)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if slices.ContainsFunc(batch, func(event *towlinev1.Event) bool { return !yield(event, nil) }) || more == "" {
+				return
+			}
+		}
+	}
+}
 
 func (s *events) ListEvents(ctx context.Context, req *towlinev1.ListEventsRequest) (*towlinev1.ListEventsResponse, error) {
 	at, below, err := numberedCursor(req, newest)
@@ -22,7 +41,7 @@ func (s *events) ListEvents(ctx context.Context, req *towlinev1.ListEventsReques
 		return nil, err
 	}
 	about := store.Pair{Cluster: req.GetCluster(), Distribution: req.GetDistribution()}
-	page, next, err := fill(at, s.db.EventsBefore(ctx, about, below), eventKey, nil)
+	page, next, err := fill(at, s.before(ctx, about, below), numberKey, nil)
 	return &towlinev1.ListEventsResponse{Events: page, NextPageToken: next}, err
 }
 
@@ -37,7 +56,7 @@ func (s *events) WatchEvents(req *towlinev1.WatchEventsRequest, stream towlinev1
 
 	last := req.GetAfterId()
 	if last == 0 {
-		latest, _, err := fill(cursor{size: defaultPageSize}, s.db.EventsBefore(ctx, about, newest), eventKey, nil)
+		latest, _, err := fill(cursor{size: defaultPageSize}, s.before(ctx, about, newest), numberKey, nil)
 		if err != nil {
 			return err
 		}
@@ -46,12 +65,16 @@ func (s *events) WatchEvents(req *towlinev1.WatchEventsRequest, stream towlinev1
 		}
 	}
 	for synced := false; ; {
-		page, more, err := fill(cursor{size: maxPageSize}, s.db.EventsAfter(ctx, about, last), eventKey, nil)
+		page, more, err := fill(cursor{size: maxPageSize}, s.db.EventsAfter(ctx, about, last), numberKey, nil)
+		if len(page) > 0 {
+			last = page[len(page)-1].GetId()
+			page, err = visibleEvents(ctx, s.db, page)
+		}
 		if err != nil {
 			return err
 		}
 		for _, event := range page {
-			last = event.GetId()
+
 			if err := stream.Send(&towlinev1.WatchEventsResponse{Type: towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT, Event: event}); err != nil {
 				return err
 			}

@@ -103,9 +103,7 @@ func cursorAndSelector(req paged, field, selector string) (cursor, labels.Select
 // allows reports whether a filter by name, which may be empty, lets a name through.
 func allows(filter, name string) bool { return filter == "" || filter == name }
 
-// labelled is a resource with labels.
-type labelled interface{ GetLabels() map[string]string }
-
-func matching[T labelled](selector labels.Selector) func(T) bool {
-	return func(resource T) bool { return selector.Matches(labels.Set(resource.GetLabels())) }
+// numberKey is the key of an item in a list that runs by ID.
+func numberKey[T interface{ GetId() int64 }](item T) string {
+	return strconv.FormatInt(item.GetId(), 10)
 }

@@ -2,6 +2,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/ca"
@@ -26,9 +28,10 @@ import (
 
 // Guard applies the policy to calls.
 type Guard struct {
-	Store *store.Store
-	CA    *ca.CA
-	Now   func() time.Time
+	Store    *store.Store
+	CA       *ca.CA
+	Now      func() time.Time
+	Throttle *Throttle
 }
 
 type (
@@ -51,6 +54,14 @@ func Agent(ctx context.Context) fleet.Agent {
 // Authorize refuses a call, or returns its context with the caller in it.
 func (g Guard) Authorize(ctx context.Context) (context.Context, error) {
 	method, _ := grpc.Method(ctx)
+	authorized, err := g.authorize(ctx, method)
+	if p, ok := peer.FromContext(ctx); ok && (policy[method].anyone || status.Code(err) == codes.Unauthenticated) && !g.Throttle.Allow(addressOf(p.Addr.String())) {
+		return nil, errThrottled
+	}
+	return authorized, err
+}
+
+func (g Guard) authorize(ctx context.Context, method string) (context.Context, error) {
 	audience, stated := policy[method]
 	switch {
 	case !stated:
@@ -101,7 +112,8 @@ func invalid(format string, args ...any) error {
 const getAnother = "ask an admin for a new one, or run `towline-hub admin-token` on the hub's machine"
 
 var (
-	errUnknownToken = invalid("the hub does not know this token, or its user was deleted; " + getAnother)
+	errUnknownToken = invalid("the hub does not know this token, which may have been deleted, or its user; " + getAnother)
+	errNewRights    = rpcerr.New(codes.Aborted, towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED, "an admin has changed your rights; start again")
 	errExpiredToken = invalid("the token has expired; " + getAnother)
 )
 
@@ -110,6 +122,12 @@ func (g Guard) user(ctx context.Context) (store.UserToken, error) {
 	if err != nil {
 		return store.UserToken{}, status.Error(codes.Unauthenticated, `this method is for users; send the header "authorization: Bearer TOKEN"`)
 	}
+	return g.Identify(ctx, bearer)
+}
+
+// Identify returns the record of a user's token, if it is good. If it is not, the error has the code
+// UNAUTHENTICATED.
+func (g Guard) Identify(ctx context.Context, bearer string) (store.UserToken, error) {
 	presented, err := token.ParseUser(bearer)
 	if err != nil {
 		return store.UserToken{}, invalid("%v", err)
@@ -124,8 +142,8 @@ func (g Guard) user(ctx context.Context) (store.UserToken, error) {
 	return stored, err
 }
 
-// WhileValid returns a context that ends when the caller's token expires or their user is deleted,
-// with the status to answer as its cause. For any other caller it is ctx.
+// WhileValid returns a context that ends when the caller's token expires or is deleted, or their
+// rights change, with the status to answer as its cause. For any other caller it is ctx.
 func (g Guard) WhileValid(ctx context.Context) (_ context.Context, release func()) {
 	stored, isUser := ctx.Value(userKey{}).(store.UserToken)
 	if !isUser {
@@ -134,13 +152,17 @@ func (g Guard) WhileValid(ctx context.Context) (_ context.Context, release func(
 	ctx, cancel := context.WithCancelCause(ctx)
 	expiry := time.AfterFunc(stored.Expires.Sub(g.Now()), func() { cancel(errExpiredToken) })
 	unsubscribe := g.Store.Subscribe(func(change store.Change) {
-		if change.Topic == store.TopicUser && change.User == stored.User.GetName() {
+		switch {
+		case change.User != stored.User.GetName():
+		case change.Topic == store.TopicUser:
+			cancel(errNewRights)
+		case change.Token == "" || change.Token == stored.ID:
 			cancel(errUnknownToken)
 		}
 	})
-	// The user may have gone between the first check and the subscription.
-	if _, err := g.user(ctx); err != nil {
-		cancel(err)
+	// Either may have happened between the first check and the subscription.
+	if now, err := g.user(ctx); err != nil || !proto.Equal(now.User, stored.User) {
+		cancel(cmp.Or(err, errNewRights))
 	}
 	return ctx, func() {
 		unsubscribe()

@@ -36,6 +36,7 @@ var policy = map[string]audience{
 	agentv1.AgentService_Renew_FullMethodName:        agents,
 	agentv1.AgentService_Connect_FullMethodName:      agents,
 	agentv1.AgentService_FetchContent_FullMethodName: agents,
+	agentv1.AgentService_Tunnel_FullMethodName:       agents,
 
 	towlinev1.ClusterService_GetCluster_FullMethodName:          viewers,
 	towlinev1.ClusterService_ListClusters_FullMethodName:        viewers,
@@ -65,7 +66,12 @@ var policy = map[string]audience{
 	towlinev1.AccessService_DeleteJoinToken_FullMethodName:    admins,
 	towlinev1.AccessService_CreateUser_FullMethodName:         admins,
 	towlinev1.AccessService_ListUsers_FullMethodName:          admins,
+	towlinev1.AccessService_UpdateUser_FullMethodName:         admins,
 	towlinev1.AccessService_DeleteUser_FullMethodName:         admins,
+	towlinev1.AccessService_CreateUserToken_FullMethodName:    admins,
+	towlinev1.AccessService_ListUserTokens_FullMethodName:     admins,
+	towlinev1.AccessService_DeleteUserToken_FullMethodName:    admins,
+	towlinev1.AccessService_ListAuditRecords_FullMethodName:   admins,
 
 	towlinev1.EventService_ListEvents_FullMethodName:  viewers,
 	towlinev1.EventService_WatchEvents_FullMethodName: viewers,

@@ -47,7 +47,7 @@ func (e *edit) planDistribution(ctx context.Context, stored *store.Distribution)
 			return nil, err
 		}
 		now := current[cluster.Name]
-		steps = append(steps, step{now, plan.Assign(cluster.Cluster, dist, now, plan.Occasion{Now: e.now, Stamp: stamp, Overrule: true})})
+		steps = append(steps, step{now, plan.Assign(cluster.Cluster, dist, now, plan.Occasion{Now: e.now, Stamp: stamp, Overrule: e.scope.Has(cluster.Labels)})})
 	}
 	return steps, nil
 }

@@ -55,21 +55,22 @@ func checkApply(req *towlinev1.ApplyDistributionRequest) (*towlinev1.Distributio
 }
 
 // Apply creates a distribution or changes it.
-func (f *Fleet) Apply(ctx context.Context, user string, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionResponse, error) {
+func (f *Fleet) Apply(ctx context.Context, user *towlinev1.User, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionResponse, error) {
 	spec, err := checkApply(req)
 	if err != nil {
 		return nil, err
 	}
 	var objects *content
 	if req.GetManifests() != nil {
-		if objects, err = f.prepare(ctx, user, req); err != nil {
+		if objects, err = f.prepare(ctx, user.GetName(), req); err != nil {
 			return nil, err
 		}
 	}
 
 	resp := &towlinev1.ApplyDistributionResponse{}
-	return resp, f.update(ctx, user, req.GetValidateOnly(), func(e *edit) error {
-		dist, err := e.distributionToApply(ctx, req)
+	return resp, f.update(ctx, user.GetName(), req.GetValidateOnly(), func(e *edit) error {
+		e.scope = ScopeOf(user)
+		dist, err := e.distributionToApply(ctx, req, user)
 		if err != nil {
 			return err
 		}
@@ -96,24 +97,32 @@ func (f *Fleet) Apply(ctx context.Context, user string, req *towlinev1.ApplyDist
 			e.note(aboutDistribution(req.GetName()), "DistributionApplied", "revision %d applied again, over what was held", dist.GetRevision())
 		}
 		resp.RemovedClusters = e.removals[req.GetName()]
-		if err := e.reviewTargets(ctx, resp, spec.GetTargets(), steps); err != nil {
+		if err := e.reviewTargets(ctx, resp, dist); err != nil {
 			return err
 		}
-		resp.Distribution, err = ViewDistribution(ctx, e.Reader, dist)
+		resp.Distribution, err = ViewDistribution(ctx, e.Reader, dist, e.scope)
 		return err
 	})
 }
 
 // distributionToApply returns the distribution that a request names, which may be a new one.
-func (e *edit) distributionToApply(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*store.Distribution, error) {
+func (e *edit) distributionToApply(ctx context.Context, req *towlinev1.ApplyDistributionRequest, user *towlinev1.User) (*store.Distribution, error) {
+	taken := status.Errorf(codes.AlreadyExists, "the name %s is taken by a distribution that is not confined to your clusters; choose another", req.GetName())
 	dist, err := e.Distribution(ctx, req.GetName())
 	switch {
 	case errors.Is(err, store.ErrNotFound) && req.GetManifests() == nil:
 		return nil, rpcerr.Invalid("manifests", "the distribution %s is new, so it needs manifests", req.GetName())
 	case errors.Is(err, store.ErrNotFound):
+		// What is Held under the name is not a confined user's to replace.
+		if left, err := e.Assignments(ctx, aboutDistribution(req.GetName())); err != nil || e.scope.Confined() && slices.ContainsFunc(left, (*plan.Assignment).Present) {
+			return nil, cmp.Or(err, taken)
+		}
 		dist = e.newDistribution(req.GetName())
+		dist.Scope = user.GetClusterSelector()
 	case err != nil:
 		return nil, err
+	case !dist.Within(e.scope):
+		return nil, taken
 	case dist.GetDeleteTime() != nil:
 		return nil, status.Errorf(codes.FailedPrecondition,
 			"%[1]s is being deleted; wait with `towline wait distribution %[1]s --for deleted`, or free the name with `towline delete distribution %[1]s --force`", req.GetName())
@@ -160,25 +169,33 @@ func (e *edit) revise(ctx context.Context, dist *store.Distribution, req *towlin
 	})
 }
 
-// reviewTargets counts the clusters that are to hold a distribution, and warns of likely typos.
-func (e *edit) reviewTargets(ctx context.Context, resp *towlinev1.ApplyDistributionResponse, targets *towlinev1.Targets, steps []step) error {
-	missed := sets.New(targets.GetClusterNames()...)
-	for _, s := range steps {
-		if s.next.Present() {
-			resp.TargetCount++
-			missed.Delete(s.next.Delivery.GetCluster())
-		}
+// reviewTargets counts the clusters that are to hold a distribution, and warns of likely typos. A
+// cluster that the user cannot see counts as one that does not exist.
+func (e *edit) reviewTargets(ctx context.Context, resp *towlinev1.ApplyDistributionResponse, stored *store.Distribution) error {
+	dist, err := stored.Plan()
+	if err != nil {
+		return err
 	}
-	var unknown, purging []string
-	for _, name := range sets.List(missed) {
-		switch _, err := e.Cluster(ctx, name); {
-		case errors.Is(err, store.ErrNotFound):
-			unknown = append(unknown, name)
+	var purging, outside []string
+	missing := sets.New(stored.GetSpec().GetTargets().GetClusterNames()...)
+	for cluster, err := range e.ClusterSummaries(ctx) {
+		switch {
 		case err != nil:
 			return err
-		default:
-			purging = append(purging, name)
+		case !e.scope.Has(cluster.Labels) || !dist.Targets.Match(cluster.Cluster):
+			continue
+		case !dist.Scope.Has(cluster.Labels):
+			outside = append(outside, cluster.Name)
+		case !cluster.Purging:
+			resp.TargetCount++
+		case missing.Has(cluster.Name):
+			purging = append(purging, cluster.Name)
 		}
+		missing.Delete(cluster.Name)
+	}
+	unknown := sets.List(missing)
+	if len(outside) > 0 {
+		resp.Warnings = append(resp.Warnings, fmt.Sprintf("the distribution is confined to %s, as its creator was, so it does not go to %s", stored.GetScope(), text.List(outside)))
 	}
 	if len(unknown) > 0 {
 		resp.Warnings = append(resp.Warnings, fmt.Sprintf("there is no cluster %s; one that joins under that name will get the distribution", text.List(unknown)))
@@ -186,16 +203,17 @@ func (e *edit) reviewTargets(ctx context.Context, resp *towlinev1.ApplyDistribut
 	if len(purging) > 0 {
 		resp.Warnings = append(resp.Warnings, fmt.Sprintf("%s gets nothing while it is being purged; setting its mode calls that off", text.List(purging)))
 	}
-	if missed.Len() == 0 && resp.GetTargetCount() == 0 {
+	if len(unknown)+len(purging)+len(outside) == 0 && resp.GetTargetCount() == 0 {
 		resp.Warnings = append(resp.Warnings, "no cluster matches the targets yet")
 	}
 	return nil
 }
 
 // DeleteDistribution starts to take a distribution off its clusters.
-func (f *Fleet) DeleteDistribution(ctx context.Context, user string, req *towlinev1.DeleteDistributionRequest) (*towlinev1.DeleteDistributionResponse, error) {
+func (f *Fleet) DeleteDistribution(ctx context.Context, user *towlinev1.User, req *towlinev1.DeleteDistributionRequest) (*towlinev1.DeleteDistributionResponse, error) {
 	name, resp := req.GetName(), &towlinev1.DeleteDistributionResponse{}
-	return resp, f.update(ctx, user, req.GetValidateOnly(), func(e *edit) error {
+	return resp, f.update(ctx, user.GetName(), req.GetValidateOnly(), func(e *edit) error {
+		e.scope = ScopeOf(user)
 		dist, err := e.distributionToDelete(ctx, req)
 		if err != nil {
 			return err
@@ -218,6 +236,9 @@ func (f *Fleet) DeleteDistribution(ctx context.Context, user string, req *towlin
 				remaining = append(remaining, s.next.Delivery.GetCluster())
 			}
 		}
+		if remaining, err = e.visible(ctx, remaining); err != nil {
+			return err
+		}
 		resp.Uid, resp.RemainingClusters = dist.GetUid(), remaining
 		verb := "removing it from"
 		if dist.Orphan {
@@ -231,9 +252,30 @@ func (f *Fleet) DeleteDistribution(ctx context.Context, user string, req *towlin
 			e.warn(aboutDistribution(name), "DistributionDeleted", "deleted by force; not yet confirmed by %s", text.List(remaining))
 			return e.DeleteDistribution(ctx, name)
 		}
+		if force {
+			e.note(aboutDistribution(name), "DistributionDeleted", "deleted")
+			return e.DeleteDistribution(ctx, name)
+		}
 		e.thinned.Insert(name)
 		return e.PutDistribution(ctx, dist)
 	})
+}
+
+// visible returns those of some clusters that the user can see.
+func (e *edit) visible(ctx context.Context, clusters []string) ([]string, error) {
+	if !e.scope.Confined() {
+		return clusters, nil
+	}
+	named := sets.New(clusters...)
+	for cluster, err := range e.ClusterSummaries(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		if !e.scope.Has(cluster.Labels) {
+			named.Delete(cluster.Name)
+		}
+	}
+	return sets.List(named), nil
 }
 
 // distributionToDelete returns the distribution that a request names. Where there is none it may
@@ -242,7 +284,10 @@ func (f *Fleet) DeleteDistribution(ctx context.Context, user string, req *towlin
 func (e *edit) distributionToDelete(ctx context.Context, req *towlinev1.DeleteDistributionRequest) (*store.Distribution, error) {
 	name := req.GetName()
 	dist, err := e.Distribution(ctx, name)
-	if !errors.Is(err, store.ErrNotFound) || name == "" {
+	if err == nil && !dist.Within(e.scope) {
+		err = store.ErrNotFound
+	}
+	if !errors.Is(err, store.ErrNotFound) || name == "" || e.scope.Confined() {
 		return dist, Missing(err, "distribution", name)
 	}
 	assignments, listErr := e.Assignments(ctx, aboutDistribution(name))

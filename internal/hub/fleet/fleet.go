@@ -17,6 +17,7 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/ca"
+	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/vault"
 	"github.com/towline-io/towline/internal/rpcerr"
@@ -52,6 +53,8 @@ type edit struct {
 	*store.Tx
 	now  time.Time
 	user string // Empty unless a user asked for it.
+	// scope is the user's, in an edit that a confined user can make.
+	scope plan.Scope
 
 	stamp  *agentv1.Stamp
 	events []*towlinev1.Event

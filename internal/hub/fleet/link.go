@@ -15,6 +15,7 @@ import (
 	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
 )
 
@@ -71,6 +72,7 @@ func (f *Fleet) OpenLink(ctx context.Context, agent Agent, hello *agentv1.Hello)
 		}
 		cluster.Link, cluster.Generation, cluster.LastSeen = store.LinkOnline, stamp.GetCounter(), e.now
 		cluster.Status.AgentVersion = clipField(hello.GetAgentVersion())
+		cluster.Status.Tunnel, cluster.Status.Services = hello.GetTunnel(), validServices(hello.GetServices())
 		if _, was := e.setCondition(cluster, condition.Connected, condition.True, "Linked", "the agent is connected"); was != condition.True {
 			e.note(aboutCluster(agent.Cluster), "Connected", "agent %s connected, as the replica %s", cluster.GetStatus().GetAgentVersion(), clipField(hello.GetReplicaId()))
 		}
@@ -83,6 +85,11 @@ func (f *Fleet) OpenLink(ctx context.Context, agent Agent, hello *agentv1.Hello)
 		return e.save(ctx, cluster)
 	})
 	return cluster, err
+}
+
+func validServices(names []string) []string {
+	names = slices.Clone(names[:min(len(names), protocol.MaxServices)])
+	return slices.DeleteFunc(names, func(name string) bool { return protocol.CheckService(name) != nil })
 }
 
 // readGreeting checks what an agent says that it holds, and finds the stamps that are not this hub's.

@@ -7,6 +7,7 @@ import (
 )
 
 const (
+	// eventAge and eventCount bound audit records too.
 	eventAge   = 30 * 24 * time.Hour
 	eventCount = 100_000
 	// expiredTokenAge is how long the hub can still say "expired" instead of "unknown".
@@ -19,6 +20,7 @@ func (f *Fleet) Sweep(ctx context.Context) error {
 	return f.update(ctx, "", false, func(e *edit) error {
 		return errors.Join(
 			e.TrimEvents(ctx, e.now.Add(-eventAge), eventCount),
+			e.TrimAuditRecords(ctx, e.now.Add(-eventAge), eventCount),
 			e.DeleteExpiredTokens(ctx, e.now.Add(-expiredTokenAge)),
 			e.DeleteExpiredUploads(ctx, e.now),
 			e.MarkOnlineSeen(ctx, e.now),

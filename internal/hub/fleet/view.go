@@ -8,14 +8,18 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/text"
 )
 
-// ViewCluster returns a stored cluster as users see it. heard is when its link last carried
-// anything, if it has one.
-func ViewCluster(stored *store.Cluster, heard time.Time) *towlinev1.Cluster {
+// ViewCluster returns a stored cluster as users with a scope see it. heard is when its link last
+// carried anything, if it has one.
+func ViewCluster(stored *store.Cluster, heard time.Time, scope plan.Scope) *towlinev1.Cluster {
 	cluster := stored.Cluster
+	if synced := condition.Find(cluster.GetStatus().GetConditions(), condition.Synced); scope.Confined() && synced.GetStatus() == condition.False {
+		synced.Message = "some distribution is not as assigned" // It may be one that they cannot read.
+	}
 	if stored.Link == store.LinkAwaited {
 		// The stored conditions stay as they were, so that an agent which returns makes no transition.
 		for _, c := range cluster.GetStatus().GetConditions() {
@@ -34,9 +38,9 @@ func ViewCluster(stored *store.Cluster, heard time.Time) *towlinev1.Cluster {
 	return cluster
 }
 
-// ViewDistribution returns a stored distribution as users see it.
-func ViewDistribution(ctx context.Context, db store.Reader, stored *store.Distribution) (*towlinev1.Distribution, error) {
-	counts, err := db.CountDeliveries(ctx, stored.GetName(), stored.GetUid())
+// ViewDistribution returns a stored distribution as users with a scope see it.
+func ViewDistribution(ctx context.Context, db store.Reader, stored *store.Distribution, scope plan.Scope) (*towlinev1.Distribution, error) {
+	counts, err := db.CountDeliveries(ctx, stored.GetName(), stored.GetUid(), scope)
 	if err != nil {
 		return nil, err
 	}

@@ -41,7 +41,7 @@ func (s *Server) Connect(stream agentv1.AgentService_ConnectServer) error {
 		return err
 	}
 
-	l := newLink(s, agent, stream, ctx.Done(), end)
+	l := newLink(ctx, s, agent, stream, end)
 	watchdog := time.AfterFunc(s.silence(), func() { end(errSilent) })
 	defer watchdog.Stop()
 	hellos, opened := make(chan *agentv1.Hello, 1), make(chan struct{})
@@ -68,8 +68,10 @@ func (s *Server) Connect(stream agentv1.AgentService_ConnectServer) error {
 func (s *Server) claim(ctx context.Context, l *link) (*store.Cluster, error) {
 	name := l.Cluster
 	s.mu.Lock()
-	busy, old := s.claiming[name], s.links[name]
-	s.claiming[name] = true
+	busy, old := s.claiming[name] != nil, s.links[name]
+	if !busy {
+		s.claiming[name] = make(chan struct{})
+	}
 	s.mu.Unlock()
 	if busy {
 		return nil, status.Error(codes.Aborted, "another link of this cluster is being opened; try again shortly")
@@ -77,6 +79,7 @@ func (s *Server) claim(ctx context.Context, l *link) (*store.Cluster, error) {
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		close(s.claiming[name])
 		delete(s.claiming, name)
 	}()
 

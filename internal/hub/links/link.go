@@ -21,6 +21,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/internal/wake"
 )
 
@@ -41,6 +42,7 @@ type link struct {
 	hello  *agentv1.Hello
 	done   <-chan struct{}
 	end    context.CancelCauseFunc
+	dialer *tunnel.Dialer
 
 	// For the writer. questions has no buffer: whoever asks waits for the writer.
 	reordered, alarmed wake.Signal
@@ -56,12 +58,15 @@ type link struct {
 	awaiting map[uint64]chan *agentv1.AgentMessage
 }
 
-func newLink(s *Server, agent fleet.Agent, stream agentv1.AgentService_ConnectServer, done <-chan struct{}, end context.CancelCauseFunc) *link {
-	return &link{
-		Link: fleet.Link{Agent: agent}, server: s, log: s.log.With("cluster", agent.Cluster), stream: stream, done: done, end: end,
+// newLink returns a link that lasts as long as ctx.
+func newLink(ctx context.Context, s *Server, agent fleet.Agent, stream agentv1.AgentService_ConnectServer, end context.CancelCauseFunc) *link {
+	l := &link{
+		Link: fleet.Link{Agent: agent}, server: s, log: s.log.With("cluster", agent.Cluster), stream: stream, done: ctx.Done(), end: end,
 		reordered: wake.New(), alarmed: wake.New(), questions: make(chan *agentv1.HubMessage),
 		awaiting: map[uint64]chan *agentv1.AgentMessage{},
 	}
+	l.dialer = tunnel.NewDialer(ctx, l.sendDial)
+	return l
 }
 
 // receive returns the agent's next message, and notes that it is alive.

@@ -50,8 +50,8 @@ type Server struct {
 
 	mu    sync.Mutex
 	links map[string]*link
-	// claiming has the clusters for which a link is being opened.
-	claiming map[string]bool
+	// claiming has the clusters for which a link is being opened, each with a channel that is closed after.
+	claiming map[string]chan struct{}
 }
 
 // NewServer returns a server that asks for a heartbeat at this interval. stopping is closed when
@@ -61,7 +61,7 @@ func NewServer(f *fleet.Fleet, heartbeat time.Duration, stopping <-chan struct{}
 		fleet: f, log: log, heartbeat: heartbeat, stopping: stopping,
 		admissions: rate.NewLimiter(admissionsPerSecond, admissionsPerSecond/5),
 		enrolments: rate.NewLimiter(enrolmentsPerSecond, enrolmentsPerSecond/5),
-		links:      map[string]*link{}, claiming: map[string]bool{},
+		links:      map[string]*link{}, claiming: map[string]chan struct{}{},
 	}
 }
 

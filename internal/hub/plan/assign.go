@@ -24,7 +24,9 @@ type Distribution struct {
 	Name, UID string
 	Revision  int64
 	Targets   Targets
-	Hold      *agentv1.Hold
+	// Scope bounds the targets.
+	Scope Scope
+	Hold  *agentv1.Hold
 	// Deleting takes the distribution off every cluster, and Orphan leaves its objects there.
 	Deleting, Orphan bool
 }
@@ -69,7 +71,7 @@ func Assign(cluster Cluster, dist Distribution, current *Assignment, occasion Oc
 	switch {
 	case held && !occasion.Overrule && !cluster.Purging:
 		return current
-	case !dist.Deleting && !cluster.Purging && dist.Targets.Match(cluster):
+	case !dist.Deleting && !cluster.Purging && dist.Targets.Match(cluster) && dist.Scope.Has(cluster.Labels):
 		return assignHold(cluster, dist, current, occasion)
 	case current == nil || !current.Offered:
 		return nil

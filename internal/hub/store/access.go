@@ -6,6 +6,8 @@ import (
 	"iter"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
@@ -43,9 +45,25 @@ func (r Reader) UserToken(ctx context.Context, id string) (UserToken, error) {
 	}, `SELECT t.hash, t.expires_at, u.record FROM user_tokens t JOIN users u ON u.name = t.user_name WHERE t.id = $1`, id))
 }
 
-// AddUser stores a new user.
-func (t *Tx) AddUser(ctx context.Context, user *towlinev1.User) error {
-	return t.exec(ctx, `INSERT INTO users (name, role, record) VALUES ($1, $2, $3)`, user.GetName(), int32(user.GetRole()), user)
+// UserTokens yields the tokens whose IDs sort after after: of one user, or of all if user is empty.
+func (r Reader) UserTokens(ctx context.Context, user, after string) iter.Seq2[*towlinev1.UserToken, error] {
+	w := &where{}
+	w.add("id > $%d", after)
+	w.equalIfSet("user_name", user)
+	return query(ctx, r, func(rows *sql.Rows) (*towlinev1.UserToken, error) {
+		var expires int64
+		token := &towlinev1.UserToken{}
+		err := rows.Scan(&token.Id, &token.User, &expires)
+		token.ExpireTime = timestamppb.New(time.UnixMilli(expires))
+		return token, err
+	}, `SELECT id, user_name, expires_at FROM user_tokens`+w.String()+` ORDER BY id`, w.args...)
+}
+
+// PutUser stores a user.
+func (t *Tx) PutUser(ctx context.Context, user *towlinev1.User) error {
+	t.changed(Change{Topic: TopicUser, User: user.GetName()})
+	return t.exec(ctx, `INSERT INTO users (name, role, record) VALUES ($1, $2, $3)
+		ON CONFLICT (name) DO UPDATE SET role = $2, record = $3`, user.GetName(), int32(user.GetRole()), user)
 }
 
 // AddUserToken stores a new token.
@@ -54,9 +72,15 @@ func (t *Tx) AddUserToken(ctx context.Context, token UserToken) error {
 		token.ID, token.User.GetName(), token.Hash, token.Expires.UnixMilli())
 }
 
+// DeleteUserToken deletes one token.
+func (t *Tx) DeleteUserToken(ctx context.Context, token UserToken) error {
+	t.changed(Change{Topic: TopicRevocation, User: token.User.GetName(), Token: token.ID})
+	return t.exec(ctx, `DELETE FROM user_tokens WHERE id = $1`, token.ID)
+}
+
 // DeleteUser deletes a user with their tokens.
 func (t *Tx) DeleteUser(ctx context.Context, name string) error {
-	t.changed(Change{Topic: TopicUser, User: name})
+	t.changed(Change{Topic: TopicRevocation, User: name})
 	return t.exec(ctx, `DELETE FROM users WHERE name = $1`, name)
 }
 

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"iter"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -72,14 +73,25 @@ type StateCount struct {
 	Count   int32
 }
 
-// CountDeliveries counts a distribution's deliveries, with whatever else is held under its name.
-func (r Reader) CountDeliveries(ctx context.Context, name, uid string) ([]StateCount, error) {
+// CountDeliveries counts a distribution's deliveries within a scope, with whatever else is held
+// under its name. One combination of states may come more than once.
+func (r Reader) CountDeliveries(ctx context.Context, name, uid string, scope plan.Scope) ([]StateCount, error) {
 	return All(query(ctx, r, func(rows *sql.Rows) (c StateCount, err error) {
-		err = rows.Scan(&c.State, &c.Link, &c.APIDown, &c.Count)
+		var (
+			encoded []byte
+			labels  map[string]string
+		)
+		if err = rows.Scan(&c.State, &c.Link, &c.APIDown, &encoded, &c.Count); err == nil {
+			err = json.Unmarshal(encoded, &labels)
+		}
+		if !scope.Has(labels) {
+			c.Count = 0
+		}
 		return c, err
-	}, `SELECT a.state, c.link_state, c.api_down, count(*) FROM assignments a JOIN clusters c ON c.name = a.cluster
+	}, `SELECT a.state, c.link_state, c.api_down, CASE WHEN $3 THEN c.labels ELSE '{}' END, count(*)
+		FROM assignments a JOIN clusters c ON c.name = a.cluster
 		WHERE a.distribution = $1 AND (a.distribution_uid = $2 OR a.held_stamp IS NOT NULL)
-		GROUP BY a.state, c.link_state, c.api_down`, name, uid))
+		GROUP BY 1, 2, 3, 4`, name, uid, scope.Confined()))
 }
 
 // HasAssignments reports whether any cluster has an assignment of this very distribution.

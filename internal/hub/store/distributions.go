@@ -22,7 +22,7 @@ type Distribution struct {
 // Plan returns what planning needs of the distribution.
 func (d *Distribution) Plan() (plan.Distribution, error) {
 	planned := plan.Distribution{
-		Name: d.GetName(), UID: d.GetUid(), Revision: d.GetRevision(), Deleting: d.GetDeleteTime() != nil, Orphan: d.Orphan,
+		Name: d.GetName(), UID: d.GetUid(), Revision: d.GetRevision(), Deleting: d.GetDeleteTime() != nil, Orphan: d.Orphan, Scope: plan.ScopeOf(d.GetScope()),
 		Hold: &agentv1.Hold{Content: d.Content, Namespace: d.GetSpec().GetNamespace(), Adopt: d.GetSpec().GetAdopt()},
 	}
 	var err error
@@ -71,3 +71,6 @@ func (t *Tx) AddRevision(ctx context.Context, distribution string, content []byt
 	return t.exec(ctx, `INSERT INTO revisions (distribution, number, content, record) VALUES ($1, $2, $3, $4)`,
 		distribution, revision.GetNumber(), content, revision)
 }
+
+// Within reports whether a user with a scope may read and change the distribution.
+func (d *Distribution) Within(scope plan.Scope) bool { return scope.Covers(plan.ScopeOf(d.GetScope())) }

@@ -65,7 +65,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if s.read, err = open(readers, "query_only(ON)"); err != nil {
 		return nil, errors.Join(err, s.write.Close())
 	}
-	s.Reader = Reader{s.read}
+	s.Reader = Reader{&statements{db: s.read}}
 	if err := migrate(ctx, s.write); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -104,14 +104,15 @@ const (
 	TopicOrders                    // Cluster: something that its agent must be told
 	TopicDistribution              // Distribution
 	TopicDelivery                  // Distribution and Cluster
-	TopicUser                      // User
+	TopicUser                      // User: their role, groups or scope
+	TopicRevocation                // User, and Token unless it is all of theirs
 	TopicEvent
 )
 
 // Change names something that a commit may have changed.
 type Change struct {
-	Topic                       Topic
-	Cluster, Distribution, User string
+	Topic                              Topic
+	Cluster, Distribution, User, Token string
 }
 
 // Subscribe calls notify after each commit, for each of its changes, until cancel is called. notify

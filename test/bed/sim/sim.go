@@ -4,8 +4,11 @@
 package sim
 
 import (
+	"bufio"
 	"context"
+	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -15,6 +18,7 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/link"
+	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/internal/wake"
 )
 
@@ -58,7 +62,7 @@ func (c *Cluster) Start(ctx context.Context) Agent {
 	skew := c.Skew
 	l := link.New(link.Config{
 		Hubs: []string{c.Hub}, Name: c.Name, ReplicaID: "sim", LeaseTerm: c.LeaseTerm,
-		Keeper: c, Observer: observer{c}, Holder: c, Now: func() time.Time { return time.Now().Add(skew) }, Log: hclog.NewNullLogger(),
+		Keeper: c, Observer: observer{c}, Holder: c, Gateway: gateway{c}, Now: func() time.Time { return time.Now().Add(skew) }, Log: hclog.NewNullLogger(),
 	})
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -167,3 +171,23 @@ func (o observer) Nodes() map[string]*towlinev1.Node {
 }
 func (o observer) FirstNode() string        { return "node-1" }
 func (o observer) Changed() <-chan struct{} { return o.cluster.factsChanged }
+
+// gateway has an API whose every answer is the cluster's ID, and no services.
+type gateway struct{ cluster *Cluster }
+
+func (gateway) Offer() (towlinev1.TunnelAccess, []string) {
+	return towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL, nil
+}
+
+func (g gateway) Answer(ctx context.Context, call tunnel.Call) error {
+	return call.Accept(ctx, func(conn *tunnel.Conn) {
+		defer func() { _ = conn.Close() }()
+		for requests := bufio.NewReader(conn); ; {
+			if _, err := http.ReadRequest(requests); err != nil {
+				return
+			}
+			id := observer(g).Facts().GetClusterId()
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s", len(id), id) // If it fails, so does the next read.
+		}
+	})
+}

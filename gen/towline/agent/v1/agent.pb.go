@@ -468,6 +468,7 @@ type HubMessage struct {
 	//	*HubMessage_Probe
 	//	*HubMessage_Orders
 	//	*HubMessage_Objects
+	//	*HubMessage_Dial
 	Message       isHubMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -555,6 +556,15 @@ func (x *HubMessage) GetObjects() *ObjectsQuery {
 	return nil
 }
 
+func (x *HubMessage) GetDial() *Dial {
+	if x != nil {
+		if x, ok := x.Message.(*HubMessage_Dial); ok {
+			return x.Dial
+		}
+	}
+	return nil
+}
+
 type isHubMessage_Message interface {
 	isHubMessage_Message()
 }
@@ -584,6 +594,11 @@ type HubMessage_Objects struct {
 	Objects *ObjectsQuery `protobuf:"bytes,5,opt,name=objects,proto3,oneof"`
 }
 
+type HubMessage_Dial struct {
+	// A user wants a connection into the cluster.
+	Dial *Dial `protobuf:"bytes,6,opt,name=dial,proto3,oneof"`
+}
+
 func (*HubMessage_Welcome) isHubMessage_Message() {}
 
 func (*HubMessage_Heartbeat) isHubMessage_Message() {}
@@ -593,6 +608,8 @@ func (*HubMessage_Probe) isHubMessage_Message() {}
 func (*HubMessage_Orders) isHubMessage_Message() {}
 
 func (*HubMessage_Objects) isHubMessage_Message() {}
+
+func (*HubMessage_Dial) isHubMessage_Message() {}
 
 // Hello opens a link.
 type Hello struct {
@@ -614,7 +631,11 @@ type Hello struct {
 	Holdings []*Holding `protobuf:"bytes,7,rep,name=holdings,proto3" json:"holdings,omitempty"`
 	// The stamp of the last removal that the agent carried out. If the hub does not know it, what the
 	// agent lacks may have been removed on purpose.
-	LastRemoval   *Stamp `protobuf:"bytes,8,opt,name=last_removal,json=lastRemoval,proto3" json:"last_removal,omitempty"`
+	LastRemoval *Stamp `protobuf:"bytes,8,opt,name=last_removal,json=lastRemoval,proto3" json:"last_removal,omitempty"`
+	// How much the agent lets through the tunnel. The hub sends no Dial to one that does not say.
+	Tunnel v1.TunnelAccess `protobuf:"varint,9,opt,name=tunnel,proto3,enum=towline.v1.TunnelAccess" json:"tunnel,omitempty"`
+	// The names of the services that it forwards to.
+	Services      []string `protobuf:"bytes,10,rep,name=services,proto3" json:"services,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -701,6 +722,20 @@ func (x *Hello) GetHoldings() []*Holding {
 func (x *Hello) GetLastRemoval() *Stamp {
 	if x != nil {
 		return x.LastRemoval
+	}
+	return nil
+}
+
+func (x *Hello) GetTunnel() v1.TunnelAccess {
+	if x != nil {
+		return x.Tunnel
+	}
+	return v1.TunnelAccess(0)
+}
+
+func (x *Hello) GetServices() []string {
+	if x != nil {
+		return x.Services
 	}
 	return nil
 }
@@ -2098,7 +2133,7 @@ var File_towline_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctowline/agent/v1/agent.proto\x12\x10towline.agent.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/cluster.proto\x1a\x1dtowline/v1/distribution.proto\"\x8f\x01\n" +
+	"\x1ctowline/agent/v1/agent.proto\x12\x10towline.agent.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dtowline/agent/v1/tunnel.proto\x1a\x18towline/v1/cluster.proto\x1a\x1dtowline/v1/distribution.proto\"\x8f\x01\n" +
 	"\rEnrollRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12/\n" +
 	"\x13certificate_request\x18\x02 \x01(\fR\x12certificateRequest\x12\x12\n" +
@@ -2118,15 +2153,16 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\aholding\x18\x05 \x01(\v2\x19.towline.agent.v1.HoldingH\x00R\aholding\x125\n" +
 	"\aremoved\x18\x06 \x01(\v2\x19.towline.agent.v1.RemovedH\x00R\aremoved\x12;\n" +
 	"\aobjects\x18\a \x01(\v2\x1f.towline.agent.v1.ObjectsAnswerH\x00R\aobjectsB\t\n" +
-	"\amessage\"\xac\x02\n" +
+	"\amessage\"\xda\x02\n" +
 	"\n" +
 	"HubMessage\x125\n" +
 	"\awelcome\x18\x01 \x01(\v2\x19.towline.agent.v1.WelcomeH\x00R\awelcome\x12;\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x1b.towline.agent.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
 	"\x05probe\x18\x03 \x01(\v2\x17.towline.agent.v1.ProbeH\x00R\x05probe\x122\n" +
 	"\x06orders\x18\x04 \x01(\v2\x18.towline.agent.v1.OrdersH\x00R\x06orders\x12:\n" +
-	"\aobjects\x18\x05 \x01(\v2\x1e.towline.agent.v1.ObjectsQueryH\x00R\aobjectsB\t\n" +
-	"\amessage\"\xfe\x02\n" +
+	"\aobjects\x18\x05 \x01(\v2\x1e.towline.agent.v1.ObjectsQueryH\x00R\aobjects\x12,\n" +
+	"\x04dial\x18\x06 \x01(\v2\x16.towline.agent.v1.DialH\x00R\x04dialB\t\n" +
+	"\amessage\"\xcc\x03\n" +
 	"\x05Hello\x12#\n" +
 	"\ragent_version\x18\x01 \x01(\tR\fagentVersion\x12@\n" +
 	"\fcapabilities\x18\x02 \x03(\x0e2\x1c.towline.agent.v1.CapabilityR\fcapabilities\x12\x1d\n" +
@@ -2137,7 +2173,10 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12-\n" +
 	"\x05facts\x18\x06 \x01(\v2\x17.towline.agent.v1.FactsR\x05facts\x125\n" +
 	"\bholdings\x18\a \x03(\v2\x19.towline.agent.v1.HoldingR\bholdings\x12:\n" +
-	"\flast_removal\x18\b \x01(\v2\x17.towline.agent.v1.StampR\vlastRemoval\"\xc3\x01\n" +
+	"\flast_removal\x18\b \x01(\v2\x17.towline.agent.v1.StampR\vlastRemoval\x120\n" +
+	"\x06tunnel\x18\t \x01(\x0e2\x18.towline.v1.TunnelAccessR\x06tunnel\x12\x1a\n" +
+	"\bservices\x18\n" +
+	" \x03(\tR\bservices\"\xc3\x01\n" +
 	"\aWelcome\x12H\n" +
 	"\x12heartbeat_interval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1b\n" +
@@ -2242,12 +2281,13 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x14\n" +
-	"\x10CAPABILITY_APPLY\x10\x012\xd3\x02\n" +
+	"\x10CAPABILITY_APPLY\x10\x012\x9f\x03\n" +
 	"\fAgentService\x12K\n" +
 	"\x06Enroll\x12\x1f.towline.agent.v1.EnrollRequest\x1a .towline.agent.v1.EnrollResponse\x12H\n" +
 	"\x05Renew\x12\x1e.towline.agent.v1.RenewRequest\x1a\x1f.towline.agent.v1.RenewResponse\x12K\n" +
 	"\aConnect\x12\x1e.towline.agent.v1.AgentMessage\x1a\x1c.towline.agent.v1.HubMessage(\x010\x01\x12_\n" +
-	"\fFetchContent\x12%.towline.agent.v1.FetchContentRequest\x1a&.towline.agent.v1.FetchContentResponse0\x01B<Z:github.com/towline-io/towline/gen/towline/agent/v1;agentv1b\x06proto3"
+	"\fFetchContent\x12%.towline.agent.v1.FetchContentRequest\x1a&.towline.agent.v1.FetchContentResponse0\x01\x12J\n" +
+	"\x06Tunnel\x12\x1d.towline.agent.v1.TunnelFrame\x1a\x1d.towline.agent.v1.TunnelFrame(\x010\x01B<Z:github.com/towline-io/towline/gen/towline/agent/v1;agentv1b\x06proto3"
 
 var (
 	file_towline_agent_v1_agent_proto_rawDescOnce sync.Once
@@ -2291,13 +2331,16 @@ var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(*FetchContentRequest)(nil),   // 24: towline.agent.v1.FetchContentRequest
 	(*FetchContentResponse)(nil),  // 25: towline.agent.v1.FetchContentResponse
 	(*ContentIndex)(nil),          // 26: towline.agent.v1.ContentIndex
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
-	(*v1.Resources)(nil),          // 29: towline.v1.Resources
-	(*v1.Node)(nil),               // 30: towline.v1.Node
-	(v1.DeliveryState)(0),         // 31: towline.v1.DeliveryState
-	(*v1.ObjectCounts)(nil),       // 32: towline.v1.ObjectCounts
-	(*v1.ObjectStatus)(nil),       // 33: towline.v1.ObjectStatus
+	(*Dial)(nil),                  // 27: towline.agent.v1.Dial
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(v1.TunnelAccess)(0),          // 29: towline.v1.TunnelAccess
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(*v1.Resources)(nil),          // 31: towline.v1.Resources
+	(*v1.Node)(nil),               // 32: towline.v1.Node
+	(v1.DeliveryState)(0),         // 33: towline.v1.DeliveryState
+	(*v1.ObjectCounts)(nil),       // 34: towline.v1.ObjectCounts
+	(*v1.ObjectStatus)(nil),       // 35: towline.v1.ObjectStatus
+	(*TunnelFrame)(nil),           // 36: towline.agent.v1.TunnelFrame
 }
 var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	7,  // 0: towline.agent.v1.AgentMessage.hello:type_name -> towline.agent.v1.Hello
@@ -2312,47 +2355,51 @@ var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	12, // 9: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
 	9,  // 10: towline.agent.v1.HubMessage.orders:type_name -> towline.agent.v1.Orders
 	22, // 11: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
-	0,  // 12: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
-	27, // 13: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
-	13, // 14: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
-	19, // 15: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
-	15, // 16: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
-	28, // 17: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
-	27, // 18: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
-	10, // 19: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
-	16, // 20: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
-	27, // 21: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	29, // 22: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
-	29, // 23: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
-	29, // 24: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
-	29, // 25: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
-	30, // 26: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
-	15, // 27: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
-	15, // 28: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
-	15, // 29: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
-	17, // 30: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
-	18, // 31: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
-	15, // 32: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
-	20, // 33: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
-	31, // 34: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
-	32, // 35: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
-	33, // 36: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
-	15, // 37: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
-	33, // 38: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
-	33, // 39: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
-	1,  // 40: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
-	3,  // 41: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
-	5,  // 42: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
-	24, // 43: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
-	2,  // 44: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
-	4,  // 45: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
-	6,  // 46: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
-	25, // 47: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
-	44, // [44:48] is the sub-list for method output_type
-	40, // [40:44] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	27, // 12: towline.agent.v1.HubMessage.dial:type_name -> towline.agent.v1.Dial
+	0,  // 13: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
+	28, // 14: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
+	13, // 15: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
+	19, // 16: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
+	15, // 17: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
+	29, // 18: towline.agent.v1.Hello.tunnel:type_name -> towline.v1.TunnelAccess
+	30, // 19: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
+	28, // 20: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
+	10, // 21: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
+	16, // 22: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
+	28, // 23: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	31, // 24: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
+	31, // 25: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
+	31, // 26: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
+	31, // 27: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
+	32, // 28: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
+	15, // 29: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
+	15, // 30: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
+	15, // 31: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
+	17, // 32: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
+	18, // 33: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
+	15, // 34: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
+	20, // 35: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
+	33, // 36: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
+	34, // 37: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
+	35, // 38: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
+	15, // 39: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
+	35, // 40: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
+	35, // 41: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
+	1,  // 42: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
+	3,  // 43: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
+	5,  // 44: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
+	24, // 45: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
+	36, // 46: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
+	2,  // 47: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
+	4,  // 48: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
+	6,  // 49: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
+	25, // 50: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
+	36, // 51: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
+	47, // [47:52] is the sub-list for method output_type
+	42, // [42:47] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_towline_agent_v1_agent_proto_init() }
@@ -2360,6 +2407,7 @@ func file_towline_agent_v1_agent_proto_init() {
 	if File_towline_agent_v1_agent_proto != nil {
 		return
 	}
+	file_towline_agent_v1_tunnel_proto_init()
 	file_towline_agent_v1_agent_proto_msgTypes[4].OneofWrappers = []any{
 		(*AgentMessage_Hello)(nil),
 		(*AgentMessage_Heartbeat)(nil),
@@ -2375,6 +2423,7 @@ func file_towline_agent_v1_agent_proto_init() {
 		(*HubMessage_Probe)(nil),
 		(*HubMessage_Orders)(nil),
 		(*HubMessage_Objects)(nil),
+		(*HubMessage_Dial)(nil),
 	}
 	file_towline_agent_v1_agent_proto_msgTypes[15].OneofWrappers = []any{
 		(*Assignment_Hold)(nil),

@@ -23,6 +23,7 @@ const (
 	AgentService_Renew_FullMethodName        = "/towline.agent.v1.AgentService/Renew"
 	AgentService_Connect_FullMethodName      = "/towline.agent.v1.AgentService/Connect"
 	AgentService_FetchContent_FullMethodName = "/towline.agent.v1.AgentService/FetchContent"
+	AgentService_Tunnel_FullMethodName       = "/towline.agent.v1.AgentService/Tunnel"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -53,6 +54,8 @@ type AgentServiceClient interface {
 	Connect(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AgentMessage, HubMessage], error)
 	// FetchContent sends blobs of content that is assigned to the caller's cluster.
 	FetchContent(ctx context.Context, in *FetchContentRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FetchContentResponse], error)
+	// Tunnel carries one connection that the hub has asked for with a Dial on the link.
+	Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TunnelFrame, TunnelFrame], error)
 }
 
 type agentServiceClient struct {
@@ -115,6 +118,19 @@ func (c *agentServiceClient) FetchContent(ctx context.Context, in *FetchContentR
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_FetchContentClient = grpc.ServerStreamingClient[FetchContentResponse]
 
+func (c *agentServiceClient) Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TunnelFrame, TunnelFrame], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[2], AgentService_Tunnel_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TunnelFrame, TunnelFrame]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_TunnelClient = grpc.BidiStreamingClient[TunnelFrame, TunnelFrame]
+
 // AgentServiceServer is the server API for AgentService service.
 // All implementations must embed UnimplementedAgentServiceServer
 // for forward compatibility.
@@ -143,6 +159,8 @@ type AgentServiceServer interface {
 	Connect(grpc.BidiStreamingServer[AgentMessage, HubMessage]) error
 	// FetchContent sends blobs of content that is assigned to the caller's cluster.
 	FetchContent(*FetchContentRequest, grpc.ServerStreamingServer[FetchContentResponse]) error
+	// Tunnel carries one connection that the hub has asked for with a Dial on the link.
+	Tunnel(grpc.BidiStreamingServer[TunnelFrame, TunnelFrame]) error
 	mustEmbedUnimplementedAgentServiceServer()
 }
 
@@ -164,6 +182,9 @@ func (UnimplementedAgentServiceServer) Connect(grpc.BidiStreamingServer[AgentMes
 }
 func (UnimplementedAgentServiceServer) FetchContent(*FetchContentRequest, grpc.ServerStreamingServer[FetchContentResponse]) error {
 	return status.Error(codes.Unimplemented, "method FetchContent not implemented")
+}
+func (UnimplementedAgentServiceServer) Tunnel(grpc.BidiStreamingServer[TunnelFrame, TunnelFrame]) error {
+	return status.Error(codes.Unimplemented, "method Tunnel not implemented")
 }
 func (UnimplementedAgentServiceServer) mustEmbedUnimplementedAgentServiceServer() {}
 func (UnimplementedAgentServiceServer) testEmbeddedByValue()                      {}
@@ -240,6 +261,13 @@ func _AgentService_FetchContent_Handler(srv interface{}, stream grpc.ServerStrea
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_FetchContentServer = grpc.ServerStreamingServer[FetchContentResponse]
 
+func _AgentService_Tunnel_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(AgentServiceServer).Tunnel(&grpc.GenericServerStream[TunnelFrame, TunnelFrame]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_TunnelServer = grpc.BidiStreamingServer[TunnelFrame, TunnelFrame]
+
 // AgentService_ServiceDesc is the grpc.ServiceDesc for AgentService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -267,6 +295,12 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "FetchContent",
 			Handler:       _AgentService_FetchContent_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Tunnel",
+			Handler:       _AgentService_Tunnel_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "towline/agent/v1/agent.proto",

@@ -4,7 +4,7 @@
 
 -- +goose Up
 
--- One row. The counter numbers stamps, etags, links and events, in the order of their commits.
+-- One row. The counter numbers stamps, etags, links, events and audit records, in the order of their commits.
 CREATE TABLE hub (
     id      INTEGER PRIMARY KEY CHECK (id = 1),
     epoch   BIGINT NOT NULL,
@@ -125,3 +125,14 @@ CREATE TABLE events (
 );
 CREATE INDEX events_by_cluster ON events (cluster, id);
 CREATE INDEX events_by_distribution ON events (distribution, id);
+
+CREATE TABLE audit_records (
+    id         BIGINT PRIMARY KEY,
+    created_at BIGINT NOT NULL,
+    user_name  TEXT NOT NULL,
+    cluster    TEXT NOT NULL,
+    weighty    BOOLEAN NOT NULL,
+    record     BYTEA NOT NULL -- towline.v1.AuditRecord
+);
+CREATE INDEX audit_records_by_user ON audit_records (user_name, id);
+CREATE INDEX audit_records_by_cluster ON audit_records (cluster, id);

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/install"
+	"github.com/towline-io/towline/pkg/client"
+	"github.com/towline-io/towline/test/bed"
+)
+
+// cluster is the name of a lab's one cluster.
+const cluster = "site"
+
+// lab is one benchmark's processes.
+type lab struct {
+	*bed.Bed
+	*report
+	profiles string
+
+	hub    *bed.Hub
+	api    *client.Client
+	member *bed.Member
+	agent  *bed.Agent
+}
+
+func (l *lab) close() error {
+	if l.api != nil {
+		_ = l.api.Close()
+	}
+	return l.Close()
+}
+
+// start starts a hub with its default settings, and a member.
+func (l *lab) start(ctx context.Context, nodes int) (err error) {
+	if l.hub, err = l.StartHub(ctx); err != nil {
+		return err
+	}
+	if l.api, err = l.hub.Client(); err != nil {
+		return err
+	}
+	l.member, err = l.StartMember(ctx, bed.MemberOptions{Name: cluster, Nodes: nodes})
+	return err
+}
+
+// join joins the member, with any flags of `towline join`.
+func (l *lab) join(ctx context.Context, flags ...string) (err error) {
+	if err := l.member.Install(ctx, l.hub, append(flags, cluster)...); err != nil {
+		return err
+	}
+	if l.agent, err = l.member.StartAgent(ctx, install.DefaultNamespace); err != nil {
+		return err
+	}
+	return l.towline(ctx, "", "wait", "cluster", cluster)
+}
+
+func (l *lab) towline(ctx context.Context, stdin string, args ...string) error {
+	return bed.Run(l.hub.CLI(ctx, args...), stdin).Err()
+}
+
+// throughHub returns the member's API as a user of the tunnel reaches it.
+func (l *lab) throughHub(ctx context.Context) (*rest.Config, error) {
+	e, err := l.api.Endpoint(ctx)
+	return &rest.Config{Host: e.Server(cluster), BearerToken: e.Token, TLSClientConfig: rest.TLSClientConfig{CAData: e.CA}}, err
+}
+
+// prober returns a function that makes one round trip on the stream that carries heartbeats. A
+// heartbeat has no answer to time, so it asks the agent for a distribution's one object.
+func (l *lab) prober(ctx context.Context) (func() error, error) {
+	return func() error {
+		_, err := l.api.Distributions.ListObjects(ctx, &towlinev1.ListObjectsRequest{Distribution: "probe", Cluster: cluster})
+		return err
+	}, l.towline(ctx, "{apiVersion: v1, kind: ConfigMap, metadata: {name: probe}}", "apply", "probe", "-f", "-", "--all-clusters", "--wait")
+}
+
+// profile repeats work for five seconds under the profilers of the hub and the agent, if that was asked for.
+func (l *lab) profile(ctx context.Context, name string, work func() error) error {
+	if l.profiles == "" {
+		return nil
+	}
+	group, profiling := errgroup.WithContext(ctx)
+	for program, ops := range map[string]string{"hub": l.hub.Ops, "agent": l.agent.Ops} {
+		group.Go(func() error {
+			data, err := bed.Get(ctx, http.DefaultClient, "http://"+ops+"/debug/pprof/profile?seconds=5")
+			return errors.Join(err, os.WriteFile(filepath.Join(l.profiles, name+"-"+program+".pprof"), []byte(data), 0o600))
+		})
+	}
+	done := make(chan error, 1)
+	go func() { done <- group.Wait() }()
+	var err error
+	for profiling.Err() == nil && err == nil {
+		err = work()
+	}
+	return errors.Join(err, <-done)
+}
+
+// memory returns a line of a process's status, such as VmRSS, in MiB.
+func memory(p *bed.Process, field string) (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	if err != nil {
+		return 0, err
+	}
+	var kib float64
+	_, rest, _ := strings.Cut(string(status), field+":")
+	_, err = fmt.Sscan(rest, &kib)
+	return kib / 1024, err
+}

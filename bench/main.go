@@ -1,0 +1,79 @@
+// Command bench measures Towline beside its peers on loopback, and holds each figure against its
+// target. `make bench` runs it, and docs/performance.md has the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"github.com/towline-io/towline/test/bed"
+)
+
+// benchmark is one measurement, with a fleet of its own.
+type benchmark struct {
+	name string
+	run  func(context.Context, *lab) error
+}
+
+var benchmarks = []benchmark{
+	{"tunnel/streams", streams},
+	{"tunnel/get", smallGet},
+	{"tunnel/stalled", stalledReaders},
+	{"tunnel/slow-link", slowLink},
+}
+
+func main() {
+	bin := flag.String("bin", "../bin", "the folder with Towline's programs, and konnectivity's")
+	only := flag.String("run", "", "a regular expression for the benchmarks to run")
+	profiles := flag.String("profiles", "", "a folder for CPU profiles of the hub and the agent")
+	flag.Parse()
+	klog.SetLogger(logr.Discard())
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	var err error
+	if flag.NArg() > 0 {
+		err = serve(ctx, flag.Args())
+	} else {
+		err = run(ctx, *bin, *only, *profiles)
+	}
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, bin, only, profiles string) error {
+	chosen, patternErr := regexp.Compile(only)
+	bin, pathErr := filepath.Abs(bin)
+	if err := errors.Join(patternErr, pathErr); err != nil {
+		return err
+	}
+	fmt.Printf("%s/%s, %d CPUs, %s\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
+	r := &report{}
+	for _, b := range benchmarks {
+		if !chosen.MatchString(b.name) {
+			continue
+		}
+		fmt.Printf("\n%s\n", b.name)
+		testBed, err := bed.New(ctx, bin)
+		if err != nil {
+			return err
+		}
+		l := &lab{Bed: testBed, report: r, profiles: profiles}
+		if err := errors.Join(b.run(ctx, l), l.close()); err != nil {
+			return fmt.Errorf("%s: %w", b.name, err)
+		}
+	}
+	return r.verdict()
+}

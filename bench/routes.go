@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/towline-io/towline/internal/dial"
+	"github.com/towline-io/towline/test/bed"
+)
+
+// route is one way from the client to the backend. Each has two processes in between, with TLS
+// from the client to the first and mutual TLS between the two.
+type route struct {
+	name string
+	dial func(context.Context) (net.Conn, error)
+}
+
+// open returns a connection on which the backend has been asked for something.
+func (r route) open(ctx context.Context, ask byte) (net.Conn, error) {
+	conn, err := r.dial(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", r.name, err)
+	}
+	_, err = conn.Write([]byte{ask})
+	return conn, err
+}
+
+// spawn starts a program in a folder of its own, and waits for it to listen on address.
+func (l *lab) spawn(ctx context.Context, address, path string, args ...string) error {
+	dir, err := os.MkdirTemp(l.Dir, "")
+	if err != nil {
+		return err
+	}
+	p, err := l.Spawn(dir, path, args...)
+	if err != nil {
+		return err
+	}
+	return p.AwaitPort(ctx, address)
+}
+
+// startServer starts one of this program's own servers, and returns its address.
+func (l *lab) startServer(ctx context.Context, kind string, args ...string) (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	address := bed.FreeAddress()
+	return address, l.spawn(ctx, address, self, append([]string{kind, address}, args...)...)
+}
+
+// towlineRoute joins the member with a forward to the backend, and any further flags.
+func (l *lab) towlineRoute(ctx context.Context, backend string, flags ...string) (route, error) {
+	return route{"Towline", func(ctx context.Context) (net.Conn, error) { return l.api.Forward(ctx, cluster, "backend") }},
+		l.join(ctx, append(flags, "--allow-forward", "backend="+backend)...)
+}
+
+func (l *lab) relayRoute(ctx context.Context, backend string, config *tls.Config) (route, error) {
+	far, farErr := l.startServer(ctx, "relay", l.Dir, "tcp", backend)
+	near, nearErr := l.startServer(ctx, "relay", l.Dir, "tls", far)
+	return route{"TLS relay", func(ctx context.Context) (net.Conn, error) {
+		return (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", near)
+	}}, errors.Join(farErr, nearErr)
+}
+
+// konnectivityRoute runs konnectivity's server in the mode that takes any TCP client, and its agent.
+func (l *lab) konnectivityRoute(ctx context.Context, backend string, config *tls.Config) (route, error) {
+	const host = "127.0.0.1"
+	port := func(address string) string { return strings.TrimPrefix(address, host+":") }
+	front, back, health := bed.FreeAddress(), bed.FreeAddress(), bed.FreeAddress()
+	cert, key := filepath.Join(l.Dir, "tls.crt"), filepath.Join(l.Dir, "tls.key")
+	serverErr := l.spawn(ctx, back, filepath.Join(l.Bin, "konnectivity-server"), "--mode=http-connect",
+		"--server-bind-address="+host, "--server-port="+port(front), "--server-cert="+cert, "--server-key="+key, "--server-ca-cert="+cert,
+		"--agent-bind-address="+host, "--agent-port="+port(back), "--cluster-cert="+cert, "--cluster-key="+key, "--cluster-ca-cert="+cert,
+		"--admin-bind-address="+host, "--admin-port="+port(bed.FreeAddress()), "--health-bind-address="+host, "--health-port="+port(bed.FreeAddress()), "--v=0")
+	agentErr := l.spawn(ctx, health, filepath.Join(l.Bin, "konnectivity-agent"),
+		"--proxy-server-host="+host, "--proxy-server-port="+port(back), "--agent-cert="+cert, "--agent-key="+key, "--ca-cert="+cert,
+		"--admin-bind-address="+host, "--admin-server-port="+port(bed.FreeAddress()), "--health-server-host="+host, "--health-server-port="+port(health), "--v=0")
+	r := route{"konnectivity", func(ctx context.Context) (net.Conn, error) {
+		conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", front)
+		if err != nil {
+			return nil, err
+		}
+		return dial.Upgrade(ctx, conn, &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: backend}, Host: backend}, func(resp *http.Response) error {
+			if resp.StatusCode != http.StatusOK {
+				return errors.New(resp.Status)
+			}
+			return nil
+		})
+	}}
+	if err := errors.Join(serverErr, agentErr); err != nil {
+		return r, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return r, bed.Poll(ctx, func() error {
+		_, err := bed.Get(ctx, http.DefaultClient, "http://"+health+"/readyz")
+		return err
+	})
+}

@@ -1,0 +1,101 @@
+package proxy
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/transport"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/kubeproxy"
+)
+
+// prefix starts every name that is impersonated. It is added here, so that no hub can name one of
+// the cluster's own users or groups.
+const prefix = "towline:"
+
+func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
+	user := kubeproxy.User(r.Header)
+	groups, err := p.admit(r, user)
+	if err != nil {
+		kubeproxy.WriteError(w, r, err)
+		return
+	}
+	kubeproxy.Relay{
+		Transport: p.transport,
+		Rewrite: func(out *http.Request) {
+			out.URL.Scheme, out.URL.Host = p.server.Scheme, p.server.Host
+			out.URL.Path, out.URL.RawPath = strings.TrimSuffix(p.server.Path, "/")+r.URL.Path, ""
+			out.Header["X-Forwarded-For"] = r.Header["X-Forwarded-For"]
+			out.Header.Set(transport.ImpersonateUserHeader, prefix+user.GetName())
+			for _, group := range groups {
+				out.Header.Add(transport.ImpersonateGroupHeader, prefix+group)
+			}
+		},
+		Inspect: func(resp *http.Response) error {
+			// The user would be told to log in, which cannot help. A proxied pod has its own reasons.
+			if _, _, subresource := parsePath(r.URL.Path); resp.StatusCode == http.StatusUnauthorized && subresource != "proxy" {
+				return errors.New("it refuses the agent's own credential")
+			}
+			return nil
+		},
+		Fail: func(err error) {
+			kubeproxy.WriteError(w, r, kubeproxy.Errorf(http.StatusServiceUnavailable, "the agent cannot reach the cluster's API: %v", err))
+		},
+	}.ServeHTTP(w, r)
+}
+
+// admit refuses a request, or returns the groups that it is made in.
+func (p *Proxy) admit(r *http.Request, user *towlinev1.User) ([]string, error) {
+	role, known := kubeproxy.RoleGroups[user.GetRole()]
+	if user.GetName() == "" || !known {
+		return nil, kubeproxy.Errorf(http.StatusForbidden, "the hub named no user, or a role that this agent does not know")
+	}
+	if err := kubeproxy.CheckPath(r.URL); err != nil {
+		return nil, err
+	}
+	if p.Access == towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL {
+		return append(slices.DeleteFunc(user.GetGroups(), kubeproxy.IsRoleGroup), role), nil
+	}
+	if what := beyondReading(r); what != "" {
+		return nil, kubeproxy.Errorf(http.StatusForbidden, "the cluster's agent runs with --tunnel=read-only, which allows no %s", what)
+	}
+	return []string{kubeproxy.RoleGroups[towlinev1.Role_ROLE_VIEWER]}, nil
+}
+
+// beyondReading names what a request asks for that a read-only tunnel does not allow, if anything.
+func beyondReading(r *http.Request) string {
+	verb, resource, subresource := parsePath(r.URL.Path)
+	switch {
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		return "writes"
+	case r.Header["Upgrade"] != nil || subresource == "exec" || subresource == "attach" || subresource == "portforward":
+		return "exec, attach, port-forward or other upgrade"
+	case resource == "secrets":
+		return "Secrets"
+	case verb == "proxy" || subresource == "proxy":
+		return "proxying to nodes, pods or services"
+	}
+	return ""
+}
+
+// parsePath reads a path as the API server does:
+//
+//	/api/VERSION or /apis/GROUP/VERSION, [/watch or /proxy] [/namespaces/NAME] /RESOURCE [/NAME [/SUBRESOURCE]]
+func parsePath(path string) (verb, resource, subresource string) {
+	parts := strings.Split(strings.Trim(strings.ToLower(path), "/"), "/")
+	skip := map[string]int{"api": 2, "apis": 3}[parts[0]]
+	if skip == 0 || len(parts) <= skip {
+		return "", "", ""
+	}
+	if parts = parts[skip:]; parts[0] == "watch" || parts[0] == "proxy" {
+		verb, parts = parts[0], parts[1:]
+	}
+	if len(parts) > 2 && parts[0] == "namespaces" {
+		parts = parts[2:]
+	}
+	parts = append(parts, "", "", "")
+	return verb, parts[0], parts[2]
+}

@@ -1,0 +1,98 @@
+// Package proxy is the member's end of the tunnel. It lets the hub reach the cluster's API as a
+// named user, and the services that it was told of, and nothing else.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"k8s.io/client-go/rest"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/tunnel"
+)
+
+// dialTimeout is below the hub's patience, so that the user hears which end is at fault.
+const dialTimeout = 10 * time.Second
+
+// Config is what a Proxy works with.
+type Config struct {
+	Access towlinev1.TunnelAccess
+	// Forwards has the HOST:PORT of each service, by name.
+	Forwards map[string]string
+	// API is the agent's own way to the cluster.
+	API *rest.Config
+	Log hclog.Logger
+}
+
+// Proxy answers the hub's calls.
+type Proxy struct {
+	Config
+	server    *url.URL
+	transport http.RoundTripper
+	listener  *tunnel.Listener
+}
+
+// New returns a proxy, which reaches the API only while it is Run.
+func New(config Config) (*Proxy, error) {
+	api := rest.CopyConfig(config.API)
+	// Upgrades need HTTP/1.1. So does back-pressure: HTTP/2 would buffer 4 MiB here for each stalled reader.
+	api.NextProtos = []string{"http/1.1"}
+	api.DisableCompression = true // That is between the user and the API server.
+	transport, transportErr := rest.TransportFor(api)
+	server, _, serverErr := rest.DefaultServerUrlFor(api)
+	return &Proxy{Config: config, server: server, transport: transport, listener: tunnel.NewListener()}, errors.Join(transportErr, serverErr)
+}
+
+// Run serves the connections to the API until ctx ends.
+func (p *Proxy) Run(ctx context.Context) {
+	server := &http.Server{ //nolint:gosec // Only the hub can connect, and it closes what it leaves idle.
+		Handler:  http.HandlerFunc(p.serveAPI),
+		ErrorLog: p.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+	}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	_ = server.Serve(p.listener) // The listener fails only when it is closed.
+}
+
+// Offer says what the hub may ask for.
+func (p *Proxy) Offer() (access towlinev1.TunnelAccess, services []string) {
+	if p.Access == towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL {
+		services = slices.Sorted(maps.Keys(p.Forwards))
+	}
+	return p.Access, services
+}
+
+// Answer accepts or refuses a call, and returns when its connection is over.
+func (p *Proxy) Answer(ctx context.Context, call tunnel.Call) error {
+	service := call.Dial.GetService()
+	address, known := p.Forwards[service]
+	switch {
+	case p.Access == towlinev1.TunnelAccess_TUNNEL_ACCESS_OFF:
+		return call.Refuse(ctx, agentv1.DialRefusal_DIAL_REFUSAL_FORBIDDEN, "its agent runs with --tunnel=off")
+	case service == "":
+		return call.Accept(ctx, func(conn *tunnel.Conn) { p.listener.Hand(conn) })
+	case p.Access != towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL:
+		return call.Refuse(ctx, agentv1.DialRefusal_DIAL_REFUSAL_FORBIDDEN, "its agent runs with --tunnel=read-only, which allows no forwards")
+	case !known:
+		return call.Refuse(ctx, agentv1.DialRefusal_DIAL_REFUSAL_UNKNOWN_SERVICE, fmt.Sprintf("its agent has no --allow-forward for the service %.64q", service))
+	}
+	backend, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return call.Refuse(ctx, agentv1.DialRefusal_DIAL_REFUSAL_UNREACHABLE, fmt.Sprintf("its agent cannot reach the service %s: %v", service, err))
+	}
+	err = call.Accept(ctx, func(conn *tunnel.Conn) { tunnel.Splice(ctx, conn, backend) })
+	if err != nil {
+		socket.Reset(backend)
+	}
+	return err
+}

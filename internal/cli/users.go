@@ -1,0 +1,176 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/protobuf/proto"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/pkg/client"
+)
+
+func roleFlag(flags *pflag.FlagSet, role *towlinev1.Role) {
+	flags.Var(choice[towlinev1.Role]{role, map[string]towlinev1.Role{"viewer": towlinev1.Role_ROLE_VIEWER, "editor": towlinev1.Role_ROLE_EDITOR, "admin": towlinev1.Role_ROLE_ADMIN}},
+		"role", "a viewer reads, an editor also distributes and writes through the tunnel, and an admin also manages clusters, tokens and users")
+}
+
+const groupUsage = "a group, which clusters see as towline:GROUP; can be repeated"
+
+func (a *app) createUserCommand() *cobra.Command {
+	req := &towlinev1.CreateUserRequest{User: &towlinev1.User{}}
+	cmd := &cobra.Command{
+		Use:   "user NAME --role ROLE",
+		Short: "Create a user, and print their configuration file",
+		Example: `  towline create user ci --role editor --ttl 365d > ci.yaml
+  towline create user support --role viewer --group helpdesk --cluster-selector country=no > support.yaml`,
+		Args: arguments(1, 1),
+		RunE: a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
+			// An unset shell variable must not make a user who sees everything.
+			if cmd.Flags().Changed("cluster-selector") && req.GetUser().GetClusterSelector() == "" {
+				return usage(cmd, "--cluster-selector is empty; leave it out for a user who sees every cluster")
+			}
+			hub, err := a.hub.Access.GetHub(ctx, &towlinev1.GetHubRequest{})
+			if err != nil {
+				return err
+			}
+			req.User.Name = args[0]
+			resp, err := a.hub.Access.CreateUser(ctx, req)
+			if err != nil {
+				return err
+			}
+			config := client.Config{Hub: hub.GetGrpcAddress(), CA: hub.GetCaBundle(), Token: resp.GetToken(), ProxyCA: a.config.ProxyCA}
+			if strings.HasPrefix(a.config.Hub, protocol.WebSocketScheme) {
+				config.Hub = a.config.Hub
+			}
+			data, err := config.Marshal()
+			if err != nil {
+				return err
+			}
+			a.say("user %s created; the token in this configuration expires %s", args[0], when(resp.GetExpireTime()))
+			_, err = a.stdout.Write(data)
+			return err
+		}),
+	}
+	roleFlag(cmd.Flags(), &req.User.Role)
+	cmd.Flags().StringSliceVar(&req.User.Groups, "group", nil, groupUsage)
+	cmd.Flags().StringVar(&req.User.ClusterSelector, "cluster-selector", "", "confine a viewer or an editor to the clusters whose labels match")
+	cmd.Flags().Var(lifetime{&req.Ttl}, "ttl", "how long the user's token is valid, as in 12h or 365d (default 90d)")
+	return cmd
+}
+
+func (a *app) setUserCommand() *cobra.Command {
+	var (
+		req      = &towlinev1.UpdateUserRequest{}
+		selector string
+		all      bool
+	)
+	cmd := &cobra.Command{
+		Use: "user NAME", Aliases: aliases["user"], Args: arguments(1, 1),
+		Short:   "Set a user's role, groups or clusters, and end their open streams",
+		Example: "  towline set user support --role editor --group on-call\n  towline set user support --all-clusters",
+		RunE: a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("cluster-selector") && (all || selector == "") {
+				return usage(cmd, "give either a --cluster-selector that is not empty, or --all-clusters")
+			}
+			if all || selector != "" {
+				req.ClusterSelector = &selector
+			}
+			if proto.Size(req) == 0 {
+				return usage(cmd, "give at least one of --role, --group, --remove-group, --cluster-selector and --all-clusters")
+			}
+			req.Name = args[0]
+			_, err := a.hub.Access.UpdateUser(ctx, req)
+			if err == nil {
+				a.say("user %s updated", args[0])
+			}
+			return err
+		}),
+	}
+	roleFlag(cmd.Flags(), &req.Role)
+	cmd.Flags().StringSliceVar(&req.AddGroups, "group", nil, groupUsage)
+	cmd.Flags().StringSliceVar(&req.RemoveGroups, "remove-group", nil, "a group to leave")
+	cmd.Flags().StringVar(&selector, "cluster-selector", "", "confine them to the clusters whose labels match")
+	cmd.Flags().BoolVar(&all, "all-clusters", false, "let them see every cluster")
+	return cmd
+}
+
+func (a *app) createUserToken(ctx context.Context, req *towlinev1.CreateUserTokenRequest) error {
+	resp, err := a.hub.Access.CreateUserToken(ctx, req)
+	if err != nil {
+		return err
+	}
+	a.say("token %s for %s expires %s; it goes after \"token:\" in their configuration", resp.GetUserToken().GetId(), req.GetUser(), when(resp.GetUserToken().GetExpireTime()))
+	_, err = fmt.Fprintln(a.stdout, resp.GetToken())
+	return err
+}
+
+func (a *app) userKind() kind[*towlinev1.User] {
+	return kind[*towlinev1.User]{
+		names: []string{"users", "user"}, short: "List users", example: "  towline get users",
+		name: (*towlinev1.User).GetName,
+		columns: []column[*towlinev1.User]{
+			{title: "NAME", value: (*towlinev1.User).GetName},
+			{title: "ROLE", value: func(u *towlinev1.User) string { return text.Word(u.GetRole()) }},
+			{title: "CLUSTERS", value: func(u *towlinev1.User) string { return cmp.Or(u.GetClusterSelector(), "all") }},
+			{title: "GROUPS", value: func(u *towlinev1.User) string { return strings.Join(u.GetGroups(), ",") }},
+			{title: "AGE", value: func(u *towlinev1.User) string { return age(u.GetCreateTime()) }},
+		},
+		list: func(ctx context.Context, _ query) iter.Seq2[*towlinev1.User, error] { return a.hub.ListUsers(ctx, nil) },
+		wrap: func(items []*towlinev1.User) proto.Message { return &towlinev1.ListUsersResponse{Users: items} },
+	}
+}
+
+func (a *app) userTokenKind() kind[*towlinev1.UserToken] {
+	return kind[*towlinev1.UserToken]{
+		names: []string{"user-tokens", "user-token"}, short: "List users' tokens, without their secrets", example: "  towline get user-tokens --user ci",
+		name: (*towlinev1.UserToken).GetId, flags: []string{"user"},
+		columns: []column[*towlinev1.UserToken]{
+			{title: "ID", value: (*towlinev1.UserToken).GetId},
+			{title: "USER", value: (*towlinev1.UserToken).GetUser},
+			{title: "EXPIRES", value: func(t *towlinev1.UserToken) string { return when(t.GetExpireTime()) }},
+		},
+		list: func(ctx context.Context, q query) iter.Seq2[*towlinev1.UserToken, error] {
+			return a.hub.ListUserTokens(ctx, &towlinev1.ListUserTokensRequest{User: q.user})
+		},
+		wrap: func(items []*towlinev1.UserToken) proto.Message {
+			return &towlinev1.ListUserTokensResponse{UserTokens: items}
+		},
+	}
+}
+
+func (a *app) auditKind() kind[*towlinev1.AuditRecord] {
+	return kind[*towlinev1.AuditRecord]{
+		names: []string{"audit-records", "audit-record", "audit"}, short: "List who asked what of which cluster through the tunnel",
+		example: "  towline get audit --cluster shop-1\n  towline get audit --user support --limit 0 -o json",
+		name:    func(r *towlinev1.AuditRecord) string { return number(r.GetId()) }, flags: []string{"user", "cluster", "limit"}, newestFirst: true,
+		columns: []column[*towlinev1.AuditRecord]{
+			{title: "AGE", value: func(r *towlinev1.AuditRecord) string { return age(r.GetTime()) }},
+			{title: "USER", value: (*towlinev1.AuditRecord).GetUser},
+			{title: "TOKEN", wide: true, value: (*towlinev1.AuditRecord).GetTokenId},
+			{title: "SOURCE", wide: true, value: (*towlinev1.AuditRecord).GetSource},
+			{title: "AUDIT-ID", wide: true, value: (*towlinev1.AuditRecord).GetAuditId},
+			{title: "CLUSTER", value: (*towlinev1.AuditRecord).GetCluster},
+			{title: "STATUS", value: func(r *towlinev1.AuditRecord) string { return nonZero(int64(r.GetStatus())) }},
+			{title: "REQUEST", value: func(r *towlinev1.AuditRecord) string {
+				if r.GetPath() == "" {
+					return "forward " + r.GetService()
+				}
+				return r.GetMethod() + " " + r.GetPath()
+			}},
+		},
+		list: func(ctx context.Context, q query) iter.Seq2[*towlinev1.AuditRecord, error] {
+			return a.hub.ListAuditRecords(ctx, &towlinev1.ListAuditRecordsRequest{User: q.user, Cluster: q.cluster})
+		},
+		wrap: func(items []*towlinev1.AuditRecord) proto.Message {
+			return &towlinev1.ListAuditRecordsResponse{AuditRecords: items}
+		},
+	}
+}

@@ -1,0 +1,65 @@
+package links
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/tunnel"
+)
+
+// dialTimeout leaves an agent ten seconds for its own dial, at the far end of a slow link.
+const dialTimeout = 20 * time.Second
+
+// ErrDialTimeout is the error of a Dial that the agent does not answer.
+var ErrDialTimeout = errors.New("its agent did not answer in time")
+
+// Dial returns a connection to a service of a cluster, or to its API if service is empty, over the
+// link of one generation. If that link is gone, the error is [tunnel.ErrReset].
+func (s *Server) Dial(ctx context.Context, cluster string, generation int64, service string) (*tunnel.Conn, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, ErrDialTimeout)
+	defer cancel()
+	s.mu.Lock()
+	l, claimed := s.links[cluster], s.claiming[cluster]
+	s.mu.Unlock()
+	// The store has a new link a moment before this server does.
+	if claimed != nil && (l == nil || l.Generation < generation) {
+		select {
+		case <-claimed:
+			l = s.link(cluster)
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	if l == nil || l.Generation != generation {
+		return nil, tunnel.ErrReset
+	}
+	return l.dialer.Dial(ctx, service)
+}
+
+func (l *link) sendDial(ctx context.Context, dial *agentv1.Dial) error {
+	select {
+	case l.questions <- &agentv1.HubMessage{Message: &agentv1.HubMessage_Dial{Dial: dial}}:
+		return nil
+	case <-l.done:
+		return tunnel.ErrReset
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Tunnel implements AgentService. A stream can answer only what was asked on its caller's own link.
+func (s *Server) Tunnel(stream agentv1.AgentService_TunnelServer) error {
+	agent := auth.Agent(stream.Context())
+	l := s.link(agent.Cluster)
+	if l == nil || !bytes.Equal(l.Key(), agent.Key()) {
+		return status.Error(codes.FailedPrecondition, "this agent has no link, so the hub has asked it for no tunnel")
+	}
+	return l.dialer.Serve(stream.Context(), stream)
+}

@@ -1,0 +1,127 @@
+package proxy
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/links"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/token"
+)
+
+const (
+	// auditDelay is how long the record of a read waits for others to share a commit with.
+	auditDelay = 250 * time.Millisecond
+	// auditBatch is the most records in a commit, and in the queue. When that is full, requests wait.
+	auditBatch = 1024
+)
+
+// auditor keeps the record of requests, in the store and in the log.
+type auditor struct {
+	db      *store.Store
+	log     hclog.Logger
+	queue   chan auditEntry
+	stopped chan struct{}
+}
+
+type auditEntry struct {
+	store.AuditRecord
+	// stored, if it is not nil, is where a request waits for the commit.
+	stored chan error
+}
+
+func newAuditor(db *store.Store, log hclog.Logger) *auditor {
+	return &auditor{db: db, log: log, queue: make(chan auditEntry, auditBatch), stopped: make(chan struct{})}
+}
+
+// recordOf leaves the query out, since that of an exec has its command, and so perhaps a password.
+func recordOf(v *visit) *towlinev1.AuditRecord {
+	clean := func(s string, limit int) string { return text.Clip(token.Redact(s), limit) }
+	return &towlinev1.AuditRecord{
+		Time: timestamppb.New(v.arrived), User: v.token.User.GetName(), TokenId: v.token.ID, Source: v.source.String(), AuditId: v.auditID,
+		Cluster: clean(v.cluster, 64), Method: clean(v.method, 16), Path: clean(v.path, 1<<10), Service: clean(v.service, 64),
+	}
+}
+
+// announce stores the record of a request that could change something, before it is passed on.
+func (a *auditor) announce(v *visit) error {
+	entry := auditEntry{store.AuditRecord{AuditRecord: recordOf(v), Weighty: true}, make(chan error, 1)}
+	a.add(entry)
+	select {
+	case err := <-entry.stored:
+		if err == nil {
+			v.record = entry.AuditRecord
+		}
+		return err
+	case <-a.stopped:
+		return links.ErrStopping
+	}
+}
+
+// conclude stores a request's record with the status of its answer, soon.
+func (a *auditor) conclude(v *visit, code int) {
+	record := recordOf(v)
+	record.Id, record.Status = v.record.GetId(), int32(code)
+	a.add(auditEntry{AuditRecord: store.AuditRecord{AuditRecord: record, Weighty: v.record.Weighty}})
+}
+
+func (a *auditor) add(entry auditEntry) {
+	select {
+	case a.queue <- entry:
+	case <-a.stopped:
+	}
+}
+
+// run stores records until ctx ends, and then those that are left.
+func (a *auditor) run(ctx context.Context) {
+	defer close(a.stopped)
+	var (
+		batch []auditEntry
+		due   <-chan time.Time
+		hurry bool
+	)
+	for stopping := false; !stopping || len(a.queue) > 0; {
+		select {
+		case entry := <-a.queue:
+			if batch = append(batch, entry); due == nil {
+				due = time.After(auditDelay)
+			}
+			hurry = hurry || entry.stored != nil || stopping
+			if len(batch) < auditBatch && (!hurry || len(a.queue) > 0) {
+				continue
+			}
+		case <-due:
+		case <-ctx.Done():
+			stopping = true
+		}
+		a.commit(context.WithoutCancel(ctx), batch)
+		batch, due, hurry = nil, nil, false
+	}
+}
+
+func (a *auditor) commit(ctx context.Context, batch []auditEntry) {
+	if len(batch) == 0 {
+		return
+	}
+	records := make([]store.AuditRecord, len(batch))
+	for i, entry := range batch {
+		records[i] = entry.AuditRecord
+	}
+	err := a.db.Update(ctx, func(tx *store.Tx) error { return tx.PutAuditRecords(ctx, records) })
+	if err != nil {
+		a.log.Error("cannot store audit records", "count", len(records), "error", err)
+	}
+	for _, r := range batch {
+		if r.stored != nil {
+			r.stored <- err
+			continue
+		}
+		a.log.Info("request", "user", r.GetUser(), "token", r.GetTokenId(), "source", r.GetSource(), "cluster", hclog.Quote(r.GetCluster()),
+			"method", r.GetMethod(), "target", hclog.Quote(r.GetPath()+r.GetService()), "status", r.GetStatus(), "audit_id", r.GetAuditId())
+	}
+}

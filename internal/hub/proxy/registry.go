@@ -1,0 +1,122 @@
+package proxy
+
+import (
+	"maps"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/kubeproxy"
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/wake"
+)
+
+// Limits bound the requests that are open at once, each of which can hold a window of memory. One
+// user gets half of a cluster's at most, so that nobody can lock the others out of it.
+type Limits struct {
+	PerCluster, PerUser, PerHub int
+}
+
+// registry has the open visits. It refuses those over a limit, and finds those that a change concerns.
+type registry struct {
+	limits Limits
+	// changes counts the changes that could concern a visit.
+	changes atomic.Int64
+	doubted wake.Signal
+
+	mu                sync.Mutex
+	total             int
+	byCluster, byUser index
+	shares            map[share]int
+	// doubtful has the open visits that must be reviewed.
+	doubtful sets.Set[*visit]
+}
+
+type share struct{ cluster, user string }
+
+type index map[string]sets.Set[*visit]
+
+func (x index) add(key string, v *visit) {
+	if x[key] == nil {
+		x[key] = sets.New[*visit]()
+	}
+	x[key].Insert(v)
+}
+
+func (x index) remove(key string, v *visit) {
+	if x[key].Delete(v).Len() == 0 {
+		delete(x, key)
+	}
+}
+
+func newRegistry(limits Limits) *registry {
+	return &registry{limits: limits, doubted: wake.New(), byCluster: index{}, byUser: index{}, shares: map[share]int{}, doubtful: sets.New[*visit]()}
+}
+
+func (r *registry) add(v *visit) error {
+	s := share{v.cluster, v.token.User.GetName()}
+	full := func(who string, open int, flag string) error {
+		return kubeproxy.Errorf(http.StatusTooManyRequests, "%s %s open through the tunnel, which is all that the hub's %s allows; close some watches or sessions", who, text.Count(open, "request"), flag)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.shares[s] >= (r.limits.PerCluster+1)/2:
+		return full("for this cluster you have", r.shares[s], "--max-tunnels-per-cluster")
+	case len(r.byUser[s.user]) >= r.limits.PerUser:
+		return full("you have", r.limits.PerUser, "--max-tunnels-per-user")
+	case len(r.byCluster[s.cluster]) >= r.limits.PerCluster:
+		return full("the cluster has", r.limits.PerCluster, "--max-tunnels-per-cluster")
+	case r.total >= r.limits.PerHub:
+		return full("the hub has", r.total, "--max-tunnels")
+	}
+	r.total++
+	r.shares[s]++
+	r.byCluster.add(s.cluster, v)
+	r.byUser.add(s.user, v)
+	return nil
+}
+
+func (r *registry) remove(v *visit) {
+	s := share{v.cluster, v.token.User.GetName()}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.total--
+	if r.shares[s]--; r.shares[s] == 0 {
+		delete(r.shares, s)
+	}
+	r.byCluster.remove(s.cluster, v)
+	r.byUser.remove(s.user, v)
+	r.doubtful.Delete(v)
+}
+
+func (r *registry) count() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.total
+}
+
+// notify marks the visits that a change in the store concerns.
+func (r *registry) notify(change store.Change) {
+	if change.Topic != store.TopicOrders && change.User == "" {
+		return
+	}
+	r.changes.Add(1)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.Copy(r.doubtful, r.byCluster[change.Cluster])
+	maps.Copy(r.doubtful, r.byUser[change.User])
+	if len(r.doubtful) > 0 {
+		r.doubted.Raise()
+	}
+}
+
+func (r *registry) takeDoubtful() []*visit {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer clear(r.doubtful)
+	return r.doubtful.UnsortedList()
+}

@@ -1,0 +1,44 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"time"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+// AuditRecord is a request through the tunnel, as it is stored.
+type AuditRecord struct {
+	*towlinev1.AuditRecord
+	// Weighty says that the request was passed on, and could change something.
+	Weighty bool
+}
+
+// AuditRecords yields the records with IDs below id, newest first. An empty user or cluster matches all.
+func (r Reader) AuditRecords(ctx context.Context, user, cluster string, id int64) iter.Seq2[*towlinev1.AuditRecord, error] {
+	w := &where{}
+	w.add("id < $%d", id)
+	w.equalIfSet("user_name", user)
+	w.equalIfSet("cluster", cluster)
+	return query(ctx, r, scanRecord[*towlinev1.AuditRecord], `SELECT record FROM audit_records`+w.String()+` ORDER BY id DESC`, w.args...)
+}
+
+// PutAuditRecords stores records, and numbers those that are new.
+func (t *Tx) PutAuditRecords(ctx context.Context, records []AuditRecord) error {
+	id, err := first(query(ctx, t.Reader, scanValue[int64], `UPDATE hub SET counter = counter + $1 RETURNING counter - $1`, len(records)))
+	for i := 0; i < len(records) && err == nil; i++ {
+		r := records[i]
+		r.Id = cmp.Or(r.GetId(), id+int64(i)+1)
+		err = t.exec(ctx, `INSERT INTO audit_records (id, created_at, user_name, cluster, weighty, record) VALUES ($1, $2, $3, $4, $5, $6)
+			ON CONFLICT (id) DO UPDATE SET record = $6`, r.GetId(), r.GetTime().AsTime().UnixMilli(), r.GetUser(), r.GetCluster(), r.Weighty, r.AuditRecord)
+	}
+	return err
+}
+
+// TrimAuditRecords deletes the records from before a time, and all but the newest keep. Weighty ones
+// are counted apart, so that no flood of reads can push them out.
+func (t *Tx) TrimAuditRecords(ctx context.Context, before time.Time, keep int) error {
+	return t.trim(ctx, "audit_records", "weighty", before, keep)
+}

@@ -1,0 +1,125 @@
+// Package kubeproxy is what both ends of the Kubernetes proxy share: who a request is from, which
+// paths are safe to pass on, errors that kubectl understands, and the relaying itself.
+package kubeproxy
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+// The hub tells the agent who is asking with these headers. The role is a Role's name.
+const (
+	headerUser  = "Towline-User"
+	headerRole  = "Towline-Role"
+	headerGroup = "Towline-Group"
+)
+
+// RoleGroups has the Kubernetes group of each role, without the prefix that the agent adds.
+var RoleGroups = map[towlinev1.Role]string{
+	towlinev1.Role_ROLE_VIEWER: "viewers", towlinev1.Role_ROLE_EDITOR: "editors", towlinev1.Role_ROLE_ADMIN: "admins",
+}
+
+// IsRoleGroup reports whether a group goes with a role, and so cannot be a user's own.
+func IsRoleGroup(group string) bool {
+	return slices.Contains(slices.Collect(maps.Values(RoleGroups)), group)
+}
+
+// SetUser says who a request is from.
+func SetUser(header http.Header, user *towlinev1.User) {
+	header.Set(headerUser, user.GetName())
+	header.Set(headerRole, user.GetRole().String())
+	header[headerGroup] = user.GetGroups()
+}
+
+// User returns who a request is from.
+func User(header http.Header) *towlinev1.User {
+	return &towlinev1.User{Name: header.Get(headerUser), Role: towlinev1.Role(towlinev1.Role_value[header.Get(headerRole)]), Groups: header.Values(headerGroup)}
+}
+
+// Anonymize removes every header that has a credential, or that claims an identity.
+func Anonymize(header http.Header) {
+	for name := range header {
+		if name == "Authorization" || name == "Cookie" || name == "X-Real-Ip" ||
+			strings.HasPrefix(name, "Impersonate-") || strings.HasPrefix(name, "X-Remote-") || strings.HasPrefix(name, "Towline-") {
+			delete(header, name)
+		}
+	}
+	// Kubernetes also takes a token as a WebSocket's subprotocol.
+	const protocols = "Sec-Websocket-Protocol"
+	if offered := strings.Join(header[protocols], ","); strings.Contains(offered, "bearer.authorization") {
+		header[protocols] = slices.DeleteFunc(strings.Split(offered, ","), func(p string) bool { return strings.Contains(p, "bearer.authorization") })
+	}
+}
+
+// CheckPath refuses a path that two servers might read in two ways.
+func CheckPath(u *url.URL) error {
+	ambiguous := func(segment string) bool { return segment == "." || segment == ".." }
+	if !strings.HasPrefix(u.Path, "/") || strings.Contains(u.Path, "//") || strings.Contains(u.Path, `\`) ||
+		strings.Contains(strings.ToLower(u.RawPath), "%2f") || slices.ContainsFunc(strings.Split(u.Path, "/"), ambiguous) {
+		return Errorf(http.StatusBadRequest, `the path has "..", ".", an empty segment, a backslash or an escaped slash; write it plainly`)
+	}
+	return nil
+}
+
+// Error is an answer of the proxy's own.
+type Error struct {
+	Code    int
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf returns an Error.
+func Errorf(code int, format string, args ...any) error {
+	return &Error{code, fmt.Sprintf(format, args...)}
+}
+
+var reasons = map[int]metav1.StatusReason{
+	http.StatusBadRequest:          metav1.StatusReasonBadRequest,
+	http.StatusUnauthorized:        metav1.StatusReasonUnauthorized,
+	http.StatusForbidden:           metav1.StatusReasonForbidden,
+	http.StatusNotFound:            metav1.StatusReasonNotFound,
+	http.StatusTooManyRequests:     metav1.StatusReasonTooManyRequests,
+	http.StatusInternalServerError: metav1.StatusReasonInternalError,
+	http.StatusServiceUnavailable:  metav1.StatusReasonServiceUnavailable,
+	http.StatusGatewayTimeout:      metav1.StatusReasonTimeout,
+}
+
+// WriteError answers with a Kubernetes Status, and returns its code.
+func WriteError(w http.ResponseWriter, r *http.Request, err error) int {
+	e := &Error{http.StatusInternalServerError, err.Error()}
+	errors.As(err, &e)
+	status := metav1.Status{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusFailure,
+		Code: int32(e.Code), Reason: reasons[e.Code], Message: "towline: " + e.Message,
+	}
+	header := w.Header()
+	header.Set("Content-Type", "application/json")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+	if e.Code == http.StatusTooManyRequests {
+		header.Set("Retry-After", "1")
+	}
+	// kubectl prints no Status that it gets in discovery, nor one for a 401. It does print warnings.
+	if strings.HasSuffix(r.URL.Path, "/api") || strings.HasSuffix(r.URL.Path, "/version") || e.Code == http.StatusUnauthorized {
+		Warn(header, e.Message)
+	}
+	w.WriteHeader(e.Code)
+	_ = json.NewEncoder(w).Encode(status)
+	return e.Code
+}
+
+// Warn adds a warning for kubectl to print.
+func Warn(header http.Header, message string) {
+	header.Add("Warning", fmt.Sprintf("299 - %+q", "towline: "+message))
+}

@@ -1,0 +1,112 @@
+package tunnel
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+)
+
+// answerTimeout is how long a stream may stay open without saying which Dial it answers.
+const answerTimeout = 30 * time.Second
+
+// RefusedError is the answer of a peer that made no connection.
+type RefusedError struct {
+	Refusal agentv1.DialRefusal
+	// Message is the peer's own text.
+	Message string
+}
+
+func (e *RefusedError) Error() string { return e.Message }
+
+// Dialer makes connections to one peer.
+type Dialer struct {
+	peer context.Context
+	ask  func(context.Context, *agentv1.Dial) error
+
+	mu      sync.Mutex
+	pending map[string]chan dialled
+}
+
+type dialled struct {
+	conn *Conn
+	err  error
+}
+
+// NewDialer returns a dialer that reaches its peer with ask. Its connections are cut when peer ends.
+func NewDialer(peer context.Context, ask func(context.Context, *agentv1.Dial) error) *Dialer {
+	return &Dialer{peer: peer, ask: ask, pending: map[string]chan dialled{}}
+}
+
+// Dial asks for a connection to a service. ctx bounds only the wait for it.
+func (d *Dialer) Dial(ctx context.Context, service string) (*Conn, error) {
+	id, answer := rand.Text(), make(chan dialled, 1)
+	d.mu.Lock()
+	d.pending[id] = answer
+	d.mu.Unlock()
+
+	err := d.ask(ctx, &agentv1.Dial{Id: id, Service: service})
+	if err == nil {
+		select {
+		case result := <-answer:
+			return result.conn, result.err
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		case <-d.peer.Done():
+			err = ErrReset
+		}
+	}
+	if d.take(id) == nil { // An answer has come at this very moment.
+		if result := <-answer; result.conn != nil {
+			result.conn.Abort()
+		}
+	}
+	return nil, err
+}
+
+func (d *Dialer) take(id string) chan<- dialled {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	answer := d.pending[id]
+	delete(d.pending, id)
+	return answer
+}
+
+// Serve is the handler of a stream from this dialer's peer. It returns when the connection is over.
+func (d *Dialer) Serve(ctx context.Context, stream Stream) error {
+	c := newConn(ctx)
+	c.stream = stream
+	defer c.cut(nil)
+	defer context.AfterFunc(d.peer, func() { c.cut(ErrReset) })()
+
+	opening, cancel := context.WithTimeout(c.ctx, answerTimeout)
+	first, _ := c.await(opening.Done(), nil)
+	cancel()
+	answer := first.control.GetAnswer()
+	waiting := d.take(answer.GetId())
+	switch {
+	case waiting == nil:
+		return status.Error(codes.NotFound, "the stream answers no Dial that is waiting for this caller")
+	case answer.GetRefusal() != agentv1.DialRefusal_DIAL_REFUSAL_UNSPECIFIED:
+		waiting <- dialled{err: &RefusedError{Refusal: answer.GetRefusal(), Message: answer.GetMessage()}}
+		return nil
+	}
+	waiting <- dialled{conn: c}
+
+	select {
+	case <-c.closed:
+	case <-c.ctx.Done():
+		return nil
+	}
+	if !c.aborted {
+		// Only this handler's return interrupts a send, so it must not make one itself.
+		go func() { c.finish(); c.cut(nil) }()
+		<-c.ctx.Done()
+	}
+	return nil
+}

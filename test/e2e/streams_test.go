@@ -1,0 +1,283 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/test/bed"
+)
+
+// overEachProtocol runs a test with a kubectl that speaks WebSocket, and with one that speaks SPDY.
+func overEachProtocol(t *testing.T, test func(t *testing.T, s *site, u *user, kubectl func(words string, more ...string) *exec.Cmd)) {
+	t.Parallel()
+	for name, webSocket := range map[string]bool{"WebSocket": true, "SPDY": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			u := s.as(s.hub.Config)
+			test(t, s, u, func(words string, more ...string) *exec.Cmd {
+				cmd := u.command(s.in()+words, more...)
+				cmd.Env = append(cmd.Env, fmt.Sprint("KUBECTL_REMOTE_COMMAND_WEBSOCKETS=", webSocket), fmt.Sprint("KUBECTL_PORT_FORWARD_WEBSOCKETS=", webSocket))
+				return cmd
+			})
+			// kubectl falls back from one to the other in silence. A WebSocket starts with a GET.
+			eventually(t, "the records of the upgrades", func() (string, bool) {
+				methods := sets.New[string]()
+				for _, r := range all(t, s.api.ListAuditRecords(t.Context(), nil)) {
+					if r.GetStatus() == http.StatusSwitchingProtocols {
+						methods.Insert(r.GetMethod())
+					}
+				}
+				return fmt.Sprint(sets.List(methods)), methods.Len() == 1 && methods.Has(http.MethodGet) == webSocket
+			})
+		})
+	}
+}
+
+func TestExecAttachCopyAndPortForward(t *testing.T) {
+	overEachProtocol(t, func(t *testing.T, s *site, _ *user, kubectl func(string, ...string) *exec.Cmd) {
+		s.pod()
+		result := bed.Run(kubectl("exec -i shell -- sh -c", "cat; echo oops >&2; exit 7"), "hello")
+		equal(t, "the output", result.Stdout, "hello")
+		equal(t, "the exit code", result.Code, 7)
+		contains(t, result.Stderr, "oops")
+		begin(t, kubectl("attach -i shell")).echoes("attached")
+
+		there, back := writeTemp(t, "there", "copied"), filepath.Join(t.TempDir(), "back")
+		check(t, bed.Run(kubectl("cp "+there+" shell:file"), "").Err())
+		check(t, bed.Run(kubectl("cp shell:file "+back), "").Err())
+		copied, err := os.ReadFile(back)
+		check(t, err)
+		equal(t, "the copy", string(copied), "copied")
+
+		_, port, _ := net.SplitHostPort(echoServer(t))
+		echoesAt(t, strings.Fields(begin(t, kubectl("port-forward --address 127.0.0.1 shell :"+port)).await("Forwarding from"))[2])
+
+		viewer := kubectl("exec --token " + s.createUser("vic --role viewer").Token + " shell -- true")
+		contains(t, bed.Run(viewer, "").Stderr, `User "towline:vic" cannot create resource "pods/exec"`)
+	})
+}
+
+func TestAHundredMegabytesThroughExec(t *testing.T) {
+	overEachProtocol(t, func(t *testing.T, s *site, _ *user, kubectl func(string, ...string) *exec.Cmd) {
+		s.pod()
+		sent, received, stderr := sha256.New(), sha256.New(), &bytes.Buffer{}
+		// The pod takes it all before it sends any, so the EOF must arrive.
+		cmd := kubectl("exec -i shell -- sh -c", "cat > file; cat file; rm file; exit 3")
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 100e6), sent), received, stderr
+		_ = cmd.Run()
+		equal(t, "the exit code after "+stderr.String(), cmd.ProcessState.ExitCode(), 3)
+		equal(t, "the hash", fmt.Sprintf("%x", received.Sum(nil)), fmt.Sprintf("%x", sent.Sum(nil)))
+
+		cut := begin(t, kubectl("exec -i shell -- cat"))
+		cut.echoes("open")
+		s.agent.Kill()
+		if cut.end() == 0 {
+			t.Errorf("an exec whose tunnel was cut has the exit code 0: %s", &cut.stderr)
+		}
+	})
+}
+
+// follow starts `get -w` and `logs -f` on the site's pod, and returns the function that checks that
+// one more line reaches each.
+func (s *site) follow(u *user) (watch, log *session, step func(line string)) {
+	s.t.Helper()
+	file, err := os.Create(filepath.Join(s.pod(), "log"))
+	check(s.t, err)
+	s.t.Cleanup(func() { check(s.t, file.Close()) })
+	watch, log = begin(s.t, u.command(s.in()+"get configmaps -w -o name")), begin(s.t, u.command(s.in()+"logs -f shell"))
+	return watch, log, func(line string) {
+		s.t.Helper()
+		s.kubectl("", "create", "configmap", line)
+		watch.await(line)
+		_, err := fmt.Fprintln(file, line)
+		check(s.t, err)
+		log.await(line)
+	}
+}
+
+func TestOpenStreamsEndWithTheRightToThem(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "--heartbeat=1h")
+	s := f.join(shared(t), "site", "--label", "env=prod")
+	endless := s.endlessLog()
+	s.kubectl("", "create", "configmap", "a")
+	bystander := begin(t, f.as(f.hub.Config).command(s.in()+"exec -i shell -- cat"))
+	for i, command := range []string{
+		"delete user USER", "delete token TOKEN", "set user USER --role viewer", "set user USER --cluster-selector env=lab",
+		"set cluster site --mode maintenance", "label cluster site env=lab", "delete cluster site",
+	} {
+		bystander.echoes("still here")
+		f.towline("set cluster site --mode active")
+		f.towline("label cluster site env=prod")
+		u := f.newUser(fmt.Sprintf("user-%d --role editor --cluster-selector env=prod", i))
+		watch, shell := begin(t, u.command(s.in()+"get configmaps -w -o name")), begin(t, u.command(s.in()+"exec -i shell -- cat"))
+		watch.await("configmap/a")
+		shell.echoes("open")
+		stop, err := bed.StallReaders(t.Context(), u.restConfig("site"), endless, 1, f.hub.Process)
+		check(t, err)
+		f.towline(strings.NewReplacer("USER", u.endpoint.User, "TOKEN", u.endpoint.Token).Replace(command))
+		watch.end()
+		equal(t, "the exit code of an exec after "+command, shell.end(), 1)
+		eventually(t, "the stalled download to end after "+command, func() (int, bool) {
+			open := metric(t, f.hub.Ops, "towline_tunnel_open_requests")
+			return open, open <= 1
+		})
+		stop()
+	}
+	equal(t, "the exit code of the admin's exec", bystander.end(), 1)
+}
+
+func TestOneTokenEndsAndAnotherGoesOn(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.pod()
+	eve := s.newUser("eve --role editor")
+	lasting := begin(t, eve.command(s.in()+"exec -i shell -- cat"))
+	lasting.echoes("open")
+	watch, err := eve.api.Clusters.WatchClusters(t.Context(), &towlinev1.WatchClustersRequest{Name: "later"})
+	check(t, err)
+	_, err = watch.Recv()
+	check(t, err)
+
+	brief := s.token("--user eve --ttl 15s")
+	expiring := begin(t, eve.command(s.in()+"--token "+brief+" exec -i shell -- cat"))
+	expiring.echoes("open")
+	equal(t, "the exit code when the token expires", expiring.end(), 1)
+	eve.kubectlFails("get pods --token "+brief, "expired")
+	equal(t, "the number of tokens", len(strings.Fields(s.towline("get user-tokens --user eve -o name").Stdout)), 2)
+	s.towline("delete token " + strings.Split(brief, "_")[1])
+	s.refuses("", "delete token "+brief, "there is no token")
+
+	lasting.echoes("still open")
+	s.towline("create cluster later")
+	_, err = watch.Recv()
+	check(t, err)
+	s.towline("set user eve --group on-call")
+	for err == nil {
+		_, err = watch.Recv()
+	}
+	equal(t, "why the watch ended", rpcerr.Reason(err), towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED)
+}
+
+func TestOpenCallsFailWhenTheLinkGoesSilent(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	relay := f.relay()
+	s := f.join(shared(t), "site", "--hub", relay.Address)
+	u := f.as(f.hub.Config)
+	watch, log, step := s.follow(u)
+	step("one")
+	step("two")
+	shell := begin(t, u.command(s.in()+"exec -i shell -- cat"))
+	shell.echoes("open")
+	relay.Refuse(true)
+	defer relay.Stall(true, true)()
+	u.get("/clusters/site/version").isStatus(t, http.StatusServiceUnavailable, "site")
+	watch.end() // kubectl ends any watch with 0.
+	equal(t, "the exit code of logs -f", log.end(), 1)
+	equal(t, "the exit code of exec", shell.end(), 1)
+}
+
+func TestStalledReadersHoldUpNobodyElse(t *testing.T) {
+	t.Parallel()
+	const readers = 20
+	s := newSite(t, fmt.Sprint("--max-tunnels-per-user=", readers))
+	greedy := s.newUser("greedy --role viewer")
+	stop, err := bed.StallReaders(t.Context(), greedy.restConfig("site"), s.endlessLog(), readers, s.hub.Process)
+	check(t, err)
+	defer stop()
+	greedy.get("/clusters/site/version").isStatus(t, http.StatusTooManyRequests, "--max-tunnels-per-user")
+	contains(t, s.as(s.hub.Config).kubectl("", s.in()+"get pods"), "shell")
+	s.ship("app --wait", configMap("a", "1"), bulkySecret())
+	seen := s.cluster("site").GetStatus().GetLastSeenTime().AsTime()
+	s.awaitCluster("site", "sent a heartbeat", func(c *towlinev1.Cluster) bool { return c.GetStatus().GetLastSeenTime().AsTime().After(seen) })
+	equal(t, "the number of Disconnected events", s.events("Disconnected"), 0)
+	equal(t, "the number of open requests", metric(t, s.hub.Ops, "towline_tunnel_open_requests"), readers)
+}
+
+func TestCancelledRequestsLeaveNothingBehind(t *testing.T) {
+	t.Parallel()
+	member := ownMember(t, 0)
+	s := newFleet(t, "--heartbeat=15s").join(member, "site")
+	u := s.as(s.hub.Config)
+	equal(t, "the code", u.get("/clusters/site/version").code, http.StatusOK)
+	watches := regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*resource="limitranges",scope="namespace".*\} (\d+)$`)
+	census := func() (counts []int) {
+		for _, ops := range []string{s.hub.Ops, s.agent.Ops} {
+			counts = append(counts, goroutines(t, ops), metric(t, ops, "process_open_fds"))
+		}
+		return counts
+	}
+	before := census()
+
+	var (
+		group   errgroup.Group
+		started atomic.Int32
+		random  = rand.New(rand.NewPCG(1, 2))
+	)
+	group.SetLimit(16)
+	for range 5000 {
+		// Some are cancelled as they are sent, some on their way, and some once the watch is open.
+		stage, delay := random.IntN(4), time.Duration(random.Int64N(int64(20*time.Millisecond)))
+		group.Go(func() error {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			trace := &httptrace.ClientTrace{}
+			if stage == 0 {
+				trace.WroteHeaders = cancel
+			} else if stage < 3 {
+				defer time.AfterFunc(delay, cancel).Stop()
+			}
+			req, err := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, trace), http.MethodGet, u.endpoint.Server("site")+"/api/v1/namespaces/default/limitranges?watch=true", nil)
+			if err != nil {
+				return err
+			}
+			resp, err := u.https.Do(req)
+			if errors.Is(err, context.Canceled) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if resp.StatusCode == http.StatusOK {
+				started.Add(1)
+			}
+			return resp.Body.Close()
+		})
+	}
+	check(t, group.Wait())
+	if n := started.Load(); n < 1000 || n == 5000 {
+		t.Fatalf("%d of the watches started", n)
+	}
+	eventually(t, "the member's watches to end", func() (string, bool) {
+		open := watches.FindStringSubmatch(s.kubectl("", "get", "--raw", "/metrics"))
+		return fmt.Sprint(open), open != nil && open[1] == "0"
+	})
+	// Pools keep some connections for a minute and a half.
+	eventually(t, fmt.Sprint("the goroutines and descriptors of hub and agent to go back to ", before), func() ([]int, bool) {
+		now := census()
+		return now, slices.EqualFunc(now, before, func(now, before int) bool { return now <= before+8 })
+	})
+}
