@@ -10,10 +10,10 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/coder/websocket"
-	"google.golang.org/grpc"
 
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/socket"
@@ -62,22 +62,10 @@ func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
 		return nil, fmt.Errorf("%s answered %d %s instead of opening a WebSocket; it must pass upgrades of %s on to the hub's HTTPS port",
 			parsed.HostPort, resp.StatusCode, http.StatusText(resp.StatusCode), protocol.WebSocketPath)
 	}
-	return nil, err
-}
-
-// NewClient returns a gRPC client of the hub at an address. It calls dialled with the outcome of
-// each dial, since gRPC passes that on only as text.
-func (d Dialer) NewClient(address string, dialled func(error), options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	parsed, err := protocol.ParseAddress(address)
-	if err != nil {
-		return nil, err
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		return nil, request.Err
 	}
-	// With passthrough, a proxy resolves the name, which this machine may be unable to.
-	return grpc.NewClient("passthrough:///"+parsed.HostPort, append(options, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-		conn, err := d.Dial(ctx, address)
-		dialled(err)
-		return conn, err
-	}))...)
+	return nil, err
 }
 
 func withoutDefaultPort(hostPort string) string {

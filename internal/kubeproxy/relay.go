@@ -21,6 +21,8 @@ type Relay struct {
 	Rewrite func(out *http.Request)
 	// Inspect, if set, may change the answer's header, or refuse the answer.
 	Inspect func(*http.Response) error
+	// Join is [Switch], or wraps it.
+	Join func(w http.ResponseWriter, r *http.Request, header http.Header, backend io.ReadWriteCloser) error
 	// Fail answers a request that got no answer.
 	Fail func(error)
 }
@@ -53,7 +55,7 @@ func (relay Relay) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			if asked := r.Header.Get("Upgrade"); !ok || asked == "" || !strings.EqualFold(asked, resp.Header.Get("Upgrade")) {
 				return errors.New("the answer switches to a protocol that was not asked for")
 			}
-			if err := Switch(w, r, resp.Header, backend); err != nil {
+			if err := relay.Join(w, r, resp.Header, backend); err != nil {
 				return err
 			}
 			return errSwitched

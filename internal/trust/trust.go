@@ -66,19 +66,12 @@ func PinBundle(bundle []byte) (Pin, error) {
 	return pin, nil
 }
 
-// TLSConfig returns a client configuration that accepts only a hub under this pin. It calls
-// wrongCA when a server has another CA, since gRPC passes a handshake's error on only as text.
-func (p Pin) TLSConfig(now func() time.Time, wrongCA func()) *tls.Config {
+// TLSConfig returns a client configuration that accepts only a hub under this pin.
+func (p Pin) TLSConfig(now func() time.Time) *tls.Config {
 	return &tls.Config{
 		MinVersion:         tls.VersionTLS13,
 		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection replaces the check by host name.
-		VerifyConnection: func(state tls.ConnectionState) error {
-			err := p.VerifyHub(state.PeerCertificates, now())
-			if errors.Is(err, ErrWrongCA) {
-				wrongCA()
-			}
-			return err
-		},
+		VerifyConnection:   func(state tls.ConnectionState) error { return p.VerifyHub(state.PeerCertificates, now()) },
 	}
 }
 

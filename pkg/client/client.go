@@ -2,7 +2,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -10,7 +12,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
@@ -39,12 +40,11 @@ type Client struct {
 	Access        towlinev1.AccessServiceClient
 	Events        towlinev1.EventServiceClient
 
-	conn    *grpc.ClientConn
-	config  Config
-	dialer  dial.Dialer
-	wrongCA atomic.Bool
-	dialErr atomic.Pointer[error]
-	route   atomic.Pointer[forwardRoute]
+	conn   *dial.Client
+	config Config
+	dialer dial.Dialer
+
+	route atomic.Pointer[forwardRoute]
 }
 
 // New returns a client, which connects when it is first used.
@@ -75,8 +75,7 @@ func New(config Config) (*Client, error) {
 	}
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 200*time.Millisecond, maxReconnectDelay
-	c.conn, err = c.dialer.NewClient(config.Hub, func(err error) { c.dialErr.Store(&err) },
-		grpc.WithTransportCredentials(credentials.NewTLS(pin.TLSConfig(time.Now, func() { c.wrongCA.Store(true) }))),
+	c.conn, err = c.dialer.NewClient(config.Hub, pin.TLSConfig(time.Now),
 		grpc.WithPerRPCCredentials(bearer{user}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: connectTimeout}),
@@ -102,16 +101,13 @@ func (c *Client) Close() error { return c.conn.Close() }
 
 // explain adds the hub's address and the next step to the error of a call that did not get through.
 func (c *Client) explain(err error) error {
-	switch {
-	case status.Code(err) != codes.Unavailable:
-		c.wrongCA.Store(false)
+	if status.Code(err) != codes.Unavailable {
 		return err
-	case c.wrongCA.Load():
+	}
+	if err = cmp.Or(c.conn.Failure(), err); errors.Is(err, trust.ErrWrongCA) {
 		return status.Errorf(codes.Unavailable, "the server at %s does not have the CA in the configuration; check the address, which must start with wss:// if a proxy ends TLS, or use a configuration from that hub", c.config.Hub)
 	}
-	if cause := c.dialErr.Load(); cause != nil && *cause != nil {
-		err = *cause
-	}
+
 	return status.Errorf(codes.Unavailable, "cannot reach the hub at %s (%s); check that it is running, and the address in the configuration", c.config.Hub, status.Convert(err).Message())
 }
 

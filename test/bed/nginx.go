@@ -17,6 +17,7 @@ import (
 const nginxConfig = `daemon off;
 master_process off;
 pid nginx.pid;
+user root; # With no worker processes it changes nothing, but the default must exist.
 events {}
 http {
   access_log off;

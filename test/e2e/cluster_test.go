@@ -49,7 +49,7 @@ func TestClusterStatus(t *testing.T) {
 		WorkerCapacity:    &towlinev1.Resources{CpuMillis: 8000, MemoryBytes: 32 << 30, Pods: 220},
 		WorkerAllocatable: &towlinev1.Resources{CpuMillis: 7600, MemoryBytes: 30 << 30, Pods: 220},
 		ApiEndpoint:       member.Config.Host, ClusterId: s.uid("namespace/kube-system"),
-		Vendor: "Talos", VendorVersion: "v1.9.2", Cloud: "AWS", Region: "eu-north-1", AgentVersion: got.GetStatus().GetAgentVersion(),
+		Tunnel: towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL, Vendor: "Talos", VendorVersion: "v1.9.2", Cloud: "AWS", Region: "eu-north-1", AgentVersion: got.GetStatus().GetAgentVersion(),
 	}
 	ignored := protocmp.IgnoreFields(want, "conditions", "last_seen_time", "certificate_expire_time")
 	if diff := cmp.Diff(want, got.GetStatus(), protocmp.Transform(), ignored); diff != "" {

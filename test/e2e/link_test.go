@@ -138,12 +138,7 @@ func TestAnAgentThatDoesNotReturnGoesOffline(t *testing.T) {
 
 func TestHubRestartsUnderThousandsOfAgents(t *testing.T) {
 	const count = 2000
-	// The race detector slows SQLite too much here, so this hub goes without.
-	plain, err := bed.New(t.Context(), "")
-	check(t, err)
-	t.Cleanup(func() { check(t, plain.Close()) })
-	check(t, build(t.Context(), plain, false, "towline-hub", "towline"))
-	f := newFleetIn(t, plain, "--heartbeat=15s", "--log-level=warn", "--anonymous-rate=1000")
+	f := newFleetIn(t, plainBed, "--heartbeat=15s", "--log-level=warn", "--anonymous-rate=1000")
 	f.apply("app --all-clusters", configMap("a", "1"))
 	token := f.token(fmt.Sprint("--uses ", count))
 	clusters, agents := make([]*sim.Cluster, count), make([]sim.Agent, count)

@@ -31,6 +31,10 @@ var sharedMember = sync.OnceValues(func() (*bed.Member, error) {
 	return testBed.StartMember(context.Background(), bed.MemberOptions{Name: "shared", Nodes: 2})
 })
 
+// plainBed has programs without the race detector, for tests that it would slow too much or whose
+// memory it would multiply.
+var plainBed *bed.Bed
+
 func TestMain(m *testing.M) {
 	klog.SetLogger(logr.Discard())
 	code, err := run(m)
@@ -53,6 +57,13 @@ func run(m *testing.M) (code int, err error) {
 
 	// The programs get the race detector whenever the tests have it.
 	if err := build(ctx, testBed, racing(), "towline-hub", "towline-agent", "towline", "demo"); err != nil {
+		return 0, err
+	}
+	if plainBed, err = bed.New(ctx, ""); err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, plainBed.Close()) }()
+	if err := build(ctx, plainBed, false, "towline-hub", "towline-agent", "towline"); err != nil {
 		return 0, err
 	}
 	return m.Run(), nil

@@ -49,7 +49,7 @@ func (f *fleet) dial(as *sim.Cluster) *grpc.ClientConn {
 	check(f.t, err)
 	pin, err := trust.PinBundle([]byte(config.CA))
 	check(f.t, err)
-	tlsConfig := pin.TLSConfig(time.Now, func() {})
+	tlsConfig := pin.TLSConfig(time.Now)
 	if as != nil {
 		pair, err := tls.X509KeyPair(as.Identity().Certificate, as.Identity().Key)
 		check(f.t, err)

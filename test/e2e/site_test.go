@@ -30,7 +30,12 @@ func shared(t *testing.T) *bed.Member {
 // ownMember is for a test that disturbs the whole member.
 func ownMember(t *testing.T, nodes int) *bed.Member {
 	t.Helper()
-	member, err := testBed.StartMember(t.Context(), bed.MemberOptions{Name: "own", Nodes: nodes})
+	return ownMemberIn(t, testBed, nodes)
+}
+
+func ownMemberIn(t *testing.T, b *bed.Bed, nodes int) *bed.Member {
+	t.Helper()
+	member, err := b.StartMember(t.Context(), bed.MemberOptions{Name: "own", Nodes: nodes})
 	check(t, err)
 	t.Cleanup(member.Stop)
 	return member

@@ -91,12 +91,14 @@ func TestAHundredMegabytesThroughExec(t *testing.T) {
 		equal(t, "the exit code after "+stderr.String(), cmd.ProcessState.ExitCode(), 3)
 		equal(t, "the hash", fmt.Sprintf("%x", received.Sum(nil)), fmt.Sprintf("%x", sent.Sum(nil)))
 
-		cut := begin(t, kubectl("exec -i shell -- cat"))
-		cut.echoes("open")
+		revoked := begin(t, kubectl("exec --token "+s.createUser("eve --role editor").Token+" -i shell -- cat"))
+		revoked.echoes("open")
+		s.towline("delete user eve")
+		equal(t, "the exit code of an exec whose user was deleted", revoked.end(), 1)
+		cut := begin(t, kubectl("exec shell -- yes"))
+		cut.await("y")
 		s.agent.Kill()
-		if cut.end() == 0 {
-			t.Errorf("an exec whose tunnel was cut has the exit code 0: %s", &cut.stderr)
-		}
+		equal(t, "the exit code of an exec whose tunnel was cut", cut.end(), 1)
 	})
 }
 
@@ -220,8 +222,7 @@ func TestStalledReadersHoldUpNobodyElse(t *testing.T) {
 
 func TestCancelledRequestsLeaveNothingBehind(t *testing.T) {
 	t.Parallel()
-	member := ownMember(t, 0)
-	s := newFleet(t, "--heartbeat=15s").join(member, "site")
+	s := newFleetIn(t, plainBed, "--heartbeat=15s").join(ownMemberIn(t, plainBed, 0), "site")
 	u := s.as(s.hub.Config)
 	equal(t, "the code", u.get("/clusters/site/version").code, http.StatusOK)
 	watches := regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*resource="limitranges",scope="namespace".*\} (\d+)$`)
@@ -233,13 +234,35 @@ func TestCancelledRequestsLeaveNothingBehind(t *testing.T) {
 	}
 	before := census()
 
+	u.cancelWatches(5000)
+	eventually(t, "the member's watches to end", func() (string, bool) {
+		open := watches.FindStringSubmatch(s.kubectl("", "get", "--raw", "/metrics"))
+		return fmt.Sprint(open), open != nil && open[1] == "0"
+	})
+	// Pools keep some connections for a minute and a half.
+	eventually(t, fmt.Sprint("the goroutines and descriptors of hub and agent to go back to ", before), func() ([]int, bool) {
+		now := census()
+		return now, slices.EqualFunc(now, before, func(now, before int) bool { return now <= before+8 })
+	})
+}
+
+func TestCancelledRequestsDoNotRace(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "--heartbeat=15s")
+	s.as(s.hub.Config).cancelWatches(300)
+	eventually(t, "the requests to end", func() (int, bool) { n := metric(t, s.hub.Ops, "towline_tunnel_open_requests"); return n, n == 0 })
+}
+
+// cancelWatches starts watches on the cluster "site", and cancels each at a random stage.
+func (u *user) cancelWatches(count int) {
+	t := u.t
 	var (
 		group   errgroup.Group
 		started atomic.Int32
 		random  = rand.New(rand.NewPCG(1, 2))
 	)
 	group.SetLimit(16)
-	for range 5000 {
+	for range count {
 		// Some are cancelled as they are sent, some on their way, and some once the watch is open.
 		stage, delay := random.IntN(4), time.Duration(random.Int64N(int64(20*time.Millisecond)))
 		group.Go(func() error {
@@ -268,16 +291,7 @@ func TestCancelledRequestsLeaveNothingBehind(t *testing.T) {
 		})
 	}
 	check(t, group.Wait())
-	if n := started.Load(); n < 1000 || n == 5000 {
+	if n := int(started.Load()); n < count/6 || n == count {
 		t.Fatalf("%d of the watches started", n)
 	}
-	eventually(t, "the member's watches to end", func() (string, bool) {
-		open := watches.FindStringSubmatch(s.kubectl("", "get", "--raw", "/metrics"))
-		return fmt.Sprint(open), open != nil && open[1] == "0"
-	})
-	// Pools keep some connections for a minute and a half.
-	eventually(t, fmt.Sprint("the goroutines and descriptors of hub and agent to go back to ", before), func() ([]int, bool) {
-		now := census()
-		return now, slices.EqualFunc(now, before, func(now, before int) bool { return now <= before+8 })
-	})
 }

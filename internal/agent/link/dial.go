@@ -4,18 +4,16 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/socket"
 	"github.com/towline-io/towline/internal/trust"
 	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/internal/version"
@@ -32,21 +30,16 @@ var errWrongHub = errors.New("the server does not have the CA")
 // connection serves one attempt. Reconnecting is Run's business, not gRPC's.
 type connection struct {
 	agentv1.AgentServiceClient
-	conn    *grpc.ClientConn
-	wrongCA atomic.Bool
-	dialErr atomic.Pointer[error]
+	conn *dial.Client
 }
 
 // dial returns a connection that accepts only a hub under pin, and presents certificates, if any.
 func (l *Link) dial(hub string, pin trust.Pin, certificates ...tls.Certificate) (*connection, error) {
-	c := &connection{}
-	config := pin.TLSConfig(l.Now, func() { c.wrongCA.Store(true) })
+	config := pin.TLSConfig(l.Now)
 	config.Certificates = certificates
 	dialer, window := l.Dialer, cmp.Or(l.Window, protocol.DefaultWindow)
 	dialer.Hub = pin
-	var err error
-	c.conn, err = dialer.NewClient(hub, func(err error) { c.dialErr.Store(&err) },
-		grpc.WithTransportCredentials(socket.Batched(credentials.NewTLS(config))),
+	conn, err := dialer.NewClient(hub, config,
 		grpc.WithStaticStreamWindowSize(int32(window)),
 		grpc.WithStaticConnWindowSize(window.ForConnection()),
 		grpc.WithWriteBufferSize(writeBuffer),
@@ -54,18 +47,17 @@ func (l *Link) dial(hub string, pin trust.Pin, certificates ...tls.Certificate) 
 		grpc.WithReadBufferSize(0), // TLS buffers already.
 		grpc.WithUserAgent("towline-agent/"+version.String()),
 	)
-	c.AgentServiceClient = agentv1.NewAgentServiceClient(c.conn)
-	return c, err
+	return &connection{agentv1.NewAgentServiceClient(conn), conn}, err
 }
 
 // close closes the connection, and returns the real cause of a call's error.
 func (c *connection) close(err error) error {
+	cause := c.conn.Failure()
 	_ = c.conn.Close()
-	if err != nil && c.wrongCA.Load() {
+	if err != nil && errors.Is(cause, trust.ErrWrongCA) {
 		return errWrongHub
-	}
-	if cause := c.dialErr.Load(); err != nil && cause != nil && *cause != nil {
-		return status.Error(codes.Unavailable, (*cause).Error())
+	} else if err != nil && cause != nil {
+		return status.Error(codes.Unavailable, cause.Error())
 	}
 	return err
 }

@@ -41,6 +41,7 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
 			}
 			return nil
 		},
+		Join: kubeproxy.Switch,
 		Fail: func(err error) {
 			kubeproxy.WriteError(w, r, kubeproxy.Errorf(http.StatusServiceUnavailable, "the agent cannot reach the cluster's API: %v", err))
 		},

@@ -3,6 +3,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"strconv"
@@ -120,7 +121,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.review(ctx, v)
 	}
 	defer time.AfterFunc(v.token.Expires.Sub(p.Guard.Now()), func() { cut(errExpired) }).Stop()
-	defer interruptWhenDone(ctx, w)()
+	defer v.interruptWhenDone(ctx, w)()
 	p.pass(w, r.WithContext(ctx), v)
 }
 
@@ -147,11 +148,11 @@ func (p *Proxy) answered(v *visit, code int) {
 }
 
 // interruptWhenDone frees a handler that waits for its client once ctx ends. Call stop before it returns.
-func interruptWhenDone(ctx context.Context, w http.ResponseWriter) (stop func()) {
+func (v *visit) interruptWhenDone(ctx context.Context, w http.ResponseWriter) (stop func()) {
 	done := make(chan struct{})
 	prevent := context.AfterFunc(ctx, func() {
 		defer close(done)
-		control, deadline := http.NewResponseController(w), time.Now().Add(cutGrace)
+		control, deadline := http.NewResponseController(w), time.Now().Add(cmp.Or(time.Duration(v.grace.Load()), cutGrace))
 		_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline)
 	})
 	return func() {

@@ -43,6 +43,7 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request, v *visit, fail 
 			p.answered(v, resp.StatusCode)
 			return nil
 		},
+		Join: v.join,
 		Fail: fail,
 	}.ServeHTTP(w, r)
 }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bufio"
 	"io"
 	"net/http"
 	"strings"
@@ -66,5 +67,30 @@ func TestLimits(t *testing.T) {
 	}
 	if left := r.total + len(r.byCluster) + len(r.byUser) + len(r.shares); left != 0 {
 		t.Errorf("%d entries are left", left)
+	}
+}
+
+func TestASPDYCommandThatIsCutAnywhereEndsWithAFailure(t *testing.T) {
+	const (
+		ping    = "\x80\x03\x00\x06\x00\x00\x00\x04\x00\x00\x00\x01"
+		output  = "\x00\x00\x00\x03\x00\x00\x00\x02hi"
+		success = "\x00\x00\x00\x01\x01\x00\x00\x02{}"
+		session = ping + output + success
+	)
+	failure := string(statusFrame(io.EOF))
+	for cut := range len(session) + 1 {
+		want := failure
+		switch {
+		case cut == len(session):
+			want = session
+		case cut >= len(ping+output):
+			want = ping + output + failure
+		case cut >= len(ping):
+			want = ping + failure
+		}
+		c := &spdyCommand{from: bufio.NewReader(strings.NewReader(session[:cut])), why: func(err error) error { return err }}
+		if got, err := io.ReadAll(c); err != nil || string(got) != want {
+			t.Errorf("cut at %d: %q (%v), want %q", cut, got, err, want)
+		}
 	}
 }

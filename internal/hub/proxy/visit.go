@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -40,6 +41,9 @@ type visit struct {
 	forward       bool
 	path, service string
 	cut           context.CancelCauseFunc
+
+	// grace, if it is not zero, takes the place of cutGrace.
+	grace atomic.Int64
 
 	// Set before it is registered.
 	token      store.UserToken
