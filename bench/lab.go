@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
@@ -41,14 +41,15 @@ func (l *lab) close() error {
 }
 
 // start starts a hub with its default settings, and a member.
-func (l *lab) start(ctx context.Context, nodes int) (err error) {
+func (l *lab) start(ctx context.Context, options bed.MemberOptions) (err error) {
 	if l.hub, err = l.StartHub(ctx); err != nil {
 		return err
 	}
 	if l.api, err = l.hub.Client(); err != nil {
 		return err
 	}
-	l.member, err = l.StartMember(ctx, bed.MemberOptions{Name: cluster, Nodes: nodes})
+	options.Name = cluster
+	l.member, err = l.StartMember(ctx, options)
 	return err
 }
 
@@ -103,14 +104,27 @@ func (l *lab) profile(ctx context.Context, name string, work func() error) error
 	return errors.Join(err, <-done)
 }
 
-// memory returns a line of a process's status, such as VmRSS, in MiB.
-func memory(p *bed.Process, field string) (float64, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
-	if err != nil {
-		return 0, err
+// manifests returns the folder of a set of third-party manifests.
+func manifests(set string) (string, error) {
+	dir := filepath.Join(os.Getenv("TOWLINE_TEST_MANIFESTS"), set)
+	if _, err := os.Stat(dir); err != nil {
+		return "", fmt.Errorf("$TOWLINE_TEST_MANIFESTS must name a folder that has the install manifests of %s: %w", set, err)
 	}
-	var kib float64
-	_, rest, _ := strings.Cut(string(status), field+":")
-	_, err = fmt.Sscan(rest, &kib)
-	return kib / 1024, err
+	return dir, nil
+}
+
+// ship applies a set of third-party manifests, and waits for a state.
+func (l *lab) ship(ctx context.Context, set, state string) error {
+	dir, err := manifests(set)
+	if err != nil {
+		return err
+	}
+	return l.towline(ctx, "", "apply", set, "-f", dir, "--all-clusters", "--wait="+state)
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
 }

@@ -31,6 +31,12 @@ var benchmarks = []benchmark{
 	{"tunnel/get", smallGet},
 	{"tunnel/stalled", stalledReaders},
 	{"tunnel/slow-link", slowLink},
+	{"delivery/change", oneChange},
+	{"delivery/first-apply", firstApply},
+	{"delivery/repair", repair},
+	{"delivery/large", largeSet},
+	{"delivery/idle", idle},
+	{"delivery/scaling", scaling},
 }
 
 func main() {

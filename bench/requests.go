@@ -28,7 +28,7 @@ func getter(ctx context.Context, config *rest.Config) (func() error, error) {
 
 // smallGet compares the whole proxy with a request that goes straight to the API server.
 func smallGet(ctx context.Context, l *lab) error {
-	if err := l.start(ctx, 0); err != nil {
+	if err := l.start(ctx, bed.MemberOptions{}); err != nil {
 		return err
 	}
 	joinErr := l.join(ctx)
@@ -50,7 +50,7 @@ func smallGet(ctx context.Context, l *lab) error {
 
 // stalledReaders starts endless downloads of a pod's log, reads none of them, and sees who suffers.
 func stalledReaders(ctx context.Context, l *lab) error {
-	if err := l.start(ctx, 1); err != nil {
+	if err := l.start(ctx, bed.MemberOptions{Nodes: 1}); err != nil {
 		return err
 	}
 	joinErr := l.join(ctx)
@@ -65,7 +65,7 @@ func stalledReaders(ctx context.Context, l *lab) error {
 		return err
 	}
 	idle, idleErr := timings(1000, get, probe)
-	before, memoryErr := memory(l.hub.Process, "VmRSS")
+	before, memoryErr := l.hub.Memory("VmRSS")
 	if err := errors.Join(idleErr, memoryErr); err != nil {
 		return err
 	}
@@ -76,8 +76,8 @@ func stalledReaders(ctx context.Context, l *lab) error {
 	defer stop()
 	loaded, loadedErr := timings(1000, get, probe)
 	open, openErr := bed.Metric(ctx, l.hub.Ops, "towline_tunnel_open_requests")
-	peak, peakErr := memory(l.hub.Process, "VmHWM")
-	agent, agentErr := memory(l.agent.Process, "VmHWM")
+	peak, peakErr := l.hub.Memory("VmHWM")
+	agent, agentErr := l.agent.Memory("VmHWM")
 	if err := errors.Join(loadedErr, openErr, peakErr, agentErr); err != nil {
 		return err
 	}
@@ -86,6 +86,7 @@ func stalledReaders(ctx context.Context, l *lab) error {
 	}
 	for i, name := range []string{"small GET", "heartbeat"} {
 		l.figure(name+", idle and with 200 stalled", "%d µs and %d µs", median(idle[i]).Microseconds(), median(loaded[i]).Microseconds())
+		l.figure(name+", the same at p99", "%d µs and %d µs", percentile(idle[i], 99).Microseconds(), percentile(loaded[i], 99).Microseconds())
 		l.atMost(name+", × idle", ratio(median(loaded[i]), median(idle[i])), 1.5)
 	}
 	l.figure("the agent's peak memory", "%.0f MiB", agent)

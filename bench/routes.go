@@ -34,6 +34,16 @@ func (r route) open(ctx context.Context, ask byte) (net.Conn, error) {
 	return conn, err
 }
 
+// dialTLS gives the peers the same tuned socket as Towline's own client has.
+func dialTLS(ctx context.Context, address string, config *tls.Config) (net.Conn, error) {
+	conn, err := dial.Dialer{}.TCP(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	secured := tls.Client(conn, config)
+	return secured, secured.HandshakeContext(ctx)
+}
+
 // spawn starts a program in a folder of its own, and waits for it to listen on address.
 func (l *lab) spawn(ctx context.Context, address, path string, args ...string) error {
 	dir, err := os.MkdirTemp(l.Dir, "")
@@ -67,7 +77,7 @@ func (l *lab) relayRoute(ctx context.Context, backend string, config *tls.Config
 	far, farErr := l.startServer(ctx, "relay", l.Dir, "tcp", backend)
 	near, nearErr := l.startServer(ctx, "relay", l.Dir, "tls", far)
 	return route{"TLS relay", func(ctx context.Context) (net.Conn, error) {
-		return (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", near)
+		return dialTLS(ctx, near, config)
 	}}, errors.Join(farErr, nearErr)
 }
 
@@ -85,7 +95,7 @@ func (l *lab) konnectivityRoute(ctx context.Context, backend string, config *tls
 		"--proxy-server-host="+host, "--proxy-server-port="+port(back), "--agent-cert="+cert, "--agent-key="+key, "--ca-cert="+cert,
 		"--admin-bind-address="+host, "--admin-server-port="+port(bed.FreeAddress()), "--health-server-host="+host, "--health-server-port="+port(health), "--v=0")
 	r := route{"konnectivity", func(ctx context.Context) (net.Conn, error) {
-		conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", front)
+		conn, err := dialTLS(ctx, front, config)
 		if err != nil {
 			return nil, err
 		}

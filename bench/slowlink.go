@@ -6,12 +6,15 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
+
+	"github.com/towline-io/towline/test/bed"
 )
 
 // The slow link: its speed in bytes a second, its delay each way, and the size of its packets.
@@ -26,7 +29,7 @@ const (
 // slowLink times a heartbeat's way there and back while a download fills the link.
 func slowLink(ctx context.Context, l *lab) error {
 	backend, backendErr := l.startServer(ctx, "backend")
-	if err := errors.Join(backendErr, l.start(ctx, 0)); err != nil {
+	if err := errors.Join(backendErr, l.start(ctx, bed.MemberOptions{})); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -75,6 +78,7 @@ func slowLink(ctx context.Context, l *lab) error {
 	}
 	l.atLeast("the download, Mbit/s", float64(<-received)*8/1e6/time.Since(started).Seconds(), 9)
 	l.figure("heartbeat, idle and behind the download", "%d ms and %d ms", median(idle[0]).Milliseconds(), median(loaded).Milliseconds())
+	l.figure("heartbeat behind the download, slowest", "%d ms", slices.Max(loaded).Milliseconds())
 	l.atMost("heartbeat behind the download, × idle", ratio(median(loaded), median(idle[0])), 3)
 	return nil
 }

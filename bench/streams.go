@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/test/bed"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 // streams sends the same bytes through Towline, konnectivity and the relay.
 func streams(ctx context.Context, l *lab) error {
 	backend, backendErr := l.startServer(ctx, "backend")
-	if err := errors.Join(backendErr, l.start(ctx, 0), writeIdentity(l.Dir)); err != nil {
+	if err := errors.Join(backendErr, l.start(ctx, bed.MemberOptions{}), writeIdentity(l.Dir)); err != nil {
 		return err
 	}
 	config, err := mutualTLS(l.Dir)

@@ -25,7 +25,7 @@ func main() {
 		Short: "The hub of a Towline fleet",
 		Long:  "The hub of a Towline fleet.\n\nEvery flag is also an environment variable: --data-dir is TOWLINE_DATA_DIR.",
 	}
-	root.AddCommand(serveCommand(), adminTokenCommand())
+	root.AddCommand(serveCommand(), adminTokenCommand(), backupCommand(), restoreCommand())
 	daemon.Main(root)
 }
 
@@ -77,6 +77,7 @@ the towline command's configuration for the first admin.`,
 	flags.DurationVar(&config.Heartbeat, "heartbeat", protocol.DefaultHeartbeat, "how often hub and agents show that they are alive; three misses end a link")
 	flags.DurationVar(&config.CertificateTTL, "certificate-ttl", 30*day, "the life of an agent's certificate, which it renews halfway")
 	flags.DurationVar(&config.RenewalGrace, "renewal-grace", 365*day, "how long after its expiry a certificate can still be renewed")
+	flags.Int64Var(&config.KeepRevisions, "keep-revisions", 20, "how many revisions of each distribution are kept")
 	logs.Register(flags)
 	return cmd
 }

@@ -41,7 +41,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	err := root.ExecuteContext(ctx)
+	ran, err := root.ExecuteContextC(ctx)
 	if a.hub != nil {
 		_ = a.hub.Close()
 	}
@@ -51,7 +51,12 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case ctx.Err() != nil:
 		return exitInterrupted
 	}
-	a.say("error: %s", status.Convert(err).Message())
+	if errors.Is(err, errDiffers) {
+		return 1
+	}
+	if a.say("error: %s", status.Convert(err).Message()); ran.Name() == "diff" {
+		return 2
+	}
 	return 1
 }
 
@@ -60,7 +65,7 @@ func (a *app) rootCommand() *cobra.Command {
   towline apply shop -f manifests/ --cluster-selector env=prod --wait
   towline get clusters`,
 		a.joinCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.labelCommand(), a.setCommand(),
-		a.approveCommand(), a.applyCommand(), a.waitCommand(), a.deleteCommand(), a.kubeconfigCommand(), a.forwardCommand(),
+		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.waitCommand(), a.deleteCommand(), a.kubeconfigCommand(), a.forwardCommand(),
 		a.versionCommand(), completionCommand())
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true
@@ -124,6 +129,12 @@ func (a *app) connect() (err error) {
 // say writes one line for the user. Whatever it quotes stays text, and no token is quoted.
 func (a *app) say(format string, args ...any) {
 	_, _ = fmt.Fprintln(a.stderr, text.Printable(token.Redact(fmt.Sprintf(format, args...))))
+}
+
+func (a *app) warn(warnings ...string) {
+	for _, warning := range warnings {
+		a.say("warning: %s", warning)
+	}
 }
 
 // terminal returns the width of the terminal that a stream is, or false.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -114,4 +115,15 @@ var tokenColumns = []column[*towlinev1.JoinToken]{
 	{title: "APPROVAL", value: func(t *towlinev1.JoinToken) string { return map[bool]string{true: "required"}[t.GetRequireApproval()] }},
 	{title: "CREATOR", value: (*towlinev1.JoinToken).GetCreator},
 	{title: "LABELS", value: func(t *towlinev1.JoinToken) string { return formatLabels(t.GetLabels()) }},
+}
+
+var overrideColumns = []column[*towlinev1.OverrideSummary]{
+	{title: "CLUSTERS", value: func(o *towlinev1.OverrideSummary) string { return cmp.Or(o.GetClusterSelector(), "all") }},
+	{title: "OWN OBJECTS", value: func(o *towlinev1.OverrideSummary) string { return nonZero(int64(o.GetObjectCount())) }},
+	{title: "PATCHES", value: func(o *towlinev1.OverrideSummary) string {
+		if o.GetTarget() == nil {
+			return ""
+		}
+		return formatObjects(o.GetTarget())
+	}},
 }

@@ -104,7 +104,8 @@ func (a *app) describeCluster(ctx context.Context, p *page, name string) {
 	}
 	p.fields(
 		"Name", c.GetName(), "UID", c.GetUid(), "Status", state, "Mode", clusterMode(c),
-		"Labels", formatLabels(c.GetLabels()), "Values", formatMap(c.GetValues(), formatValue), "Time zone", c.GetTimeZone(),
+		"Labels", formatLabels(c.GetLabels()), "Values", formatMap(c.GetValues(), formatValue), "Secrets", strings.Join(c.GetSecretKeys(), ","),
+		"Time zone", c.GetTimeZone(),
 		"Created", when(c.GetCreateTime()), "Last seen", when(s.GetLastSeenTime()),
 		"Kubernetes", s.GetKubernetesVersion(), "Vendor", strings.TrimSpace(s.GetVendor()+" "+s.GetVendorVersion()), "Console", s.GetConsoleUrl(),
 		"Cloud", s.GetCloud(), "Region", s.GetRegion(), "API endpoint", s.GetApiEndpoint(), "Cluster ID", s.GetClusterId(),
@@ -127,8 +128,10 @@ func (a *app) describeDistribution(ctx context.Context, p *page, name string) {
 		"Name", d.GetName(), "UID", d.GetUid(), "Status", distributionState(d), "Labels", formatLabels(d.GetLabels()),
 		"Revision", nonZero(d.GetRevision()), "Objects", number(d.GetObjectCount()), "Targets", formatTargets(d.GetSpec().GetTargets()),
 		"Confined to", d.GetScope(), "Namespace", d.GetSpec().GetNamespace(), "Adopt", map[bool]string{true: "yes"}[d.GetSpec().GetAdopt()],
+		"Substitute", map[bool]string{true: "yes"}[d.GetSpec().GetSubstitute()], "Drift", formatDrift(d.GetSpec().GetDrift()),
 		"Created", when(d.GetCreateTime()), "Deleted", when(d.GetDeleteTime()),
 	)
+	section(p, "Overrides", overrideColumns, d.GetOverrides())
 	deliverySections(p, "Clusters", gather(p, a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name, PageSize: 1000}), 0))
 	section(p, "Revisions", revisionColumns, recent(p, a.hub.ListRevisions(ctx, &towlinev1.ListRevisionsRequest{Distribution: name})))
 	section(p, "Events", eventColumns, recent(p, a.hub.ListEvents(ctx, &towlinev1.ListEventsRequest{Distribution: name})))

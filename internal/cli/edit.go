@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"math"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,6 +15,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/pkg/source"
 )
 
 // selection is the clusters that a command acts on: one by name, or those that match -l.
@@ -103,25 +107,64 @@ func (a *app) labelCommand() *cobra.Command {
 
 func (a *app) setCommand() *cobra.Command {
 	var (
-		change = &towlinev1.ClusterChange{}
-		zone   string
+		change  = &towlinev1.ClusterChange{}
+		zone    string
+		secrets []string
 	)
-	cmd := a.clusterVerb("", "Set the mode, values or time zone of clusters", `  towline set cluster shop-1 --mode suspended
-  towline set cluster -l country=no --time-zone Europe/Oslo --value currency=NOK`,
+	cmd := a.clusterVerb("", "Set the mode, values, secrets or time zone of clusters", `  towline set cluster shop-1 --mode suspended
+  towline set cluster -l country=no --time-zone Europe/Oslo --value currency=NOK
+  towline set cluster shop-1 --secret db-password=@password.txt`,
 		func(ctx context.Context, cmd *cobra.Command, s selection, _ []string) error {
 			if cmd.Flags().Changed("time-zone") {
 				change.TimeZone = &zone
 			}
+			var err error
+			if change.SetSecrets, err = a.readSecrets(cmd, secrets); err != nil {
+				return err
+			}
 			if proto.Size(change) == 0 {
-				return usage(cmd, "give at least one of --mode, --value, --remove-value and --time-zone")
+				return usage(cmd, "give at least one of --mode, --value, --remove-value, --secret, --remove-secret and --time-zone")
 			}
 			return a.change(ctx, s, &towlinev1.BatchUpdateClustersRequest{Change: change}, "updated")
 		})
 	modeFlag(cmd.Flags(), &change.Mode)
 	valueFlags(cmd.Flags(), &change.SetValues)
 	cmd.Flags().StringSliceVar(&change.RemoveValues, "remove-value", nil, "the key of a value to remove")
+	cmd.Flags().StringArrayVar(&secrets, "secret", nil, "a secret to set to all the bytes of a file, as `key=@FILE`, or key=@- for stdin; it cannot be read back")
+	cmd.Flags().StringSliceVar(&change.RemoveSecrets, "remove-secret", nil, "the key of a secret to remove")
 	cmd.Flags().StringVar(&zone, "time-zone", "", "an IANA zone, as in Europe/Oslo")
-	return group("set KIND", "Set the mode, values or time zone of clusters, or a user's rights", cmd.Example+"\n  towline set user support --role editor", cmd, a.setUserCommand())
+	return group("set KIND", "Change the settings of clusters, or a user's rights", cmd.Example+"\n  towline set user support --role editor", cmd, a.setUserCommand())
+}
+
+// readSecrets reads the values of --secret. Its errors quote none, in case one is the secret itself.
+func (a *app) readSecrets(cmd *cobra.Command, given []string) (map[string][]byte, error) {
+	const limit = 256 << 10
+	secrets := map[string][]byte{}
+	for _, pair := range given {
+		key, path, ok := strings.Cut(pair, "=@")
+		if !ok || strings.Contains(key, "=") {
+			return nil, usage(cmd, "write --secret as key=@FILE, or key=@- for stdin, so that it stays out of the shell's history")
+		}
+		from := io.NopCloser(a.stdin)
+		var err error
+		if path != source.Stdin {
+			from, err = os.Open(path)
+		}
+		if err == nil {
+			secrets[key], err = io.ReadAll(io.LimitReader(from, limit+1)) // The hub refuses one that is over.
+			_ = from.Close()
+		}
+		if failure, ok := errors.AsType[*fs.PathError](err); ok {
+			err = failure.Err
+		}
+		if err == nil && len(secrets[key]) == 0 {
+			err = errors.New("it is empty")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the file of the secret %s: %w", key, err)
+		}
+	}
+	return secrets, nil
 }
 
 func (a *app) approveCommand() *cobra.Command {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/manifest"
 )
 
 // choice is a flag that takes one of a few words.
@@ -92,30 +92,12 @@ func labelFlag(flags *pflag.FlagSet, labels *map[string]string, usage string) {
 }
 
 func valueFlags(flags *pflag.FlagSet, values *map[string]*towlinev1.Value) {
-	flags.Var(pairs[*towlinev1.Value]{values: values, parse: typedValue}, "value", "a value to set; 3, 0.5 and true are typed, and anything else is text")
-	flags.Var(pairs[*towlinev1.Value]{values: values, parse: stringValue}, "string-value", "a value to set as text, whatever it looks like")
+	flags.Var(pairs[*towlinev1.Value]{values: values, parse: manifest.Typed}, "value", "a value to set; 3, 0.5 and true are typed, and anything else is text")
+	flags.Var(pairs[*towlinev1.Value]{values: values, parse: manifest.Text}, "string-value", "a value to set as text, whatever it looks like")
 }
 
 func modeFlag(flags *pflag.FlagSet, mode *towlinev1.ClusterMode) {
 	flags.Var(choice[towlinev1.ClusterMode]{mode, map[string]towlinev1.ClusterMode{
 		"active": towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, "suspended": towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED, "maintenance": towlinev1.ClusterMode_CLUSTER_MODE_MAINTENANCE,
 	}}, "mode", "only an active cluster's workloads are changed")
-}
-
-func stringValue(s string) *towlinev1.Value {
-	return &towlinev1.Value{Kind: &towlinev1.Value_StringValue{StringValue: s}}
-}
-
-// typedValue gives a type only to what would be written back the same, so 0755 and 1.10 stay text.
-func typedValue(s string) *towlinev1.Value {
-	if n, err := strconv.ParseInt(s, 10, 64); err == nil && strconv.FormatInt(n, 10) == s {
-		return &towlinev1.Value{Kind: &towlinev1.Value_IntValue{IntValue: n}}
-	}
-	if f, err := strconv.ParseFloat(s, 64); err == nil && f != math.Trunc(f) && !math.IsNaN(f) && strconv.FormatFloat(f, 'f', -1, 64) == s {
-		return &towlinev1.Value{Kind: &towlinev1.Value_DoubleValue{DoubleValue: f}}
-	}
-	if s == "true" || s == "false" {
-		return &towlinev1.Value{Kind: &towlinev1.Value_BoolValue{BoolValue: s == "true"}}
-	}
-	return stringValue(s)
 }

@@ -60,15 +60,10 @@ func formatLabels(labels map[string]string) string {
 }
 
 func formatValue(value *towlinev1.Value) string {
-	switch kind := value.GetKind().(type) {
-	case *towlinev1.Value_IntValue:
-		return number(kind.IntValue)
-	case *towlinev1.Value_BoolValue:
-		return strconv.FormatBool(kind.BoolValue)
-	case *towlinev1.Value_DoubleValue:
-		return strconv.FormatFloat(kind.DoubleValue, 'f', -1, 64)
+	if _, isText := value.GetKind().(*towlinev1.Value_StringValue); isText {
+		return strconv.Quote(value.GetStringValue())
 	}
-	return strconv.Quote(value.GetStringValue())
+	return manifest.Format(value)
 }
 
 func cpu(r *towlinev1.Resources) string {
@@ -173,4 +168,16 @@ func healthyObjects(d *towlinev1.Delivery) string {
 
 func objectName(o *towlinev1.ObjectStatus) string {
 	return manifest.Key{Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName()}.String()
+}
+
+func formatObjects(s *towlinev1.ObjectSelector) string {
+	return strings.TrimSpace(manifest.Key{Kind: cmp.Or(s.GetKind(), "any kind"), Namespace: s.GetNamespace(), Name: s.GetName()}.String())
+}
+
+func formatDrift(drift *towlinev1.Drift) string {
+	words := text.Word(cmp.Or(drift.GetMode(), towlinev1.DriftMode_DRIFT_MODE_CORRECT))
+	for _, rule := range drift.GetIgnore() {
+		words += "; ignore " + rule.GetPath() + " of " + formatObjects(rule.GetObjects())
+	}
+	return words
 }

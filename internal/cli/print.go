@@ -34,6 +34,11 @@ func (a *app) printMessage(format output, message proto.Message) error {
 	if err != nil {
 		return err
 	}
+	return a.printJSON(format, compact)
+}
+
+// printJSON prints one value with indentation, or as YAML.
+func (a *app) printJSON(format output, compact []byte) (err error) {
 	// JSON lets through some characters that terminals act on.
 	var escaped bytes.Buffer
 	for _, r := range string(compact) {

@@ -63,7 +63,7 @@ func (w wait) tally(deliveries []*towlinev1.Delivery) tally {
 			t.pending = append(t.pending, d)
 		case w.goal == goalApplied && applied, w.goal == goalHealthy && state == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:
 			t.done = append(t.done, d)
-		case state == towlinev1.DeliveryState_DELIVERY_STATE_FAILED, state == towlinev1.DeliveryState_DELIVERY_STATE_HELD:
+		case state == towlinev1.DeliveryState_DELIVERY_STATE_FAILED, state == towlinev1.DeliveryState_DELIVERY_STATE_HELD, state == towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED:
 			t.failed = append(t.failed, d)
 		default:
 			t.pending = append(t.pending, d)

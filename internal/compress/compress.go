@@ -15,32 +15,34 @@ const (
 	window = 1 << 20
 )
 
-var (
-	encoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-		return zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window), zstd.WithLowerEncoderMem(true))
-	})
-	decoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxDecoded))
-	})
-)
+// Pools let an idle program drop their tables. These start no goroutine, so they need no closing.
+var encoders, decoders sync.Pool
 
 // Encode compresses data into one frame, with a checksum.
-func Encode(data []byte) ([]byte, error) {
-	e, err := encoder()
-	if err != nil {
-		return nil, fmt.Errorf("compressing: %w", err)
+func Encode(data []byte) (_ []byte, err error) {
+	e, pooled := encoders.Get().(*zstd.Encoder)
+	if !pooled {
+		e, err = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window), zstd.WithLowerEncoderMem(true), zstd.WithZeroFrames(true))
+		if err != nil {
+			return nil, fmt.Errorf("compressing: %w", err)
+		}
 	}
+	defer encoders.Put(e)
 	return e.EncodeAll(data, nil), nil
 }
 
 // Decode reverses Encode.
-func Decode(frame []byte) ([]byte, error) {
-	d, err := decoder()
+func Decode(frame []byte) (data []byte, err error) {
+	d, pooled := decoders.Get().(*zstd.Decoder)
+	if !pooled {
+		d, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxDecoded))
+	}
 	if err == nil {
-		frame, err = d.DecodeAll(frame, nil)
+		defer decoders.Put(d)
+		data, err = d.DecodeAll(frame, nil)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("decompressing: %w", err)
 	}
-	return frame, nil
+	return data, nil
 }

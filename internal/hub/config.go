@@ -25,6 +25,7 @@ type Config struct {
 	Advertise, GRPCAdvertise, HTTPSAdvertise string
 
 	AgentImage                              string
+	KeepRevisions                           int64
 	Heartbeat, CertificateTTL, RenewalGrace time.Duration
 
 	TLSCert, TLSKey, HTTPSCA string
@@ -44,6 +45,8 @@ func (c Config) check() error {
 		return errors.New("--heartbeat must be between 100ms and 1h")
 	case c.CertificateTTL < 2*time.Second:
 		return errors.New("--certificate-ttl must be at least 2s")
+	case c.KeepRevisions < 1:
+		return errors.New("--keep-revisions must be at least 1")
 	case c.RenewalGrace < 0:
 		return errors.New("--renewal-grace cannot be negative")
 	case (c.TLSCert == "") != (c.TLSKey == ""):
@@ -71,7 +74,7 @@ func (c Config) throttle() (*auth.Throttle, error) {
 	return auth.NewThrottle(c.AnonymousRate, trusted), nil
 }
 
-func (c Config) keyFile() string { return cmp.Or(c.KeyFile, filepath.Join(c.DataDir, "hub.key")) }
+func (c Config) keyFile() string { return cmp.Or(c.KeyFile, filepath.Join(c.DataDir, keyFileName)) }
 
 // addresses is where the hub tells others to dial it.
 type addresses struct {

@@ -22,6 +22,7 @@ import (
 
 const (
 	databaseFile = "hub.db"
+	keyFileName  = "hub.key"
 	lockFile     = "hub.lock"
 	caFile       = "ca.crt"
 	adminFile    = "admin.yaml"
@@ -45,18 +46,10 @@ func (f *folder) close() error { return errors.Join(f.fleet.Store.Close(), f.loc
 // openFolder locks the data folder, and gives it whatever a first start has yet to make. Each step
 // can be repeated, so a first start that is cut short is finished by the next.
 func openFolder(ctx context.Context, config Config, address string, log hclog.Logger) (_ *folder, err error) {
-	lock := flock.New(filepath.Join(config.DataDir, lockFile))
-	var locked bool
-	if err = os.MkdirAll(config.DataDir, 0o700); err == nil {
-		locked, err = lock.TryLock()
-	}
+	lock, err := lockFolder(config.DataDir)
 	if err != nil {
-		return nil, fmt.Errorf("cannot write to the data folder: %w; give --data-dir a folder that this user can write to", err)
+		return nil, err
 	}
-	if !locked {
-		return nil, fmt.Errorf("another hub is running on the data folder %s; stop it, or give this one another --data-dir", config.DataDir)
-	}
-
 	f := &folder{lock: lock}
 	if f.fleet, err = openFleet(ctx, config); err != nil {
 		return nil, errors.Join(err, lock.Close())
@@ -65,6 +58,21 @@ func openFolder(ctx context.Context, config Config, address string, log hclog.Lo
 		return nil, errors.Join(err, f.close())
 	}
 	return f, nil
+}
+
+func lockFolder(dir string) (_ *flock.Flock, err error) {
+	lock := flock.New(filepath.Join(dir, lockFile))
+	var locked bool
+	if err = os.MkdirAll(dir, 0o700); err == nil {
+		locked, err = lock.TryLock()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot write to the data folder: %w; give --data-dir a folder that this user can write to", err)
+	}
+	if !locked {
+		return nil, fmt.Errorf("another hub is running on the data folder %s; stop it, or give this one another --data-dir", dir)
+	}
+	return lock, nil
 }
 
 func writeFirstFiles(ctx context.Context, f *fleet.Fleet, dir, address string, log hclog.Logger) error {
@@ -88,13 +96,22 @@ func writeFirstFiles(ctx context.Context, f *fleet.Fleet, dir, address string, l
 	})
 }
 
-// AdminToken returns a new token for an admin, who is made if need be. It works while a hub serves.
-func AdminToken(ctx context.Context, config Config, name string, ttl time.Duration) (token string, err error) {
+// existingDatabase returns the path of the database of a hub that has been started before.
+func existingDatabase(config Config) (string, error) {
 	if config.DataDir == "" {
 		return "", errNoDataDir
 	}
-	if _, err := os.Stat(filepath.Join(config.DataDir, databaseFile)); err != nil {
+	path := filepath.Join(config.DataDir, databaseFile)
+	if _, err := os.Stat(path); err != nil {
 		return "", fmt.Errorf("%w; give --data-dir the folder that the hub serves from", err)
+	}
+	return path, nil
+}
+
+// AdminToken returns a new token for an admin, who is made if need be. It works while a hub serves.
+func AdminToken(ctx context.Context, config Config, name string, ttl time.Duration) (token string, err error) {
+	if _, err := existingDatabase(config); err != nil {
+		return "", err
 	}
 	f, err := openFleet(ctx, config)
 	if err != nil {
@@ -116,68 +133,65 @@ func openFleet(ctx context.Context, config Config) (*fleet.Fleet, error) {
 	}
 	return fleet.New(fleet.Config{
 		Store: db, Vault: keys, CA: authority, Now: time.Now, CertificateTTL: config.CertificateTTL, RenewalGrace: config.RenewalGrace,
+		KeepRevisions: config.KeepRevisions,
 	}), nil
 }
 
 // openKeys returns the vault and the CA, and makes them for a database that has none.
 func openKeys(ctx context.Context, db *store.Store, keyFile string) (*vault.Vault, *ca.CA, error) {
 	stored, err := db.Authority(ctx)
-	fresh := errors.Is(err, store.ErrNotFound)
-	if err != nil && !fresh {
+	if errors.Is(err, store.ErrNotFound) {
+		stored, err = initialise(ctx, db, keyFile)
+	}
+	if err != nil {
 		return nil, nil, err
 	}
+	return unlock(stored, keyFile)
+}
 
-	const useTheRightOne = "put back the key file that this database was made with, or name it with --key-file"
-	key, err := os.ReadFile(keyFile)
-	if fresh && errors.Is(err, fs.ErrNotExist) {
-		key = vault.NewKeyFile()
-		if err := writeFile(keyFile, key, 0o600); err != nil {
-			return nil, nil, fmt.Errorf("%w; give --key-file a place that this user can write to", err)
+func initialise(ctx context.Context, db *store.Store, keyFile string) (store.Authority, error) {
+	if _, err := os.Stat(keyFile); errors.Is(err, fs.ErrNotExist) {
+		if err := writeFile(keyFile, vault.NewKeyFile(), 0o600); err != nil {
+			return store.Authority{}, fmt.Errorf("%w; give --key-file a place that this user can write to", err)
 		}
-	} else if err != nil {
-		return nil, nil, fmt.Errorf("cannot read the key file: %w; %s", err, useTheRightOne)
+	}
+	keys, err := readKeyFile(keyFile)
+	if err != nil {
+		return store.Authority{}, err
+	}
+	now := time.Now()
+	cert, caKey, err := ca.Generate(now)
+	if err != nil {
+		return store.Authority{}, err
+	}
+	stored := store.Authority{Certificate: cert, SealedKey: keys.Seal(caKeyName, caKey)}
+	return stored, db.Update(ctx, func(tx *store.Tx) error { return tx.Initialise(ctx, stored, now) })
+}
+
+const useTheRightKey = "put back the key file that this database was made with, or name it with --key-file"
+
+func readKeyFile(keyFile string) (*vault.Vault, error) {
+	key, err := os.ReadFile(keyFile)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the key file: %w; %s", err, useTheRightKey)
 	}
 	keys, err := vault.New(key)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%s is not a key file: %w; %s", keyFile, err, useTheRightOne)
+		return nil, fmt.Errorf("%s is not a key file: %w; %s", keyFile, err, useTheRightKey)
 	}
+	return keys, nil
+}
 
-	if fresh {
-		now := time.Now()
-		cert, caKey, err := ca.Generate(now)
-		if err != nil {
-			return nil, nil, err
-		}
-		stored = store.Authority{Certificate: cert, SealedKey: keys.Seal(caKeyName, caKey)}
-		if err := db.Update(ctx, func(tx *store.Tx) error { return tx.Initialise(ctx, stored, now) }); err != nil {
-			return nil, nil, err
-		}
+// unlock opens a database's CA with a key file.
+func unlock(stored store.Authority, keyFile string) (*vault.Vault, *ca.CA, error) {
+	keys, err := readKeyFile(keyFile)
+	if err != nil {
+		return nil, nil, err
 	}
 	caKey, err := keys.Open(caKeyName, stored.SealedKey)
 	if err != nil {
-		return nil, nil, fmt.Errorf("the key file %s does not open this database; %s", keyFile, useTheRightOne)
+		return nil, nil, fmt.Errorf("the key file %s does not open this database; %s", keyFile, useTheRightKey)
 	}
 	authority, err := ca.Load(stored.Certificate, caKey)
 	return keys, authority, err
-}
-
-// writeFile writes a file whole or not at all, and returns once it is on disk.
-func writeFile(path string, data []byte, mode fs.FileMode) error {
-	temp, err := os.CreateTemp(filepath.Dir(path), ".write-*")
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, err)
-	}
-	defer func() { _ = os.Remove(temp.Name()) }()
-	_, err = temp.Write(data)
-	if err = errors.Join(err, temp.Chmod(mode), temp.Sync(), temp.Close()); err == nil {
-		err = os.Rename(temp.Name(), path)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, err)
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -127,11 +128,25 @@ func (s *grpcServer) serve(ctx context.Context, listeners ...net.Listener) error
 	return nil
 }
 
-// checkCalls refuses a user's request with fields that this hub does not know. To ignore them would
+// checkKnown refuses a user's request with fields that this hub does not know. To ignore them would
 // be to do something other than what a newer client asked for.
-func checkCalls(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+func checkKnown(ctx context.Context, req any) error {
 	if message, ok := req.(proto.Message); ok && auth.User(ctx) != nil && protocol.DiscardUnknown(message) {
-		return nil, status.Error(codes.InvalidArgument, "the request has settings that this hub does not know; upgrade the hub")
+		return status.Error(codes.InvalidArgument, "the request has settings that this hub does not know; upgrade the hub")
+	}
+	return nil
+}
+
+// checkedStream is a user's stream.
+type checkedStream struct{ grpc.ServerStream }
+
+func (s checkedStream) RecvMsg(req any) error {
+	return cmp.Or(s.ServerStream.RecvMsg(req), checkKnown(s.Context(), req))
+}
+
+func checkCalls(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if err := checkKnown(ctx, req); err != nil {
+		return nil, err
 	}
 	resp, err := handler(ctx, req)
 	return resp, asStatus(ctx, err)
@@ -146,6 +161,9 @@ func boundStreams(stopping context.Context, guard auth.Guard) grpc.StreamServerI
 		defer cancel(nil)
 		defer context.AfterFunc(stopping, func() { cancel(links.ErrStopping) })()
 
+		if auth.User(ctx) != nil {
+			stream = checkedStream{stream}
+		}
 		bounded := middleware.WrapServerStream(stream)
 		bounded.WrappedContext = ctx
 		return asStatus(ctx, handler(server, bounded))

@@ -22,7 +22,7 @@ import (
 	"github.com/towline-io/towline/internal/version"
 )
 
-// sweepInterval is how often old events and tokens are deleted.
+// sweepInterval is how often old events, old tokens and unused content are deleted.
 const sweepInterval = time.Hour
 
 // Run serves until ctx ends, and then lets calls under way finish.
@@ -89,7 +89,11 @@ func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 	group.Go(func() error {
 		defer served()
 		listener := tls.NewListener(socket.Listener{Listener: ports.https}, identity.tlsConfig(tlsConfig))
-		return daemon.ServeHTTP(ctx, listener, httpsHandler(tunnels, webSockets, throttle, f.CA.Bundle()), log.Named("https"))
+		err := daemon.ServeHTTP(ctx, listener, httpsHandler(tunnels, webSockets, throttle, f.CA.Bundle()), log.Named("https"))
+		draining, cancel := context.WithTimeout(serving, daemon.DrainTimeout)
+		defer cancel()
+		tunnels.Drain(draining)
+		return err
 	})
 	group.Go(func() error { return daemon.ServeHTTP(ctx, ports.ops, ops, log.Named("ops")) })
 	group.Go(func() error { agents.ExpireAwaited(ctx); return nil })

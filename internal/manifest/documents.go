@@ -19,6 +19,9 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// ErrAliases is the refusal of a document that would grow without bound.
+var ErrAliases = errors.New("its aliases expand to more than 32 MiB; write the repeated parts out, or use fewer")
+
 // Document is one YAML or JSON document of a file.
 type Document struct {
 	// Origin is the file's name, the document's number and its first line.
@@ -155,7 +158,7 @@ func yamlToJSON(p part) ([]byte, error) {
 			return nil, syntaxError(err, p.line)
 		}
 		if expandedSize(tree) > MaxBytes {
-			return nil, errors.New("its aliases expand to more than 32 MiB; write the repeated parts out, or use fewer")
+			return nil, ErrAliases
 		}
 		if err := decoder.Decode(&more); !errors.Is(err, io.EOF) {
 			return nil, errors.New("more text follows the end of the document; check its indentation, and put a line of --- between objects")
@@ -198,10 +201,13 @@ func expandedSize(node any) int {
 }
 
 // scannerError matches the parser's errors that have a fixed text. Its others quote the input.
-var scannerError = regexp.MustCompile(`^yaml: (?:line (\d+): )?((?:did not|could not|found|mapping|block|control|document contains|exceeded)\b.*)$`)
+var scannerError = regexp.MustCompile(`^yaml: (?:line (\d+): )?((?:did not|could not|found|mapping|block|control|exceeded)\b.*)$`)
 
 func syntaxError(err error, firstLine int) error {
 	message := err.Error()
+	if strings.Contains(message, "excessive aliasing") {
+		return ErrAliases
+	}
 	if match := scannerError.FindStringSubmatch(message); match != nil {
 		line, _ := strconv.Atoi(match[1])
 		return fmt.Errorf("not valid YAML near line %d: %s", firstLine+max(line, 1)-1, match[2])

@@ -4,6 +4,8 @@ package manifest
 import (
 	"cmp"
 	"strings"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
 // Limits on one set of manifests.
@@ -107,6 +109,9 @@ func (k Key) IsCRD() bool {
 // IsSecret reports whether the object is a Secret.
 func (k Key) IsSecret() bool { return k.Group == "" && k.Kind == "Secret" }
 
+// IsPod reports whether the object is a Pod.
+func (k Key) IsPod() bool { return k.Group == "" && k.Kind == "Pod" }
+
 // IsJob reports whether the object is a Job.
 func (k Key) IsJob() bool { return k.Group == "batch" && k.Kind == "Job" }
 
@@ -130,4 +135,11 @@ func (k Key) Kept(annotations map[string]string) bool {
 		return k.IsNamespace() || k.IsCRD() || isVolume || annotations["helm.sh/resource-policy"] == "keep"
 	}
 	return true
+}
+
+// Matches reports whether a selector picks the object, where namespace is the one for those that name none.
+func (k Key) Matches(selector *towlinev1.ObjectSelector, namespace string) bool {
+	allows := func(want, have string) bool { return want == "" || want == have }
+	return allows(selector.GetGroup(), k.Group) && allows(selector.GetKind(), k.Kind) && allows(selector.GetName(), k.Name) &&
+		allows(selector.GetNamespace(), cmp.Or(k.Namespace, namespace, "default"))
 }

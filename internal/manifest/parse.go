@@ -77,7 +77,7 @@ func (p *parser) add(value any, origin string) error {
 		return nil
 	}
 
-	object, err := newObject(fields, origin)
+	object, err := NewObject(fields, origin)
 	if err != nil {
 		return fmt.Errorf("%s: %w", origin, err)
 	}
@@ -117,7 +117,8 @@ func listItems(fields map[string]any) ([]any, bool) {
 	return items, true
 }
 
-func newObject(fields map[string]any, origin string) (Object, error) {
+// NewObject checks an object, and drops from it what a server has set.
+func NewObject(fields map[string]any, origin string) (Object, error) {
 	key, err := identify(fields)
 	if err != nil {
 		return Object{}, err
@@ -144,10 +145,11 @@ func identify(fields map[string]any) (Key, error) {
 	name, nameIsText := metadata["name"].(string)
 	namespace, namespaceIsText := metadata["namespace"].(string)
 	gv, err := schema.ParseGroupVersion(apiVersion)
+	standIn := func(s string) string { return MapPlaceholders(s, func(string) string { return "x" }) }
 
 	switch {
 	case gv.Group == "kustomize.config.k8s.io":
-		return Key{}, errors.New("this is input for Kustomize; render it first, as in `kubectl kustomize DIR | towline apply NAME -f -`")
+		return Key{}, errors.New("this is input for Kustomize; give its folder with -k, or as a kustomize source")
 	case gv.Group == "towline.io" && kind == "Distribution":
 		return Key{}, errors.New("this is a distribution file; apply it by itself and with no name, as in `towline apply -f FILE`")
 	case apiVersion == "":
@@ -162,9 +164,9 @@ func identify(fields map[string]any) (Key, error) {
 		return Key{}, fmt.Errorf("the %s has only a generateName; give it a metadata.name, so that it can be found again", kind)
 	case name == "":
 		return Key{}, fmt.Errorf("the %s has no metadata.name; give it one", kind)
-	case len(name) > maxName || name == "." || name == ".." || strings.ContainsAny(name, "/%"):
+	case len(name) > maxName || name == "." || name == ".." || strings.ContainsAny(standIn(name), "/%"):
 		return Key{}, fmt.Errorf("the %s's metadata.name is not a valid name; use at most 253 characters, and no / or %%", kind)
-	case metadata["namespace"] != nil && !namespaceIsText, namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0:
+	case metadata["namespace"] != nil && !namespaceIsText, namespace != "" && len(validation.IsDNS1123Label(standIn(namespace))) > 0:
 		return Key{}, fmt.Errorf("%s %s: metadata.namespace is not a valid name; use lower-case letters, digits and '-'", kind, name)
 	}
 	return Key{Group: gv.Group, Kind: kind, Namespace: namespace, Name: name}, nil
@@ -189,10 +191,7 @@ func checkMetadata(metadata map[string]any) error {
 		}
 	}
 	annotations, _ := metadata["annotations"].(map[string]any)
-	if policy, ok := annotations[PruneAnnotation]; ok && policy != PruneKeep && policy != PruneDelete {
-		return fmt.Errorf("the annotation %s must be %q or %q", PruneAnnotation, PruneKeep, PruneDelete)
-	}
-	return nil
+	return checkAnnotations(annotations)
 }
 
 // dropServerFields removes what `kubectl get -o yaml` adds, which means nothing on another cluster.
@@ -214,4 +213,12 @@ func dropServerFields(fields, metadata map[string]any) {
 			delete(metadata, "annotations")
 		}
 	}
+}
+
+// Decode returns the fields of an object's JSON, with its integers whole. Its error quotes nothing.
+func Decode(data []byte) (fields map[string]any, err error) {
+	if kjson.Unmarshal(data, &fields) != nil || fields == nil {
+		return nil, errors.New("it is not a JSON object")
+	}
+	return fields, nil
 }

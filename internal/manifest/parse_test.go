@@ -123,7 +123,7 @@ func TestRefusals(t *testing.T) {
 		"misspelt keep":    {object("name: a, annotations: {towline.io/prune: kep}"), `must be "keep" or "delete"`},
 		"template":         {"kind: {{ .Values.kind }}", "render the template first"},
 		"Latin-1":          {"kind: bl\xe5", "save it as UTF-8"},
-		"many aliases":     {nodeBomb, "excessive aliasing"},
+		"many aliases":     {nodeBomb, "aliases expand"},
 		"large aliases":    {"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a, ", 90) + "]", "aliases expand"},
 		"too many objects": {many.String(), "limit of 10,000 objects"},
 		"too large":        {strings.Repeat(" ", MaxBytes+1), "limit of 32 MiB"},

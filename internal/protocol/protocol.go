@@ -20,6 +20,8 @@ const (
 
 	// MaxProblems is how many objects a status names.
 	MaxProblems = 5
+	// MaxRepairs is how many repairs of drift an agent tells of at a time.
+	MaxRepairs = 100
 	// MaxMessage is the most bytes in a status message.
 	MaxMessage = 512
 )

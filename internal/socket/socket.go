@@ -28,14 +28,29 @@ func (l Listener) Accept() (net.Conn, error) {
 	return Tune(conn), err
 }
 
+// under returns the socket under a connection, or nil.
+func under(conn net.Conn) *net.TCPConn {
+	if layer, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		return under(layer.NetConn())
+	}
+	tcp, _ := conn.(*net.TCPConn)
+	return tcp
+}
+
+// Linger says whether the closing of a connection is an EOF after all that was written, or a reset.
+func Linger(conn net.Conn, gently bool) {
+	if tcp := under(conn); tcp != nil && gently {
+		_ = tcp.SetLinger(-1)
+	} else if tcp != nil {
+		_ = tcp.SetLinger(0)
+	}
+}
+
 // Reset closes a connection so that its other end gets an error, and not an EOF.
 func Reset(conn net.Conn) {
-	switch conn := conn.(type) {
-	case interface{ NetConn() net.Conn }:
-		Reset(conn.NetConn())
-		return
-	case *net.TCPConn:
-		_ = conn.SetLinger(0)
+	if tcp := under(conn); tcp != nil {
+		conn = tcp // TLS would say goodbye.
 	}
+	Linger(conn, false)
 	_ = conn.Close()
 }

@@ -36,3 +36,22 @@ func TestTheSecretIsNeverShown(t *testing.T) {
 		t.Errorf("the secret is in %q", shown)
 	}
 }
+
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{"", "tlu__", " " + NewUser().Reveal() + "\n", NewJoin(trust.Fingerprint{1}).Reveal()} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		user, userErr := ParseUser(text)
+		join, joinErr := ParseJoin(text)
+		switch {
+		case userErr == nil && (joinErr == nil || user.Reveal() != strings.TrimSpace(text)):
+			t.Fatalf("%q is read as the user's token %q", text, user.Reveal())
+		case userErr == nil && strings.Contains(Redact(text), "_"+user.secret), joinErr == nil && strings.Contains(Redact(text), "_"+join.secret):
+			t.Fatalf("%q is redacted as %q", text, Redact(text))
+		}
+		if again, err := ParseJoin(join.Reveal()); joinErr == nil && (err != nil || again != join) {
+			t.Fatalf("%q is read back as another token (%v)", text, err)
+		}
+	})
+}

@@ -9,7 +9,8 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 )
 
-// Call is a Dial that has reached its peer, which must accept or refuse it.
+// Call is a Dial that has reached its peer, which must accept or refuse it. The peer also ends the
+// call's context if a Hangup follows.
 type Call struct {
 	Dial *agentv1.Dial
 	// Client is how to reach the dialer.

@@ -282,6 +282,9 @@ func (c *Conn) discard() {
 	}
 }
 
+// AfterEnd calls fn once the stream is over, whether or not anyone is reading.
+func (c *Conn) AfterEnd(fn func()) { context.AfterFunc(c.ctx, fn) }
+
 // SetDeadline implements net.Conn.
 func (c *Conn) SetDeadline(t time.Time) error {
 	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))

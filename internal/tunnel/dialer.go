@@ -12,8 +12,12 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 )
 
-// answerTimeout is how long a stream may stay open without saying which Dial it answers.
-const answerTimeout = 30 * time.Second
+const (
+	// answerTimeout is how long a stream may stay open without saying which Dial it answers.
+	answerTimeout = 30 * time.Second
+	// lingerTimeout is how long a closed connection waits for its peer to take the last bytes.
+	lingerTimeout = 2 * time.Minute
+)
 
 // RefusedError is the answer of a peer that made no connection.
 type RefusedError struct {
@@ -27,7 +31,7 @@ func (e *RefusedError) Error() string { return e.Message }
 // Dialer makes connections to one peer.
 type Dialer struct {
 	peer context.Context
-	ask  func(context.Context, *agentv1.Dial) error
+	ask  func(context.Context, *agentv1.HubMessage) error
 
 	mu      sync.Mutex
 	pending map[string]chan dialled
@@ -39,7 +43,7 @@ type dialled struct {
 }
 
 // NewDialer returns a dialer that reaches its peer with ask. Its connections are cut when peer ends.
-func NewDialer(peer context.Context, ask func(context.Context, *agentv1.Dial) error) *Dialer {
+func NewDialer(peer context.Context, ask func(context.Context, *agentv1.HubMessage) error) *Dialer {
 	return &Dialer{peer: peer, ask: ask, pending: map[string]chan dialled{}}
 }
 
@@ -50,7 +54,7 @@ func (d *Dialer) Dial(ctx context.Context, service string) (*Conn, error) {
 	d.pending[id] = answer
 	d.mu.Unlock()
 
-	err := d.ask(ctx, &agentv1.Dial{Id: id, Service: service})
+	err := d.ask(ctx, &agentv1.HubMessage{Message: &agentv1.HubMessage_Dial{Dial: &agentv1.Dial{Id: id, Service: service}}})
 	if err == nil {
 		select {
 		case result := <-answer:
@@ -106,7 +110,13 @@ func (d *Dialer) Serve(ctx context.Context, stream Stream) error {
 	if !c.aborted {
 		// Only this handler's return interrupts a send, so it must not make one itself.
 		go func() { c.finish(); c.cut(nil) }()
-		<-c.ctx.Done()
+		select {
+		case <-c.ctx.Done():
+			return nil
+		case <-time.After(lingerTimeout):
+		}
 	}
+	// If this fails, the peer is gone, or has ended the stream itself.
+	_ = d.ask(c.ctx, &agentv1.HubMessage{Message: &agentv1.HubMessage_Hangup{Hangup: &agentv1.Hangup{Id: answer.GetId()}}})
 	return nil
 }

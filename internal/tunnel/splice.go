@@ -24,17 +24,21 @@ func Splice(ctx context.Context, a, b io.ReadWriteCloser) {
 	defer follow(a, b)()
 	defer follow(b, a)()
 
+	// Until they are closed in good order, even the death of this process is a reset.
+	linger(a, false)
+	linger(b, false)
 	var directions atomic.Int32
 	ended := func() {
 		if directions.Add(1) == 2 {
-			_, _ = a.Close(), b.Close()
+			hangUp(a)
+			hangUp(b)
 		}
 	}
 	pump := func(dst, src io.ReadWriteCloser) {
 		switch err := transfer(dst, src); {
 		case err == nil:
 			if half, ok := dst.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
-				_ = dst.Close()
+				hangUp(dst)
 			}
 			ended()
 		case errors.Is(err, errWrite):
@@ -59,11 +63,22 @@ func follow(end, other io.Closer) (stop func() bool) {
 	}
 	return context.AfterFunc(c.ctx, func() {
 		if c.sawEOF.Load() {
-			_ = other.Close()
+			hangUp(other)
 		} else {
 			abort(other)
 		}
 	})
+}
+
+func linger(conn io.Closer, gently bool) {
+	if conn, ok := conn.(net.Conn); ok {
+		socket.Linger(conn, gently)
+	}
+}
+
+func hangUp(conn io.Closer) {
+	linger(conn, true)
+	_ = conn.Close()
 }
 
 func abort(conn io.Closer) {

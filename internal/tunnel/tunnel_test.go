@@ -58,7 +58,12 @@ func newRig() (*rig, error) {
 		return nil, err
 	}
 	r.client = agentv1.NewAgentServiceClient(conn)
-	r.dialer = NewDialer(peer, func(_ context.Context, dial *agentv1.Dial) error { r.calls <- Call{dial, r.client}; return nil })
+	r.dialer = NewDialer(peer, func(_ context.Context, message *agentv1.HubMessage) error {
+		if dial := message.GetDial(); dial != nil {
+			r.calls <- Call{dial, r.client}
+		}
+		return nil
+	})
 	server := grpc.NewServer(grpc.ForceServerCodecV2(Codec), grpc.StaticStreamWindowSize(window))
 	agentv1.RegisterAgentServiceServer(server, r)
 	r.running.Go(func() { _ = server.Serve(listener) })

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"iter"
+	"slices"
 
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -19,15 +22,79 @@ const (
 // Apply is Distributions.ApplyDistribution for manifests of any size: it uploads the files first if
 // they would not fit in one message.
 func (c *Client) Apply(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionResponse, error) {
-	if proto.Size(req.GetManifests()) > maxInline {
-		id, err := c.upload(ctx, req.GetManifests().GetFiles())
+	req, err := c.fit(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return c.Distributions.ApplyDistribution(ctx, req)
+}
+
+// Diff yields the parts of Distributions.DiffDistribution, for manifests of any size.
+func (c *Client) Diff(ctx context.Context, req *towlinev1.ApplyDistributionRequest) iter.Seq2[*towlinev1.DiffDistributionResponse, error] {
+	return messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_DiffDistributionClient, error) {
+		req, err := c.fit(ctx, req)
 		if err != nil {
 			return nil, err
 		}
-		req = proto.CloneOf(req)
-		req.Manifests = &towlinev1.Manifests{UploadId: id}
+		return c.Distributions.DiffDistribution(ctx, &towlinev1.DiffDistributionRequest{Apply: req})
+	})
+}
+
+// Render yields the parts of Distributions.RenderDistribution, for manifests of any size.
+func (c *Client) Render(ctx context.Context, req *towlinev1.RenderDistributionRequest) iter.Seq2[*towlinev1.RenderDistributionResponse, error] {
+	return messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_RenderDistributionClient, error) {
+		if req.GetApply() == nil {
+			return c.Distributions.RenderDistribution(ctx, req)
+		}
+		apply, err := c.fit(ctx, req.GetApply())
+		if err != nil {
+			return nil, err
+		}
+		return c.Distributions.RenderDistribution(ctx, &towlinev1.RenderDistributionRequest{
+			Cluster: req.GetCluster(), Distribution: &towlinev1.RenderDistributionRequest_Apply{Apply: apply},
+		})
+	})
+}
+
+// messages yields what a stream sends until it ends. It stops after an error.
+func messages[T any](ctx context.Context, open func(context.Context) (grpc.ServerStreamingClient[T], error)) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := open(ctx)
+		for err == nil {
+			var message *T
+			if message, err = stream.Recv(); err == nil && !yield(message, nil) {
+				return
+			}
+		}
+		if !errors.Is(err, io.EOF) {
+			yield(nil, err)
+		}
 	}
-	return c.Distributions.ApplyDistribution(ctx, req)
+}
+
+// fit returns a request that fits in one message, once it has uploaded the largest sets of files.
+func (c *Client) fit(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionRequest, error) {
+	if proto.Size(req) <= maxInline {
+		return req, nil
+	}
+	req = proto.CloneOf(req)
+	sets := []*towlinev1.Manifests{req.GetManifests()}
+	for _, override := range req.GetOverrides() {
+		sets = append(sets, override.GetManifests())
+	}
+	slices.SortFunc(sets, func(a, b *towlinev1.Manifests) int { return proto.Size(b) - proto.Size(a) })
+	for _, set := range sets {
+		if len(set.GetFiles()) > 0 && proto.Size(req) > maxInline {
+			id, err := c.upload(ctx, set.GetFiles())
+			if err != nil {
+				return nil, err
+			}
+			set.Files, set.UploadId = nil, id
+		}
+	}
+	return req, nil
 }
 
 func (c *Client) upload(ctx context.Context, files []*towlinev1.ManifestFile) (string, error) {

@@ -23,6 +23,8 @@ type Endpoint struct {
 	Address string
 	// CA is the certificates to trust there, as PEM. Empty means the system's.
 	CA []byte
+	// Public says that the hub names no CA of its own, so that CA is only the configuration's proxyCA.
+	Public bool
 	// User is the user's name, and Token their bearer token.
 	User, Token string
 }
@@ -41,7 +43,10 @@ func (c *Client) Endpoint(ctx context.Context) (Endpoint, error) {
 	if err != nil {
 		return Endpoint{}, err
 	}
-	e := Endpoint{Address: hub.GetHttpsAddress(), CA: []byte(hub.GetHttpsCaBundle() + c.config.ProxyCA), User: hub.GetCaller().GetName(), Token: c.config.Token}
+	e := Endpoint{
+		Address: hub.GetHttpsAddress(), CA: []byte(hub.GetHttpsCaBundle() + c.config.ProxyCA), Public: hub.GetHttpsCaBundle() == "",
+		User: hub.GetCaller().GetName(), Token: c.config.Token,
+	}
 	// Whoever needs a WebSocket has the one address that works from where they are.
 	if address, _ := protocol.ParseAddress(c.config.Hub); address.WebSocket {
 		e.Address = address.HostPort

@@ -1,11 +1,12 @@
 package source
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -35,55 +36,98 @@ type distributionFile struct {
 			ClusterNames    []string `json:"clusterNames"`
 			ClusterSelector string   `json:"clusterSelector"`
 		} `json:"targets"`
-		Namespace string `json:"namespace"`
-		Adopt     bool   `json:"adopt"`
-		Sources   []struct {
-			Path string `json:"path"`
-		} `json:"sources"`
+		Namespace  string       `json:"namespace"`
+		Adopt      bool         `json:"adopt"`
+		Substitute bool         `json:"substitute"`
+		Sources    []fileSource `json:"sources"`
+		Overrides  []struct {
+			ClusterSelector string          `json:"clusterSelector"`
+			Sources         []fileSource    `json:"sources"`
+			Target          *objectSelector `json:"target"`
+			// Patch is text, or else the patch itself.
+			Patch json.RawMessage `json:"patch"`
+		} `json:"overrides"`
+		Drift struct {
+			Mode   string `json:"mode"`
+			Ignore []struct {
+				objectSelector
+				Path string `json:"path"`
+			} `json:"ignore"`
+		} `json:"drift"`
 	} `json:"spec"`
 }
 
-// ReadDistribution reads a distribution file, and the manifests that it names. Their paths are
+type fileSource struct {
+	Path      string `json:"path"`
+	Kustomize string `json:"kustomize"`
+	Helm      *Helm  `json:"helm"`
+}
+
+type objectSelector struct {
+	Group     string `json:"group"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+func (s *objectSelector) proto() *towlinev1.ObjectSelector {
+	if s == nil {
+		return nil
+	}
+	return &towlinev1.ObjectSelector{Group: s.Group, Kind: s.Kind, Namespace: s.Namespace, Name: s.Name}
+}
+
+// DriftModes has the modes by the words that files and flags use.
+var DriftModes = map[string]towlinev1.DriftMode{"correct": towlinev1.DriftMode_DRIFT_MODE_CORRECT, "report": towlinev1.DriftMode_DRIFT_MODE_REPORT}
+
+// ReadDistribution reads a distribution file, and the sources that it names. Their paths are
 // relative to the file, or to the working folder if path is [Stdin]. Unknown fields are errors.
-func ReadDistribution(stdin io.Reader, path string) (*towlinev1.ApplyDistributionRequest, error) {
+func ReadDistribution(ctx context.Context, stdin io.Reader, path string) (_ *towlinev1.ApplyDistributionRequest, warnings []string, _ error) {
 	read, err := Read(stdin, path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if len(read.GetFiles()) != 1 {
-		return nil, ErrNotDistribution
+		return nil, nil, ErrNotDistribution
 	}
 	name := read.GetFiles()[0].GetName()
 	file, err := parseDistribution(manifest.File{Name: name, Data: read.GetFiles()[0].GetData()})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-
-	var paths []string
-	for i, source := range file.Spec.Sources {
-		if source.Path == "" || source.Path == Stdin {
-			return nil, fmt.Errorf("%s: spec.sources[%d].path must name a file or a folder", name, i)
+	req, l := file.request(), &loader{file: file, path: name}
+	if req.Manifests, err = l.load(ctx, file.Spec.Sources); err != nil {
+		return nil, nil, err
+	}
+	for i, override := range file.Spec.Overrides {
+		if override.Sources == nil {
+			continue
 		}
-		if !filepath.IsAbs(source.Path) {
-			source.Path = filepath.Join(filepath.Dir(name), source.Path)
+		if req.Overrides[i].Manifests, err = l.load(ctx, override.Sources); err != nil {
+			return nil, nil, err
 		}
-		paths = append(paths, source.Path)
 	}
-	manifests, err := Read(nil, paths...)
-	if err != nil {
-		return nil, err
-	}
-	// The file may well lie in the folder that it names.
-	manifests.Files = slices.DeleteFunc(manifests.Files, func(f *towlinev1.ManifestFile) bool { return f.GetName() == filepath.Clean(name) })
+	return req, slices.Compact(slices.Sorted(slices.Values(l.warnings))), nil
+}
 
-	targets := file.Spec.Targets
-	return &towlinev1.ApplyDistributionRequest{
-		Name: file.Metadata.Name, Labels: file.Metadata.Labels, Manifests: manifests,
-		Spec: &towlinev1.DistributionSpec{
-			Targets:   &towlinev1.Targets{AllClusters: targets.AllClusters, ClusterNames: targets.ClusterNames, ClusterSelector: targets.ClusterSelector},
-			Namespace: file.Spec.Namespace, Adopt: file.Spec.Adopt,
-		},
-	}, nil
+// request returns all that the file says by itself.
+func (f *distributionFile) request() *towlinev1.ApplyDistributionRequest {
+	spec, targets := f.Spec, f.Spec.Targets
+	req := &towlinev1.ApplyDistributionRequest{Name: f.Metadata.Name, Labels: f.Metadata.Labels, Spec: &towlinev1.DistributionSpec{
+		Targets:   &towlinev1.Targets{AllClusters: targets.AllClusters, ClusterNames: targets.ClusterNames, ClusterSelector: targets.ClusterSelector},
+		Namespace: spec.Namespace, Adopt: spec.Adopt, Substitute: spec.Substitute, Drift: &towlinev1.Drift{Mode: DriftModes[spec.Drift.Mode]},
+	}}
+	for _, rule := range spec.Drift.Ignore {
+		req.Spec.Drift.Ignore = append(req.Spec.Drift.Ignore, &towlinev1.IgnoredField{Objects: rule.proto(), Path: rule.Path})
+	}
+	for _, override := range spec.Overrides {
+		var patch string
+		if json.Unmarshal(override.Patch, &patch) != nil {
+			patch = string(override.Patch)
+		}
+		req.Overrides = append(req.Overrides, &towlinev1.Override{ClusterSelector: override.ClusterSelector, Target: override.Target.proto(), Patch: patch})
+	}
+	return req
 }
 
 func parseDistribution(source manifest.File) (*distributionFile, error) {
@@ -107,7 +151,7 @@ func parseDistribution(source manifest.File) (*distributionFile, error) {
 		if err == nil && len(unknown) > 0 {
 			err = unknown[0]
 		}
-		if err != nil {
+		if err = cmp.Or(err, file.check()); err != nil {
 			return nil, fmt.Errorf("%s: %w; `towline apply --help` shows the fields", doc.Origin, err)
 		}
 	}
@@ -115,4 +159,29 @@ func parseDistribution(source manifest.File) (*distributionFile, error) {
 		return nil, ErrNotDistribution
 	}
 	return file, nil
+}
+
+// check refuses what the hub would never get to see.
+func (f *distributionFile) check() error {
+	if _, known := DriftModes[f.Spec.Drift.Mode]; !known && f.Spec.Drift.Mode != "" {
+		return errors.New("spec.drift.mode must be correct or report")
+	}
+	err := checkSources("spec", f.Spec.Sources)
+	for i, override := range f.Spec.Overrides {
+		err = cmp.Or(err, checkSources(fmt.Sprintf("spec.overrides[%d]", i), override.Sources))
+	}
+	return err
+}
+
+func checkSources(field string, sources []fileSource) error {
+	for i, s := range sources {
+		switch {
+		case s.Path != "" && s.Path != Stdin && s.Kustomize == "" && s.Helm == nil:
+		case s.Path == "" && s.Kustomize != "" && s.Helm == nil:
+		case s.Path == "" && s.Kustomize == "" && s.Helm != nil && s.Helm.Chart != "":
+		default:
+			return fmt.Errorf("%s.sources[%d] must have exactly one of: a path to a file or a folder, kustomize with a folder, or helm with a chart", field, i)
+		}
+	}
+	return nil
 }

@@ -1,4 +1,4 @@
-// Package source reads the manifests of a distribution from files and folders.
+// Package source reads the manifests of a distribution from files, folders, Kustomize and Helm.
 package source
 
 import (
@@ -24,16 +24,7 @@ const Stdin = "-"
 func Read(stdin io.Reader, paths ...string) (*towlinev1.Manifests, error) {
 	r := reader{manifests: &towlinev1.Manifests{}, room: manifest.MaxBytes}
 	for _, path := range paths {
-		var err error
-		switch {
-		case path == Stdin:
-			err = r.add("stdin", stdin)
-		case strings.Contains(path, "://"):
-			err = fmt.Errorf("%s is a URL; download it first, or pipe it in with -f -", path)
-		default:
-			err = r.path(path, nil)
-		}
-		if err != nil {
+		if err := r.read(stdin, path); err != nil {
 			return nil, err
 		}
 	}
@@ -45,10 +36,18 @@ type reader struct {
 	room      int64
 }
 
+func (r *reader) read(stdin io.Reader, path string) error {
+	switch {
+	case path == Stdin && stdin != nil:
+		return r.add("stdin", stdin)
+	case strings.Contains(path, "://"):
+		return fmt.Errorf("%s is a URL; download it first, or pipe it in with -f -", path)
+	}
+	return r.path(path, nil)
+}
+
 // path reads a file or a folder. parents are the folders that led to it, if any.
 func (r *reader) path(path string, parents []fs.FileInfo) error {
-	name := strings.ToLower(filepath.Base(path))
-	isManifest := slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name))
 	info, err := os.Stat(path) // It follows links: to skip one would prune its objects.
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -57,11 +56,11 @@ func (r *reader) path(path string, parents []fs.FileInfo) error {
 		return err
 	case info.IsDir():
 		return r.folder(path, info, parents)
-	case strings.TrimSuffix(name, filepath.Ext(name)) == "kustomization" && (isManifest || name == "kustomization"):
-		return fmt.Errorf("%s is input for Kustomize; render it first, as in `kubectl kustomize %s | towline apply NAME -f -`", path, filepath.Dir(path))
-	case name == "chart.yaml" && filepath.Base(path)[0] == 'C':
-		return fmt.Errorf("%s is part of a Helm chart; render it first, as in `helm template %s | towline apply NAME -f -`", path, filepath.Dir(path))
-	case len(parents) > 0 && (!isManifest || !info.Mode().IsRegular()):
+	case isKustomization(path):
+		return fmt.Errorf("%s is input for Kustomize; give its folder as `-k %s`, or as a kustomize source", path, filepath.Dir(path))
+	case filepath.Base(path) == "Chart.yaml":
+		return fmt.Errorf("%s is part of a Helm chart; give its folder as a helm source in a distribution file, which `towline apply --help` shows", path)
+	case len(parents) > 0 && (!isManifest(path) || !info.Mode().IsRegular()):
 		return nil
 	}
 	file, err := os.Open(path)
@@ -99,6 +98,18 @@ func (r *reader) add(name string, content io.Reader) error {
 	if r.room -= int64(len(data)); r.room < 0 {
 		return fmt.Errorf("%s: %w", name, manifest.ErrTooLarge)
 	}
-	r.manifests.Files = append(r.manifests.Files, &towlinev1.ManifestFile{Name: strings.ToValidUTF8(name, "?"), Content: &towlinev1.ManifestFile_Data{Data: data}})
+	r.manifests.Files = append(r.manifests.Files, newFile(name, data))
 	return nil
+}
+
+func newFile(name string, data []byte) *towlinev1.ManifestFile {
+	return &towlinev1.ManifestFile{Name: strings.ToValidUTF8(name, "?"), Content: &towlinev1.ManifestFile_Data{Data: data}}
+}
+
+func isManifest(path string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path)))
+}
+
+func isKustomization(path string) bool {
+	return slices.Contains([]string{"kustomization.yaml", "kustomization.yml", "kustomization"}, strings.ToLower(filepath.Base(path)))
 }

@@ -38,8 +38,8 @@ func TestAFolderIsReadWithItsLinks(t *testing.T) {
 
 func TestFoldersThatAreRefused(t *testing.T) {
 	for file, want := range map[string]string{
-		"app/kustomization.yaml": "kubectl kustomize app",
-		"app/Chart.yaml":         "helm template app",
+		"app/kustomization.yaml": "`-k app`",
+		"app/Chart.yaml":         "as a helm source",
 		"app/loop->.":            "links to a folder that holds it",
 		"app/a.yaml->nowhere":    "app/a.yaml does not exist",
 	} {

@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"slices"
 
 	"github.com/towline-io/towline/internal/install"
 )
 
-// AuditEvent is a write that an agent has made, for itself or for a user of the tunnel.
+// AuditEvent is a request that an agent has made, for itself or for a user of the tunnel.
 type AuditEvent struct {
-	AuditID, Verb          string
+	AuditID, Verb, Stage   string
 	User, ImpersonatedUser struct {
 		Username string
 		Groups   []string
@@ -19,7 +20,8 @@ type AuditEvent struct {
 	ObjectRef struct{ Resource, Namespace, Name string }
 }
 
-// Audit returns the writes of the agent of a namespace, from the member's audit log.
+// Audit returns the requests of the agent of a namespace, from the member's audit log. A watch counts
+// when it starts.
 func (m *Member) Audit(agentNamespace string) ([]AuditEvent, error) {
 	data, err := os.ReadFile(m.file("audit.log"))
 	if err != nil {
@@ -31,7 +33,7 @@ func (m *Member) Audit(agentNamespace string) ([]AuditEvent, error) {
 		if err := json.Unmarshal(line, &event); err != nil {
 			return nil, err
 		}
-		if event.User.Username == "system:serviceaccount:"+agentNamespace+":"+install.AgentName {
+		if event.User.Username == "system:serviceaccount:"+agentNamespace+":"+install.AgentName && (event.Verb != "watch" || event.Stage == "ResponseStarted") {
 			events = append(events, event)
 		}
 	}
@@ -43,7 +45,7 @@ func (m *Member) Audit(agentNamespace string) ([]AuditEvent, error) {
 func (m *Member) Writes(agentNamespace string) (writes []string, err error) {
 	events, err := m.Audit(agentNamespace)
 	for _, event := range events {
-		if object := event.ObjectRef; object.Namespace != agentNamespace {
+		if object := event.ObjectRef; object.Namespace != agentNamespace && !slices.Contains([]string{"get", "list", "watch"}, event.Verb) {
 			writes = append(writes, event.Verb+" "+object.Resource+" "+object.Namespace+"/"+object.Name)
 		}
 	}

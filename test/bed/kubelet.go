@@ -49,7 +49,7 @@ func (m *Member) startKubelet(ctx context.Context) (port int32, stop func(), err
 	server := &http.Server{Handler: kubelet{m.file("pods")}.handler(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		_ = server.Serve(tls.NewListener(listener, &tls.Config{ //nolint:gosec // No session is resumed without the check.
+		_ = server.Serve(tls.NewListener(listener, &tls.Config{
 			Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAnyClientCert,
 			VerifyConnection: func(state tls.ConnectionState) error {
 				if !state.PeerCertificates[0].Equal(pair.Leaf) {

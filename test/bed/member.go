@@ -32,7 +32,7 @@ rules:
     resources: [{group: coordination.k8s.io}]
   - level: Metadata
     userGroups: ["system:serviceaccounts"]
-    verbs: [create, update, patch, delete]
+    verbs: [create, update, patch, delete%s]
 `
 
 // MemberOptions describe a member.
@@ -42,6 +42,8 @@ type MemberOptions struct {
 	Nodes int
 	// StartDelay is how long a pod takes to become ready.
 	StartDelay time.Duration
+	// AuditReads has the audit log record what agents read, too.
+	AuditReads bool
 }
 
 // Member is a Kubernetes control plane.
@@ -118,7 +120,7 @@ func (m *Member) writeFiles() error {
 	err := errors.Join(certErr, keyErr, m.writeKubeconfig(m.Kubeconfig, &clientcmdapi.AuthInfo{Token: token}))
 	for name, content := range map[string][]byte{
 		"tls.crt": cert, "tls.key": key, "sa.key": signingKey,
-		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"), "audit.yaml": []byte(auditPolicy),
+		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"), "audit.yaml": fmt.Appendf(nil, auditPolicy, map[bool]string{true: ", get, list, watch"}[m.AuditReads]),
 	} {
 		err = errors.Join(err, os.WriteFile(m.file(name), content, 0o600))
 	}

@@ -147,3 +147,15 @@ func Metric(ctx context.Context, ops, name string) (figure float64, err error) {
 	}
 	return figure, nil
 }
+
+// Memory returns a line of the process's status, such as VmRSS, in MiB.
+func (p *Process) Memory(field string) (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	if err != nil {
+		return 0, err
+	}
+	var kib float64
+	_, rest, _ := strings.Cut(string(status), field+":")
+	_, err = fmt.Sscan(rest, &kib)
+	return kib / 1024, err
+}

@@ -10,6 +10,8 @@ import (
 // Relay forwards TCP connections, and misbehaves on request as bad networks do.
 type Relay struct {
 	Address string
+	// Bytes counts what has come to it from either side.
+	Bytes atomic.Int64
 
 	listener net.Listener
 	running  sync.WaitGroup
@@ -60,13 +62,14 @@ func (r *Relay) forward(ctx context.Context, client net.Conn, target string) {
 	}
 	p := &path{client: client, server: server}
 	r.paths = append(r.paths, p)
-	r.running.Go(func() { pump(client, server, &p.up) })
-	r.running.Go(func() { pump(server, client, &p.down) })
+	r.running.Go(func() { r.pump(client, server, &p.up) })
+	r.running.Go(func() { r.pump(server, client, &p.down) })
 }
 
-func pump(from, to net.Conn, d *direction) {
+func (r *Relay) pump(from, to net.Conn, d *direction) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
+		r.Bytes.Add(int64(n))
 		if d.allowance.Load() > 0 && d.allowance.Add(-int64(n)) <= 0 {
 			n, err = 0, from.Close()
 		}

@@ -2,6 +2,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,6 +56,10 @@ func run(m *testing.M) (code int, err error) {
 	}
 	defer func() { err = errors.Join(err, testBed.Close()) }()
 
+	helm, err := tools.Path(ctx, "helm")
+	if err := cmp.Or(err, os.Setenv("PATH", filepath.Dir(helm)+string(os.PathListSeparator)+os.Getenv("PATH"))); err != nil {
+		return 0, err
+	}
 	// The programs get the race detector whenever the tests have it.
 	if err := build(ctx, testBed, racing(), "towline-hub", "towline-agent", "towline", "demo"); err != nil {
 		return 0, err

@@ -5,19 +5,18 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
 )
 
 // TestRealManifests ships each set of third-party manifests to a real member, unedited. A set is a
 // folder below $TOWLINE_TEST_MANIFESTS; those with a kustomization or a chart are not plain YAML.
 func TestRealManifests(t *testing.T) {
-	dir := os.Getenv("TOWLINE_TEST_MANIFESTS")
-	if dir == "" {
-		t.Skip("TOWLINE_TEST_MANIFESTS does not name a folder of third-party manifests")
-	}
+	dir := realSet(t, ".")
 	entries, err := os.ReadDir(dir)
 	check(t, err)
 	// These install webhooks and APIServices, so they cannot share a member.
@@ -46,11 +45,21 @@ func TestRealManifests(t *testing.T) {
 		equal(t, "the number of objects that kubectl finds of "+name, len(strings.Fields(found)), len(present))
 		t.Logf("%s: %d objects", name, len(objects))
 	}
+	equal(t, "the number of broken links", s.events("Disconnected"), 0)
+	equal(t, "the number of times that the cluster was not ready", s.events("NotReady"), 0)
+
+	// Nothing that was shipped runs again or is rewritten, be it a Job that has vanished or a field that a controller has filled.
+	s.ship("canary --wait", canary)
+	before := len(s.writes())
+	s.goOffline()
+	s.comeBack()
+	s.settle()
+	s.awaitCondition(s.name, condition.Synced, condition.True)
+	equal(t, "the writes after a restart", fmt.Sprint(slices.Compact(s.writes()[before:])), "[patch configmaps "+s.ns+"/canary]")
+	equal(t, "the number of repairs", strings.Count(s.agent.Log(), "repaired drift"), strings.Count(s.agent.Log(), "changed by canary"))
 	if shipped == 0 {
 		t.Fatalf("%s has no set of plain YAML", dir)
 	}
-	equal(t, "the number of broken links", s.events("Disconnected"), 0)
-	equal(t, "the number of times that the cluster was not ready", s.events("NotReady"), 0)
 }
 
 func isPlainYAML(t *testing.T, dir string) bool {
@@ -61,4 +70,57 @@ func isPlainYAML(t *testing.T, dir string) bool {
 		return err
 	}))
 	return hasYAML && !needsRendering
+}
+
+// realSet returns a path below $TOWLINE_TEST_MANIFESTS.
+func realSet(t *testing.T, path string) string {
+	t.Helper()
+	dir := os.Getenv("TOWLINE_TEST_MANIFESTS")
+	if dir == "" {
+		t.Skip("TOWLINE_TEST_MANIFESTS does not name a folder of third-party manifests")
+	}
+	return filepath.Join(dir, path)
+}
+
+func TestTwoRealSetsThatShareAName(t *testing.T) {
+	t.Parallel()
+	guestbook, demo := realSet(t, "guestbook"), realSet(t, "microservices-demo")
+	s := newSite(t)
+	s.towline("apply guestbook --wait=applied -f " + guestbook + s.here())
+	const state = ".metadata.uid} {.metadata.generation} {..image"
+	before := s.field("deployment/frontend", state)
+	s.refuses("", "apply demo --wait -f "+demo+s.here(), "frontend", "belongs to the distribution guestbook")
+	s.towline("wait distribution guestbook")
+	equal(t, "the frontend", s.field("deployment/frontend", state), before)
+}
+
+func TestRealPlaceholderLookalikesAreLeftAlone(t *testing.T) {
+	t.Parallel()
+	sets := []string{realSet(t, "kube-prometheus"), realSet(t, "local-path"), realSet(t, "microservices-demo")}
+	f := newFleetIn(t, plainBed)
+	f.towline("create cluster a")
+	for _, set := range sets {
+		plain, substituted := f.towline("render app --cluster a -o json -f "+set), f.towline("render app --cluster a -o json --substitute -f "+set)
+		equal(t, "whether "+set+" is the same with substitute", plain == substituted && strings.Contains(plain.Stdout, "$"), true)
+	}
+}
+
+func TestPodinfoByKustomizeAndByHelm(t *testing.T) {
+	t.Parallel()
+	podinfo := realSet(t, "podinfo")
+	s := newSite(t)
+	s.towline("apply plain --wait=applied -k " + podinfo + "/kustomize" + s.here())
+	s.refuses("", "apply plain -f "+podinfo+"/kustomize"+s.here(), "-k ")
+	equal(t, "the objects", len(strings.Fields(s.kubectl("", "get", "deployments,services,hpa", "-o", "name"))), 3)
+
+	chart := func(values string) string {
+		return distributionFile(t, "chart", fmt.Sprintf("targets: {allClusters: true}\nnamespace: %s\nsubstitute: true\nsources: [{helm: {chart: %q, kubeVersion: '1.33', values: {%s}}}]",
+			s.ns, podinfo+"/charts/podinfo", values))
+	}
+	const values = `replicaCount: "${cluster.values.replicas:-2}", ui: {message: "${cluster.name}"}, hooks: {preInstall: {job: {enabled: true}}, preDelete: {job: {enabled: true}}}`
+	contains(t, s.towline("apply --wait -f "+chart(values)).Stderr, "warning: Job chart-podinfo-pre-delete is left out", "revision 1")
+	contains(t, s.towline("apply -f "+chart(values)).Stderr, "unchanged at revision 1")
+	equal(t, "the Deployment", s.field("deployment/chart-podinfo", `.spec.replicas} {..env[?(@.name=="PODINFO_UI_MESSAGE")].value`), "2 site")
+	equal(t, "the Jobs and the tests", s.kubectl("", "get", "jobs", "-o", "name"), "job.batch/chart-podinfo-pre-install")
+	s.refuses("", "apply -f "+chart(`redis: {enabled: "${cluster.values.redis}"}`), "redis.enabled", "condition")
 }

@@ -192,7 +192,7 @@ func TestWhatNeedsNoLoginIsRateLimited(t *testing.T) {
 	f.connect(f.simulate("a"))
 	admin, anonymous := f.as(f.hub.Config), f.dial(nil)
 	for _, method := range []string{agentv1.AgentService_Enroll_FullMethodName, "/grpc.health.v1.Health/Check", towlinev1.ClusterService_ListClusters_FullMethodName} {
-		eventually(t, method+" to be limited", func() (error, bool) {
+		eventually(t, method+" to be limited", func() (any, bool) {
 			err := call(t.Context(), anonymous, method)
 			return err, status.Code(err) == codes.ResourceExhausted
 		})

@@ -110,7 +110,7 @@ func (s *site) kubectl(stdin string, args ...string) string {
 // field returns a field of an object such as "configmap/a", or "" if the object is not there.
 func (s *site) field(object, path string) string {
 	s.t.Helper()
-	return s.kubectl("", "get", object, "--ignore-not-found", "-o", "jsonpath={"+path+"}")
+	return s.kubectl("", append(strings.Fields("get "+object), "--ignore-not-found", "-o", "jsonpath={"+path+"}")...)
 }
 
 func (s *site) uid(object string) string {
@@ -132,7 +132,10 @@ func (s *site) writes() []string {
 	return writes
 }
 
-func documents(objects ...string) string { return strings.Join(objects, "\n---\n") }
+// documents joins objects, whose lines may be indented with tabs here.
+func documents(objects ...string) string {
+	return strings.ReplaceAll(strings.Join(objects, "\n---\n"), "\t", " ")
+}
 
 func configMap(name, value string) string {
 	return fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {value: %q}}", name, value)

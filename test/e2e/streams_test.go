@@ -97,8 +97,14 @@ func TestAHundredMegabytesThroughExec(t *testing.T) {
 		equal(t, "the exit code of an exec whose user was deleted", revoked.end(), 1)
 		cut := begin(t, kubectl("exec shell -- yes"))
 		cut.await("y")
-		s.agent.Kill()
+		s.goOffline()
 		equal(t, "the exit code of an exec whose tunnel was cut", cut.end(), 1)
+		s.comeBack()
+		stopped := begin(t, kubectl("exec -i shell -- cat"))
+		stopped.echoes("open")
+		s.hub.Stop()
+		equal(t, "the exit code of an exec whose hub stopped", stopped.end(), 1)
+		s.resume()
 	})
 }
 
@@ -274,7 +280,9 @@ func (u *user) cancelWatches(count int) {
 			} else if stage < 3 {
 				defer time.AfterFunc(delay, cancel).Stop()
 			}
-			req, err := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, trace), http.MethodGet, u.endpoint.Server("site")+"/api/v1/namespaces/default/limitranges?watch=true", nil)
+			// Without a version, the API server may wait seconds for its cache before it answers.
+			const path = "/api/v1/namespaces/default/limitranges?watch=true&resourceVersion=0"
+			req, err := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, trace), http.MethodGet, u.endpoint.Server("site")+path, nil)
 			if err != nil {
 				return err
 			}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -20,9 +22,9 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/install"
+	"github.com/towline-io/towline/internal/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/test/bed"
-	"github.com/towline-io/towline/test/tools"
 )
 
 func TestKubectlAndHelmWorkAsThePerson(t *testing.T) {
@@ -67,21 +69,19 @@ func TestKubectlAndHelmWorkAsThePerson(t *testing.T) {
 
 func (u *user) helm(words string) string {
 	u.t.Helper()
-	path, err := tools.Path(u.t.Context(), "helm")
-	check(u.t, err)
-	cmd := exec.CommandContext(u.t.Context(), path, strings.Fields(words)...)
-	cmd.Env = append(u.command("").Env, "HOME="+u.t.TempDir())
+	cmd := exec.CommandContext(u.t.Context(), "helm", strings.Fields(words)...)
+	cmd.Env = slices.Concat(u.command("").Env, []string{"HOME=" + u.t.TempDir()})
 	result := bed.Run(cmd, "")
 	check(u.t, result.Err())
 	return result.Stdout
 }
 
-const secret = "{apiVersion: v1, kind: Secret, metadata: {name: password}, stringData: {value: hunter2}}"
+const opaque = "{apiVersion: v1, kind: Secret, metadata: {name: password}, stringData: {value: hunter2}}"
 
 func TestAViewerOnlyReads(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.ship("app --wait", configMap("a", "1"), secret)
+	s.ship("app --wait", configMap("a", "1"), opaque)
 	s.pod()
 	s.connect(s.simulate("other"))
 	vic := s.newUser("vic --role viewer --group " + s.ns)
@@ -114,7 +114,7 @@ func TestTheAgentsCeiling(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
 	readOnly, off := f.join(shared(t), "read-only", "--tunnel", "read-only"), f.join(shared(t), "off", "--tunnel", "off")
-	readOnly.ship("app --wait", configMap("a", "1"), secret)
+	readOnly.ship("app --wait", configMap("a", "1"), opaque)
 	readOnly.pod()
 	admin := f.as(f.hub.Config)
 	equal(t, "a read", admin.kubectl("", readOnly.in()+"get configmaps -o name"), "configmap/a")
@@ -196,6 +196,32 @@ func TestForward(t *testing.T) {
 	f.towline("delete user eve")
 	_, err = io.ReadAll(conn)
 	equal(t, fmt.Sprintf("whether %v is a reset", err), errors.Is(err, syscall.ECONNRESET), true)
+}
+
+func TestARevokedUploadLeavesTheAgentEvenIfItIsStalled(t *testing.T) {
+	t.Parallel()
+	deaf, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	check(t, err)
+	t.Cleanup(func() { check(t, deaf.Close()) })
+	s := newFleet(t).join(shared(t), "site", "--allow-forward", "deaf="+deaf.Addr().String())
+	eve, before := s.newUser("eve --role editor"), metric(t, s.agent.Ops, "process_open_fds")
+	for range 5 {
+		conn, err := eve.api.Forward(t.Context(), "site", "deaf")
+		check(t, err)
+		for block := make([]byte, 64<<10); err == nil; {
+			check(t, conn.SetWriteDeadline(time.Now().Add(time.Second)))
+			_, err = conn.Write(block)
+		}
+		t.Cleanup(func() { socket.Reset(conn) })
+	}
+	s.towline("delete user eve")
+	eventually(t, "the agent to close its connections", func() (int, bool) { n := metric(t, s.agent.Ops, "process_open_fds"); return n, n <= before })
+
+	conn, err := s.api.Forward(t.Context(), "site", "deaf")
+	check(t, err)
+	s.hub.Kill()
+	_, err = io.ReadAll(conn)
+	equal(t, fmt.Sprintf("whether %v, when the hub dies, is a reset", err), errors.Is(err, syscall.ECONNRESET), true)
 }
 
 func TestTheServiceAccountsTokenRotates(t *testing.T) {

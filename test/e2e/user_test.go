@@ -73,9 +73,9 @@ func (u *user) command(words string, more ...string) *exec.Cmd {
 	return testBed.Kubectl(ctx, u.kubeconfig, append(strings.Fields(words), more...)...)
 }
 
-func (u *user) kubectl(stdin, words string, more ...string) string {
+func (u *user) kubectl(stdin, words string) string {
 	u.t.Helper()
-	result := bed.Run(u.command(words, more...), stdin)
+	result := bed.Run(u.command(words), stdin)
 	if err := result.Err(); err != nil {
 		u.t.Fatalf("kubectl %s: %v", words, err)
 	}

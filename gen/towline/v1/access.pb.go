@@ -448,8 +448,8 @@ func (x *UserToken) GetExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// AuditRecord is one request through the tunnel. The hub keeps the newest 100,000 reads and as many
-// other requests, for up to 30 days.
+// AuditRecord is one request through the tunnel. The hub keeps the newest 100,000 reads, and as many
+// other requests of each user, for up to 30 days.
 type AuditRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Grows with each record.

@@ -165,7 +165,9 @@ type Cluster struct {
 	// calls the purge off.
 	Purging bool `protobuf:"varint,9,opt,name=purging,proto3" json:"purging,omitempty"`
 	// Set by the hub, from what the agent reports.
-	Status        *ClusterStatus `protobuf:"bytes,10,opt,name=status,proto3" json:"status,omitempty"`
+	Status *ClusterStatus `protobuf:"bytes,10,opt,name=status,proto3" json:"status,omitempty"`
+	// Set by the hub. The keys of the cluster's secrets, whose values cannot be read back.
+	SecretKeys    []string `protobuf:"bytes,11,rep,name=secret_keys,json=secretKeys,proto3" json:"secret_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,6 +268,13 @@ func (x *Cluster) GetPurging() bool {
 func (x *Cluster) GetStatus() *ClusterStatus {
 	if x != nil {
 		return x.Status
+	}
+	return nil
+}
+
+func (x *Cluster) GetSecretKeys() []string {
+	if x != nil {
+		return x.SecretKeys
 	}
 	return nil
 }
@@ -918,7 +927,11 @@ type ClusterChange struct {
 	// ACTIVE, SUSPENDED or MAINTENANCE. A pending cluster must be approved first.
 	Mode ClusterMode `protobuf:"varint,5,opt,name=mode,proto3,enum=towline.v1.ClusterMode" json:"mode,omitempty"`
 	// An IANA zone, or empty for UTC.
-	TimeZone      *string `protobuf:"bytes,6,opt,name=time_zone,json=timeZone,proto3,oneof" json:"time_zone,omitempty"`
+	TimeZone *string `protobuf:"bytes,6,opt,name=time_zone,json=timeZone,proto3,oneof" json:"time_zone,omitempty"`
+	// Secrets to add or overwrite. A cluster has at most 100, of 256 KiB each.
+	SetSecrets map[string][]byte `protobuf:"bytes,7,rep,name=set_secrets,json=setSecrets,proto3" json:"set_secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Keys of secrets to remove.
+	RemoveSecrets []string `protobuf:"bytes,8,rep,name=remove_secrets,json=removeSecrets,proto3" json:"remove_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -993,6 +1006,20 @@ func (x *ClusterChange) GetTimeZone() string {
 		return *x.TimeZone
 	}
 	return ""
+}
+
+func (x *ClusterChange) GetSetSecrets() map[string][]byte {
+	if x != nil {
+		return x.SetSecrets
+	}
+	return nil
+}
+
+func (x *ClusterChange) GetRemoveSecrets() []string {
+	if x != nil {
+		return x.RemoveSecrets
+	}
+	return nil
 }
 
 // GetClusterRequest names a cluster.
@@ -1871,7 +1898,7 @@ var File_towline_v1_cluster_proto protoreflect.FileDescriptor
 const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x18towline/v1/cluster.proto\x12\n" +
-	"towline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17towline/v1/common.proto\"\x92\x04\n" +
+	"towline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17towline/v1/common.proto\"\xb3\x04\n" +
 	"\aCluster\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n" +
@@ -1884,7 +1911,9 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\x06values\x18\b \x03(\v2\x1f.towline.v1.Cluster.ValuesEntryR\x06values\x12\x18\n" +
 	"\apurging\x18\t \x01(\bR\apurging\x121\n" +
 	"\x06status\x18\n" +
-	" \x01(\v2\x19.towline.v1.ClusterStatusR\x06status\x1a9\n" +
+	" \x01(\v2\x19.towline.v1.ClusterStatusR\x06status\x12\x1f\n" +
+	"\vsecret_keys\x18\v \x03(\tR\n" +
+	"secretKeys\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aL\n" +
@@ -1954,7 +1983,7 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	" \x01(\tR\farchitecture\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd7\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x05\n" +
 	"\rClusterChange\x12G\n" +
 	"\n" +
 	"set_labels\x18\x01 \x03(\v2(.towline.v1.ClusterChange.SetLabelsEntryR\tsetLabels\x12#\n" +
@@ -1963,13 +1992,19 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"set_values\x18\x03 \x03(\v2(.towline.v1.ClusterChange.SetValuesEntryR\tsetValues\x12#\n" +
 	"\rremove_values\x18\x04 \x03(\tR\fremoveValues\x12+\n" +
 	"\x04mode\x18\x05 \x01(\x0e2\x17.towline.v1.ClusterModeR\x04mode\x12 \n" +
-	"\ttime_zone\x18\x06 \x01(\tH\x00R\btimeZone\x88\x01\x01\x1a<\n" +
+	"\ttime_zone\x18\x06 \x01(\tH\x00R\btimeZone\x88\x01\x01\x12J\n" +
+	"\vset_secrets\x18\a \x03(\v2).towline.v1.ClusterChange.SetSecretsEntryR\n" +
+	"setSecrets\x12%\n" +
+	"\x0eremove_secrets\x18\b \x03(\tR\rremoveSecrets\x1a<\n" +
 	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aO\n" +
 	"\x0eSetValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
-	"\x05value\x18\x02 \x01(\v2\x11.towline.v1.ValueR\x05value:\x028\x01B\f\n" +
+	"\x05value\x18\x02 \x01(\v2\x11.towline.v1.ValueR\x05value:\x028\x01\x1a=\n" +
+	"\x0fSetSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01B\f\n" +
 	"\n" +
 	"_time_zone\"'\n" +
 	"\x11GetClusterRequest\x12\x12\n" +
@@ -2063,7 +2098,7 @@ func file_towline_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_towline_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_towline_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_towline_v1_cluster_proto_goTypes = []any{
 	(ClusterMode)(0),                    // 0: towline.v1.ClusterMode
 	(TunnelAccess)(0),                   // 1: towline.v1.TunnelAccess
@@ -2093,12 +2128,13 @@ var file_towline_v1_cluster_proto_goTypes = []any{
 	nil,                                 // 25: towline.v1.Node.LabelsEntry
 	nil,                                 // 26: towline.v1.ClusterChange.SetLabelsEntry
 	nil,                                 // 27: towline.v1.ClusterChange.SetValuesEntry
-	(*timestamppb.Timestamp)(nil),       // 28: google.protobuf.Timestamp
-	(WatchEventType)(0),                 // 29: towline.v1.WatchEventType
-	(*durationpb.Duration)(nil),         // 30: google.protobuf.Duration
+	nil,                                 // 28: towline.v1.ClusterChange.SetSecretsEntry
+	(*timestamppb.Timestamp)(nil),       // 29: google.protobuf.Timestamp
+	(WatchEventType)(0),                 // 30: towline.v1.WatchEventType
+	(*durationpb.Duration)(nil),         // 31: google.protobuf.Duration
 }
 var file_towline_v1_cluster_proto_depIdxs = []int32{
-	28, // 0: towline.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
+	29, // 0: towline.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
 	23, // 1: towline.v1.Cluster.labels:type_name -> towline.v1.Cluster.LabelsEntry
 	0,  // 2: towline.v1.Cluster.mode:type_name -> towline.v1.ClusterMode
 	24, // 3: towline.v1.Cluster.values:type_name -> towline.v1.Cluster.ValuesEntry
@@ -2107,11 +2143,11 @@ var file_towline_v1_cluster_proto_depIdxs = []int32{
 	5,  // 6: towline.v1.ClusterStatus.allocatable:type_name -> towline.v1.Resources
 	5,  // 7: towline.v1.ClusterStatus.worker_capacity:type_name -> towline.v1.Resources
 	5,  // 8: towline.v1.ClusterStatus.worker_allocatable:type_name -> towline.v1.Resources
-	28, // 9: towline.v1.ClusterStatus.last_seen_time:type_name -> google.protobuf.Timestamp
+	29, // 9: towline.v1.ClusterStatus.last_seen_time:type_name -> google.protobuf.Timestamp
 	6,  // 10: towline.v1.ClusterStatus.conditions:type_name -> towline.v1.Condition
-	28, // 11: towline.v1.ClusterStatus.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	29, // 11: towline.v1.ClusterStatus.certificate_expire_time:type_name -> google.protobuf.Timestamp
 	1,  // 12: towline.v1.ClusterStatus.tunnel:type_name -> towline.v1.TunnelAccess
-	28, // 13: towline.v1.Condition.last_transition_time:type_name -> google.protobuf.Timestamp
+	29, // 13: towline.v1.Condition.last_transition_time:type_name -> google.protobuf.Timestamp
 	25, // 14: towline.v1.Node.labels:type_name -> towline.v1.Node.LabelsEntry
 	5,  // 15: towline.v1.Node.capacity:type_name -> towline.v1.Resources
 	5,  // 16: towline.v1.Node.allocatable:type_name -> towline.v1.Resources
@@ -2119,39 +2155,40 @@ var file_towline_v1_cluster_proto_depIdxs = []int32{
 	26, // 18: towline.v1.ClusterChange.set_labels:type_name -> towline.v1.ClusterChange.SetLabelsEntry
 	27, // 19: towline.v1.ClusterChange.set_values:type_name -> towline.v1.ClusterChange.SetValuesEntry
 	0,  // 20: towline.v1.ClusterChange.mode:type_name -> towline.v1.ClusterMode
-	2,  // 21: towline.v1.ListClustersResponse.clusters:type_name -> towline.v1.Cluster
-	29, // 22: towline.v1.WatchClustersResponse.type:type_name -> towline.v1.WatchEventType
-	2,  // 23: towline.v1.WatchClustersResponse.cluster:type_name -> towline.v1.Cluster
-	2,  // 24: towline.v1.CreateClusterRequest.cluster:type_name -> towline.v1.Cluster
-	8,  // 25: towline.v1.UpdateClusterRequest.change:type_name -> towline.v1.ClusterChange
-	8,  // 26: towline.v1.BatchUpdateClustersRequest.change:type_name -> towline.v1.ClusterChange
-	30, // 27: towline.v1.DeleteClusterRequest.purge_timeout:type_name -> google.protobuf.Duration
-	7,  // 28: towline.v1.ListNodesResponse.nodes:type_name -> towline.v1.Node
-	3,  // 29: towline.v1.Cluster.ValuesEntry.value:type_name -> towline.v1.Value
-	3,  // 30: towline.v1.ClusterChange.SetValuesEntry.value:type_name -> towline.v1.Value
-	9,  // 31: towline.v1.ClusterService.GetCluster:input_type -> towline.v1.GetClusterRequest
-	10, // 32: towline.v1.ClusterService.ListClusters:input_type -> towline.v1.ListClustersRequest
-	12, // 33: towline.v1.ClusterService.WatchClusters:input_type -> towline.v1.WatchClustersRequest
-	14, // 34: towline.v1.ClusterService.CreateCluster:input_type -> towline.v1.CreateClusterRequest
-	15, // 35: towline.v1.ClusterService.UpdateCluster:input_type -> towline.v1.UpdateClusterRequest
-	16, // 36: towline.v1.ClusterService.BatchUpdateClusters:input_type -> towline.v1.BatchUpdateClustersRequest
-	18, // 37: towline.v1.ClusterService.ApproveCluster:input_type -> towline.v1.ApproveClusterRequest
-	19, // 38: towline.v1.ClusterService.DeleteCluster:input_type -> towline.v1.DeleteClusterRequest
-	21, // 39: towline.v1.ClusterService.ListNodes:input_type -> towline.v1.ListNodesRequest
-	2,  // 40: towline.v1.ClusterService.GetCluster:output_type -> towline.v1.Cluster
-	11, // 41: towline.v1.ClusterService.ListClusters:output_type -> towline.v1.ListClustersResponse
-	13, // 42: towline.v1.ClusterService.WatchClusters:output_type -> towline.v1.WatchClustersResponse
-	2,  // 43: towline.v1.ClusterService.CreateCluster:output_type -> towline.v1.Cluster
-	2,  // 44: towline.v1.ClusterService.UpdateCluster:output_type -> towline.v1.Cluster
-	17, // 45: towline.v1.ClusterService.BatchUpdateClusters:output_type -> towline.v1.BatchUpdateClustersResponse
-	2,  // 46: towline.v1.ClusterService.ApproveCluster:output_type -> towline.v1.Cluster
-	20, // 47: towline.v1.ClusterService.DeleteCluster:output_type -> towline.v1.DeleteClusterResponse
-	22, // 48: towline.v1.ClusterService.ListNodes:output_type -> towline.v1.ListNodesResponse
-	40, // [40:49] is the sub-list for method output_type
-	31, // [31:40] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	28, // 21: towline.v1.ClusterChange.set_secrets:type_name -> towline.v1.ClusterChange.SetSecretsEntry
+	2,  // 22: towline.v1.ListClustersResponse.clusters:type_name -> towline.v1.Cluster
+	30, // 23: towline.v1.WatchClustersResponse.type:type_name -> towline.v1.WatchEventType
+	2,  // 24: towline.v1.WatchClustersResponse.cluster:type_name -> towline.v1.Cluster
+	2,  // 25: towline.v1.CreateClusterRequest.cluster:type_name -> towline.v1.Cluster
+	8,  // 26: towline.v1.UpdateClusterRequest.change:type_name -> towline.v1.ClusterChange
+	8,  // 27: towline.v1.BatchUpdateClustersRequest.change:type_name -> towline.v1.ClusterChange
+	31, // 28: towline.v1.DeleteClusterRequest.purge_timeout:type_name -> google.protobuf.Duration
+	7,  // 29: towline.v1.ListNodesResponse.nodes:type_name -> towline.v1.Node
+	3,  // 30: towline.v1.Cluster.ValuesEntry.value:type_name -> towline.v1.Value
+	3,  // 31: towline.v1.ClusterChange.SetValuesEntry.value:type_name -> towline.v1.Value
+	9,  // 32: towline.v1.ClusterService.GetCluster:input_type -> towline.v1.GetClusterRequest
+	10, // 33: towline.v1.ClusterService.ListClusters:input_type -> towline.v1.ListClustersRequest
+	12, // 34: towline.v1.ClusterService.WatchClusters:input_type -> towline.v1.WatchClustersRequest
+	14, // 35: towline.v1.ClusterService.CreateCluster:input_type -> towline.v1.CreateClusterRequest
+	15, // 36: towline.v1.ClusterService.UpdateCluster:input_type -> towline.v1.UpdateClusterRequest
+	16, // 37: towline.v1.ClusterService.BatchUpdateClusters:input_type -> towline.v1.BatchUpdateClustersRequest
+	18, // 38: towline.v1.ClusterService.ApproveCluster:input_type -> towline.v1.ApproveClusterRequest
+	19, // 39: towline.v1.ClusterService.DeleteCluster:input_type -> towline.v1.DeleteClusterRequest
+	21, // 40: towline.v1.ClusterService.ListNodes:input_type -> towline.v1.ListNodesRequest
+	2,  // 41: towline.v1.ClusterService.GetCluster:output_type -> towline.v1.Cluster
+	11, // 42: towline.v1.ClusterService.ListClusters:output_type -> towline.v1.ListClustersResponse
+	13, // 43: towline.v1.ClusterService.WatchClusters:output_type -> towline.v1.WatchClustersResponse
+	2,  // 44: towline.v1.ClusterService.CreateCluster:output_type -> towline.v1.Cluster
+	2,  // 45: towline.v1.ClusterService.UpdateCluster:output_type -> towline.v1.Cluster
+	17, // 46: towline.v1.ClusterService.BatchUpdateClusters:output_type -> towline.v1.BatchUpdateClustersResponse
+	2,  // 47: towline.v1.ClusterService.ApproveCluster:output_type -> towline.v1.Cluster
+	20, // 48: towline.v1.ClusterService.DeleteCluster:output_type -> towline.v1.DeleteClusterResponse
+	22, // 49: towline.v1.ClusterService.ListNodes:output_type -> towline.v1.ListNodesResponse
+	41, // [41:50] is the sub-list for method output_type
+	32, // [32:41] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_cluster_proto_init() }
@@ -2173,7 +2210,7 @@ func file_towline_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_cluster_proto_rawDesc), len(file_towline_v1_cluster_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// DriftMode says whether drift is repaired.
+type DriftMode int32
+
+const (
+	// The same as CORRECT.
+	DriftMode_DRIFT_MODE_UNSPECIFIED DriftMode = 0
+	// Repair it at once.
+	DriftMode_DRIFT_MODE_CORRECT DriftMode = 1
+	// Only report it. An object is written again when its manifest changes.
+	DriftMode_DRIFT_MODE_REPORT DriftMode = 2
+)
+
+// Enum value maps for DriftMode.
+var (
+	DriftMode_name = map[int32]string{
+		0: "DRIFT_MODE_UNSPECIFIED",
+		1: "DRIFT_MODE_CORRECT",
+		2: "DRIFT_MODE_REPORT",
+	}
+	DriftMode_value = map[string]int32{
+		"DRIFT_MODE_UNSPECIFIED": 0,
+		"DRIFT_MODE_CORRECT":     1,
+		"DRIFT_MODE_REPORT":      2,
+	}
+)
+
+func (x DriftMode) Enum() *DriftMode {
+	p := new(DriftMode)
+	*p = x
+	return p
+}
+
+func (x DriftMode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DriftMode) Descriptor() protoreflect.EnumDescriptor {
+	return file_towline_v1_distribution_proto_enumTypes[0].Descriptor()
+}
+
+func (DriftMode) Type() protoreflect.EnumType {
+	return &file_towline_v1_distribution_proto_enumTypes[0]
+}
+
+func (x DriftMode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DriftMode.Descriptor instead.
+func (DriftMode) EnumDescriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{0}
+}
+
 // DeliveryState says how far a cluster has come with a distribution.
 type DeliveryState int32
 
@@ -36,7 +89,7 @@ const (
 	DeliveryState_DELIVERY_STATE_PROGRESSING DeliveryState = 3
 	// Every object is applied and healthy.
 	DeliveryState_DELIVERY_STATE_HEALTHY DeliveryState = 4
-	// The cluster has moved away from the revision, and the agent may not repair it.
+	// The cluster has moved away from the revision, and the agent may not repair it, or is backing off.
 	DeliveryState_DELIVERY_STATE_DRIFTED DeliveryState = 5
 	// An object was refused, or its workload failed. The agent keeps trying.
 	DeliveryState_DELIVERY_STATE_FAILED DeliveryState = 6
@@ -84,11 +137,11 @@ func (x DeliveryState) String() string {
 }
 
 func (DeliveryState) Descriptor() protoreflect.EnumDescriptor {
-	return file_towline_v1_distribution_proto_enumTypes[0].Descriptor()
+	return file_towline_v1_distribution_proto_enumTypes[1].Descriptor()
 }
 
 func (DeliveryState) Type() protoreflect.EnumType {
-	return &file_towline_v1_distribution_proto_enumTypes[0]
+	return &file_towline_v1_distribution_proto_enumTypes[1]
 }
 
 func (x DeliveryState) Number() protoreflect.EnumNumber {
@@ -97,7 +150,7 @@ func (x DeliveryState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DeliveryState.Descriptor instead.
 func (DeliveryState) EnumDescriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{0}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{1}
 }
 
 // ObjectState says how one object is doing.
@@ -157,11 +210,11 @@ func (x ObjectState) String() string {
 }
 
 func (ObjectState) Descriptor() protoreflect.EnumDescriptor {
-	return file_towline_v1_distribution_proto_enumTypes[1].Descriptor()
+	return file_towline_v1_distribution_proto_enumTypes[2].Descriptor()
 }
 
 func (ObjectState) Type() protoreflect.EnumType {
-	return &file_towline_v1_distribution_proto_enumTypes[1]
+	return &file_towline_v1_distribution_proto_enumTypes[2]
 }
 
 func (x ObjectState) Number() protoreflect.EnumNumber {
@@ -170,7 +223,7 @@ func (x ObjectState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ObjectState.Descriptor instead.
 func (ObjectState) EnumDescriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{1}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{2}
 }
 
 // Distribution is a named set of Kubernetes objects, and the clusters that should have it.
@@ -199,7 +252,9 @@ type Distribution struct {
 	// The cluster selector of the user who created it, if they had one. It reaches no cluster outside
 	// this, whatever its targets. A user with a cluster selector can read and change only those
 	// distributions whose scope lies within their own.
-	Scope         string `protobuf:"bytes,11,opt,name=scope,proto3" json:"scope,omitempty"`
+	Scope string `protobuf:"bytes,11,opt,name=scope,proto3" json:"scope,omitempty"`
+	// The overrides of the newest revision.
+	Overrides     []*OverrideSummary `protobuf:"bytes,12,rep,name=overrides,proto3" json:"overrides,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -311,6 +366,13 @@ func (x *Distribution) GetScope() string {
 	return ""
 }
 
+func (x *Distribution) GetOverrides() []*OverrideSummary {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
+}
+
 // DistributionSpec says where and how objects are applied.
 type DistributionSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -320,7 +382,13 @@ type DistributionSpec struct {
 	// and is refused once the distribution has had another: that would move its objects by an oversight.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Take over objects that already exist. Without it, such an object fails and is left alone.
-	Adopt         bool `protobuf:"varint,3,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	Adopt bool `protobuf:"varint,3,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	// Replace placeholders in the objects' strings on each cluster: ${cluster.name},
+	// ${cluster.labels.KEY}, ${cluster.values.KEY} and, in a Secret's stringData, ${cluster.secrets.KEY}.
+	// A default goes before the brace, as in ${cluster.values.KEY:-3}.
+	Substitute bool `protobuf:"varint,4,opt,name=substitute,proto3" json:"substitute,omitempty"`
+	// What agents do about changes that others make.
+	Drift         *Drift `protobuf:"bytes,5,opt,name=drift,proto3" json:"drift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +444,342 @@ func (x *DistributionSpec) GetAdopt() bool {
 	return false
 }
 
+func (x *DistributionSpec) GetSubstitute() bool {
+	if x != nil {
+		return x.Substitute
+	}
+	return false
+}
+
+func (x *DistributionSpec) GetDrift() *Drift {
+	if x != nil {
+		return x.Drift
+	}
+	return nil
+}
+
+// Drift says what an agent does when an object is deleted, or a field that its manifest sets is changed.
+type Drift struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// CORRECT by default.
+	Mode DriftMode `protobuf:"varint,1,opt,name=mode,proto3,enum=towline.v1.DriftMode" json:"mode,omitempty"`
+	// Fields that are set when an object is made, and from then on left as they are. At most 100.
+	Ignore        []*IgnoredField `protobuf:"bytes,2,rep,name=ignore,proto3" json:"ignore,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drift) Reset() {
+	*x = Drift{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drift) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drift) ProtoMessage() {}
+
+func (x *Drift) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drift.ProtoReflect.Descriptor instead.
+func (*Drift) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Drift) GetMode() DriftMode {
+	if x != nil {
+		return x.Mode
+	}
+	return DriftMode_DRIFT_MODE_UNSPECIFIED
+}
+
+func (x *Drift) GetIgnore() []*IgnoredField {
+	if x != nil {
+		return x.Ignore
+	}
+	return nil
+}
+
+// IgnoredField is a field of some objects, with all that is below it.
+type IgnoredField struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The objects.
+	Objects *ObjectSelector `protobuf:"bytes,1,opt,name=objects,proto3" json:"objects,omitempty"`
+	// A JSON pointer into the manifest, such as "/spec/replicas". "*" stands for any key or index.
+	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IgnoredField) Reset() {
+	*x = IgnoredField{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IgnoredField) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IgnoredField) ProtoMessage() {}
+
+func (x *IgnoredField) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IgnoredField.ProtoReflect.Descriptor instead.
+func (*IgnoredField) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *IgnoredField) GetObjects() *ObjectSelector {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *IgnoredField) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+// ObjectSelector picks objects of a distribution. A field that is empty matches all.
+type ObjectSelector struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The API group, such as "apps".
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// Such as "Deployment".
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The namespace that the object names, or else the distribution's.
+	Namespace string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The object's name.
+	Name          string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObjectSelector) Reset() {
+	*x = ObjectSelector{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObjectSelector) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObjectSelector) ProtoMessage() {}
+
+func (x *ObjectSelector) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObjectSelector.ProtoReflect.Descriptor instead.
+func (*ObjectSelector) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ObjectSelector) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ObjectSelector) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *ObjectSelector) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ObjectSelector) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// Override changes what some clusters get. Of the overrides that match a cluster, the last that has
+// manifests gives its objects, and then each patch is applied in order.
+type Override struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A Kubernetes label selector. Empty matches all.
+	ClusterSelector string `protobuf:"bytes,1,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
+	// Objects to have in place of the distribution's own.
+	Manifests *Manifests `protobuf:"bytes,2,opt,name=manifests,proto3" json:"manifests,omitempty"`
+	// The objects to patch. Without it, the patch names one by its own kind and metadata.name.
+	Target *ObjectSelector `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
+	// YAML or JSON, of at most 256 KiB: a list is a JSON patch, and a map is a strategic merge patch, or
+	// for custom kinds a plain one. "$patch: delete" drops the objects.
+	Patch         string `protobuf:"bytes,4,opt,name=patch,proto3" json:"patch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Override) Reset() {
+	*x = Override{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Override) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Override) ProtoMessage() {}
+
+func (x *Override) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Override.ProtoReflect.Descriptor instead.
+func (*Override) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Override) GetClusterSelector() string {
+	if x != nil {
+		return x.ClusterSelector
+	}
+	return ""
+}
+
+func (x *Override) GetManifests() *Manifests {
+	if x != nil {
+		return x.Manifests
+	}
+	return nil
+}
+
+func (x *Override) GetTarget() *ObjectSelector {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *Override) GetPatch() string {
+	if x != nil {
+		return x.Patch
+	}
+	return ""
+}
+
+// OverrideSummary is an override without its content, which may be secret.
+type OverrideSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The clusters that it is for.
+	ClusterSelector string `protobuf:"bytes,1,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
+	// How many objects its manifests have, if it has any.
+	ObjectCount *int32 `protobuf:"varint,2,opt,name=object_count,json=objectCount,proto3,oneof" json:"object_count,omitempty"`
+	// The objects that it patches, if it has a patch.
+	Target        *ObjectSelector `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OverrideSummary) Reset() {
+	*x = OverrideSummary{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OverrideSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OverrideSummary) ProtoMessage() {}
+
+func (x *OverrideSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OverrideSummary.ProtoReflect.Descriptor instead.
+func (*OverrideSummary) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *OverrideSummary) GetClusterSelector() string {
+	if x != nil {
+		return x.ClusterSelector
+	}
+	return ""
+}
+
+func (x *OverrideSummary) GetObjectCount() int32 {
+	if x != nil && x.ObjectCount != nil {
+		return *x.ObjectCount
+	}
+	return 0
+}
+
+func (x *OverrideSummary) GetTarget() *ObjectSelector {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
 // Targets picks clusters. Set exactly one field.
 type Targets struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -391,7 +795,7 @@ type Targets struct {
 
 func (x *Targets) Reset() {
 	*x = Targets{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[2]
+	mi := &file_towline_v1_distribution_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +807,7 @@ func (x *Targets) String() string {
 func (*Targets) ProtoMessage() {}
 
 func (x *Targets) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[2]
+	mi := &file_towline_v1_distribution_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +820,7 @@ func (x *Targets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Targets.ProtoReflect.Descriptor instead.
 func (*Targets) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{2}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Targets) GetAllClusters() bool {
@@ -472,7 +876,7 @@ type DistributionStatus struct {
 
 func (x *DistributionStatus) Reset() {
 	*x = DistributionStatus{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[3]
+	mi := &file_towline_v1_distribution_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +888,7 @@ func (x *DistributionStatus) String() string {
 func (*DistributionStatus) ProtoMessage() {}
 
 func (x *DistributionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[3]
+	mi := &file_towline_v1_distribution_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +901,7 @@ func (x *DistributionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DistributionStatus.ProtoReflect.Descriptor instead.
 func (*DistributionStatus) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{3}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DistributionStatus) GetTotal() int32 {
@@ -584,7 +988,7 @@ type Revision struct {
 	Number int64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	// The spec as it was applied.
 	Spec *DistributionSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
-	// A keyed digest of the objects, in hex. On one hub, the same objects give the same digest.
+	// A keyed digest of the objects and the overrides, in hex. On one hub, the same ones give the same digest.
 	ContentDigest string `protobuf:"bytes,3,opt,name=content_digest,json=contentDigest,proto3" json:"content_digest,omitempty"`
 	// How many objects it has.
 	ObjectCount int32 `protobuf:"varint,4,opt,name=object_count,json=objectCount,proto3" json:"object_count,omitempty"`
@@ -593,14 +997,16 @@ type Revision struct {
 	// When it was applied.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// The author's note.
-	Note          string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	Note string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	// The overrides as they were applied.
+	Overrides     []*OverrideSummary `protobuf:"bytes,8,rep,name=overrides,proto3" json:"overrides,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[4]
+	mi := &file_towline_v1_distribution_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +1018,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[4]
+	mi := &file_towline_v1_distribution_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +1031,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{4}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -677,6 +1083,13 @@ func (x *Revision) GetNote() string {
 	return ""
 }
 
+func (x *Revision) GetOverrides() []*OverrideSummary {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
+}
+
 // Delivery is one distribution on one cluster.
 type Delivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -717,7 +1130,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[5]
+	mi := &file_towline_v1_distribution_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +1142,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[5]
+	mi := &file_towline_v1_distribution_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +1155,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{5}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Delivery) GetDistribution() string {
@@ -869,7 +1282,7 @@ type ObjectCounts struct {
 
 func (x *ObjectCounts) Reset() {
 	*x = ObjectCounts{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[6]
+	mi := &file_towline_v1_distribution_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -881,7 +1294,7 @@ func (x *ObjectCounts) String() string {
 func (*ObjectCounts) ProtoMessage() {}
 
 func (x *ObjectCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[6]
+	mi := &file_towline_v1_distribution_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -894,7 +1307,7 @@ func (x *ObjectCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectCounts.ProtoReflect.Descriptor instead.
 func (*ObjectCounts) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{6}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ObjectCounts) GetTotal() int32 {
@@ -955,7 +1368,7 @@ type ObjectStatus struct {
 
 func (x *ObjectStatus) Reset() {
 	*x = ObjectStatus{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[7]
+	mi := &file_towline_v1_distribution_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1380,7 @@ func (x *ObjectStatus) String() string {
 func (*ObjectStatus) ProtoMessage() {}
 
 func (x *ObjectStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[7]
+	mi := &file_towline_v1_distribution_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1393,7 @@ func (x *ObjectStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectStatus.ProtoReflect.Descriptor instead.
 func (*ObjectStatus) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{7}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ObjectStatus) GetApiVersion() string {
@@ -1045,7 +1458,7 @@ type Manifests struct {
 
 func (x *Manifests) Reset() {
 	*x = Manifests{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[8]
+	mi := &file_towline_v1_distribution_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1470,7 @@ func (x *Manifests) String() string {
 func (*Manifests) ProtoMessage() {}
 
 func (x *Manifests) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[8]
+	mi := &file_towline_v1_distribution_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1483,7 @@ func (x *Manifests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifests.ProtoReflect.Descriptor instead.
 func (*Manifests) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{8}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Manifests) GetFiles() []*ManifestFile {
@@ -1105,7 +1518,7 @@ type ManifestFile struct {
 
 func (x *ManifestFile) Reset() {
 	*x = ManifestFile{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[9]
+	mi := &file_towline_v1_distribution_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1530,7 @@ func (x *ManifestFile) String() string {
 func (*ManifestFile) ProtoMessage() {}
 
 func (x *ManifestFile) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[9]
+	mi := &file_towline_v1_distribution_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1543,7 @@ func (x *ManifestFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManifestFile.ProtoReflect.Descriptor instead.
 func (*ManifestFile) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{9}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ManifestFile) GetName() string {
@@ -1194,7 +1607,7 @@ type GetDistributionRequest struct {
 
 func (x *GetDistributionRequest) Reset() {
 	*x = GetDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[10]
+	mi := &file_towline_v1_distribution_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1619,7 @@ func (x *GetDistributionRequest) String() string {
 func (*GetDistributionRequest) ProtoMessage() {}
 
 func (x *GetDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[10]
+	mi := &file_towline_v1_distribution_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1632,7 @@ func (x *GetDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDistributionRequest.ProtoReflect.Descriptor instead.
 func (*GetDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{10}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetDistributionRequest) GetName() string {
@@ -1244,7 +1657,7 @@ type ListDistributionsRequest struct {
 
 func (x *ListDistributionsRequest) Reset() {
 	*x = ListDistributionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[11]
+	mi := &file_towline_v1_distribution_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1256,7 +1669,7 @@ func (x *ListDistributionsRequest) String() string {
 func (*ListDistributionsRequest) ProtoMessage() {}
 
 func (x *ListDistributionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[11]
+	mi := &file_towline_v1_distribution_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1269,7 +1682,7 @@ func (x *ListDistributionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDistributionsRequest.ProtoReflect.Descriptor instead.
 func (*ListDistributionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{11}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListDistributionsRequest) GetLabelSelector() string {
@@ -1306,7 +1719,7 @@ type ListDistributionsResponse struct {
 
 func (x *ListDistributionsResponse) Reset() {
 	*x = ListDistributionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[12]
+	mi := &file_towline_v1_distribution_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1731,7 @@ func (x *ListDistributionsResponse) String() string {
 func (*ListDistributionsResponse) ProtoMessage() {}
 
 func (x *ListDistributionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[12]
+	mi := &file_towline_v1_distribution_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1744,7 @@ func (x *ListDistributionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDistributionsResponse.ProtoReflect.Descriptor instead.
 func (*ListDistributionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{12}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListDistributionsResponse) GetDistributions() []*Distribution {
@@ -1361,7 +1774,7 @@ type WatchDistributionsRequest struct {
 
 func (x *WatchDistributionsRequest) Reset() {
 	*x = WatchDistributionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[13]
+	mi := &file_towline_v1_distribution_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1786,7 @@ func (x *WatchDistributionsRequest) String() string {
 func (*WatchDistributionsRequest) ProtoMessage() {}
 
 func (x *WatchDistributionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[13]
+	mi := &file_towline_v1_distribution_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1799,7 @@ func (x *WatchDistributionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDistributionsRequest.ProtoReflect.Descriptor instead.
 func (*WatchDistributionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{13}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchDistributionsRequest) GetLabelSelector() string {
@@ -1416,7 +1829,7 @@ type WatchDistributionsResponse struct {
 
 func (x *WatchDistributionsResponse) Reset() {
 	*x = WatchDistributionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[14]
+	mi := &file_towline_v1_distribution_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1841,7 @@ func (x *WatchDistributionsResponse) String() string {
 func (*WatchDistributionsResponse) ProtoMessage() {}
 
 func (x *WatchDistributionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[14]
+	mi := &file_towline_v1_distribution_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1854,7 @@ func (x *WatchDistributionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDistributionsResponse.ProtoReflect.Descriptor instead.
 func (*WatchDistributionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{14}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WatchDistributionsResponse) GetType() WatchEventType {
@@ -1468,7 +1881,7 @@ type ApplyDistributionRequest struct {
 	// Where and how to apply the objects.
 	Spec *DistributionSpec `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
 	// All of the objects: any that are left out are pruned. Without this field, an existing
-	// distribution keeps the objects that it has.
+	// distribution keeps the objects and the overrides that it has.
 	Manifests *Manifests `protobuf:"bytes,4,opt,name=manifests,proto3" json:"manifests,omitempty"`
 	// A note for the revision, of at most 1 KiB.
 	Note string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
@@ -1479,14 +1892,16 @@ type ApplyDistributionRequest struct {
 	// If set, the call fails with ABORTED unless this is still the distribution's etag.
 	Etag string `protobuf:"bytes,8,opt,name=etag,proto3" json:"etag,omitempty"`
 	// Check the request and answer as usual, but change nothing.
-	ValidateOnly  bool `protobuf:"varint,9,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	ValidateOnly bool `protobuf:"varint,9,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// At most 64, and 128 MiB with the manifests. They need manifests, and replace those that it has.
+	Overrides     []*Override `protobuf:"bytes,10,rep,name=overrides,proto3" json:"overrides,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ApplyDistributionRequest) Reset() {
 	*x = ApplyDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[15]
+	mi := &file_towline_v1_distribution_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1498,7 +1913,7 @@ func (x *ApplyDistributionRequest) String() string {
 func (*ApplyDistributionRequest) ProtoMessage() {}
 
 func (x *ApplyDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[15]
+	mi := &file_towline_v1_distribution_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1511,7 +1926,7 @@ func (x *ApplyDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyDistributionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{15}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ApplyDistributionRequest) GetName() string {
@@ -1577,6 +1992,13 @@ func (x *ApplyDistributionRequest) GetValidateOnly() bool {
 	return false
 }
 
+func (x *ApplyDistributionRequest) GetOverrides() []*Override {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
+}
+
 // ApplyDistributionResponse says what an apply did.
 type ApplyDistributionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1596,7 +2018,7 @@ type ApplyDistributionResponse struct {
 
 func (x *ApplyDistributionResponse) Reset() {
 	*x = ApplyDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[16]
+	mi := &file_towline_v1_distribution_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +2030,7 @@ func (x *ApplyDistributionResponse) String() string {
 func (*ApplyDistributionResponse) ProtoMessage() {}
 
 func (x *ApplyDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[16]
+	mi := &file_towline_v1_distribution_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1621,7 +2043,7 @@ func (x *ApplyDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyDistributionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{16}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ApplyDistributionResponse) GetDistribution() *Distribution {
@@ -1659,6 +2081,558 @@ func (x *ApplyDistributionResponse) GetWarnings() []string {
 	return nil
 }
 
+// DiffDistributionRequest is an apply to look at.
+type DiffDistributionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The apply. Its max_removals only decides whether there is a warning.
+	Apply         *ApplyDistributionRequest `protobuf:"bytes,1,opt,name=apply,proto3" json:"apply,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffDistributionRequest) Reset() {
+	*x = DiffDistributionRequest{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffDistributionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffDistributionRequest) ProtoMessage() {}
+
+func (x *DiffDistributionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffDistributionRequest.ProtoReflect.Descriptor instead.
+func (*DiffDistributionRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *DiffDistributionRequest) GetApply() *ApplyDistributionRequest {
+	if x != nil {
+		return x.Apply
+	}
+	return nil
+}
+
+// DiffDistributionResponse is one part of a diff.
+type DiffDistributionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One part.
+	//
+	// Types that are valid to be assigned to Part:
+	//
+	//	*DiffDistributionResponse_Summary
+	//	*DiffDistributionResponse_Group
+	//	*DiffDistributionResponse_Object
+	Part          isDiffDistributionResponse_Part `protobuf_oneof:"part"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffDistributionResponse) Reset() {
+	*x = DiffDistributionResponse{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffDistributionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffDistributionResponse) ProtoMessage() {}
+
+func (x *DiffDistributionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffDistributionResponse.ProtoReflect.Descriptor instead.
+func (*DiffDistributionResponse) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DiffDistributionResponse) GetPart() isDiffDistributionResponse_Part {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+func (x *DiffDistributionResponse) GetSummary() *DiffSummary {
+	if x != nil {
+		if x, ok := x.Part.(*DiffDistributionResponse_Summary); ok {
+			return x.Summary
+		}
+	}
+	return nil
+}
+
+func (x *DiffDistributionResponse) GetGroup() *DiffGroup {
+	if x != nil {
+		if x, ok := x.Part.(*DiffDistributionResponse_Group); ok {
+			return x.Group
+		}
+	}
+	return nil
+}
+
+func (x *DiffDistributionResponse) GetObject() *ObjectDiff {
+	if x != nil {
+		if x, ok := x.Part.(*DiffDistributionResponse_Object); ok {
+			return x.Object
+		}
+	}
+	return nil
+}
+
+type isDiffDistributionResponse_Part interface {
+	isDiffDistributionResponse_Part()
+}
+
+type DiffDistributionResponse_Summary struct {
+	// First, and only once.
+	Summary *DiffSummary `protobuf:"bytes,1,opt,name=summary,proto3,oneof"`
+}
+
+type DiffDistributionResponse_Group struct {
+	// Starts a group.
+	Group *DiffGroup `protobuf:"bytes,2,opt,name=group,proto3,oneof"`
+}
+
+type DiffDistributionResponse_Object struct {
+	// An object that changes for the group before.
+	Object *ObjectDiff `protobuf:"bytes,3,opt,name=object,proto3,oneof"`
+}
+
+func (*DiffDistributionResponse_Summary) isDiffDistributionResponse_Part() {}
+
+func (*DiffDistributionResponse_Group) isDiffDistributionResponse_Part() {}
+
+func (*DiffDistributionResponse_Object) isDiffDistributionResponse_Part() {}
+
+// DiffSummary is what an apply would change about a distribution as a whole.
+type DiffSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether it would change anything at all.
+	Changed bool `protobuf:"varint,1,opt,name=changed,proto3" json:"changed,omitempty"`
+	// The change to the labels, the spec and the overrides' summaries, as unified diff hunks.
+	Settings string `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	// The clusters that would get the distribution, and do not have it.
+	GainedClusters []string `protobuf:"bytes,3,rep,name=gained_clusters,json=gainedClusters,proto3" json:"gained_clusters,omitempty"`
+	// The clusters that it would be taken off.
+	LostClusters []string `protobuf:"bytes,4,rep,name=lost_clusters,json=lostClusters,proto3" json:"lost_clusters,omitempty"`
+	// The clusters on which it is HELD, which the apply would overrule. The hub does not know their objects.
+	HeldClusters []string `protobuf:"bytes,5,rep,name=held_clusters,json=heldClusters,proto3" json:"held_clusters,omitempty"`
+	// Things that the apply would warn of, or be refused for.
+	Warnings      []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffSummary) Reset() {
+	*x = DiffSummary{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffSummary) ProtoMessage() {}
+
+func (x *DiffSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffSummary.ProtoReflect.Descriptor instead.
+func (*DiffSummary) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *DiffSummary) GetChanged() bool {
+	if x != nil {
+		return x.Changed
+	}
+	return false
+}
+
+func (x *DiffSummary) GetSettings() string {
+	if x != nil {
+		return x.Settings
+	}
+	return ""
+}
+
+func (x *DiffSummary) GetGainedClusters() []string {
+	if x != nil {
+		return x.GainedClusters
+	}
+	return nil
+}
+
+func (x *DiffSummary) GetLostClusters() []string {
+	if x != nil {
+		return x.LostClusters
+	}
+	return nil
+}
+
+func (x *DiffSummary) GetHeldClusters() []string {
+	if x != nil {
+		return x.HeldClusters
+	}
+	return nil
+}
+
+func (x *DiffSummary) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// DiffGroup is some clusters that get the same change.
+type DiffGroup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of name. Empty if no cluster is a target: the objects then have no overrides and no values.
+	Clusters []string `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	// Why they could not take it, such as a value that they lack.
+	Problem       string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffGroup) Reset() {
+	*x = DiffGroup{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffGroup) ProtoMessage() {}
+
+func (x *DiffGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffGroup.ProtoReflect.Descriptor instead.
+func (*DiffGroup) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *DiffGroup) GetClusters() []string {
+	if x != nil {
+		return x.Clusters
+	}
+	return nil
+}
+
+func (x *DiffGroup) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+// ObjectDiff is the change to one object. A Secret's values are masked.
+type ObjectDiff struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "Deployment shop/web".
+	Object string `protobuf:"bytes,1,opt,name=object,proto3" json:"object,omitempty"`
+	// Unified diff hunks of its YAML, cut short at 1 MiB.
+	Hunks string `protobuf:"bytes,2,opt,name=hunks,proto3" json:"hunks,omitempty"`
+	// It is new.
+	Added bool `protobuf:"varint,3,opt,name=added,proto3" json:"added,omitempty"`
+	// It is dropped.
+	Removed       bool `protobuf:"varint,4,opt,name=removed,proto3" json:"removed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObjectDiff) Reset() {
+	*x = ObjectDiff{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObjectDiff) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObjectDiff) ProtoMessage() {}
+
+func (x *ObjectDiff) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObjectDiff.ProtoReflect.Descriptor instead.
+func (*ObjectDiff) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ObjectDiff) GetObject() string {
+	if x != nil {
+		return x.Object
+	}
+	return ""
+}
+
+func (x *ObjectDiff) GetHunks() string {
+	if x != nil {
+		return x.Hunks
+	}
+	return ""
+}
+
+func (x *ObjectDiff) GetAdded() bool {
+	if x != nil {
+		return x.Added
+	}
+	return false
+}
+
+func (x *ObjectDiff) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
+// RenderDistributionRequest asks what one cluster gets.
+type RenderDistributionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster's name.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// What to render.
+	//
+	// Types that are valid to be assigned to Distribution:
+	//
+	//	*RenderDistributionRequest_Name
+	//	*RenderDistributionRequest_Apply
+	Distribution  isRenderDistributionRequest_Distribution `protobuf_oneof:"distribution"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenderDistributionRequest) Reset() {
+	*x = RenderDistributionRequest{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenderDistributionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenderDistributionRequest) ProtoMessage() {}
+
+func (x *RenderDistributionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenderDistributionRequest.ProtoReflect.Descriptor instead.
+func (*RenderDistributionRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *RenderDistributionRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *RenderDistributionRequest) GetDistribution() isRenderDistributionRequest_Distribution {
+	if x != nil {
+		return x.Distribution
+	}
+	return nil
+}
+
+func (x *RenderDistributionRequest) GetName() string {
+	if x != nil {
+		if x, ok := x.Distribution.(*RenderDistributionRequest_Name); ok {
+			return x.Name
+		}
+	}
+	return ""
+}
+
+func (x *RenderDistributionRequest) GetApply() *ApplyDistributionRequest {
+	if x != nil {
+		if x, ok := x.Distribution.(*RenderDistributionRequest_Apply); ok {
+			return x.Apply
+		}
+	}
+	return nil
+}
+
+type isRenderDistributionRequest_Distribution interface {
+	isRenderDistributionRequest_Distribution()
+}
+
+type RenderDistributionRequest_Name struct {
+	// The newest revision of the distribution of this name.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3,oneof"`
+}
+
+type RenderDistributionRequest_Apply struct {
+	// What this apply would make.
+	Apply *ApplyDistributionRequest `protobuf:"bytes,3,opt,name=apply,proto3,oneof"`
+}
+
+func (*RenderDistributionRequest_Name) isRenderDistributionRequest_Distribution() {}
+
+func (*RenderDistributionRequest_Apply) isRenderDistributionRequest_Distribution() {}
+
+// RenderDistributionResponse is one part of what a cluster gets.
+type RenderDistributionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One part.
+	//
+	// Types that are valid to be assigned to Part:
+	//
+	//	*RenderDistributionResponse_Object
+	//	*RenderDistributionResponse_Warning
+	Part          isRenderDistributionResponse_Part `protobuf_oneof:"part"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenderDistributionResponse) Reset() {
+	*x = RenderDistributionResponse{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenderDistributionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenderDistributionResponse) ProtoMessage() {}
+
+func (x *RenderDistributionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenderDistributionResponse.ProtoReflect.Descriptor instead.
+func (*RenderDistributionResponse) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *RenderDistributionResponse) GetPart() isRenderDistributionResponse_Part {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+func (x *RenderDistributionResponse) GetObject() string {
+	if x != nil {
+		if x, ok := x.Part.(*RenderDistributionResponse_Object); ok {
+			return x.Object
+		}
+	}
+	return ""
+}
+
+func (x *RenderDistributionResponse) GetWarning() string {
+	if x != nil {
+		if x, ok := x.Part.(*RenderDistributionResponse_Warning); ok {
+			return x.Warning
+		}
+	}
+	return ""
+}
+
+type isRenderDistributionResponse_Part interface {
+	isRenderDistributionResponse_Part()
+}
+
+type RenderDistributionResponse_Object struct {
+	// An object as JSON. A Secret's values are masked.
+	Object string `protobuf:"bytes,1,opt,name=object,proto3,oneof"`
+}
+
+type RenderDistributionResponse_Warning struct {
+	// Something that may be a mistake, such as that the cluster is no target.
+	Warning string `protobuf:"bytes,2,opt,name=warning,proto3,oneof"`
+}
+
+func (*RenderDistributionResponse_Object) isRenderDistributionResponse_Part() {}
+
+func (*RenderDistributionResponse_Warning) isRenderDistributionResponse_Part() {}
+
 // UploadManifestsRequest is a piece of a file.
 type UploadManifestsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1672,7 +2646,7 @@ type UploadManifestsRequest struct {
 
 func (x *UploadManifestsRequest) Reset() {
 	*x = UploadManifestsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[17]
+	mi := &file_towline_v1_distribution_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +2658,7 @@ func (x *UploadManifestsRequest) String() string {
 func (*UploadManifestsRequest) ProtoMessage() {}
 
 func (x *UploadManifestsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[17]
+	mi := &file_towline_v1_distribution_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +2671,7 @@ func (x *UploadManifestsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadManifestsRequest.ProtoReflect.Descriptor instead.
 func (*UploadManifestsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{17}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UploadManifestsRequest) GetName() string {
@@ -1725,7 +2699,7 @@ type UploadManifestsResponse struct {
 
 func (x *UploadManifestsResponse) Reset() {
 	*x = UploadManifestsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[18]
+	mi := &file_towline_v1_distribution_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1737,7 +2711,7 @@ func (x *UploadManifestsResponse) String() string {
 func (*UploadManifestsResponse) ProtoMessage() {}
 
 func (x *UploadManifestsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[18]
+	mi := &file_towline_v1_distribution_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1750,7 +2724,7 @@ func (x *UploadManifestsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadManifestsResponse.ProtoReflect.Descriptor instead.
 func (*UploadManifestsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{18}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UploadManifestsResponse) GetUploadId() string {
@@ -1780,7 +2754,7 @@ type DeleteDistributionRequest struct {
 
 func (x *DeleteDistributionRequest) Reset() {
 	*x = DeleteDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[19]
+	mi := &file_towline_v1_distribution_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1792,7 +2766,7 @@ func (x *DeleteDistributionRequest) String() string {
 func (*DeleteDistributionRequest) ProtoMessage() {}
 
 func (x *DeleteDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[19]
+	mi := &file_towline_v1_distribution_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1805,7 +2779,7 @@ func (x *DeleteDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDistributionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{19}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DeleteDistributionRequest) GetName() string {
@@ -1856,7 +2830,7 @@ type DeleteDistributionResponse struct {
 
 func (x *DeleteDistributionResponse) Reset() {
 	*x = DeleteDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[20]
+	mi := &file_towline_v1_distribution_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1868,7 +2842,7 @@ func (x *DeleteDistributionResponse) String() string {
 func (*DeleteDistributionResponse) ProtoMessage() {}
 
 func (x *DeleteDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[20]
+	mi := &file_towline_v1_distribution_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1881,7 +2855,7 @@ func (x *DeleteDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDistributionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{20}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeleteDistributionResponse) GetRemainingClusters() []string {
@@ -1913,7 +2887,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[21]
+	mi := &file_towline_v1_distribution_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1925,7 +2899,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[21]
+	mi := &file_towline_v1_distribution_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1938,7 +2912,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{21}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListRevisionsRequest) GetDistribution() string {
@@ -1975,7 +2949,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[22]
+	mi := &file_towline_v1_distribution_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1987,7 +2961,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[22]
+	mi := &file_towline_v1_distribution_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2000,7 +2974,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{22}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -2036,7 +3010,7 @@ type ListDeliveriesRequest struct {
 
 func (x *ListDeliveriesRequest) Reset() {
 	*x = ListDeliveriesRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	mi := &file_towline_v1_distribution_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2048,7 +3022,7 @@ func (x *ListDeliveriesRequest) String() string {
 func (*ListDeliveriesRequest) ProtoMessage() {}
 
 func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	mi := &file_towline_v1_distribution_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2061,7 +3035,7 @@ func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{23}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListDeliveriesRequest) GetDistribution() string {
@@ -2112,7 +3086,7 @@ type ListDeliveriesResponse struct {
 
 func (x *ListDeliveriesResponse) Reset() {
 	*x = ListDeliveriesResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	mi := &file_towline_v1_distribution_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +3098,7 @@ func (x *ListDeliveriesResponse) String() string {
 func (*ListDeliveriesResponse) ProtoMessage() {}
 
 func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	mi := &file_towline_v1_distribution_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +3111,7 @@ func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{24}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListDeliveriesResponse) GetDeliveries() []*Delivery {
@@ -2169,7 +3143,7 @@ type WatchDeliveriesRequest struct {
 
 func (x *WatchDeliveriesRequest) Reset() {
 	*x = WatchDeliveriesRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	mi := &file_towline_v1_distribution_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +3155,7 @@ func (x *WatchDeliveriesRequest) String() string {
 func (*WatchDeliveriesRequest) ProtoMessage() {}
 
 func (x *WatchDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	mi := &file_towline_v1_distribution_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +3168,7 @@ func (x *WatchDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*WatchDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{25}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *WatchDeliveriesRequest) GetDistribution() string {
@@ -2231,7 +3205,7 @@ type WatchDeliveriesResponse struct {
 
 func (x *WatchDeliveriesResponse) Reset() {
 	*x = WatchDeliveriesResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	mi := &file_towline_v1_distribution_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2243,7 +3217,7 @@ func (x *WatchDeliveriesResponse) String() string {
 func (*WatchDeliveriesResponse) ProtoMessage() {}
 
 func (x *WatchDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	mi := &file_towline_v1_distribution_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2256,7 +3230,7 @@ func (x *WatchDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*WatchDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{26}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *WatchDeliveriesResponse) GetType() WatchEventType {
@@ -2290,7 +3264,7 @@ type ListObjectsRequest struct {
 
 func (x *ListObjectsRequest) Reset() {
 	*x = ListObjectsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	mi := &file_towline_v1_distribution_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2302,7 +3276,7 @@ func (x *ListObjectsRequest) String() string {
 func (*ListObjectsRequest) ProtoMessage() {}
 
 func (x *ListObjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	mi := &file_towline_v1_distribution_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2315,7 +3289,7 @@ func (x *ListObjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListObjectsRequest.ProtoReflect.Descriptor instead.
 func (*ListObjectsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{27}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListObjectsRequest) GetDistribution() string {
@@ -2359,7 +3333,7 @@ type ListObjectsResponse struct {
 
 func (x *ListObjectsResponse) Reset() {
 	*x = ListObjectsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	mi := &file_towline_v1_distribution_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2371,7 +3345,7 @@ func (x *ListObjectsResponse) String() string {
 func (*ListObjectsResponse) ProtoMessage() {}
 
 func (x *ListObjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	mi := &file_towline_v1_distribution_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +3358,7 @@ func (x *ListObjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListObjectsResponse.ProtoReflect.Descriptor instead.
 func (*ListObjectsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{28}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListObjectsResponse) GetObjects() []*ObjectStatus {
@@ -2406,7 +3380,7 @@ var File_towline_v1_distribution_proto protoreflect.FileDescriptor
 const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\n" +
 	"\x1dtowline/v1/distribution.proto\x12\n" +
-	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\"\xfa\x03\n" +
+	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\"\xb5\x04\n" +
 	"\fDistribution\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n" +
@@ -2421,14 +3395,40 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\fobject_count\x18\t \x01(\x05R\vobjectCount\x126\n" +
 	"\x06status\x18\n" +
 	" \x01(\v2\x1e.towline.v1.DistributionStatusR\x06status\x12\x14\n" +
-	"\x05scope\x18\v \x01(\tR\x05scope\x1a9\n" +
+	"\x05scope\x18\v \x01(\tR\x05scope\x129\n" +
+	"\toverrides\x18\f \x03(\v2\x1b.towline.v1.OverrideSummaryR\toverrides\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"u\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbe\x01\n" +
 	"\x10DistributionSpec\x12-\n" +
 	"\atargets\x18\x01 \x01(\v2\x13.towline.v1.TargetsR\atargets\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
-	"\x05adopt\x18\x03 \x01(\bR\x05adopt\"|\n" +
+	"\x05adopt\x18\x03 \x01(\bR\x05adopt\x12\x1e\n" +
+	"\n" +
+	"substitute\x18\x04 \x01(\bR\n" +
+	"substitute\x12'\n" +
+	"\x05drift\x18\x05 \x01(\v2\x11.towline.v1.DriftR\x05drift\"d\n" +
+	"\x05Drift\x12)\n" +
+	"\x04mode\x18\x01 \x01(\x0e2\x15.towline.v1.DriftModeR\x04mode\x120\n" +
+	"\x06ignore\x18\x02 \x03(\v2\x18.towline.v1.IgnoredFieldR\x06ignore\"X\n" +
+	"\fIgnoredField\x124\n" +
+	"\aobjects\x18\x01 \x01(\v2\x1a.towline.v1.ObjectSelectorR\aobjects\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"l\n" +
+	"\x0eObjectSelector\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1c\n" +
+	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"\xb4\x01\n" +
+	"\bOverride\x12)\n" +
+	"\x10cluster_selector\x18\x01 \x01(\tR\x0fclusterSelector\x123\n" +
+	"\tmanifests\x18\x02 \x01(\v2\x15.towline.v1.ManifestsR\tmanifests\x122\n" +
+	"\x06target\x18\x03 \x01(\v2\x1a.towline.v1.ObjectSelectorR\x06target\x12\x14\n" +
+	"\x05patch\x18\x04 \x01(\tR\x05patch\"\xa9\x01\n" +
+	"\x0fOverrideSummary\x12)\n" +
+	"\x10cluster_selector\x18\x01 \x01(\tR\x0fclusterSelector\x12&\n" +
+	"\fobject_count\x18\x02 \x01(\x05H\x00R\vobjectCount\x88\x01\x01\x122\n" +
+	"\x06target\x18\x03 \x01(\v2\x1a.towline.v1.ObjectSelectorR\x06targetB\x0f\n" +
+	"\r_object_count\"|\n" +
 	"\aTargets\x12!\n" +
 	"\fall_clusters\x18\x01 \x01(\bR\vallClusters\x12#\n" +
 	"\rcluster_names\x18\x02 \x03(\tR\fclusterNames\x12)\n" +
@@ -2445,7 +3445,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\bremoving\x18\t \x01(\x05R\bremoving\x12\x12\n" +
 	"\x04held\x18\n" +
 	" \x01(\x05R\x04held\x12\x1b\n" +
-	"\tnot_ready\x18\v \x01(\x05R\bnotReady\"\x87\x02\n" +
+	"\tnot_ready\x18\v \x01(\x05R\bnotReady\"\xc2\x02\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.towline.v1.DistributionSpecR\x04spec\x12%\n" +
@@ -2454,7 +3454,8 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x06author\x18\x05 \x01(\tR\x06author\x12;\n" +
 	"\vcreate_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12\x12\n" +
-	"\x04note\x18\a \x01(\tR\x04note\"\xe5\x04\n" +
+	"\x04note\x18\a \x01(\tR\x04note\x129\n" +
+	"\toverrides\x18\b \x03(\v2\x1b.towline.v1.OverrideSummaryR\toverrides\"\xe5\x04\n" +
 	"\bDelivery\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
@@ -2510,7 +3511,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x8a\x01\n" +
 	"\x1aWatchDistributionsResponse\x12.\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1a.towline.v1.WatchEventTypeR\x04type\x12<\n" +
-	"\fdistribution\x18\x02 \x01(\v2\x18.towline.v1.DistributionR\fdistribution\"\xab\x03\n" +
+	"\fdistribution\x18\x02 \x01(\v2\x18.towline.v1.DistributionR\fdistribution\"\xdf\x03\n" +
 	"\x18ApplyDistributionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12H\n" +
 	"\x06labels\x18\x02 \x03(\v20.towline.v1.ApplyDistributionRequest.LabelsEntryR\x06labels\x120\n" +
@@ -2521,7 +3522,9 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\vallow_empty\x18\a \x01(\bR\n" +
 	"allowEmpty\x12\x12\n" +
 	"\x04etag\x18\b \x01(\tR\x04etag\x12#\n" +
-	"\rvalidate_only\x18\t \x01(\bR\fvalidateOnly\x1a9\n" +
+	"\rvalidate_only\x18\t \x01(\bR\fvalidateOnly\x122\n" +
+	"\toverrides\x18\n" +
+	" \x03(\v2\x14.towline.v1.OverrideR\toverrides\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe6\x01\n" +
@@ -2530,7 +3533,39 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\fnew_revision\x18\x02 \x01(\bR\vnewRevision\x12!\n" +
 	"\ftarget_count\x18\x03 \x01(\x05R\vtargetCount\x12)\n" +
 	"\x10removed_clusters\x18\x04 \x03(\tR\x0fremovedClusters\x12\x1a\n" +
-	"\bwarnings\x18\x05 \x03(\tR\bwarnings\"@\n" +
+	"\bwarnings\x18\x05 \x03(\tR\bwarnings\"U\n" +
+	"\x17DiffDistributionRequest\x12:\n" +
+	"\x05apply\x18\x01 \x01(\v2$.towline.v1.ApplyDistributionRequestR\x05apply\"\xb8\x01\n" +
+	"\x18DiffDistributionResponse\x123\n" +
+	"\asummary\x18\x01 \x01(\v2\x17.towline.v1.DiffSummaryH\x00R\asummary\x12-\n" +
+	"\x05group\x18\x02 \x01(\v2\x15.towline.v1.DiffGroupH\x00R\x05group\x120\n" +
+	"\x06object\x18\x03 \x01(\v2\x16.towline.v1.ObjectDiffH\x00R\x06objectB\x06\n" +
+	"\x04part\"\xd2\x01\n" +
+	"\vDiffSummary\x12\x18\n" +
+	"\achanged\x18\x01 \x01(\bR\achanged\x12\x1a\n" +
+	"\bsettings\x18\x02 \x01(\tR\bsettings\x12'\n" +
+	"\x0fgained_clusters\x18\x03 \x03(\tR\x0egainedClusters\x12#\n" +
+	"\rlost_clusters\x18\x04 \x03(\tR\flostClusters\x12#\n" +
+	"\rheld_clusters\x18\x05 \x03(\tR\fheldClusters\x12\x1a\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"A\n" +
+	"\tDiffGroup\x12\x1a\n" +
+	"\bclusters\x18\x01 \x03(\tR\bclusters\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\"j\n" +
+	"\n" +
+	"ObjectDiff\x12\x16\n" +
+	"\x06object\x18\x01 \x01(\tR\x06object\x12\x14\n" +
+	"\x05hunks\x18\x02 \x01(\tR\x05hunks\x12\x14\n" +
+	"\x05added\x18\x03 \x01(\bR\x05added\x12\x18\n" +
+	"\aremoved\x18\x04 \x01(\bR\aremoved\"\x99\x01\n" +
+	"\x19RenderDistributionRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x14\n" +
+	"\x04name\x18\x02 \x01(\tH\x00R\x04name\x12<\n" +
+	"\x05apply\x18\x03 \x01(\v2$.towline.v1.ApplyDistributionRequestH\x00R\x05applyB\x0e\n" +
+	"\fdistribution\"Z\n" +
+	"\x1aRenderDistributionResponse\x12\x18\n" +
+	"\x06object\x18\x01 \x01(\tH\x00R\x06object\x12\x1a\n" +
+	"\awarning\x18\x02 \x01(\tH\x00R\awarningB\x06\n" +
+	"\x04part\"@\n" +
 	"\x16UploadManifestsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"6\n" +
@@ -2580,7 +3615,11 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\"q\n" +
 	"\x13ListObjectsResponse\x122\n" +
 	"\aobjects\x18\x01 \x03(\v2\x18.towline.v1.ObjectStatusR\aobjects\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*\x91\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*V\n" +
+	"\tDriftMode\x12\x1a\n" +
+	"\x16DRIFT_MODE_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12DRIFT_MODE_CORRECT\x10\x01\x12\x15\n" +
+	"\x11DRIFT_MODE_REPORT\x10\x02*\x91\x02\n" +
 	"\rDeliveryState\x12\x1e\n" +
 	"\x1aDELIVERY_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16DELIVERY_STATE_WAITING\x10\x01\x12\x1b\n" +
@@ -2599,12 +3638,14 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x14OBJECT_STATE_DRIFTED\x10\x04\x12\x17\n" +
 	"\x13OBJECT_STATE_FAILED\x10\x05\x12\x18\n" +
 	"\x14OBJECT_STATE_PRUNING\x10\x06\x12\x15\n" +
-	"\x11OBJECT_STATE_KEPT\x10\a2\xb1\a\n" +
+	"\x11OBJECT_STATE_KEPT\x10\a2\xf9\b\n" +
 	"\x13DistributionService\x12O\n" +
 	"\x0fGetDistribution\x12\".towline.v1.GetDistributionRequest\x1a\x18.towline.v1.Distribution\x12`\n" +
 	"\x11ListDistributions\x12$.towline.v1.ListDistributionsRequest\x1a%.towline.v1.ListDistributionsResponse\x12e\n" +
 	"\x12WatchDistributions\x12%.towline.v1.WatchDistributionsRequest\x1a&.towline.v1.WatchDistributionsResponse0\x01\x12`\n" +
-	"\x11ApplyDistribution\x12$.towline.v1.ApplyDistributionRequest\x1a%.towline.v1.ApplyDistributionResponse\x12\\\n" +
+	"\x11ApplyDistribution\x12$.towline.v1.ApplyDistributionRequest\x1a%.towline.v1.ApplyDistributionResponse\x12_\n" +
+	"\x10DiffDistribution\x12#.towline.v1.DiffDistributionRequest\x1a$.towline.v1.DiffDistributionResponse0\x01\x12e\n" +
+	"\x12RenderDistribution\x12%.towline.v1.RenderDistributionRequest\x1a&.towline.v1.RenderDistributionResponse0\x01\x12\\\n" +
 	"\x0fUploadManifests\x12\".towline.v1.UploadManifestsRequest\x1a#.towline.v1.UploadManifestsResponse(\x01\x12c\n" +
 	"\x12DeleteDistribution\x12%.towline.v1.DeleteDistributionRequest\x1a&.towline.v1.DeleteDistributionResponse\x12T\n" +
 	"\rListRevisions\x12 .towline.v1.ListRevisionsRequest\x1a!.towline.v1.ListRevisionsResponse\x12W\n" +
@@ -2624,99 +3665,131 @@ func file_towline_v1_distribution_proto_rawDescGZIP() []byte {
 	return file_towline_v1_distribution_proto_rawDescData
 }
 
-var file_towline_v1_distribution_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_towline_v1_distribution_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_towline_v1_distribution_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_towline_v1_distribution_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_towline_v1_distribution_proto_goTypes = []any{
-	(DeliveryState)(0),                 // 0: towline.v1.DeliveryState
-	(ObjectState)(0),                   // 1: towline.v1.ObjectState
-	(*Distribution)(nil),               // 2: towline.v1.Distribution
-	(*DistributionSpec)(nil),           // 3: towline.v1.DistributionSpec
-	(*Targets)(nil),                    // 4: towline.v1.Targets
-	(*DistributionStatus)(nil),         // 5: towline.v1.DistributionStatus
-	(*Revision)(nil),                   // 6: towline.v1.Revision
-	(*Delivery)(nil),                   // 7: towline.v1.Delivery
-	(*ObjectCounts)(nil),               // 8: towline.v1.ObjectCounts
-	(*ObjectStatus)(nil),               // 9: towline.v1.ObjectStatus
-	(*Manifests)(nil),                  // 10: towline.v1.Manifests
-	(*ManifestFile)(nil),               // 11: towline.v1.ManifestFile
-	(*GetDistributionRequest)(nil),     // 12: towline.v1.GetDistributionRequest
-	(*ListDistributionsRequest)(nil),   // 13: towline.v1.ListDistributionsRequest
-	(*ListDistributionsResponse)(nil),  // 14: towline.v1.ListDistributionsResponse
-	(*WatchDistributionsRequest)(nil),  // 15: towline.v1.WatchDistributionsRequest
-	(*WatchDistributionsResponse)(nil), // 16: towline.v1.WatchDistributionsResponse
-	(*ApplyDistributionRequest)(nil),   // 17: towline.v1.ApplyDistributionRequest
-	(*ApplyDistributionResponse)(nil),  // 18: towline.v1.ApplyDistributionResponse
-	(*UploadManifestsRequest)(nil),     // 19: towline.v1.UploadManifestsRequest
-	(*UploadManifestsResponse)(nil),    // 20: towline.v1.UploadManifestsResponse
-	(*DeleteDistributionRequest)(nil),  // 21: towline.v1.DeleteDistributionRequest
-	(*DeleteDistributionResponse)(nil), // 22: towline.v1.DeleteDistributionResponse
-	(*ListRevisionsRequest)(nil),       // 23: towline.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),      // 24: towline.v1.ListRevisionsResponse
-	(*ListDeliveriesRequest)(nil),      // 25: towline.v1.ListDeliveriesRequest
-	(*ListDeliveriesResponse)(nil),     // 26: towline.v1.ListDeliveriesResponse
-	(*WatchDeliveriesRequest)(nil),     // 27: towline.v1.WatchDeliveriesRequest
-	(*WatchDeliveriesResponse)(nil),    // 28: towline.v1.WatchDeliveriesResponse
-	(*ListObjectsRequest)(nil),         // 29: towline.v1.ListObjectsRequest
-	(*ListObjectsResponse)(nil),        // 30: towline.v1.ListObjectsResponse
-	nil,                                // 31: towline.v1.Distribution.LabelsEntry
-	nil,                                // 32: towline.v1.ApplyDistributionRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),      // 33: google.protobuf.Timestamp
-	(ClusterMode)(0),                   // 34: towline.v1.ClusterMode
-	(WatchEventType)(0),                // 35: towline.v1.WatchEventType
+	(DriftMode)(0),                     // 0: towline.v1.DriftMode
+	(DeliveryState)(0),                 // 1: towline.v1.DeliveryState
+	(ObjectState)(0),                   // 2: towline.v1.ObjectState
+	(*Distribution)(nil),               // 3: towline.v1.Distribution
+	(*DistributionSpec)(nil),           // 4: towline.v1.DistributionSpec
+	(*Drift)(nil),                      // 5: towline.v1.Drift
+	(*IgnoredField)(nil),               // 6: towline.v1.IgnoredField
+	(*ObjectSelector)(nil),             // 7: towline.v1.ObjectSelector
+	(*Override)(nil),                   // 8: towline.v1.Override
+	(*OverrideSummary)(nil),            // 9: towline.v1.OverrideSummary
+	(*Targets)(nil),                    // 10: towline.v1.Targets
+	(*DistributionStatus)(nil),         // 11: towline.v1.DistributionStatus
+	(*Revision)(nil),                   // 12: towline.v1.Revision
+	(*Delivery)(nil),                   // 13: towline.v1.Delivery
+	(*ObjectCounts)(nil),               // 14: towline.v1.ObjectCounts
+	(*ObjectStatus)(nil),               // 15: towline.v1.ObjectStatus
+	(*Manifests)(nil),                  // 16: towline.v1.Manifests
+	(*ManifestFile)(nil),               // 17: towline.v1.ManifestFile
+	(*GetDistributionRequest)(nil),     // 18: towline.v1.GetDistributionRequest
+	(*ListDistributionsRequest)(nil),   // 19: towline.v1.ListDistributionsRequest
+	(*ListDistributionsResponse)(nil),  // 20: towline.v1.ListDistributionsResponse
+	(*WatchDistributionsRequest)(nil),  // 21: towline.v1.WatchDistributionsRequest
+	(*WatchDistributionsResponse)(nil), // 22: towline.v1.WatchDistributionsResponse
+	(*ApplyDistributionRequest)(nil),   // 23: towline.v1.ApplyDistributionRequest
+	(*ApplyDistributionResponse)(nil),  // 24: towline.v1.ApplyDistributionResponse
+	(*DiffDistributionRequest)(nil),    // 25: towline.v1.DiffDistributionRequest
+	(*DiffDistributionResponse)(nil),   // 26: towline.v1.DiffDistributionResponse
+	(*DiffSummary)(nil),                // 27: towline.v1.DiffSummary
+	(*DiffGroup)(nil),                  // 28: towline.v1.DiffGroup
+	(*ObjectDiff)(nil),                 // 29: towline.v1.ObjectDiff
+	(*RenderDistributionRequest)(nil),  // 30: towline.v1.RenderDistributionRequest
+	(*RenderDistributionResponse)(nil), // 31: towline.v1.RenderDistributionResponse
+	(*UploadManifestsRequest)(nil),     // 32: towline.v1.UploadManifestsRequest
+	(*UploadManifestsResponse)(nil),    // 33: towline.v1.UploadManifestsResponse
+	(*DeleteDistributionRequest)(nil),  // 34: towline.v1.DeleteDistributionRequest
+	(*DeleteDistributionResponse)(nil), // 35: towline.v1.DeleteDistributionResponse
+	(*ListRevisionsRequest)(nil),       // 36: towline.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),      // 37: towline.v1.ListRevisionsResponse
+	(*ListDeliveriesRequest)(nil),      // 38: towline.v1.ListDeliveriesRequest
+	(*ListDeliveriesResponse)(nil),     // 39: towline.v1.ListDeliveriesResponse
+	(*WatchDeliveriesRequest)(nil),     // 40: towline.v1.WatchDeliveriesRequest
+	(*WatchDeliveriesResponse)(nil),    // 41: towline.v1.WatchDeliveriesResponse
+	(*ListObjectsRequest)(nil),         // 42: towline.v1.ListObjectsRequest
+	(*ListObjectsResponse)(nil),        // 43: towline.v1.ListObjectsResponse
+	nil,                                // 44: towline.v1.Distribution.LabelsEntry
+	nil,                                // 45: towline.v1.ApplyDistributionRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),      // 46: google.protobuf.Timestamp
+	(ClusterMode)(0),                   // 47: towline.v1.ClusterMode
+	(WatchEventType)(0),                // 48: towline.v1.WatchEventType
 }
 var file_towline_v1_distribution_proto_depIdxs = []int32{
-	33, // 0: towline.v1.Distribution.create_time:type_name -> google.protobuf.Timestamp
-	33, // 1: towline.v1.Distribution.delete_time:type_name -> google.protobuf.Timestamp
-	31, // 2: towline.v1.Distribution.labels:type_name -> towline.v1.Distribution.LabelsEntry
-	3,  // 3: towline.v1.Distribution.spec:type_name -> towline.v1.DistributionSpec
-	5,  // 4: towline.v1.Distribution.status:type_name -> towline.v1.DistributionStatus
-	4,  // 5: towline.v1.DistributionSpec.targets:type_name -> towline.v1.Targets
-	3,  // 6: towline.v1.Revision.spec:type_name -> towline.v1.DistributionSpec
-	33, // 7: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
-	0,  // 8: towline.v1.Delivery.state:type_name -> towline.v1.DeliveryState
-	33, // 9: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
-	34, // 10: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
-	8,  // 11: towline.v1.Delivery.objects:type_name -> towline.v1.ObjectCounts
-	9,  // 12: towline.v1.Delivery.problems:type_name -> towline.v1.ObjectStatus
-	1,  // 13: towline.v1.ObjectStatus.state:type_name -> towline.v1.ObjectState
-	11, // 14: towline.v1.Manifests.files:type_name -> towline.v1.ManifestFile
-	2,  // 15: towline.v1.ListDistributionsResponse.distributions:type_name -> towline.v1.Distribution
-	35, // 16: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
-	2,  // 17: towline.v1.WatchDistributionsResponse.distribution:type_name -> towline.v1.Distribution
-	32, // 18: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
-	3,  // 19: towline.v1.ApplyDistributionRequest.spec:type_name -> towline.v1.DistributionSpec
-	10, // 20: towline.v1.ApplyDistributionRequest.manifests:type_name -> towline.v1.Manifests
-	2,  // 21: towline.v1.ApplyDistributionResponse.distribution:type_name -> towline.v1.Distribution
-	6,  // 22: towline.v1.ListRevisionsResponse.revisions:type_name -> towline.v1.Revision
-	7,  // 23: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
-	35, // 24: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
-	7,  // 25: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
-	9,  // 26: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
-	12, // 27: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
-	13, // 28: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
-	15, // 29: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
-	17, // 30: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
-	19, // 31: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
-	21, // 32: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
-	23, // 33: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
-	25, // 34: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
-	27, // 35: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
-	29, // 36: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
-	2,  // 37: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
-	14, // 38: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
-	16, // 39: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
-	18, // 40: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
-	20, // 41: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
-	22, // 42: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
-	24, // 43: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
-	26, // 44: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
-	28, // 45: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
-	30, // 46: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
-	37, // [37:47] is the sub-list for method output_type
-	27, // [27:37] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	46, // 0: towline.v1.Distribution.create_time:type_name -> google.protobuf.Timestamp
+	46, // 1: towline.v1.Distribution.delete_time:type_name -> google.protobuf.Timestamp
+	44, // 2: towline.v1.Distribution.labels:type_name -> towline.v1.Distribution.LabelsEntry
+	4,  // 3: towline.v1.Distribution.spec:type_name -> towline.v1.DistributionSpec
+	11, // 4: towline.v1.Distribution.status:type_name -> towline.v1.DistributionStatus
+	9,  // 5: towline.v1.Distribution.overrides:type_name -> towline.v1.OverrideSummary
+	10, // 6: towline.v1.DistributionSpec.targets:type_name -> towline.v1.Targets
+	5,  // 7: towline.v1.DistributionSpec.drift:type_name -> towline.v1.Drift
+	0,  // 8: towline.v1.Drift.mode:type_name -> towline.v1.DriftMode
+	6,  // 9: towline.v1.Drift.ignore:type_name -> towline.v1.IgnoredField
+	7,  // 10: towline.v1.IgnoredField.objects:type_name -> towline.v1.ObjectSelector
+	16, // 11: towline.v1.Override.manifests:type_name -> towline.v1.Manifests
+	7,  // 12: towline.v1.Override.target:type_name -> towline.v1.ObjectSelector
+	7,  // 13: towline.v1.OverrideSummary.target:type_name -> towline.v1.ObjectSelector
+	4,  // 14: towline.v1.Revision.spec:type_name -> towline.v1.DistributionSpec
+	46, // 15: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	9,  // 16: towline.v1.Revision.overrides:type_name -> towline.v1.OverrideSummary
+	1,  // 17: towline.v1.Delivery.state:type_name -> towline.v1.DeliveryState
+	46, // 18: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
+	47, // 19: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
+	14, // 20: towline.v1.Delivery.objects:type_name -> towline.v1.ObjectCounts
+	15, // 21: towline.v1.Delivery.problems:type_name -> towline.v1.ObjectStatus
+	2,  // 22: towline.v1.ObjectStatus.state:type_name -> towline.v1.ObjectState
+	17, // 23: towline.v1.Manifests.files:type_name -> towline.v1.ManifestFile
+	3,  // 24: towline.v1.ListDistributionsResponse.distributions:type_name -> towline.v1.Distribution
+	48, // 25: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
+	3,  // 26: towline.v1.WatchDistributionsResponse.distribution:type_name -> towline.v1.Distribution
+	45, // 27: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
+	4,  // 28: towline.v1.ApplyDistributionRequest.spec:type_name -> towline.v1.DistributionSpec
+	16, // 29: towline.v1.ApplyDistributionRequest.manifests:type_name -> towline.v1.Manifests
+	8,  // 30: towline.v1.ApplyDistributionRequest.overrides:type_name -> towline.v1.Override
+	3,  // 31: towline.v1.ApplyDistributionResponse.distribution:type_name -> towline.v1.Distribution
+	23, // 32: towline.v1.DiffDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
+	27, // 33: towline.v1.DiffDistributionResponse.summary:type_name -> towline.v1.DiffSummary
+	28, // 34: towline.v1.DiffDistributionResponse.group:type_name -> towline.v1.DiffGroup
+	29, // 35: towline.v1.DiffDistributionResponse.object:type_name -> towline.v1.ObjectDiff
+	23, // 36: towline.v1.RenderDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
+	12, // 37: towline.v1.ListRevisionsResponse.revisions:type_name -> towline.v1.Revision
+	13, // 38: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
+	48, // 39: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
+	13, // 40: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
+	15, // 41: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
+	18, // 42: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
+	19, // 43: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
+	21, // 44: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
+	23, // 45: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
+	25, // 46: towline.v1.DistributionService.DiffDistribution:input_type -> towline.v1.DiffDistributionRequest
+	30, // 47: towline.v1.DistributionService.RenderDistribution:input_type -> towline.v1.RenderDistributionRequest
+	32, // 48: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
+	34, // 49: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
+	36, // 50: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
+	38, // 51: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
+	40, // 52: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
+	42, // 53: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
+	3,  // 54: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
+	20, // 55: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
+	22, // 56: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
+	24, // 57: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
+	26, // 58: towline.v1.DistributionService.DiffDistribution:output_type -> towline.v1.DiffDistributionResponse
+	31, // 59: towline.v1.DistributionService.RenderDistribution:output_type -> towline.v1.RenderDistributionResponse
+	33, // 60: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
+	35, // 61: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
+	37, // 62: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
+	39, // 63: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
+	41, // 64: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
+	43, // 65: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
+	54, // [54:66] is the sub-list for method output_type
+	42, // [42:54] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_distribution_proto_init() }
@@ -2726,17 +3799,31 @@ func file_towline_v1_distribution_proto_init() {
 	}
 	file_towline_v1_cluster_proto_init()
 	file_towline_v1_common_proto_init()
-	file_towline_v1_distribution_proto_msgTypes[9].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[6].OneofWrappers = []any{}
+	file_towline_v1_distribution_proto_msgTypes[14].OneofWrappers = []any{
 		(*ManifestFile_Text)(nil),
 		(*ManifestFile_Data)(nil),
+	}
+	file_towline_v1_distribution_proto_msgTypes[23].OneofWrappers = []any{
+		(*DiffDistributionResponse_Summary)(nil),
+		(*DiffDistributionResponse_Group)(nil),
+		(*DiffDistributionResponse_Object)(nil),
+	}
+	file_towline_v1_distribution_proto_msgTypes[27].OneofWrappers = []any{
+		(*RenderDistributionRequest_Name)(nil),
+		(*RenderDistributionRequest_Apply)(nil),
+	}
+	file_towline_v1_distribution_proto_msgTypes[28].OneofWrappers = []any{
+		(*RenderDistributionResponse_Object)(nil),
+		(*RenderDistributionResponse_Warning)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_distribution_proto_rawDesc), len(file_towline_v1_distribution_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   31,
+			NumEnums:      3,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

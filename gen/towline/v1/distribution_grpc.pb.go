@@ -23,6 +23,8 @@ const (
 	DistributionService_ListDistributions_FullMethodName  = "/towline.v1.DistributionService/ListDistributions"
 	DistributionService_WatchDistributions_FullMethodName = "/towline.v1.DistributionService/WatchDistributions"
 	DistributionService_ApplyDistribution_FullMethodName  = "/towline.v1.DistributionService/ApplyDistribution"
+	DistributionService_DiffDistribution_FullMethodName   = "/towline.v1.DistributionService/DiffDistribution"
+	DistributionService_RenderDistribution_FullMethodName = "/towline.v1.DistributionService/RenderDistribution"
 	DistributionService_UploadManifests_FullMethodName    = "/towline.v1.DistributionService/UploadManifests"
 	DistributionService_DeleteDistribution_FullMethodName = "/towline.v1.DistributionService/DeleteDistribution"
 	DistributionService_ListRevisions_FullMethodName      = "/towline.v1.DistributionService/ListRevisions"
@@ -48,13 +50,20 @@ type DistributionServiceClient interface {
 	// spec or objects makes a new revision; the same input makes none. It returns once the hub has
 	// stored the change: follow the clusters with WatchDeliveries.
 	ApplyDistribution(ctx context.Context, in *ApplyDistributionRequest, opts ...grpc.CallOption) (*ApplyDistributionResponse, error)
-	// UploadManifests takes files that are too large for one message. Name the upload in
-	// ApplyDistribution within an hour.
+	// DiffDistribution says what an apply would change, compared with what the hub holds, and changes
+	// nothing. It sends a summary, and then each group of clusters that get the same change, followed by
+	// that group's objects. Viewers may call it.
+	DiffDistribution(ctx context.Context, in *DiffDistributionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffDistributionResponse], error)
+	// RenderDistribution sends the objects that one cluster gets, in the order in which they are
+	// applied, with its overrides and its values. Viewers may call it.
+	RenderDistribution(ctx context.Context, in *RenderDistributionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RenderDistributionResponse], error)
+	// UploadManifests takes files that are too large for one message. Name the upload in a request
+	// within an hour. Viewers may call it.
 	UploadManifests(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadManifestsRequest, UploadManifestsResponse], error)
 	// DeleteDistribution takes a distribution off its clusters. It stays visible, with delete_time
 	// set, until every agent has confirmed.
 	DeleteDistribution(ctx context.Context, in *DeleteDistributionRequest, opts ...grpc.CallOption) (*DeleteDistributionResponse, error)
-	// ListRevisions returns a page of a distribution's revisions, newest first.
+	// ListRevisions returns a page of the revisions that the hub keeps of a distribution, newest first.
 	ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error)
 	// ListDeliveries returns a page of per-cluster states, by distribution and then by cluster.
 	ListDeliveries(ctx context.Context, in *ListDeliveriesRequest, opts ...grpc.CallOption) (*ListDeliveriesResponse, error)
@@ -121,9 +130,47 @@ func (c *distributionServiceClient) ApplyDistribution(ctx context.Context, in *A
 	return out, nil
 }
 
+func (c *distributionServiceClient) DiffDistribution(ctx context.Context, in *DiffDistributionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffDistributionResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[1], DistributionService_DiffDistribution_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DiffDistributionRequest, DiffDistributionResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DistributionService_DiffDistributionClient = grpc.ServerStreamingClient[DiffDistributionResponse]
+
+func (c *distributionServiceClient) RenderDistribution(ctx context.Context, in *RenderDistributionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RenderDistributionResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[2], DistributionService_RenderDistribution_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RenderDistributionRequest, RenderDistributionResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DistributionService_RenderDistributionClient = grpc.ServerStreamingClient[RenderDistributionResponse]
+
 func (c *distributionServiceClient) UploadManifests(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadManifestsRequest, UploadManifestsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[1], DistributionService_UploadManifests_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[3], DistributionService_UploadManifests_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -166,7 +213,7 @@ func (c *distributionServiceClient) ListDeliveries(ctx context.Context, in *List
 
 func (c *distributionServiceClient) WatchDeliveries(ctx context.Context, in *WatchDeliveriesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDeliveriesResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[2], DistributionService_WatchDeliveries_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[4], DistributionService_WatchDeliveries_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -210,13 +257,20 @@ type DistributionServiceServer interface {
 	// spec or objects makes a new revision; the same input makes none. It returns once the hub has
 	// stored the change: follow the clusters with WatchDeliveries.
 	ApplyDistribution(context.Context, *ApplyDistributionRequest) (*ApplyDistributionResponse, error)
-	// UploadManifests takes files that are too large for one message. Name the upload in
-	// ApplyDistribution within an hour.
+	// DiffDistribution says what an apply would change, compared with what the hub holds, and changes
+	// nothing. It sends a summary, and then each group of clusters that get the same change, followed by
+	// that group's objects. Viewers may call it.
+	DiffDistribution(*DiffDistributionRequest, grpc.ServerStreamingServer[DiffDistributionResponse]) error
+	// RenderDistribution sends the objects that one cluster gets, in the order in which they are
+	// applied, with its overrides and its values. Viewers may call it.
+	RenderDistribution(*RenderDistributionRequest, grpc.ServerStreamingServer[RenderDistributionResponse]) error
+	// UploadManifests takes files that are too large for one message. Name the upload in a request
+	// within an hour. Viewers may call it.
 	UploadManifests(grpc.ClientStreamingServer[UploadManifestsRequest, UploadManifestsResponse]) error
 	// DeleteDistribution takes a distribution off its clusters. It stays visible, with delete_time
 	// set, until every agent has confirmed.
 	DeleteDistribution(context.Context, *DeleteDistributionRequest) (*DeleteDistributionResponse, error)
-	// ListRevisions returns a page of a distribution's revisions, newest first.
+	// ListRevisions returns a page of the revisions that the hub keeps of a distribution, newest first.
 	ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error)
 	// ListDeliveries returns a page of per-cluster states, by distribution and then by cluster.
 	ListDeliveries(context.Context, *ListDeliveriesRequest) (*ListDeliveriesResponse, error)
@@ -245,6 +299,12 @@ func (UnimplementedDistributionServiceServer) WatchDistributions(*WatchDistribut
 }
 func (UnimplementedDistributionServiceServer) ApplyDistribution(context.Context, *ApplyDistributionRequest) (*ApplyDistributionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ApplyDistribution not implemented")
+}
+func (UnimplementedDistributionServiceServer) DiffDistribution(*DiffDistributionRequest, grpc.ServerStreamingServer[DiffDistributionResponse]) error {
+	return status.Error(codes.Unimplemented, "method DiffDistribution not implemented")
+}
+func (UnimplementedDistributionServiceServer) RenderDistribution(*RenderDistributionRequest, grpc.ServerStreamingServer[RenderDistributionResponse]) error {
+	return status.Error(codes.Unimplemented, "method RenderDistribution not implemented")
 }
 func (UnimplementedDistributionServiceServer) UploadManifests(grpc.ClientStreamingServer[UploadManifestsRequest, UploadManifestsResponse]) error {
 	return status.Error(codes.Unimplemented, "method UploadManifests not implemented")
@@ -349,6 +409,28 @@ func _DistributionService_ApplyDistribution_Handler(srv interface{}, ctx context
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _DistributionService_DiffDistribution_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(DiffDistributionRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(DistributionServiceServer).DiffDistribution(m, &grpc.GenericServerStream[DiffDistributionRequest, DiffDistributionResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DistributionService_DiffDistributionServer = grpc.ServerStreamingServer[DiffDistributionResponse]
+
+func _DistributionService_RenderDistribution_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(RenderDistributionRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(DistributionServiceServer).RenderDistribution(m, &grpc.GenericServerStream[RenderDistributionRequest, RenderDistributionResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DistributionService_RenderDistributionServer = grpc.ServerStreamingServer[RenderDistributionResponse]
 
 func _DistributionService_UploadManifests_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(DistributionServiceServer).UploadManifests(&grpc.GenericServerStream[UploadManifestsRequest, UploadManifestsResponse]{ServerStream: stream})
@@ -480,6 +562,16 @@ var DistributionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchDistributions",
 			Handler:       _DistributionService_WatchDistributions_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "DiffDistribution",
+			Handler:       _DistributionService_DiffDistribution_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "RenderDistribution",
+			Handler:       _DistributionService_RenderDistribution_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -1,10 +1,10 @@
 package apply
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -48,9 +48,7 @@ func (p *pass) readObject(ctx context.Context, o *object) (*unstructured.Unstruc
 
 // writtenByTowline reports whether an object has been applied by any distribution, or is a copy of one that has.
 func writtenByTowline(live *unstructured.Unstructured) bool {
-	return live.GetLabels()[managedLabel] != "" || slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == fieldManager || strings.HasPrefix(entry.Manager, fieldManager+"/")
-	})
+	return live.GetLabels()[managedLabel] != "" || slices.ContainsFunc(claimsOf(live), claim.isTowline)
 }
 
 // candidate is an object that must be read before it is written: it is not known to be the holding's.
@@ -85,23 +83,26 @@ func (p *pass) admit(ctx context.Context, work []*object) []*object {
 	for _, c := range candidates {
 		p.decide(c)
 	}
-	return slices.DeleteFunc(work, func(o *object) bool { return o.problem != nil })
+	return slices.DeleteFunc(work, func(o *object) bool { return o.problem != nil || o.drift == nil && p.applied(o) })
 }
 
 // decide gives a candidate the entry that it is to be written under, or a problem.
 func (p *pass) decide(c *candidate) {
 	entry, adopt := p.inventory[c.key], p.assignment.GetHold().GetAdopt()
 	borrowed := false
+	c.found = c.live != nil
 	switch {
 	case c.problem != nil && (entry != nil || !c.inherited):
 		if entry == nil {
 			p.disown(c.key)
 		}
 		return
+	case c.live == nil && !c.runs() && entry.GetOutcome() != statev1.Outcome_OUTCOME_UNSPECIFIED && bytes.Equal(entry.GetSpec(), c.spec):
+		entry.Applied, p.unsaved = c.version, true // The Job has run, and a new label is no reason to run it again.
+		return
 	case c.live == nil:
 	case string(c.live.GetUID()) == entry.GetUid():
-		entry.Applied, p.unsaved = nil, true // It has only lost its label.
-		return
+		return // No watch has seen it.
 	case c.inherited && writtenByTowline(c.live):
 	case adopt, c.key.IsNamespace(), writtenByTowline(c.live) && c.key.Kept(c.live.GetAnnotations()):
 		borrowed = true
@@ -112,6 +113,7 @@ func (p *pass) decide(c *candidate) {
 	}
 	// The entry has no UID until a write has answered, so that a crash cannot leave a wrong one.
 	next := &statev1.Entry{Group: c.key.Group, Version: c.gvk.Version, Kind: c.key.Kind, Namespace: c.key.Namespace, Name: c.key.Name, Borrowed: borrowed}
+	next.Replicas = entry.GetReplicas()
 	if !proto.Equal(entry, next) {
 		p.own(next)
 		p.unsaved, p.unsafe = true, true

@@ -6,7 +6,10 @@
 package apply
 
 import (
+	"cmp"
 	"context"
+	"runtime"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -19,11 +22,16 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/link"
 	"github.com/towline-io/towline/internal/agent/state"
+	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/wake"
 )
 
-// arrivalTimeout is how long a revision that is on its way may hold up pruning.
-const arrivalTimeout = 5 * time.Minute
+const (
+	// arrivalTimeout is how long a revision that is on its way may hold up pruning.
+	arrivalTimeout = 5 * time.Minute
+	// settleTime is how long after its last write the agent takes itself for idle.
+	settleTime = 3 * time.Second
+)
 
 // Config is what an Applier works with.
 type Config struct {
@@ -43,7 +51,7 @@ type Applier struct {
 	live   *tracker
 	owners *owners
 
-	changed, unstarted, reconfigured wake.Signal
+	changed, unstarted, reconfigured, worked wake.Signal
 
 	mu       sync.Mutex
 	holdings map[string]*holding
@@ -52,6 +60,7 @@ type Applier struct {
 	arriving    map[string]time.Time
 	starting    []*holding
 	removed     map[string]*agentv1.Removed
+	repairs     *agentv1.Repairs // Nil while there are none to tell of.
 	lastRemoval *agentv1.Stamp
 	settings    *agentv1.Settings
 	leading     bool
@@ -76,7 +85,7 @@ func Load(ctx context.Context, config Config) (*Applier, error) {
 	}
 	a := &Applier{
 		Config: config, kinds: newKinds(config.Discovery), live: newTracker(config.Dynamic), owners: newOwners(),
-		changed: wake.New(), unstarted: wake.New(), reconfigured: wake.New(),
+		changed: wake.New(), unstarted: wake.New(), reconfigured: wake.New(), worked: wake.New(),
 		holdings: map[string]*holding{}, arriving: map[string]time.Time{"": time.Now()},
 		removed: map[string]*agentv1.Removed{}, settings: settings, lastRemoval: lastRemoval,
 	}
@@ -102,6 +111,7 @@ func (a *Applier) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	group.Go(func() { a.keepSettings(ctx) })
+	group.Go(func() { a.giveMemoryBack(ctx) })
 	for {
 		select {
 		case <-ctx.Done():
@@ -141,6 +151,22 @@ func (a *Applier) keepSettings(ctx context.Context) {
 	}
 }
 
+// giveMemoryBack frees what a burst of work has left, once it is over. An idle program makes too
+// little garbage for Go to get round to that for many minutes.
+func (a *Applier) giveMemoryBack(ctx context.Context) {
+	for quiet := time.After(settleTime); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.worked:
+			quiet = time.After(settleTime)
+		case <-quiet:
+			runtime.GC() // Pools keep their buffers for one more collection.
+			debug.FreeOSMemory()
+		}
+	}
+}
+
 // SetLeading says whether the agent is sure that it holds its Lease.
 func (a *Applier) SetLeading(leading bool) {
 	a.mu.Lock()
@@ -167,7 +193,7 @@ func (a *Applier) regate() {
 }
 
 // Greet implements link.Holder.
-func (a *Applier) Greet() (held []*agentv1.Holding, lastRemoval *agentv1.Stamp) {
+func (a *Applier) Greet(hello *agentv1.Hello) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, h := range a.holdings {
@@ -176,10 +202,10 @@ func (a *Applier) Greet() (held []*agentv1.Holding, lastRemoval *agentv1.Stamp) 
 			h.wake.Raise()
 		}
 		if h.shared.stored != nil {
-			held = append(held, holdingOf(h.shared.stored, nil))
+			hello.Holdings = append(hello.Holdings, holdingOf(h.shared.stored, nil))
 		}
 	}
-	return held, a.lastRemoval
+	hello.LastRemoval, hello.Settings = a.lastRemoval, a.settings
 }
 
 func holdingOf(a *agentv1.Assignment, status *agentv1.HoldingStatus) *agentv1.Holding {
@@ -201,6 +227,7 @@ func (a *Applier) Order(orders *agentv1.Orders, fetch link.Fetch) {
 			h = a.add(name, a.State.Slot(name))
 		}
 		h.shared.offer, a.arriving[name] = &offer{assignment: assignment, fetch: fetch}, time.Now()
+		h.offered.Raise()
 		h.wake.Raise()
 	}
 	// The first orders on a link repeat all that is still to come.
@@ -260,6 +287,25 @@ func (a *Applier) TakeRemoved() []*agentv1.Removed {
 	}
 	clear(a.removed)
 	return removed
+}
+
+// TakeRepairs implements link.Holder.
+func (a *Applier) TakeRepairs() (repairs *agentv1.Repairs) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	repairs, a.repairs = a.repairs, nil
+	return repairs
+}
+
+func (a *Applier) noteRepair(repair *agentv1.Repair) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.repairs = cmp.Or(a.repairs, &agentv1.Repairs{}); len(a.repairs.GetRepairs()) < protocol.MaxRepairs {
+		a.repairs.Repairs = append(a.repairs.Repairs, repair)
+	} else {
+		a.repairs.Untold++
+	}
+	a.changed.Raise()
 }
 
 // Objects implements link.Holder.

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
 
@@ -18,13 +19,16 @@ const (
 type health struct {
 	state           towlinev1.ObjectState
 	reason, message string
-	// outcome is set for a Job that has ended.
+	// outcome is set for a Job, or a Pod that is a hook, once it has ended.
 	outcome statev1.Outcome
 }
 
 func healthOf(key manifest.Key, live *unstructured.Unstructured) health {
 	if key.IsJob() {
 		return jobHealth(live)
+	}
+	if key.IsPod() && live.GetAnnotations()[manifest.HookAnnotation] != "" {
+		return hookPodHealth(live)
 	}
 	result, err := kstatus.Compute(live)
 	switch {
@@ -53,4 +57,14 @@ func jobHealth(live *unstructured.Unstructured) health {
 		}
 	}
 	return health{state: towlinev1.ObjectState_OBJECT_STATE_PROGRESSING, reason: reasonNotReady, message: "the Job has not completed yet"}
+}
+
+func hookPodHealth(live *unstructured.Unstructured) health {
+	switch phase, _, _ := unstructured.NestedString(live.Object, "status", "phase"); corev1.PodPhase(phase) {
+	case corev1.PodSucceeded:
+		return health{state: towlinev1.ObjectState_OBJECT_STATE_HEALTHY, outcome: statev1.Outcome_OUTCOME_SUCCEEDED}
+	case corev1.PodFailed:
+		return health{state: towlinev1.ObjectState_OBJECT_STATE_FAILED, reason: reasonUnhealthy, message: "the Pod failed", outcome: statev1.Outcome_OUTCOME_FAILED}
+	}
+	return health{state: towlinev1.ObjectState_OBJECT_STATE_PROGRESSING, reason: reasonNotReady, message: "the Pod has not completed yet"}
 }

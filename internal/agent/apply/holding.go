@@ -24,8 +24,9 @@ const (
 	minRetry = 250 * time.Millisecond
 	maxRetry = 30 * time.Second
 	// passInterval and passBurst keep an object that changes without end from taking all the CPU.
-	passInterval = 200 * time.Millisecond
-	passBurst    = 10
+	// A new assignment does not wait for them.
+	passInterval = 100 * time.Millisecond
+	passBurst    = 20
 )
 
 // offer is an assignment that is not stored yet.
@@ -39,7 +40,8 @@ type holding struct {
 	applier *Applier
 	name    string
 	log     hclog.Logger
-	wake    wake.Signal
+	// offered is raised along with wake for a new assignment.
+	wake, offered wake.Signal
 	// nudged asks for a retry at once: another holding has let go of something.
 	nudged atomic.Bool
 
@@ -55,10 +57,10 @@ type holding struct {
 	slot       *state.Slot
 	unreadable error
 	assignment *agentv1.Assignment // Nil until one is stored.
-	objects    []*object           // In the order in which they are applied.
-	wanted     map[manifest.Key]*object
-	inventory  map[manifest.Key]*statev1.Entry
-	kept       []*statev1.Entry
+	revision
+	wanted    map[manifest.Key]*object
+	inventory map[manifest.Key]*statev1.Entry
+	kept      []*statev1.Entry
 	// unsaved says that the inventory differs from what is stored, and unsafe that it has entries
 	// which must be stored before their objects are written.
 	unsaved, unsafe bool
@@ -73,7 +75,7 @@ type holding struct {
 
 func newHolding(a *Applier, name string, slot *state.Slot) *holding {
 	return &holding{
-		applier: a, name: name, log: a.Log.With("distribution", name), wake: wake.New(), slot: slot,
+		applier: a, name: name, log: a.Log.With("distribution", name), wake: wake.New(), offered: wake.New(), slot: slot,
 		inventory: map[manifest.Key]*statev1.Entry{}, stuck: map[manifest.Key]*problem{}, fetched: map[string][]byte{},
 	}
 }
@@ -84,15 +86,15 @@ func keyOf(e *statev1.Entry) manifest.Key {
 
 // restore takes up what an earlier run stored.
 func (h *holding) restore(stored state.Holding) {
-	var objects []*object
+	var r revision
 	if h.unreadable = stored.Err; h.unreadable == nil {
-		objects, h.unreadable = readObjects(stored.Content.GetBlobs(), nil)
+		r, h.unreadable = readRevision(stored.Record.GetAssignment().GetHold(), stored.Content, nil)
 	}
 	if h.unreadable != nil {
 		h.log.Error("leaving a distribution alone", "error", h.unreadable)
 		return
 	}
-	h.hold(stored.Record.GetAssignment(), objects)
+	h.hold(stored.Record.GetAssignment(), r)
 	h.shared.stored, h.kept = h.assignment, stored.Record.GetKept()
 	for _, entry := range stored.Record.GetInventory() {
 		h.applier.owners.claim(h, keyOf(entry))
@@ -101,8 +103,8 @@ func (h *holding) restore(stored state.Holding) {
 }
 
 // hold makes an assignment the one that passes work toward.
-func (h *holding) hold(assignment *agentv1.Assignment, objects []*object) {
-	h.assignment, h.objects, h.wanted = assignment, objects, possibleKeys(objects, assignment.GetHold())
+func (h *holding) hold(assignment *agentv1.Assignment, r revision) {
+	h.assignment, h.revision, h.wanted = assignment, r, possibleKeys(r.objects, assignment.GetHold())
 	h.applier.owners.want(h, h.wanted)
 }
 
@@ -146,7 +148,7 @@ func (h *holding) run(ctx context.Context) {
 		delay = minRetry
 		gate  context.Context
 	)
-	for due := true; pace.Wait(ctx) == nil; {
+	for due := true; h.awaitTurn(ctx, pace); {
 		a := h.applier
 		a.mu.Lock()
 		offered, frozen, leading := h.shared.offer, a.settings.GetFrozen(), a.leading
@@ -175,6 +177,19 @@ func (h *holding) run(ctx context.Context) {
 			due = false
 		}
 	}
+}
+
+// awaitTurn paces passes, and reports whether there is to be another.
+func (h *holding) awaitTurn(ctx context.Context, pace *rate.Limiter) bool {
+	if !pace.Allow() {
+		select {
+		case <-time.After(passInterval):
+			pace.Allow()
+		case <-h.offered:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
 }
 
 // retire ends a holding that has nothing stored and nothing on offer.

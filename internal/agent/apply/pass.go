@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"iter"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -21,8 +22,7 @@ import (
 const (
 	// parallelism is how many requests one distribution has under way.
 	parallelism = 8
-	// repairBurst is how often in a row an object is made again at once.
-	repairBurst = 5
+
 	// establishTimeout is how long a pass waits for new CRDs before it goes on without them.
 	establishTimeout = 10 * time.Second
 )
@@ -44,6 +44,10 @@ type pass struct {
 	blocked *problem
 	// deferred is why nothing was pruned, if it is not for the revision's own sake.
 	deferred *problem
+	// waiting is why objects of later turns are not written yet, if they are not.
+	waiting *problem
+	// taken has the keys that objects have turned out to have.
+	taken sets.Set[manifest.Key]
 	// again asks for another pass after a while.
 	again bool
 }
@@ -51,6 +55,7 @@ type pass struct {
 // run makes the pass. It writes only until gate is done.
 func (p *pass) run(ctx, gate context.Context, offered *offer) {
 	p.writable, p.watched, p.asked = gate.Err() == nil, sets.New[schema.GroupVersionResource](), map[schema.GroupVersion]error{}
+	p.taken = sets.New[manifest.Key]()
 	lifetime := ctx
 	if p.writable {
 		var cancel context.CancelFunc
@@ -76,17 +81,30 @@ func (p *pass) run(ctx, gate context.Context, offered *offer) {
 	}
 }
 
+// reasonUnfit is the problem of a revision that does not go with this cluster's labels or values.
+const reasonUnfit = "Unfit"
+
 // takeOffer reports whether an offer has been dealt with.
 func (p *pass) takeOffer(ctx context.Context, offered *offer) bool {
-	before := p.assignment
+	before, again := p.assignment, p.tried == offered
 	p.tried = offered
-	switch {
-	case p.unreadable != nil:
-		p.offerProblem = refusal("StateUnreadable", p.unreadable.Error())
+	// The cluster keeps what it holds, and nobody need wait for this offer any more.
+	decline := func(why *problem) bool {
+		p.offerProblem = why
 		p.applier.mu.Lock()
 		defer p.applier.mu.Unlock()
-		delete(p.applier.arriving, p.name) // It never will.
+		if _, awaited := p.applier.arriving[p.name]; awaited && p.shared.offer == offered {
+			p.applier.arrived(p.name)
+		}
 		return false
+	}
+	switch {
+	case again && p.offerProblem != nil && p.offerProblem.refused:
+		return false
+	case p.unreadable != nil:
+		return decline(refusal("StateUnreadable", p.unreadable.Error()))
+	case offered.assignment.GetHold().GetProblem() != "":
+		return decline(refusal(reasonUnfit, offered.assignment.GetHold().GetProblem()))
 	case !p.writable:
 		p.offerProblem = p.standstill()
 		return false
@@ -94,7 +112,10 @@ func (p *pass) takeOffer(ctx context.Context, offered *offer) bool {
 		p.again = true
 		return false
 	}
-	if err := p.take(ctx, offered); err != nil {
+	p.applier.worked.Raise()
+	if err := p.take(ctx, offered); errors.Is(err, errUnfit) {
+		return decline(refusal(reasonUnfit, err.Error()))
+	} else if err != nil {
 		p.offerProblem, p.again = passing(err.Error()), true
 		return false
 	}
@@ -129,17 +150,16 @@ func (p *pass) converge(ctx, lifetime context.Context) {
 			p.disown(key) // Another distribution has taken it over.
 		}
 	}
-	split := len(p.objects)
-	if i := slices.IndexFunc(p.objects, func(o *object) bool { return o.written.Stage() > manifest.StageFoundation }); i >= 0 {
-		split = i
-	}
-	// The rest can be looked up only once the CRDs are there.
-	for _, objects := range [][]*object{p.objects[:split], p.objects[split:]} {
+	// CRDs are in the first turn, since the rest can be looked up only once they are there.
+	for objects := range runs(p.objects, func(o *object) manifest.Turn { return o.turn }) {
 		if !p.advance(ctx, lifetime, objects) {
 			return
 		}
+		p.waiting = cmp.Or(p.waiting, p.unfinished(objects))
 	}
-	if p.writable && !slices.ContainsFunc(p.objects, func(o *object) bool { return !p.applied(o) }) {
+	// Drift that is only reported is no reason to keep what a revision has dropped.
+	behind := func(o *object) bool { return !p.applied(o) && (p.written(o) == nil || !p.reportsOnly()) }
+	if p.writable && p.waiting == nil && !slices.ContainsFunc(p.objects, behind) {
 		p.prune(ctx, lifetime)
 	}
 	p.applier.live.retain(p.wake, p.watched)
@@ -154,56 +174,79 @@ func (p *pass) converge(ctx, lifetime context.Context) {
 	}
 }
 
-// advance brings objects up to date, and reports whether the pass can go on.
+// runs yields the runs of objects that have the same key.
+func runs[K comparable](objects []*object, key func(*object) K) iter.Seq[[]*object] {
+	return func(yield func([]*object) bool) {
+		for start, end := 0, 1; start < len(objects); end++ {
+			if end == len(objects) || key(objects[end]) != key(objects[start]) {
+				if !yield(objects[start:end]) {
+					return
+				}
+				start = end
+			}
+		}
+	}
+}
+
+// unfinished returns why the turns after that of some objects must wait, if they must.
+func (p *pass) unfinished(objects []*object) *problem {
+	for _, o := range objects {
+		entry := p.written(o)
+		switch {
+		case o.turn.Phase == manifest.PhaseMain && entry == nil:
+			return &problem{reason: "Waiting", message: "waiting for the other objects to be applied"}
+		case o.turn.IsHook() && (entry == nil || o.runs() && p.outcome(o) != statev1.Outcome_OUTCOME_SUCCEEDED):
+			return &problem{reason: "WaitingForHook", message: "waiting for the hook " + cmp.Or(o.key, o.written).String()}
+		}
+	}
+	return nil
+}
+
+// advance brings the objects of one turn up to date, and reports whether the pass can go on.
 func (p *pass) advance(ctx, lifetime context.Context, objects []*object) bool {
 	p.resolve(ctx, lifetime, objects)
 	p.observe(ctx, objects)
-	var work []*object
-	for _, o := range objects {
-		if p.applied(o) {
-			o.problem = nil
-		} else if o.resolved() && (o.problem == nil || p.due) && p.writable && p.mayWrite(o) {
-			work = append(work, o)
-		}
-	}
-	work = p.admit(ctx, work)
+	p.examine(ctx, objects)
+	work := p.admit(ctx, slices.DeleteFunc(slices.Clone(objects), func(o *object) bool { return !p.needsWrite(o) }))
 	if p.unsafe && len(work) > 0 {
 		if err := p.save(ctx); err != nil {
 			p.blocked, p.again = passing(err.Error()), true
 			return false
 		}
 	}
-	for len(work) > 0 {
-		end := 1
-		for end < len(work) && work[end].key.Stage() == work[0].key.Stage() {
-			end++
-		}
-		p.write(ctx, work[:end])
-		p.awaitEstablished(ctx, work[:end])
-		work = work[end:]
+	for stage := range runs(work, func(o *object) manifest.Stage { return o.key.Stage() }) {
+		p.write(ctx, stage)
+		p.awaitEstablished(ctx, stage)
 	}
 	p.again = p.again || slices.ContainsFunc(objects, func(o *object) bool { return o.problem != nil })
 	return ctx.Err() == nil
 }
 
-// mayWrite keeps the agent from fighting at full speed with whatever deletes an object.
-func (p *pass) mayWrite(o *object) bool {
-	if p.written(o) == nil {
-		return true
-	}
-	if o.repairs == nil {
-		o.repairs = rate.NewLimiter(rate.Every(maxRetry), repairBurst)
-	}
-	if !o.repairs.Allow() {
-		o.problem = refusal("KeepsVanishing", "something keeps deleting it, such as the garbage collector if its owner is missing")
+// needsWrite reports whether an object is to be written in this pass.
+func (p *pass) needsWrite(o *object) bool {
+	seen, _ := p.applier.live.get(o.key)
+	switch {
+	case o.drift == nil && p.applied(o):
+		o.problem = nil
+		return false
+	case !o.resolved() || !p.writable:
+		return false
+	case o.problem != nil && !p.due && (o.problem.reason != reasonReplacing || !seen.gone):
+		return false
+	case p.written(o) == nil:
+		return p.waiting == nil
+	case p.reportsOnly() || o.drift == nil:
 		return false
 	}
-	return true
+	// A repair that failed is paced as any retry is.
+	allowed := o.problem != nil || o.repairs.allow(time.Now())
+	p.again = p.again || !allowed
+	return allowed
 }
 
 // resolve finds out the resource and the key of objects, and makes sure that they are watched.
 func (p *pass) resolve(ctx, lifetime context.Context, objects []*object) {
-	taken := map[manifest.Key]bool{}
+
 	for _, o := range objects {
 		if !o.resolved() && (o.problem == nil || p.due) {
 			kind, err := p.applier.kinds.find(ctx, o.gvk, p.asked)
@@ -211,11 +254,11 @@ func (p *pass) resolve(ctx, lifetime context.Context, objects []*object) {
 				o.resource, o.key = kind.resource, o.keyIn(p.assignment.GetHold(), kind.namespaced)
 			}
 		}
-		if o.resolved() && taken[o.key] {
-			o.resource, o.problem = schema.GroupVersionResource{}, refusal("Duplicate", "it is not namespaced, and is there twice under different namespaces")
+		if o.resolved() && p.taken.Has(o.key) {
+			o.resource, o.problem = schema.GroupVersionResource{}, refusal("Duplicate", "it is there twice, under namespaces or placeholders that come to the same")
 		}
 		if o.resolved() {
-			taken[o.key] = true
+			p.taken.Insert(o.key)
 			p.watch(lifetime, o.resource, o.gvk.GroupKind())
 		}
 	}
@@ -230,7 +273,7 @@ func (p *pass) watch(lifetime context.Context, resource schema.GroupVersionResou
 
 // written returns an object's entry if this very version of it has been written.
 func (p *pass) written(o *object) *statev1.Entry {
-	if entry := p.inventory[o.key]; o.resolved() && bytes.Equal(entry.GetApplied(), o.blob.GetDigest()) {
+	if entry := p.inventory[o.key]; o.resolved() && bytes.Equal(entry.GetApplied(), o.version) {
 		return entry
 	}
 	return nil
@@ -244,8 +287,16 @@ func (p *pass) applied(o *object) bool {
 		return false
 	}
 	seen, known := p.applier.live.get(o.key)
-	ended := cmp.Or(entry.GetOutcome(), seen.outcome) != statev1.Outcome_OUTCOME_UNSPECIFIED
-	return !known || ended || !seen.gone && seen.uid == entry.GetUid()
+	return !known || p.outcome(o) != statev1.Outcome_OUTCOME_UNSPECIFIED || !seen.gone && seen.uid == entry.GetUid()
+}
+
+// outcome returns how this very version of a Job ended, if it has.
+func (p *pass) outcome(o *object) statev1.Outcome {
+	entry := p.written(o)
+	if seen, _ := p.applier.live.get(o.key); entry != nil && seen.uid == entry.GetUid() {
+		return cmp.Or(entry.GetOutcome(), seen.outcome)
+	}
+	return entry.GetOutcome()
 }
 
 // observe makes sure that something is known of each object that has been written, and records how
@@ -273,9 +324,8 @@ func (p *pass) observe(ctx context.Context, objects []*object) {
 	}
 
 	for _, o := range objects {
-		seen, _ := live.get(o.key)
-		if entry := p.written(o); entry != nil && entry.GetOutcome() == statev1.Outcome_OUTCOME_UNSPECIFIED && seen.outcome != entry.GetOutcome() {
-			entry.Outcome, p.unsaved = seen.outcome, true
+		if entry, outcome := p.written(o), p.outcome(o); outcome != entry.GetOutcome() {
+			entry.Outcome, p.unsaved = outcome, true
 		}
 	}
 }

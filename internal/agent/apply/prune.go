@@ -48,10 +48,20 @@ func (p *pass) prune(ctx, lifetime context.Context) {
 		p.pruneStage(ctx, lifetime, unwanted)
 		remain := slices.ContainsFunc(unwanted, func(entry *statev1.Entry) bool { return p.inventory[keyOf(entry)] != nil })
 		// An operator must outlive its custom resources, or their finalizers would never clear.
-		if p.again = p.again || remain; remain && stage == manifest.StageCustom {
+		if p.again = p.again || remain; remain && stage == manifest.StageCustom && p.dropsOperator() {
 			return
 		}
 	}
+}
+
+// dropsOperator reports whether anything that could be an operator is to be pruned.
+func (p *pass) dropsOperator() bool {
+	for key := range p.inventory {
+		if p.wanted[key] == nil && (key.Group == "apps" || key.IsPod()) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *pass) pruneStage(ctx, lifetime context.Context, entries []*statev1.Entry) {
@@ -113,26 +123,32 @@ func (p *pass) pruneObject(ctx context.Context, resource schema.GroupVersionReso
 		return verdict{kept: true}
 	}
 
+	remains, err := p.delete(ctx, resource, key, live)
+	if err != nil {
+		remains = classify(key, err)
+	}
+	return verdict{problem: remains}
+}
+
+// delete deletes one very object, and returns why it is still there, if it is.
+func (p *pass) delete(ctx context.Context, resource schema.GroupVersionResource, key manifest.Key, live *unstructured.Unstructured) (*problem, error) {
 	if uid := live.GetUID(); live.GetDeletionTimestamp() == nil {
 		deleteCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		err = p.client(resource, key).Delete(deleteCtx, key.Name, metav1.DeleteOptions{
+		err := p.client(resource, key).Delete(deleteCtx, key.Name, metav1.DeleteOptions{
 			Preconditions: &metav1.Preconditions{UID: &uid}, PropagationPolicy: new(metav1.DeletePropagationBackground),
 		})
 		if err == nil || apierrors.IsNotFound(err) {
 			live, err = p.read(ctx, resource, key)
 		}
-		if err != nil {
-			return verdict{problem: classify(key, err)}
-		}
-		if live == nil || live.GetUID() != uid {
-			return verdict{}
+		if err != nil || live == nil || live.GetUID() != uid {
+			return nil, err
 		}
 	}
 	if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
-		return verdict{problem: &problem{reason: "Finalizing", message: "waiting for the finalizer " + strings.Join(finalizers, ", ")}}
+		return &problem{reason: "Finalizing", message: "waiting for the finalizer " + strings.Join(finalizers, ", ")}, nil
 	}
-	return verdict{problem: &problem{reason: "Terminating", message: "being deleted"}}
+	return &problem{reason: "Terminating", message: "being deleted"}, nil
 }
 
 // protected reports whether an object of the holding's own stays all the same.
@@ -143,7 +159,7 @@ func (p *pass) protected(key manifest.Key, live *unstructured.Unstructured) bool
 	case key.IsNamespace():
 		// The annotation that lets it go may be another distribution's.
 		annotatedHere := slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-			return entry.Manager == p.namespaceManager() && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), manifest.PruneAnnotation)
+			return entry.Manager == p.managerOf(key) && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), manifest.PruneAnnotation)
 		})
 		return !annotatedHere || p.applier.owners.inUse(p.holding, func(other manifest.Key) bool { return other.Namespace == key.Name })
 	case key.IsCRD():

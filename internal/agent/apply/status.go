@@ -94,19 +94,39 @@ func (p *pass) statusOf(o *object) *towlinev1.ObjectStatus {
 	case entry == nil && !p.writable:
 		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, p.standstill().reason, p.standstill().message)
 	case entry == nil:
-		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, "Waiting", "not written yet")
-	case !p.applied(o) && !p.writable:
-		return is(towlinev1.ObjectState_OBJECT_STATE_DRIFTED, "Missing", "it has been deleted, and "+p.standstill().message)
+		why := cmp.Or(p.waiting, &problem{reason: "Waiting", message: "not written yet"})
+		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, why.reason, why.message)
+	case o.drift != nil:
+		return is(p.describeDrift(o))
 	case !p.applied(o):
-		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, "Missing", "it has been deleted, and is being made again")
+		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, "Missing", "it seems to have been deleted, which the agent is checking")
 	case !known:
 		return is(towlinev1.ObjectState_OBJECT_STATE_PROGRESSING, "Unknown", "the agent has not been able to read it yet")
 	case !seen.gone:
 		return is(seen.state, seen.reason, seen.message)
-	case cmp.Or(entry.GetOutcome(), seen.outcome) == statev1.Outcome_OUTCOME_FAILED:
+	case p.outcome(o) == statev1.Outcome_OUTCOME_FAILED:
 		return is(towlinev1.ObjectState_OBJECT_STATE_FAILED, reasonUnhealthy, "the Job failed, and has been cleaned up")
 	}
 	return is(towlinev1.ObjectState_OBJECT_STATE_HEALTHY, "", "the Job has ended, and has been cleaned up")
+}
+
+// describeDrift says why drift has not been repaired.
+func (p *pass) describeDrift(o *object) (_ towlinev1.ObjectState, reason, message string) {
+	const drifted = towlinev1.ObjectState_OBJECT_STATE_DRIFTED
+	if reason = "Changed"; o.drift.missing {
+		reason = "Missing"
+	}
+	switch {
+	case p.reportsOnly():
+		return drifted, reason, o.drift.message + ", and drift is only reported"
+	case !p.writable:
+		return drifted, reason, o.drift.message + ", and " + p.standstill().message
+	case !o.repairs.fighting():
+		return towlinev1.ObjectState_OBJECT_STATE_PENDING, reason, o.drift.message + ", and is being repaired"
+	case o.drift.missing:
+		return towlinev1.ObjectState_OBJECT_STATE_FAILED, "KeepsVanishing", "something keeps deleting it, such as the garbage collector if its owner is missing"
+	}
+	return drifted, "Contested", o.drift.message + " again and again, so repairs have slowed down; stop " + cmp.Or(o.drift.rival, "whatever does it") + ", or add the field to drift.ignore"
 }
 
 func (p *pass) keptStatuses() []*towlinev1.ObjectStatus {

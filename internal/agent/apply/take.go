@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -24,14 +26,11 @@ func (h *holding) take(ctx context.Context, o *offer) error {
 		return nil
 	}
 
-	content := &statev1.Content{}
-	if next.GetHold() != nil {
-		var err error
-		if content.Blobs, err = h.fetch(ctx, o); err != nil {
-			return fmt.Errorf("fetching the objects: %w", err)
-		}
+	content, err := h.fetch(ctx, o)
+	if err != nil {
+		return fmt.Errorf("fetching the objects: %w", err)
 	}
-	objects, err := readObjects(content.GetBlobs(), h.objects)
+	r, err := readRevision(next.GetHold(), content, h.objects)
 	if err != nil {
 		clear(h.fetched)
 		return err
@@ -39,11 +38,11 @@ func (h *holding) take(ctx context.Context, o *offer) error {
 
 	record := &statev1.Record{Assignment: next}
 	if !releases(next, held) {
-		wanted := possibleKeys(objects, next.GetHold())
+		wanted := possibleKeys(r.objects, next.GetHold())
 		for _, entry := range h.entries() {
 			entry = proto.CloneOf(entry)
 			// After a crash in the middle of the write, the object could be at either version.
-			if want := wanted[keyOf(entry)]; want == nil || !bytes.Equal(want.blob.GetDigest(), entry.GetApplied()) {
+			if want := wanted[keyOf(entry)]; want == nil || !bytes.Equal(want.version, entry.GetApplied()) {
 				entry.Applied = nil
 			}
 			record.Inventory = append(record.Inventory, entry)
@@ -64,7 +63,7 @@ func (h *holding) take(ctx context.Context, o *offer) error {
 			h.disown(key)
 		}
 	}
-	h.hold(next, objects)
+	h.hold(next, r)
 	h.unsaved, h.unsafe = false, false
 	clear(h.stuck)
 	clear(h.fetched)
@@ -79,9 +78,16 @@ func releases(next, held *agentv1.Assignment) bool {
 }
 
 // fetch returns the blobs of an offer, and asks the hub only for those that are not here already.
-func (h *holding) fetch(ctx context.Context, o *offer) ([]*statev1.Blob, error) {
+func (h *holding) fetch(ctx context.Context, o *offer) (*statev1.Content, error) {
+	hold := o.assignment.GetHold()
+	if hold == nil {
+		return &statev1.Content{}, nil
+	}
 	for _, known := range h.objects {
 		h.fetched[string(known.blob.GetDigest())] = known.blob.GetData()
+	}
+	for _, known := range h.secrets {
+		h.fetched[string(known.GetDigest())] = known.GetData()
 	}
 	get := func(digests [][]byte) error {
 		var missing [][]byte
@@ -96,8 +102,8 @@ func (h *holding) fetch(ctx context.Context, o *offer) ([]*statev1.Blob, error) 
 		return o.fetch(ctx, o.assignment, missing, func(digest, blob []byte) { h.fetched[string(digest)] = blob })
 	}
 
-	digest := o.assignment.GetHold().GetContent()
-	if err := get([][]byte{digest}); err != nil {
+	digest, secrets := hold.GetContent(), slices.CompactFunc(slices.SortedFunc(maps.Values(hold.GetSecrets()), bytes.Compare), bytes.Equal)
+	if err := get(append([][]byte{digest}, secrets...)); err != nil {
 		return nil, err
 	}
 	var index agentv1.ContentIndex
@@ -112,9 +118,11 @@ func (h *holding) fetch(ctx context.Context, o *offer) ([]*statev1.Blob, error) 
 	if err := get(index.GetObjects()); err != nil {
 		return nil, err
 	}
-	blobs := make([]*statev1.Blob, len(index.GetObjects()))
-	for i, digest := range index.GetObjects() {
-		blobs[i] = &statev1.Blob{Digest: digest, Data: h.fetched[string(digest)]}
+	blobs := func(digests [][]byte) (blobs []*statev1.Blob) {
+		for _, digest := range digests {
+			blobs = append(blobs, &statev1.Blob{Digest: digest, Data: h.fetched[string(digest)]})
+		}
+		return blobs
 	}
-	return blobs, nil
+	return &statev1.Content{Blobs: blobs(index.GetObjects()), Secrets: blobs(secrets)}, nil
 }

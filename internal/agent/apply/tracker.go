@@ -2,6 +2,9 @@ package apply
 
 import (
 	"context"
+	"fmt"
+	"hash/maphash"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -32,10 +35,37 @@ type sighting struct {
 	health
 	uid  string
 	gone bool
+	// edition changes with anything of the object but its status, and is never zero.
+	edition uint64
+	// claims has a hash of the fields of each of Towline's managers, after that manager's name.
+	claims []uint64
 
 	version uint64
 	at      time.Time // Zero if the object has not been seen.
 }
+
+var seed = maphash.MakeSeed()
+
+func hashClaim(manager string, fields []byte) uint64 {
+	return maphash.String(seed, manager+" "+string(fields))
+}
+
+// holds reports whether a manager still has exactly these fields of the object.
+func (s sighting) holds(manager string, fields []byte) bool {
+	return len(fields) == 0 || slices.Contains(s.claims, hashClaim(manager, fields))
+}
+
+func editionOf(live *unstructured.Unstructured) uint64 {
+	// A kind with no generation has no status that changes often.
+	revision := live.GetResourceVersion()
+	if generation := live.GetGeneration(); generation > 0 {
+		revision = fmt.Sprint(generation, live.GetLabels(), live.GetAnnotations(), live.GetFinalizers())
+	}
+	return maphash.String(seed, string(live.GetUID())+revision) | 2
+}
+
+// editionGone is the edition of any object that is not there.
+const editionGone = 1
 
 // tracker follows the objects in inventories, with one watch for each resource that has any.
 type tracker struct {
@@ -55,7 +85,7 @@ func newTracker(client dynamic.Interface) *tracker {
 	}
 }
 
-// follow raises signal whenever an object's health changes, or it goes.
+// follow raises signal whenever an object's health or edition changes.
 func (t *tracker) follow(key manifest.Key, signal wake.Signal) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -84,7 +114,12 @@ func (t *tracker) get(key manifest.Key) (_ sighting, known bool) {
 // put takes an object from a watch or from the answer to a request.
 func (t *tracker) put(key manifest.Key, live *unstructured.Unstructured, gone bool) {
 	version, _ := strconv.ParseUint(live.GetResourceVersion(), 10, 64)
-	s := sighting{health: healthOf(key, live), uid: string(live.GetUID()), gone: gone, version: version}
+	s := sighting{health: healthOf(key, live), uid: string(live.GetUID()), gone: gone, edition: editionOf(live), version: version}
+	for _, c := range claimsOf(live) {
+		if c.isTowline() && c.isApplyOf(c.manager) {
+			s.claims = append(s.claims, hashClaim(c.manager, c.fields()))
+		}
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.record(key, s)
@@ -105,9 +140,11 @@ func (t *tracker) record(key manifest.Key, s sighting) {
 	if t.followers[key] == nil || s.version < before.version && time.Since(before.at) < reorderWindow {
 		return
 	}
-	s.at = time.Now()
+	if s.at = time.Now(); s.gone {
+		s.edition = editionGone
+	}
 	t.sightings[key] = s
-	if !known || before.health != s.health || before.uid != s.uid || before.gone != s.gone {
+	if !known || before.health != s.health || before.edition != s.edition {
 		for signal := range t.followers[key] {
 			signal.Raise()
 		}

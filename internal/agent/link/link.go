@@ -46,15 +46,17 @@ type Fetch func(ctx context.Context, assignment *agentv1.Assignment, digests [][
 
 // Holder carries out assignments. No method blocks, and what it returns is never changed afterwards.
 type Holder interface {
-	// Greet starts a link: it forgets the assignments that it has not stored, and lists the rest.
-	Greet() (held []*agentv1.Holding, lastRemoval *agentv1.Stamp)
+	// Greet starts a link: it forgets the assignments that it has not stored, and puts what it has stored in hello.
+	Greet(hello *agentv1.Hello)
 	Order(orders *agentv1.Orders, fetch Fetch)
 	// Statuses returns the holdings whose status is known.
 	Statuses() []*agentv1.Holding
 	// TakeRemoved returns the removals that have been done since the last call.
 	TakeRemoved() []*agentv1.Removed
+	// TakeRepairs does the same for repairs of drift, or returns nil.
+	TakeRepairs() *agentv1.Repairs
 	Objects(distribution string) []*towlinev1.ObjectStatus
-	// Changed signals that Statuses or TakeRemoved may have news.
+	// Changed signals that Statuses, TakeRemoved or TakeRepairs may have news.
 	Changed() <-chan struct{}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,6 +28,10 @@ type session struct {
 	stream  agentv1.AgentService_ConnectClient
 	welcome *agentv1.Welcome
 	answers chan *agentv1.AgentMessage
+
+	mu sync.Mutex
+	// calls ends each open tunnel, by the ID of its Dial.
+	calls map[string]context.CancelFunc
 }
 
 // connect opens a link and runs it until it breaks.
@@ -47,7 +52,7 @@ func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err erro
 	}()
 
 	group, groupCtx := errgroup.WithContext(ctx)
-	s := &session{Link: l, conn: conn, answers: make(chan *agentv1.AgentMessage, maxAnswers)}
+	s := &session{Link: l, conn: conn, answers: make(chan *agentv1.AgentMessage, maxAnswers), calls: map[string]context.CancelFunc{}}
 	hello, err := s.open(groupCtx)
 	if err != nil {
 		return false, err
@@ -79,7 +84,7 @@ func (s *session) open(ctx context.Context) (hello *agentv1.Hello, err error) {
 		ReplicaId: s.ReplicaID, LeaseTerm: s.LeaseTerm, Time: timestamppb.New(s.Now()),
 		Facts: s.Observer.Facts(),
 	}
-	hello.Holdings, hello.LastRemoval = s.Holder.Greet()
+	s.Holder.Greet(hello)
 	hello.Tunnel, hello.Services = s.Gateway.Offer()
 	if err := s.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Hello{Hello: hello}}); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
@@ -110,12 +115,9 @@ func (s *session) read(ctx context.Context, watchdog *time.Timer, tunnels *errgr
 		case *agentv1.HubMessage_Objects:
 			answer = s.objects(m.Objects)
 		case *agentv1.HubMessage_Dial:
-			tunnels.Go(func() error {
-				if err := s.Gateway.Answer(ctx, tunnel.Call{Dial: m.Dial, Client: s.conn}); err != nil && ctx.Err() == nil {
-					s.Log.Debug("cannot open a tunnel", "error", describe(err))
-				}
-				return nil // One tunnel's failure is not the link's.
-			})
+			s.answer(ctx, m.Dial, tunnels)
+		case *agentv1.HubMessage_Hangup:
+			s.hangUp(m.Hangup.GetId())
 		}
 		if answer != nil {
 			select {
@@ -124,6 +126,30 @@ func (s *session) read(ctx context.Context, watchdog *time.Timer, tunnels *errgr
 				return ctx.Err()
 			}
 		}
+	}
+}
+
+// answer deals with a Dial in a goroutine of its own.
+func (s *session) answer(ctx context.Context, dial *agentv1.Dial, tunnels *errgroup.Group) {
+	ctx, end := context.WithCancel(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calls[dial.GetId()] = end
+	tunnels.Go(func() error {
+		defer s.hangUp(dial.GetId())
+		if err := s.Gateway.Answer(ctx, tunnel.Call{Dial: dial, Client: s.conn}); err != nil && ctx.Err() == nil {
+			s.Log.Debug("cannot open a tunnel", "error", describe(err))
+		}
+		return nil // One tunnel's failure is not the link's.
+	})
+}
+
+func (s *session) hangUp(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if end := s.calls[id]; end != nil {
+		end()
+		delete(s.calls, id)
 	}
 }
 

@@ -75,6 +75,11 @@ func (w *writer) reportHoldings() error {
 			return err
 		}
 	}
+	if repairs := w.Holder.TakeRepairs(); repairs != nil {
+		if err := w.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Repairs{Repairs: repairs}}); err != nil {
+			return err
+		}
+	}
 	sent := w.holdings
 	w.holdings = map[string]*agentv1.Holding{}
 	for _, holding := range w.Holder.Statuses() {

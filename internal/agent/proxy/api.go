@@ -16,6 +16,9 @@ import (
 // the cluster's own users or groups.
 const prefix = "towline:"
 
+// onNode has the subresources whose answers the API server only passes on.
+var onNode = map[string]bool{"proxy": true, "log": true, "exec": true, "attach": true, "portforward": true}
+
 func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
 	user := kubeproxy.User(r.Header)
 	groups, err := p.admit(r, user)
@@ -35,8 +38,8 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
 			}
 		},
 		Inspect: func(resp *http.Response) error {
-			// The user would be told to log in, which cannot help. A proxied pod has its own reasons.
-			if _, _, subresource := parsePath(r.URL.Path); resp.StatusCode == http.StatusUnauthorized && subresource != "proxy" {
+			// The user would be told to log in, which cannot help. A kubelet or a pod has its own reasons.
+			if _, _, subresource := parsePath(r.URL.Path); resp.StatusCode == http.StatusUnauthorized && !onNode[subresource] {
 				return errors.New("it refuses the agent's own credential")
 			}
 			return nil

@@ -57,7 +57,13 @@ func New(config Config) (*Proxy, error) {
 // Run serves the connections to the API until ctx ends.
 func (p *Proxy) Run(ctx context.Context) {
 	server := &http.Server{ //nolint:gosec // Only the hub can connect, and it closes what it leaves idle.
-		Handler:  http.HandlerFunc(p.serveAPI),
+		Handler: http.HandlerFunc(p.serveAPI),
+		// A handler that is blocked on the API server reads nothing, so it would not see its tunnel end.
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			ctx, cancel := context.WithCancel(ctx)
+			conn.(*tunnel.Conn).AfterEnd(cancel)
+			return ctx
+		},
 		ErrorLog: p.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()

@@ -209,7 +209,7 @@ func (s *Slot) split(ctx context.Context, data []byte) (*statev1.Part, error) {
 		sum := sha256.Sum256(chunk)
 		name := fmt.Sprintf("%s%s-%x", chunkPrefix, s.name, sum[:12])
 		if !s.committed.Has(name) {
-			if err := s.store.put(ctx, name, "chunk", map[string][]byte{dataKey: chunk}); err != nil {
+			if err := s.store.add(ctx, name, "chunk", map[string][]byte{dataKey: chunk}); err != nil {
 				return nil, err
 			}
 		}

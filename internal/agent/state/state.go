@@ -74,6 +74,16 @@ func (s *Store) put(ctx context.Context, name, role string, data map[string][]by
 	return nil
 }
 
+// add writes a Secret whose name says what it holds, unless it is there already.
+func (s *Store) add(ctx context.Context, name, role string, data map[string][]byte) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if _, err := s.secrets.Create(ctx, newSecret(name, role, data), metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("writing the Secret %s: %w", name, err)
+	}
+	return nil
+}
+
 func (s *Store) delete(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -93,6 +93,34 @@ func (s *distributions) ApplyDistribution(ctx context.Context, req *towlinev1.Ap
 	return s.Fleet.Apply(ctx, auth.User(ctx), req)
 }
 
+func (s *distributions) DiffDistribution(req *towlinev1.DiffDistributionRequest, stream towlinev1.DistributionService_DiffDistributionServer) error {
+	parts, err := s.Fleet.Diff(stream.Context(), auth.User(stream.Context()), req.GetApply())
+	return sendAll(stream.Send, parts, err)
+}
+
+func (s *distributions) RenderDistribution(req *towlinev1.RenderDistributionRequest, stream towlinev1.DistributionService_RenderDistributionServer) error {
+	ctx := stream.Context()
+	cluster, err := visibleCluster(ctx, s.Fleet.Store, req.GetCluster())
+	if err != nil {
+		return fleet.Missing(err, "cluster", req.GetCluster())
+	}
+	var stored *store.Distribution
+	if req.GetApply() == nil {
+		if stored, err = visibleDistribution(ctx, s.Fleet.Store, req.GetName()); err != nil {
+			return fleet.Missing(err, "distribution", req.GetName())
+		}
+	}
+	parts, err := s.Fleet.Render(ctx, auth.User(ctx), cluster.Plan(), stored, req.GetApply())
+	return sendAll(stream.Send, parts, err)
+}
+
+func sendAll[T any](send func(T) error, parts []T, err error) error {
+	for i := 0; i < len(parts) && err == nil; i++ {
+		err = send(parts[i])
+	}
+	return err
+}
+
 func (s *distributions) UploadManifests(stream towlinev1.DistributionService_UploadManifestsServer) error {
 	var (
 		files          []*towlinev1.ManifestFile

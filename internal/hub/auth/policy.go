@@ -55,8 +55,11 @@ var policy = map[string]audience{
 	towlinev1.DistributionService_ListDeliveries_FullMethodName:     viewers,
 	towlinev1.DistributionService_WatchDeliveries_FullMethodName:    viewers,
 	towlinev1.DistributionService_ListObjects_FullMethodName:        viewers,
+	towlinev1.DistributionService_DiffDistribution_FullMethodName:   viewers,
+	towlinev1.DistributionService_RenderDistribution_FullMethodName: viewers,
+	towlinev1.DistributionService_UploadManifests_FullMethodName:    viewers, // For those two.
 	towlinev1.DistributionService_ApplyDistribution_FullMethodName:  editors,
-	towlinev1.DistributionService_UploadManifests_FullMethodName:    editors,
+
 	towlinev1.DistributionService_DeleteDistribution_FullMethodName: editors,
 
 	towlinev1.AccessService_GetHub_FullMethodName:             viewers,

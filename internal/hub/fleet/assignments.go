@@ -29,7 +29,7 @@ func (s step) removes() bool { return s.current.Present() && !s.next.Present() }
 
 // planDistribution decides a distribution's assignment on every cluster, for a user who named it.
 func (e *edit) planDistribution(ctx context.Context, stored *store.Distribution) ([]step, error) {
-	dist, err := stored.Plan()
+	m, err := e.menuOf(stored)
 	if err != nil {
 		return nil, err
 	}
@@ -37,17 +37,22 @@ func (e *edit) planDistribution(ctx context.Context, stored *store.Distribution)
 	if err != nil {
 		return nil, err
 	}
-	current, err := e.assignmentsBy(ctx, aboutDistribution(dist.Name), (*towlinev1.Delivery).GetCluster)
+	current, err := assignmentsBy(ctx, e.Reader, aboutDistribution(stored.GetName()), (*towlinev1.Delivery).GetCluster)
+	if err != nil {
+		return nil, err
+	}
+	clusters, err := planClusters(ctx, e.Reader, stored.GetSpec())
 	if err != nil {
 		return nil, err
 	}
 	var steps []step
-	for cluster, err := range e.ClusterSummaries(ctx) {
+	for _, cluster := range clusters {
+		dist, err := e.serve(ctx, m, cluster)
 		if err != nil {
 			return nil, err
 		}
 		now := current[cluster.Name]
-		steps = append(steps, step{now, plan.Assign(cluster.Cluster, dist, now, plan.Occasion{Now: e.now, Stamp: stamp, Overrule: e.scope.Has(cluster.Labels)})})
+		steps = append(steps, step{now, plan.Assign(cluster, dist, now, plan.Occasion{Now: e.now, Stamp: stamp, Overrule: e.scope.Has(cluster.Labels)})})
 	}
 	return steps, nil
 }
@@ -59,16 +64,21 @@ func (e *edit) planCluster(ctx context.Context, cluster plan.Cluster) ([]step, e
 		return nil, err
 	}
 	occasion := plan.Occasion{Now: e.now, Stamp: stamp}
-	current, err := e.assignmentsBy(ctx, aboutCluster(cluster.Name), (*towlinev1.Delivery).GetDistribution)
+	current, err := assignmentsBy(ctx, e.Reader, aboutCluster(cluster.Name), (*towlinev1.Delivery).GetDistribution)
+	if err != nil {
+		return nil, err
+	}
+	distributions, err := store.All(e.Distributions(ctx, ""))
 	if err != nil {
 		return nil, err
 	}
 	var steps []step
-	for stored, err := range e.Distributions(ctx, "") {
+	for _, stored := range distributions {
+		m, err := e.menuOf(stored)
 		if err != nil {
 			return nil, err
 		}
-		dist, err := stored.Plan()
+		dist, err := e.serve(ctx, m, cluster)
 		if err != nil {
 			return nil, err
 		}
@@ -92,19 +102,19 @@ func (e *edit) replanCluster(ctx context.Context, cluster *store.Cluster) error 
 	return e.take(ctx, steps...)
 }
 
-// forgetHeld drops what was Held on the word of an agent that a cluster no longer has.
+// forgetHeld drops what was Held, or would be, on account of an agent that a cluster no longer has.
 func (e *edit) forgetHeld(ctx context.Context, cluster string) error {
 	assignments, err := e.Assignments(ctx, aboutCluster(cluster))
 	for _, a := range assignments {
-		if a.Held != nil && err == nil {
+		if (a.Held != nil || a.Restored) && err == nil {
 			err = e.take(ctx, step{current: a})
 		}
 	}
 	return err
 }
 
-func (e *edit) assignmentsBy(ctx context.Context, filter store.Pair, key func(*towlinev1.Delivery) string) (map[string]*plan.Assignment, error) {
-	assignments, err := e.Assignments(ctx, filter)
+func assignmentsBy(ctx context.Context, db store.Reader, filter store.Pair, key func(*towlinev1.Delivery) string) (map[string]*plan.Assignment, error) {
+	assignments, err := db.Assignments(ctx, filter)
 	byKey := make(map[string]*plan.Assignment, len(assignments))
 	for _, a := range assignments {
 		byKey[key(a.Delivery)] = a

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"maps"
@@ -144,7 +145,10 @@ func (e *edit) applyChange(ctx context.Context, cluster *store.Cluster, change *
 	if err := checkMode("change.mode", change.GetMode()); err != nil {
 		return err
 	}
-	before := proto.CloneOf(cluster.Cluster)
+	before, secretsBefore := proto.CloneOf(cluster.Cluster), cluster.Secrets
+	if err := e.changeSecrets(ctx, cluster, change); err != nil {
+		return err
+	}
 	if mode := change.GetMode(); mode != towlinev1.ClusterMode_CLUSTER_MODE_UNSPECIFIED {
 		if cluster.GetMode() == towlinev1.ClusterMode_CLUSTER_MODE_PENDING {
 			return status.Errorf(codes.FailedPrecondition, "the cluster %[1]s awaits approval; run `towline approve cluster %[1]s` first", cluster.GetName())
@@ -156,11 +160,33 @@ func (e *edit) applyChange(ctx context.Context, cluster *store.Cluster, change *
 	}
 	cluster.Labels = patch(cluster.GetLabels(), change.GetSetLabels(), change.GetRemoveLabels())
 	cluster.Values = patch(cluster.GetValues(), change.GetSetValues(), change.GetRemoveValues())
-	if err := checkCluster("change", cluster.Cluster); err != nil || proto.Equal(before, cluster.Cluster) {
+	changes := append(describeChange(before, cluster.Cluster), describeKeys("secret", secretsBefore, cluster.Secrets, bytes.Equal)...)
+	if err := checkCluster("change", cluster.Cluster); err != nil || len(changes) == 0 {
 		return err
 	}
-	e.note(aboutCluster(cluster.GetName()), "ClusterUpdated", "%s", describeChange(before, cluster.Cluster))
+	slices.Sort(changes)
+	e.note(aboutCluster(cluster.GetName()), "ClusterUpdated", "%s", strings.Join(changes, ", "))
 	return e.commitCluster(ctx, cluster)
+}
+
+func (e *edit) changeSecrets(ctx context.Context, cluster *store.Cluster, change *towlinev1.ClusterChange) (err error) {
+	blobs, digests := newShelf(ctx, e.Reader, e.vault), map[string][]byte{}
+	for key, value := range change.GetSetSecrets() {
+		if !valueKey.MatchString(key) { // It is not quoted, in case it is the secret itself.
+			return rpcerr.Invalid("change.set_secrets", "the key of a secret is not valid; use at most 63 letters, digits, '_', '-' and '.', starting with a letter")
+		}
+		if len(value) > maxSecretBytes {
+			return rpcerr.Invalid("change.set_secrets", "the secret %s is over the limit of 256 KiB", key)
+		}
+		if digests[key], err = blobs.Put(value); err != nil {
+			return err
+		}
+	}
+	if cluster.Secrets = patch(cluster.Secrets, digests, change.GetRemoveSecrets()); len(cluster.Secrets) > maxSecrets {
+		return rpcerr.Invalid("change.set_secrets", "%d secrets are over the limit of %d; remove some", len(cluster.Secrets), maxSecrets)
+	}
+	cluster.SecretKeys = slices.Sorted(maps.Keys(cluster.Secrets))
+	return blobs.store(e.Tx)
 }
 
 func patch[V any](current, set map[string]V, remove []string) map[string]V {
@@ -173,22 +199,27 @@ func patch[V any](current, set map[string]V, remove []string) map[string]V {
 	return patched
 }
 
-// describeChange says what differs. It names values without quoting them.
-func describeChange(before, after *towlinev1.Cluster) string {
-	var parts []string
+// describeKeys says which entries differ, without quoting them.
+func describeKeys[V any](noun string, before, after map[string]V, equal func(a, b V) bool) (parts []string) {
+	for key := range patch(before, after, nil) {
+		if value, has := after[key]; !has {
+			parts = append(parts, noun+" "+key+" removed")
+		} else if !equal(before[key], value) {
+			parts = append(parts, noun+" "+key+" set")
+		}
+	}
+	return parts
+}
+
+// describeChange says what differs, but for secrets.
+func describeChange(before, after *towlinev1.Cluster) []string {
+	parts := describeKeys("value", before.GetValues(), after.GetValues(), func(a, b *towlinev1.Value) bool { return proto.Equal(a, b) })
 	for key := range patch(before.GetLabels(), after.GetLabels(), nil) {
 		was, had := before.GetLabels()[key]
 		if value, has := after.GetLabels()[key]; !has {
 			parts = append(parts, "label "+key+" removed")
 		} else if !had || was != value {
 			parts = append(parts, "label "+key+"="+value)
-		}
-	}
-	for key := range patch(before.GetValues(), after.GetValues(), nil) {
-		if value, has := after.GetValues()[key]; !has {
-			parts = append(parts, "value "+key+" removed")
-		} else if !proto.Equal(before.GetValues()[key], value) {
-			parts = append(parts, "value "+key+" set")
 		}
 	}
 	if before.GetMode() != after.GetMode() {
@@ -200,8 +231,7 @@ func describeChange(before, after *towlinev1.Cluster) string {
 	if before.GetPurging() && !after.GetPurging() {
 		parts = append(parts, "purge called off")
 	}
-	slices.Sort(parts)
-	return strings.Join(parts, ", ")
+	return parts
 }
 
 // ApproveCluster makes a pending cluster active.

@@ -6,16 +6,16 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/compress"
+	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
 	"github.com/towline-io/towline/internal/rpcerr"
@@ -23,49 +23,34 @@ import (
 
 const (
 	uploadTTL = time.Hour
-	// uploadsPerUser bounds the disk that uploads take, and leaves room for parallel pipelines.
-	uploadsPerUser = 32
+	// uploadsPerUser bounds the disk that uploads take, and has room for every override of one request.
+	uploadsPerUser = 80
+	// maxRequestBytes bounds all the sets of one request together.
+	maxRequestBytes = 4 * manifest.MaxBytes
 )
 
-// content is a set of objects, ready to store.
+// content is the objects and the overrides of a revision.
 type content struct {
-	digest  []byte
-	objects int
-	// blobs has the sealed objects and their index, by digest.
-	blobs map[string][]byte
+	recipe *storev1.Recipe
+	digest []byte
+	// blobs has whatever of it is not stored yet.
+	blobs *shelf
 }
 
-// Upload stores files for a later Apply by the same user, and returns the upload's ID.
+// Upload stores files for a later request by the same user, and returns the upload's ID.
 func (f *Fleet) Upload(ctx context.Context, user string, files []*towlinev1.ManifestFile) (string, error) {
 	id := strings.ToLower(rand.Text())
 	data, err := proto.Marshal(&towlinev1.Manifests{Files: files})
 	if err != nil {
 		return "", err
 	}
-	sealed, err := f.seal([]byte(id), data)
+	sealed, err := seal(f.Vault, []byte(id), data)
 	if err != nil {
 		return "", err
 	}
 	return id, f.update(ctx, user, false, func(e *edit) error {
 		return e.AddUpload(ctx, id, user, sealed, e.now.Add(uploadTTL), uploadsPerUser)
 	})
-}
-
-func (f *Fleet) seal(name, data []byte) ([]byte, error) {
-	compressed, err := compress.Encode(data)
-	return f.Vault.Seal(name, compressed), err
-}
-
-func (f *Fleet) unseal(name, sealed []byte, into proto.Message) error {
-	compressed, err := f.Vault.Open(name, sealed)
-	if err != nil {
-		return err
-	}
-	data, err := compress.Decode(compressed)
-	if err != nil {
-		return err
-	}
-	return proto.Unmarshal(data, into)
 }
 
 // files returns the files of a request, which are inline or were uploaded.
@@ -81,8 +66,8 @@ func (f *Fleet) files(ctx context.Context, user string, manifests *towlinev1.Man
 			return nil, err
 		}
 		manifests = &towlinev1.Manifests{}
-		if err := f.unseal([]byte(id), sealed, manifests); err != nil {
-			return nil, fmt.Errorf("reading an upload: %w", err)
+		if err := (&shelf{vault: f.Vault, added: map[string][]byte{id: sealed}}).getMessage([]byte(id), manifests); err != nil {
+			return nil, err
 		}
 	}
 	files := make([]manifest.File, len(manifests.GetFiles()))
@@ -95,94 +80,108 @@ func (f *Fleet) files(ctx context.Context, user string, manifests *towlinev1.Man
 	return files, nil
 }
 
-// prepare reads the manifests of a request. It is slow, so it happens outside any transaction.
-func (f *Fleet) prepare(ctx context.Context, user string, req *towlinev1.ApplyDistributionRequest) (*content, error) {
+// takeSlot waits until there is room for work on whole sets of manifests.
+func (f *Fleet) takeSlot(ctx context.Context) (release func(), err error) {
 	select {
 	case f.parsing <- struct{}{}:
-		defer func() { <-f.parsing }()
+		return func() { <-f.parsing }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	files, err := f.files(ctx, user, req.GetManifests())
+}
+
+func invalidManifest(format string, args ...any) error {
+	return rpcerr.New(codes.InvalidArgument, towlinev1.ErrorReason_ERROR_REASON_INVALID_MANIFEST, format, args...)
+}
+
+// prepare reads the manifests and the overrides of a request, or returns nil if it has none. It is
+// slow, so it happens outside any transaction.
+func (f *Fleet) prepare(ctx context.Context, user string, req *towlinev1.ApplyDistributionRequest) (*content, error) {
+	if req.GetManifests() == nil {
+		return nil, nil
+	}
+	release, err := f.takeSlot(ctx)
 	if err != nil {
 		return nil, err
 	}
-	objects, err := manifest.Parse(files, req.GetSpec().GetNamespace())
-	if err != nil {
-		return nil, rpcerr.New(codes.InvalidArgument, towlinev1.ErrorReason_ERROR_REASON_INVALID_MANIFEST, "%v", err)
-	}
-	if len(objects) == 0 && !req.GetAllowEmpty() {
-		return nil, rpcerr.New(codes.InvalidArgument, towlinev1.ErrorReason_ERROR_REASON_EMPTY_MANIFESTS,
-			"the manifests hold no object, which would prune all of %s; check the source, or add --allow-empty", req.GetName())
-	}
-
-	c := &content{objects: len(objects), blobs: map[string][]byte{}}
-	add := func(data []byte) (digest []byte, err error) {
-		digest = f.Vault.Digest(data)
-		c.blobs[string(digest)], err = f.seal(digest, data)
-		return digest, err
-	}
-	index := &agentv1.ContentIndex{Objects: make([][]byte, len(objects))}
-	for i, object := range objects {
-		if index.Objects[i], err = add(object.JSON); err != nil {
+	defer release()
+	c, room := &content{recipe: &storev1.Recipe{}, blobs: newShelf(ctx, f.Store.Reader, f.Vault)}, maxRequestBytes
+	read := func(what string, manifests *towlinev1.Manifests) (*storev1.ObjectSet, error) {
+		files, err := f.files(ctx, user, manifests)
+		if err != nil {
 			return nil, err
 		}
+		objects, err := manifest.Parse(files, req.GetSpec().GetNamespace())
+		for _, object := range objects {
+			room -= len(object.JSON)
+		}
+		switch {
+		case err != nil:
+			return nil, invalidManifest("%v", err)
+		case room < 0:
+			return nil, invalidManifest("the manifests and those of the overrides are over the limit of 128 MiB together; use patches, or several distributions")
+		case len(objects) == 0 && !req.GetAllowEmpty():
+			return nil, emptyManifests(what, req.GetName())
+		}
+		return recipe.Shelve(objects, c.blobs)
 	}
-	data, err := proto.Marshal(index)
-	if err != nil {
+	if c.recipe.Base, err = read("the manifests", req.GetManifests()); err != nil {
 		return nil, err
 	}
-	c.digest, err = add(data)
+	for i, given := range req.GetOverrides() {
+		field, override := fmt.Sprintf("overrides[%d]", i), &storev1.Override{ClusterSelector: given.GetClusterSelector()}
+		if given.GetManifests() != nil {
+			if override.Objects, err = read("the manifests of "+field, given.GetManifests()); err != nil {
+				return nil, err
+			}
+		}
+		if given.GetPatch() != "" {
+			if override.Patch, override.Target, err = recipe.ReadPatch(given.GetPatch(), given.GetTarget()); err != nil {
+				return nil, rpcerr.Invalid(field+".patch", "%s: %v", field, err)
+			}
+		}
+		c.recipe.Overrides = append(c.recipe.Overrides, override)
+	}
+	c.digest, err = c.blobs.putMessage(c.recipe)
 	return c, err
 }
 
-// Content calls send with each compressed blob that an agent asks for, if all of them belong to
-// what its cluster is assigned.
-func (f *Fleet) Content(ctx context.Context, agent Agent, req *agentv1.FetchContentRequest, send func([]byte) error) error {
-	cluster, err := recognise(ctx, f.Store.Reader, agent)
-	if err != nil {
-		return err
-	}
-	assignment, err := f.Store.Assignment(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: agent.Cluster})
-	if err != nil {
-		return err
-	}
-	denied := status.Error(codes.PermissionDenied, "that content is not assigned to this cluster")
-	if cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE || cluster.Link != store.LinkOnline || assignment == nil ||
-		assignment.Order.GetHold() == nil || string(assignment.Order.GetHold().GetContent()) != string(req.GetContent()) {
-		return denied
-	}
+func emptyManifests(what, name string) error {
+	return rpcerr.New(codes.InvalidArgument, towlinev1.ErrorReason_ERROR_REASON_EMPTY_MANIFESTS,
+		"%s hold no object, which would prune all of %s; check the source, or add --allow-empty", what, name)
+}
 
-	sealed, err := f.Store.Blob(ctx, req.GetContent())
-	if err != nil {
-		return fmt.Errorf("reading a content index: %w", err)
+// storedContent returns the content of a distribution's newest revision.
+func storedContent(blobs *shelf, dist *store.Distribution) (*content, error) {
+	c := &content{recipe: &storev1.Recipe{}, digest: dist.Content, blobs: blobs}
+	if dist.Content == nil {
+		return c, nil
 	}
-	var index agentv1.ContentIndex
-	if err := f.unseal(req.GetContent(), sealed, &index); err != nil {
-		return fmt.Errorf("reading a content index: %w", err)
-	}
-	allowed := map[string]bool{string(req.GetContent()): true}
-	for _, digest := range index.GetObjects() {
-		allowed[string(digest)] = true
-	}
-	for _, digest := range req.GetDigests() {
-		if !allowed[string(digest)] {
-			return denied
-		}
-		delete(allowed, string(digest)) // Each blob once.
-	}
+	return c, blobs.getMessage(dist.Content, c.recipe)
+}
 
-	for _, digest := range req.GetDigests() {
-		blob, err := f.Store.Blob(ctx, digest)
-		if err == nil {
-			blob, err = f.Vault.Open(digest, blob)
-		}
-		if err != nil {
-			return fmt.Errorf("reading content: %w", err)
-		}
-		if err := send(blob); err != nil {
-			return err
+// review refuses content that cannot go with a spec, and warns of what may be a mistake.
+func (c *content) review(spec *towlinev1.DistributionSpec) (warnings []string, _ error) {
+	items := recipe.Items(c.recipe)
+	matched := func(selector *towlinev1.ObjectSelector) bool {
+		return slices.ContainsFunc(items, func(item *storev1.Item) bool { return recipe.Key(item).Matches(selector, spec.GetNamespace()) })
+	}
+	for i, override := range c.recipe.GetOverrides() {
+		if target := override.GetTarget(); target != nil && !matched(target) {
+			return nil, rpcerr.Invalid(fmt.Sprintf("overrides[%d].target", i), "the target of overrides[%d], %s, is no object of the distribution; check its kind and name",
+				i, strings.TrimSpace(target.GetKind()+" "+target.GetName()))
 		}
 	}
-	return nil
+	for i, rule := range spec.GetDrift().GetIgnore() {
+		if !matched(rule.GetObjects()) {
+			warnings = append(warnings, fmt.Sprintf("drift.ignore[%d] is about no object of the distribution", i))
+		}
+	}
+	if needs := recipe.Needs(items...); len(needs) > 0 && !spec.GetSubstitute() {
+		warnings = append(warnings, fmt.Sprintf("${cluster.%s} is shipped as it is written, since substitute is off", needs[0].GetPath()))
+	}
+	if err := recipe.CheckPlaceholders(items, spec); err != nil {
+		return nil, invalidManifest("%v", err)
+	}
+	return warnings, nil
 }

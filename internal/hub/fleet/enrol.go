@@ -163,9 +163,9 @@ func (e *edit) redeem(ctx context.Context, presented token.Join, key []byte, req
 		e.warn(aboutCluster(name), "Replaced", "a new agent took the name over; the old key is revoked")
 		e.setOffline(cluster, "Replaced", "the agent was replaced, and the new one has not connected yet")
 		cluster.Purging = false // That was meant for the old hardware.
-		err = errors.Join(e.RevokeKey(ctx, cluster.Key, e.now), e.forgetHeld(ctx, name))
+		err = e.RevokeKey(ctx, cluster.Key, e.now)
 	}
-	if err != nil {
+	if err := cmp.Or(err, e.forgetHeld(ctx, name)); err != nil {
 		return nil, err
 	}
 	cluster.Key, cluster.JoinTokenHash = key, presented.Hash()
@@ -273,6 +273,7 @@ func (f *Fleet) Admit(ctx context.Context, agent Agent) error {
 		if err := e.save(ctx, cluster); err != nil {
 			return err
 		}
-		return e.replanCluster(ctx, cluster)
+		// The hub has lost a part of its past, and cannot know what became of these.
+		return cmp.Or(e.replanCluster(ctx, cluster), e.MarkRestored(ctx, agent.Cluster))
 	})
 }

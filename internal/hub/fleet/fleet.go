@@ -36,6 +36,8 @@ type Config struct {
 	// CertificateTTL is the life of an agent's certificate, and RenewalGrace is how long after
 	// that it can still be renewed.
 	CertificateTTL, RenewalGrace time.Duration
+	// KeepRevisions is how many revisions of each distribution are kept.
+	KeepRevisions int64
 }
 
 // Fleet changes the hub's state.
@@ -56,6 +58,8 @@ type edit struct {
 	// scope is the user's, in an edit that a confined user can make.
 	scope plan.Scope
 
+	vault  *vault.Vault
+	menus  map[string]*menu
 	stamp  *agentv1.Stamp
 	events []*towlinev1.Event
 	// unsettled clusters need their Synced condition worked out again.
@@ -71,7 +75,10 @@ var errDryRun = errors.New("dry run")
 // update runs fn as user. With dryRun, everything is done and then undone.
 func (f *Fleet) update(ctx context.Context, user string, dryRun bool, fn func(*edit) error) error {
 	err := f.Store.Update(ctx, func(tx *store.Tx) error {
-		e := &edit{Tx: tx, now: f.Now(), user: user, unsettled: sets.New[string](), thinned: sets.New[string](), removals: map[string][]string{}}
+		e := &edit{
+			Tx: tx, now: f.Now(), user: user, vault: f.Vault, menus: map[string]*menu{},
+			unsettled: sets.New[string](), thinned: sets.New[string](), removals: map[string][]string{},
+		}
 		if err := fn(e); err != nil {
 			return err
 		}

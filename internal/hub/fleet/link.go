@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -76,7 +77,7 @@ func (f *Fleet) OpenLink(ctx context.Context, agent Agent, hello *agentv1.Hello)
 		if _, was := e.setCondition(cluster, condition.Connected, condition.True, "Linked", "the agent is connected"); was != condition.True {
 			e.note(aboutCluster(agent.Cluster), "Connected", "agent %s connected, as the replica %s", cluster.GetStatus().GetAgentVersion(), clipField(hello.GetReplicaId()))
 		}
-		if err := e.meet(ctx, cluster, greeting); err != nil {
+		if err := e.meet(ctx, cluster, greeting, hello.GetSettings()); err != nil {
 			return err
 		}
 		if err := e.takeFacts(ctx, cluster, hello.GetFacts()); err != nil {
@@ -121,10 +122,16 @@ func (e *edit) readGreeting(ctx context.Context, hello *agentv1.Hello) (plan.Gre
 	return greeting, nil
 }
 
-func (e *edit) meet(ctx context.Context, cluster *store.Cluster, greeting plan.Greeting) error {
-	current, err := e.assignmentsBy(ctx, aboutCluster(cluster.GetName()), (*towlinev1.Delivery).GetDistribution)
+func (e *edit) meet(ctx context.Context, cluster *store.Cluster, greeting plan.Greeting, settings *agentv1.Settings) error {
+	current, err := assignmentsBy(ctx, e.Reader, aboutCluster(cluster.GetName()), (*towlinev1.Delivery).GetDistribution)
 	if err != nil {
 		return err
+	}
+	restored := slices.ContainsFunc(slices.Collect(maps.Values(current)), func(a *plan.Assignment) bool { return a.Restored && a.Held == nil })
+	if restored && settings.GetFrozen() && cluster.GetMode() == towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE {
+		// To thaw it would undo whatever fix by hand it was frozen for.
+		cluster.Mode = towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED
+		e.warn(aboutCluster(cluster.GetName()), "StillFrozen", "the agent was frozen after the backup that the hub was restored from, so the cluster is suspended")
 	}
 	// What was Held has missed any change since, and a purge also takes what the agent brings.
 	replan := cluster.GetPurging()

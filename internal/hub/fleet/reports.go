@@ -184,3 +184,22 @@ func ClipObjects(objects []*towlinev1.ObjectStatus, limit int) []*towlinev1.Obje
 	}
 	return objects
 }
+
+// ReportRepairs records an event for each repair of drift.
+func (f *Fleet) ReportRepairs(ctx context.Context, link Link, report *agentv1.Repairs) error {
+	return f.report(ctx, link, func(e *edit, _ *store.Cluster) error {
+		for _, repair := range report.GetRepairs()[:min(len(report.GetRepairs()), protocol.MaxRepairs)] {
+			pair := store.Pair{Distribution: repair.GetDistribution(), Cluster: link.Cluster}
+			if assignment, err := e.Assignment(ctx, pair); err != nil {
+				return err
+			} else if o := repair.GetObject(); assignment != nil {
+				key := manifest.Key{Kind: clipField(o.GetKind()), Namespace: clipField(o.GetNamespace()), Name: clipField(o.GetName())}
+				e.note(pair, "DriftRepaired", "%s: %s", key, text.Clip(o.GetMessage(), protocol.MaxMessage))
+			}
+		}
+		if untold := report.GetUntold(); untold > 0 {
+			e.note(aboutCluster(link.Cluster), "DriftRepaired", "and %s that the agent kept no record of", text.Count(untold, "more repair"))
+		}
+		return nil
+	})
+}

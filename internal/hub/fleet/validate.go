@@ -15,11 +15,13 @@ import (
 
 // Limits on what users attach to a resource.
 const (
-	maxName       = 63
-	maxLabels     = 100
-	maxValues     = 200
-	maxValueBytes = 4 << 10
-	maxTTL        = 10 * 365 * 24 * time.Hour
+	maxName        = 63
+	maxLabels      = 100
+	maxValues      = 200
+	maxValueBytes  = 4 << 10
+	maxSecrets     = 100
+	maxSecretBytes = 256 << 10
+	maxTTL         = 10 * 365 * 24 * time.Hour
 )
 
 var (

@@ -65,7 +65,7 @@ func newLink(ctx context.Context, s *Server, agent fleet.Agent, stream agentv1.A
 		reordered: wake.New(), alarmed: wake.New(), questions: make(chan *agentv1.HubMessage),
 		awaiting: map[uint64]chan *agentv1.AgentMessage{},
 	}
-	l.dialer = tunnel.NewDialer(ctx, l.sendDial)
+	l.dialer = tunnel.NewDialer(ctx, l.tell)
 	return l
 }
 
@@ -128,6 +128,8 @@ func (l *link) read(ctx context.Context, watchdog *time.Timer, hellos chan<- *ag
 			err = f.ReportHolding(ctx, l.Link, m.Holding)
 		case *agentv1.AgentMessage_Removed:
 			err = f.ReportRemoved(ctx, l.Link, m.Removed)
+		case *agentv1.AgentMessage_Repairs:
+			err = f.ReportRepairs(ctx, l.Link, m.Repairs)
 		}
 	}
 	return err

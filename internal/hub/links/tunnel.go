@@ -43,9 +43,10 @@ func (s *Server) Dial(ctx context.Context, cluster string, generation int64, ser
 	return l.dialer.Dial(ctx, service)
 }
 
-func (l *link) sendDial(ctx context.Context, dial *agentv1.Dial) error {
+// tell waits for the writer to take a message.
+func (l *link) tell(ctx context.Context, message *agentv1.HubMessage) error {
 	select {
-	case l.questions <- &agentv1.HubMessage{Message: &agentv1.HubMessage_Dial{Dial: dial}}:
+	case l.questions <- message:
 		return nil
 	case <-l.done:
 		return tunnel.ErrReset

@@ -17,6 +17,9 @@ type Cluster struct {
 	Name    string
 	Labels  map[string]string
 	Purging bool
+	// Values, and the digests of Secrets, are there if a distribution substitutes.
+	Values  map[string]*towlinev1.Value
+	Secrets map[string][]byte
 }
 
 // Distribution is what planning needs of a distribution.
@@ -26,9 +29,15 @@ type Distribution struct {
 	Targets   Targets
 	// Scope bounds the targets.
 	Scope Scope
-	Hold  *agentv1.Hold
+	// Hold is what the cluster at hand is to have, if it is wanted there.
+	Hold *agentv1.Hold
 	// Deleting takes the distribution off every cluster, and Orphan leaves its objects there.
 	Deleting, Orphan bool
+}
+
+// Wants reports whether a cluster should have the distribution.
+func (d Distribution) Wants(cluster Cluster) bool {
+	return !d.Deleting && !cluster.Purging && d.Targets.Match(cluster) && d.Scope.Has(cluster.Labels)
 }
 
 // Assignment is the hub's record of one distribution name on one cluster.
@@ -39,6 +48,9 @@ type Assignment struct {
 	Offered bool
 	// Held is the agent's stamp that keeps Order from being sent, if one does.
 	Held *agentv1.Stamp
+	// Restored says that Order comes from a backup, and the agent has not been seen to agree with it.
+	// Users may have changed their minds since, so any difference is Held.
+	Restored bool
 	// Delivery is the state that users see, without the fields that come from the cluster.
 	Delivery *towlinev1.Delivery
 }
@@ -67,11 +79,15 @@ type Occasion struct {
 // Assign returns what a cluster's assignment under a distribution's name should be, where current
 // is what it is now. Nil stands for none, and the result is current itself if nothing changes.
 func Assign(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
+	if current != nil && current.Restored && (occasion.Overrule || cluster.Purging) {
+		current = current.clone()
+		current.Restored = false
+	}
 	held := current != nil && current.Held != nil
 	switch {
 	case held && !occasion.Overrule && !cluster.Purging:
 		return current
-	case !dist.Deleting && !cluster.Purging && dist.Targets.Match(cluster) && dist.Scope.Has(cluster.Labels):
+	case dist.Wants(cluster):
 		return assignHold(cluster, dist, current, occasion)
 	case current == nil || !current.Offered:
 		return nil
@@ -117,7 +133,7 @@ func successor(cluster Cluster, dist Distribution, current *Assignment, occasion
 	if current == nil {
 		return next
 	}
-	next.Offered = current.Offered
+	next.Offered, next.Restored = current.Offered, current.Restored
 	next.Order.Supersedes = current.Order.GetSupersedes()
 	if current.Held != nil {
 		next.Order.Supersedes = current.Held

@@ -35,13 +35,15 @@ func Meet(cluster, name string, current *Assignment, greeting Greeting, now time
 		next = current.clone()
 	}
 	next.Offered = true
-
 	order, stamp := next.Order, holding.GetStamp()
 	inSync := proto.Equal(order.GetStamp(), stamp) && bytes.Equal(order.GetHold().GetContent(), holding.GetContent())
 	switch {
 	case order == nil:
 		next.hold(stamp, "NotAssigned", "the cluster holds this, and the hub has not assigned it", now)
+	case !inSync && next.Restored:
+		next.hold(stamp, "Restored", "the cluster differs from the backup that the hub was restored from", now)
 	case inSync && next.Held == nil:
+		next.Restored = false
 	case inSync, protocol.Supersedes(order, stamp), greeting.Foreign[name] == nil && protocol.Replaces(order, stamp):
 		next.restart(now)
 	default:
@@ -59,9 +61,13 @@ func meetAbsence(current *Assignment, greeting Greeting, now time.Time) *Assignm
 	hadIt := current.Delivery.GetObjects() != nil || current.Delivery.GetAppliedRevision() != 0
 	switch {
 	case current.Held != nil && current.Order.GetHold() != nil:
-		next.hold(current.Held, "UnknownHistory", vanished, now)
+		if !proto.Equal(current.Held, current.Order.GetStamp()) { // Or else it is held for its absence already.
+			next.hold(current.Held, "UnknownHistory", vanished, now)
+		}
 	case current.Held != nil:
 		return nil
+	case current.Restored && current.Order.GetHold() != nil:
+		next.hold(current.Order.GetStamp(), "Restored", "the cluster does not hold this, which may have been deleted since the backup that the hub was restored from", now)
 	case hadIt && current.Order.GetHold() != nil && len(greeting.Foreign) > 0:
 		// Whoever the agent has heard from since may have removed it on purpose.
 		next.hold(greeting.Foreign[slices.Min(slices.Collect(maps.Keys(greeting.Foreign)))], "UnknownHistory", vanished, now)
@@ -78,7 +84,7 @@ func (a *Assignment) restart(now time.Time) {
 	if a.Order.GetRemove() != nil {
 		state = towlinev1.DeliveryState_DELIVERY_STATE_REMOVING
 	}
-	a.Held = nil
+	a.Held, a.Restored = nil, false
 	resetState(a.Delivery, state, "", "", now)
 	if a.Delivery.GetAppliedRevision() == a.Delivery.GetRevision() {
 		a.Delivery.AppliedRevision = 0
@@ -159,7 +165,7 @@ func resetState(delivery *towlinev1.Delivery, state towlinev1.DeliveryState, rea
 
 // changed returns next, or current if they say the same. Both have the same order.
 func changed(current, next *Assignment) *Assignment {
-	if current != nil && current.Offered == next.Offered && proto.Equal(current.Held, next.Held) && proto.Equal(current.Delivery, next.Delivery) {
+	if current != nil && current.Offered == next.Offered && current.Restored == next.Restored && proto.Equal(current.Held, next.Held) && proto.Equal(current.Delivery, next.Delivery) {
 		return current
 	}
 	return next

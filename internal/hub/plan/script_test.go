@@ -23,6 +23,7 @@ import (
 //	delete [orphan]            a user deletes the distribution; the next apply makes another
 //	label VALUE                a user sets the cluster's label env
 //	purge                      a user purges the cluster
+//	restore                    the hub is restored from a backup that has the assignment as it is
 //	offer [old]                the link offers the assignment, perhaps to an agent that cannot do it
 //	hello [STAMP CONTENT]      a link opens, and the agent holds this or nothing
 //	hello STAMP                a link opens, and the agent holds nothing since this removal
@@ -87,6 +88,9 @@ func (w *world) step(t *testing.T, words []string) {
 	case "purge":
 		w.cluster.Purging = true
 		w.assign(false)
+	case "restore":
+		w.current = w.current.clone()
+		w.current.Restored = true
 	case "offer":
 		w.current, _ = Offer(w.current, map[string][]agentv1.Capability{"": {agentv1.Capability_CAPABILITY_APPLY}}[words[1]])
 	case "hello":

@@ -89,6 +89,16 @@ func (p *Proxy) Run(ctx context.Context) {
 	}
 }
 
+// Drain waits for the open requests to end, or for ctx. An HTTP server does not wait for upgraded ones.
+func (p *Proxy) Drain(ctx context.Context) {
+	for p.open.count() > 0 && ctx.Err() == nil {
+		select {
+		case <-p.open.emptied:
+		case <-ctx.Done():
+		}
+	}
+}
+
 // Handles reports whether a path is the proxy's. It is asked before any router cleans the path.
 func Handles(path string) bool {
 	return strings.HasPrefix(path, protocol.ClustersPrefix) || strings.HasPrefix(path, protocol.ForwardPrefix)

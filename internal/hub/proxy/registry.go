@@ -24,8 +24,8 @@ type Limits struct {
 type registry struct {
 	limits Limits
 	// changes counts the changes that could concern a visit.
-	changes atomic.Int64
-	doubted wake.Signal
+	changes          atomic.Int64
+	doubted, emptied wake.Signal
 
 	mu                sync.Mutex
 	total             int
@@ -53,7 +53,7 @@ func (x index) remove(key string, v *visit) {
 }
 
 func newRegistry(limits Limits) *registry {
-	return &registry{limits: limits, doubted: wake.New(), byCluster: index{}, byUser: index{}, shares: map[share]int{}, doubtful: sets.New[*visit]()}
+	return &registry{limits: limits, doubted: wake.New(), emptied: wake.New(), byCluster: index{}, byUser: index{}, shares: map[share]int{}, doubtful: sets.New[*visit]()}
 }
 
 func (r *registry) add(v *visit) error {
@@ -84,7 +84,9 @@ func (r *registry) remove(v *visit) {
 	s := share{v.cluster, v.token.User.GetName()}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.total--
+	if r.total--; r.total == 0 {
+		r.emptied.Raise()
+	}
 	if r.shares[s]--; r.shares[s] == 0 {
 		delete(r.shares, s)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/tunnel"
 )
 
 // unsafeHeaders start the names of the headers by which a cluster could speak for the whole hub, to
@@ -45,7 +46,7 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request, v *visit, fail 
 		},
 		Join: v.join,
 		Fail: fail,
-	}.ServeHTTP(w, r)
+	}.ServeHTTP(finalOnly{w}, r)
 }
 
 func (p *Proxy) dialAPI(ctx context.Context, _, address string) (net.Conn, error) {
@@ -56,7 +57,26 @@ func (p *Proxy) dialAPI(ctx context.Context, _, address string) (net.Conn, error
 	if err != nil {
 		return nil, err
 	}
-	return conn, nil
+	return apiConn{conn}, nil
+}
+
+// apiConn is closed only once its request is over or given up, so nothing in it is worth waiting for.
+type apiConn struct{ *tunnel.Conn }
+
+func (c apiConn) Close() error {
+	c.Abort()
+	return nil
+}
+
+// finalOnly drops a cluster's interim answers, whose headers nothing inspects.
+type finalOnly struct{ http.ResponseWriter }
+
+func (w finalOnly) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w finalOnly) WriteHeader(code int) {
+	if code >= http.StatusOK {
+		w.ResponseWriter.WriteHeader(code)
+	}
 }
 
 // confine keeps a cluster's answer from reaching beyond that cluster.

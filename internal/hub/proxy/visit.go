@@ -71,6 +71,8 @@ func (p *Proxy) newVisit(r *http.Request, cut context.CancelCauseFunc) *visit {
 // checkForm refuses a request that would be wrong for any user and any cluster.
 func (v *visit) checkForm(r *http.Request) error {
 	switch err := kubeproxy.CheckPath(r.URL); {
+	case r.ContentLength != 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead):
+		return kubeproxy.Errorf(http.StatusBadRequest, "a %s takes no body", r.Method) // It would lie unread in the agent.
 	case err != nil || !v.forward:
 		return err
 	case r.Method != http.MethodGet || !strings.EqualFold(r.Header.Get("Upgrade"), protocol.ForwardProtocol):

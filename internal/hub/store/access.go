@@ -132,3 +132,8 @@ func (r Reader) KeyRevoked(ctx context.Context, key []byte) (bool, error) {
 func (t *Tx) RevokeKey(ctx context.Context, key []byte, now time.Time) error {
 	return t.exec(ctx, `INSERT INTO revoked_keys (key_fingerprint, revoked_at) VALUES ($1, $2)`, key, now.UnixMilli())
 }
+
+// DeleteJoinTokens deletes every join token.
+func (t *Tx) DeleteJoinTokens(ctx context.Context) error {
+	return t.exec(ctx, `DELETE FROM join_tokens`)
+}

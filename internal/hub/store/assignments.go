@@ -33,8 +33,8 @@ func (r Reader) Assignments(ctx context.Context, filter Pair) ([]*plan.Assignmen
 	w := filter.after(Pair{})
 	return All(query(ctx, r, func(rows *sql.Rows) (*plan.Assignment, error) {
 		a := &plan.Assignment{}
-		return a, rows.Scan(&a.Offered, record(&a.Order), record(&a.Held), record(&a.Delivery))
-	}, `SELECT offered, agent_order, held_stamp, record FROM assignments a`+w.String()+` ORDER BY distribution, cluster`, w.args...))
+		return a, rows.Scan(&a.Offered, &a.Restored, record(&a.Order), record(&a.Held), record(&a.Delivery))
+	}, `SELECT offered, restored, agent_order, held_stamp, record FROM assignments a`+w.String()+` ORDER BY distribution, cluster`, w.args...))
 }
 
 // Assignment returns one assignment, or nil.
@@ -113,15 +113,20 @@ func (t *Tx) PutAssignment(ctx context.Context, a *plan.Assignment, reordered bo
 	if reordered {
 		t.changed(Change{Topic: TopicOrders, Cluster: d.GetCluster()})
 	}
-	return t.exec(ctx, `INSERT INTO assignments (distribution, cluster, distribution_uid, state, synced, offered, agent_order, held_stamp, record)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+	return t.exec(ctx, `INSERT INTO assignments (distribution, cluster, distribution_uid, state, synced, offered, agent_order, held_stamp, record, restored)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
 		ON CONFLICT (distribution, cluster) DO UPDATE SET distribution_uid = $3, state = $4, synced = $5, offered = $6,
-			agent_order = $7, held_stamp = $8, record = $9`,
-		d.GetDistribution(), d.GetCluster(), d.GetDistributionUid(), int32(d.GetState()), a.Synced(), a.Offered, a.Order, a.Held, d)
+			agent_order = $7, held_stamp = $8, record = $9, restored = $10`,
+		d.GetDistribution(), d.GetCluster(), d.GetDistributionUid(), int32(d.GetState()), a.Synced(), a.Offered, a.Order, a.Held, d, a.Restored)
 }
 
 // DeleteAssignment deletes an assignment.
 func (t *Tx) DeleteAssignment(ctx context.Context, pair Pair) error {
 	t.changed(Change{Topic: TopicDelivery, Distribution: pair.Distribution, Cluster: pair.Cluster})
 	return t.exec(ctx, `DELETE FROM assignments WHERE distribution = $1 AND cluster = $2`, pair.Distribution, pair.Cluster)
+}
+
+// MarkRestored marks the assignments of a cluster, or of all if it is empty, as coming from a backup.
+func (t *Tx) MarkRestored(ctx context.Context, cluster string) error {
+	return t.exec(ctx, `UPDATE assignments SET restored = TRUE WHERE $1 IN (cluster, '')`, cluster)
 }

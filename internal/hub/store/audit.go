@@ -38,7 +38,9 @@ func (t *Tx) PutAuditRecords(ctx context.Context, records []AuditRecord) error {
 }
 
 // TrimAuditRecords deletes the records from before a time, and all but the newest keep. Weighty ones
-// are counted apart, so that no flood of reads can push them out.
+// are counted for each user, so that neither reads nor anybody else's requests can push them out.
 func (t *Tx) TrimAuditRecords(ctx context.Context, before time.Time, keep int) error {
-	return t.trim(ctx, "audit_records", "weighty", before, keep)
+	return t.exec(ctx, `DELETE FROM audit_records WHERE created_at < $1 OR id IN (SELECT id FROM (
+		SELECT id, row_number() OVER (PARTITION BY CASE WHEN weighty THEN user_name END ORDER BY id DESC) AS place FROM audit_records
+	) AS ranked WHERE place > $2)`, before.UnixMilli(), keep)
 }

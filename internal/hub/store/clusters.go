@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"iter"
 	"strings"
 	"time"
@@ -39,23 +40,29 @@ type Cluster struct {
 	// LastSeen lags behind while the cluster is online, since heartbeats are not stored.
 	LastSeen    time.Time
 	NodesDigest []byte
+	// Secrets has the digest of each secret's blob, by key.
+	Secrets map[string][]byte
 }
 
 // Plan returns what planning needs of the cluster.
 func (c *Cluster) Plan() plan.Cluster {
-	return plan.Cluster{Name: c.GetName(), Labels: c.GetLabels(), Purging: c.GetPurging()}
+	return plan.Cluster{Name: c.GetName(), Labels: c.GetLabels(), Purging: c.GetPurging(), Values: c.GetValues(), Secrets: c.Secrets}
 }
 
 const selectClusters = `SELECT record, key_fingerprint, join_token_hash, detected_labels, link_state, link_generation,
-	last_seen_at, nodes_digest FROM clusters `
+	last_seen_at, nodes_digest, secrets FROM clusters `
 
 func scanCluster(rows *sql.Rows) (*Cluster, error) {
 	var (
 		c        Cluster
 		detected string
 		lastSeen int64
+		secrets  []byte
 	)
-	err := rows.Scan(record(&c.Cluster), &c.Key, &c.JoinTokenHash, &detected, &c.Link, &c.Generation, &lastSeen, &c.NodesDigest)
+	err := rows.Scan(record(&c.Cluster), &c.Key, &c.JoinTokenHash, &detected, &c.Link, &c.Generation, &lastSeen, &c.NodesDigest, &secrets)
+	if err == nil {
+		err = json.Unmarshal(secrets, &c.Secrets)
+	}
 	c.DetectedLabels = strings.Fields(detected)
 	if lastSeen > 0 {
 		c.LastSeen = time.UnixMilli(lastSeen)
@@ -108,18 +115,21 @@ func (r Reader) ClusterSummaries(ctx context.Context) iter.Seq2[ClusterSummary, 
 
 // PutCluster stores a cluster.
 func (t *Tx) PutCluster(ctx context.Context, c *Cluster) error {
-	labels, err := json.Marshal(c.GetLabels())
-	if err != nil {
+	labels, labelsErr := json.Marshal(c.GetLabels())
+	secrets, secretsErr := json.Marshal(c.Secrets)
+	if err := errors.Join(labelsErr, secretsErr); err != nil {
 		return err
 	}
 	t.changed(Change{Topic: TopicCluster, Cluster: c.GetName()})
 	return t.exec(ctx, `INSERT INTO clusters (name, labels, mode, purging, key_fingerprint, join_token_hash, detected_labels,
-			link_state, link_generation, last_seen_at, nodes_digest, record, api_down)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+			link_state, link_generation, last_seen_at, nodes_digest, record, api_down, secrets)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
 		ON CONFLICT (name) DO UPDATE SET labels = $2, mode = $3, purging = $4, key_fingerprint = $5, join_token_hash = $6,
-			detected_labels = $7, link_state = $8, link_generation = $9, last_seen_at = $10, nodes_digest = $11, record = $12, api_down = $13`,
+			detected_labels = $7, link_state = $8, link_generation = $9, last_seen_at = $10, nodes_digest = $11, record = $12,
+			api_down = $13, secrets = $14`,
 		c.GetName(), string(labels), int32(c.GetMode()), c.GetPurging(), c.Key, c.JoinTokenHash, strings.Join(c.DetectedLabels, " "),
-		int32(c.Link), c.Generation, max(c.LastSeen.UnixMilli(), 0), c.NodesDigest, c.Cluster, condition.Of(c.Cluster, condition.Ready) == condition.False)
+		int32(c.Link), c.Generation, max(c.LastSeen.UnixMilli(), 0), c.NodesDigest, c.Cluster, condition.Of(c.Cluster, condition.Ready) == condition.False,
+		string(secrets))
 }
 
 // AnnounceCluster tells subscribers of a change to a cluster that reaches beyond its own record:

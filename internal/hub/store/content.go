@@ -15,6 +15,16 @@ func (t *Tx) PutBlob(ctx context.Context, digest, sealed []byte) error {
 	return t.exec(ctx, `INSERT INTO blobs (digest, sealed) VALUES ($1, $2) ON CONFLICT DO NOTHING`, digest, sealed)
 }
 
+// BlobDigests returns the digest of every blob.
+func (r Reader) BlobDigests(ctx context.Context) ([][]byte, error) {
+	return All(query(ctx, r, scanValue[[]byte], `SELECT digest FROM blobs`))
+}
+
+// DeleteBlob deletes a blob.
+func (t *Tx) DeleteBlob(ctx context.Context, digest []byte) error {
+	return t.exec(ctx, `DELETE FROM blobs WHERE digest = $1`, digest)
+}
+
 // Upload returns a user's sealed upload, if it has not expired.
 func (r Reader) Upload(ctx context.Context, id, user string, now time.Time) ([]byte, error) {
 	return first(query(ctx, r, scanValue[[]byte],

@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"iter"
 
-	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
 )
@@ -13,17 +13,16 @@ import (
 // Distribution is a distribution as it is stored, without its status.
 type Distribution struct {
 	*towlinev1.Distribution
-	// Content is the digest of the newest revision's index.
+	// Content is the digest of the newest revision's recipe.
 	Content []byte
 	// Orphan says that a deletion leaves the objects running.
 	Orphan bool
 }
 
-// Plan returns what planning needs of the distribution.
+// Plan returns what planning needs of the distribution, but for what each cluster is to hold.
 func (d *Distribution) Plan() (plan.Distribution, error) {
 	planned := plan.Distribution{
 		Name: d.GetName(), UID: d.GetUid(), Revision: d.GetRevision(), Deleting: d.GetDeleteTime() != nil, Orphan: d.Orphan, Scope: plan.ScopeOf(d.GetScope()),
-		Hold: &agentv1.Hold{Content: d.Content, Namespace: d.GetSpec().GetNamespace(), Adopt: d.GetSpec().GetAdopt()},
 	}
 	var err error
 	if !planned.Deleting {
@@ -74,3 +73,29 @@ func (t *Tx) AddRevision(ctx context.Context, distribution string, content []byt
 
 // Within reports whether a user with a scope may read and change the distribution.
 func (d *Distribution) Within(scope plan.Scope) bool { return scope.Covers(plan.ScopeOf(d.GetScope())) }
+
+// DeleteRevisions deletes a distribution's revisions up to a number, with their variants.
+func (t *Tx) DeleteRevisions(ctx context.Context, distribution string, through int64) error {
+	return t.exec(ctx, `DELETE FROM revisions WHERE distribution = $1 AND number <= $2`, distribution, through)
+}
+
+// Variant returns what a revision comes to for one selection of its overrides.
+func (r Reader) Variant(ctx context.Context, distribution string, number int64, selection uint64) (*storev1.Variant, error) {
+	return first(query(ctx, r, scanRecord[*storev1.Variant],
+		`SELECT record FROM variants WHERE distribution = $1 AND number = $2 AND selection = $3`, distribution, number, int64(selection)))
+}
+
+// AddVariant stores a new variant.
+func (t *Tx) AddVariant(ctx context.Context, distribution string, number int64, selection uint64, variant *storev1.Variant) error {
+	return t.exec(ctx, `INSERT INTO variants (distribution, number, selection, record) VALUES ($1, $2, $3, $4)`, distribution, number, int64(selection), variant)
+}
+
+// Recipes returns the digest of every revision's recipe.
+func (r Reader) Recipes(ctx context.Context) ([][]byte, error) {
+	return All(query(ctx, r, scanValue[[]byte], `SELECT DISTINCT content FROM revisions`))
+}
+
+// Variants returns the variants of every revision.
+func (r Reader) Variants(ctx context.Context) ([]*storev1.Variant, error) {
+	return All(query(ctx, r, scanRecord[*storev1.Variant], `SELECT DISTINCT record FROM variants`))
+}

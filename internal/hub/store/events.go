@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"time"
 
@@ -42,15 +41,9 @@ func (t *Tx) AddEvent(ctx context.Context, event *towlinev1.Event) error {
 // TrimEvents deletes the events from before a time, and all but the newest keep. Users' writes are
 // counted apart from the rest, so that a noisy fleet cannot push out the record of who did what.
 func (t *Tx) TrimEvents(ctx context.Context, before time.Time, keep int) error {
-	return t.trim(ctx, "events", "by_user", before, keep)
-}
-
-// trim trims a table once for each value of a boolean column.
-func (t *Tx) trim(ctx context.Context, table, column string, before time.Time, keep int) error {
-	statement := fmt.Sprintf(`DELETE FROM %[1]s WHERE %[2]s = $1 AND (created_at < $2 OR
-		id <= (SELECT id FROM %[1]s WHERE %[2]s = $1 ORDER BY id DESC LIMIT 1 OFFSET $3))`, table, column)
-	for _, value := range []bool{false, true} {
-		if err := t.exec(ctx, statement, value, before.UnixMilli(), keep); err != nil {
+	for _, byUser := range []bool{false, true} {
+		if err := t.exec(ctx, `DELETE FROM events WHERE by_user = $1 AND (created_at < $2 OR
+			id <= (SELECT id FROM events WHERE by_user = $1 ORDER BY id DESC LIMIT 1 OFFSET $3))`, byUser, before.UnixMilli(), keep); err != nil {
 			return err
 		}
 	}

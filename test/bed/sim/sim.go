@@ -28,6 +28,8 @@ type Cluster struct {
 	LeaseTerm        int64
 	// Skew is how far its clock is ahead.
 	Skew time.Duration
+	// Outcome is the status that it gives to whatever it holds.
+	Outcome *agentv1.HoldingStatus
 	// Save, if set, may refuse to store an identity.
 	Save func(link.Identity) error
 
@@ -46,7 +48,7 @@ func New(name, hub, token string) *Cluster {
 	return &Cluster{
 		Name: name, Hub: hub, Token: token, factsChanged: wake.New(), holdingsChanged: wake.New(),
 		facts:    &agentv1.Facts{KubernetesVersion: "v1.34.0", ClusterId: "id-" + name, NodeCount: 1, ReadyNodeCount: 1},
-		holdings: map[string]*agentv1.Holding{},
+		holdings: map[string]*agentv1.Holding{}, Outcome: &agentv1.HoldingStatus{State: towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, Applied: true},
 	}
 }
 
@@ -112,7 +114,10 @@ func (c *Cluster) SaveIdentity(_ context.Context, identity link.Identity) error 
 func (c *Cluster) JoinToken(context.Context) (string, error) { return c.Token, nil }
 
 // Greet implements link.Holder.
-func (c *Cluster) Greet() ([]*agentv1.Holding, *agentv1.Stamp) { return c.Statuses(), nil }
+func (c *Cluster) Greet(hello *agentv1.Hello) { hello.Holdings = c.Statuses() }
+
+// TakeRepairs implements link.Holder.
+func (c *Cluster) TakeRepairs() *agentv1.Repairs { return nil }
 
 // Order implements link.Holder. It fetches no content, and has nothing to freeze.
 func (c *Cluster) Order(orders *agentv1.Orders, _ link.Fetch) {
@@ -133,7 +138,7 @@ func (c *Cluster) assign(a *agentv1.Assignment) {
 	}
 	c.holdings[a.GetDistribution()] = &agentv1.Holding{
 		Distribution: a.GetDistribution(), Uid: a.GetUid(), Stamp: a.GetStamp(), Content: a.GetHold().GetContent(),
-		Status: &agentv1.HoldingStatus{State: towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, Applied: true},
+		Status: c.Outcome,
 	}
 }
 

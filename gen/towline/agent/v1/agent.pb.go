@@ -298,6 +298,7 @@ type AgentMessage struct {
 	//	*AgentMessage_Holding
 	//	*AgentMessage_Removed
 	//	*AgentMessage_Objects
+	//	*AgentMessage_Repairs
 	Message       isAgentMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -403,6 +404,15 @@ func (x *AgentMessage) GetObjects() *ObjectsAnswer {
 	return nil
 }
 
+func (x *AgentMessage) GetRepairs() *Repairs {
+	if x != nil {
+		if x, ok := x.Message.(*AgentMessage_Repairs); ok {
+			return x.Repairs
+		}
+	}
+	return nil
+}
+
 type isAgentMessage_Message interface {
 	isAgentMessage_Message()
 }
@@ -442,6 +452,11 @@ type AgentMessage_Objects struct {
 	Objects *ObjectsAnswer `protobuf:"bytes,7,opt,name=objects,proto3,oneof"`
 }
 
+type AgentMessage_Repairs struct {
+	// Drift has been repaired.
+	Repairs *Repairs `protobuf:"bytes,8,opt,name=repairs,proto3,oneof"`
+}
+
 func (*AgentMessage_Hello) isAgentMessage_Message() {}
 
 func (*AgentMessage_Heartbeat) isAgentMessage_Message() {}
@@ -456,6 +471,8 @@ func (*AgentMessage_Removed) isAgentMessage_Message() {}
 
 func (*AgentMessage_Objects) isAgentMessage_Message() {}
 
+func (*AgentMessage_Repairs) isAgentMessage_Message() {}
+
 // HubMessage is what the hub says on the link.
 type HubMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -469,6 +486,7 @@ type HubMessage struct {
 	//	*HubMessage_Orders
 	//	*HubMessage_Objects
 	//	*HubMessage_Dial
+	//	*HubMessage_Hangup
 	Message       isHubMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -565,6 +583,15 @@ func (x *HubMessage) GetDial() *Dial {
 	return nil
 }
 
+func (x *HubMessage) GetHangup() *Hangup {
+	if x != nil {
+		if x, ok := x.Message.(*HubMessage_Hangup); ok {
+			return x.Hangup
+		}
+	}
+	return nil
+}
+
 type isHubMessage_Message interface {
 	isHubMessage_Message()
 }
@@ -599,6 +626,11 @@ type HubMessage_Dial struct {
 	Dial *Dial `protobuf:"bytes,6,opt,name=dial,proto3,oneof"`
 }
 
+type HubMessage_Hangup struct {
+	// The hub has given one up.
+	Hangup *Hangup `protobuf:"bytes,7,opt,name=hangup,proto3,oneof"`
+}
+
 func (*HubMessage_Welcome) isHubMessage_Message() {}
 
 func (*HubMessage_Heartbeat) isHubMessage_Message() {}
@@ -610,6 +642,8 @@ func (*HubMessage_Orders) isHubMessage_Message() {}
 func (*HubMessage_Objects) isHubMessage_Message() {}
 
 func (*HubMessage_Dial) isHubMessage_Message() {}
+
+func (*HubMessage_Hangup) isHubMessage_Message() {}
 
 // Hello opens a link.
 type Hello struct {
@@ -635,7 +669,9 @@ type Hello struct {
 	// How much the agent lets through the tunnel. The hub sends no Dial to one that does not say.
 	Tunnel v1.TunnelAccess `protobuf:"varint,9,opt,name=tunnel,proto3,enum=towline.v1.TunnelAccess" json:"tunnel,omitempty"`
 	// The names of the services that it forwards to.
-	Services      []string `protobuf:"bytes,10,rep,name=services,proto3" json:"services,omitempty"`
+	Services []string `protobuf:"bytes,10,rep,name=services,proto3" json:"services,omitempty"`
+	// The settings that it has stored.
+	Settings      *Settings `protobuf:"bytes,11,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -736,6 +772,13 @@ func (x *Hello) GetTunnel() v1.TunnelAccess {
 func (x *Hello) GetServices() []string {
 	if x != nil {
 		return x.Services
+	}
+	return nil
+}
+
+func (x *Hello) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
 	}
 	return nil
 }
@@ -1468,7 +1511,17 @@ type Hold struct {
 	// The namespace for objects that name none.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Take over objects that already exist.
-	Adopt         bool `protobuf:"varint,3,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	Adopt bool `protobuf:"varint,3,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	// What to do about drift.
+	Drift *v1.Drift `protobuf:"bytes,4,opt,name=drift,proto3" json:"drift,omitempty"`
+	// Replace placeholders.
+	Substitute bool `protobuf:"varint,5,opt,name=substitute,proto3" json:"substitute,omitempty"`
+	// What the content's placeholders stand for on this cluster, by paths such as "values.tills".
+	Values map[string]*v1.Value `protobuf:"bytes,6,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The digest of the blob of each secret that the content uses, by paths such as "secrets.db".
+	Secrets map[string][]byte `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Why this cluster cannot have the revision. The agent reports that, and keeps what it holds.
+	Problem       string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1522,6 +1575,41 @@ func (x *Hold) GetAdopt() bool {
 		return x.Adopt
 	}
 	return false
+}
+
+func (x *Hold) GetDrift() *v1.Drift {
+	if x != nil {
+		return x.Drift
+	}
+	return nil
+}
+
+func (x *Hold) GetSubstitute() bool {
+	if x != nil {
+		return x.Substitute
+	}
+	return false
+}
+
+func (x *Hold) GetValues() map[string]*v1.Value {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Hold) GetSecrets() map[string][]byte {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *Hold) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
 }
 
 // Remove asks for a distribution to go.
@@ -1825,6 +1913,116 @@ func (x *Removed) GetKept() []*v1.ObjectStatus {
 	return nil
 }
 
+// Repairs tells of drift that has been repaired. An agent remembers a hundred while it has no link.
+type Repairs struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Repairs []*Repair `protobuf:"bytes,1,rep,name=repairs,proto3" json:"repairs,omitempty"`
+	// How many more there were.
+	Untold        int32 `protobuf:"varint,2,opt,name=untold,proto3" json:"untold,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Repairs) Reset() {
+	*x = Repairs{}
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Repairs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Repairs) ProtoMessage() {}
+
+func (x *Repairs) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Repairs.ProtoReflect.Descriptor instead.
+func (*Repairs) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Repairs) GetRepairs() []*Repair {
+	if x != nil {
+		return x.Repairs
+	}
+	return nil
+}
+
+func (x *Repairs) GetUntold() int32 {
+	if x != nil {
+		return x.Untold
+	}
+	return 0
+}
+
+// Repair is one write that undid drift.
+type Repair struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The distribution's name.
+	Distribution string `protobuf:"bytes,1,opt,name=distribution,proto3" json:"distribution,omitempty"`
+	// The object, as it was before.
+	Object        *v1.ObjectStatus `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Repair) Reset() {
+	*x = Repair{}
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Repair) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Repair) ProtoMessage() {}
+
+func (x *Repair) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Repair.ProtoReflect.Descriptor instead.
+func (*Repair) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Repair) GetDistribution() string {
+	if x != nil {
+		return x.Distribution
+	}
+	return ""
+}
+
+func (x *Repair) GetObject() *v1.ObjectStatus {
+	if x != nil {
+		return x.Object
+	}
+	return nil
+}
+
 // ObjectsQuery asks for a page of a distribution's objects.
 type ObjectsQuery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1842,7 +2040,7 @@ type ObjectsQuery struct {
 
 func (x *ObjectsQuery) Reset() {
 	*x = ObjectsQuery{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +2052,7 @@ func (x *ObjectsQuery) String() string {
 func (*ObjectsQuery) ProtoMessage() {}
 
 func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +2065,7 @@ func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsQuery.ProtoReflect.Descriptor instead.
 func (*ObjectsQuery) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ObjectsQuery) GetId() uint64 {
@@ -1913,7 +2111,7 @@ type ObjectsAnswer struct {
 
 func (x *ObjectsAnswer) Reset() {
 	*x = ObjectsAnswer{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1925,7 +2123,7 @@ func (x *ObjectsAnswer) String() string {
 func (*ObjectsAnswer) ProtoMessage() {}
 
 func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1938,7 +2136,7 @@ func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsAnswer.ProtoReflect.Descriptor instead.
 func (*ObjectsAnswer) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ObjectsAnswer) GetId() uint64 {
@@ -1970,7 +2168,7 @@ type FetchContentRequest struct {
 	Distribution string `protobuf:"bytes,1,opt,name=distribution,proto3" json:"distribution,omitempty"`
 	// The content that is assigned under that name.
 	Content []byte `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
-	// The digests to send: content itself, or objects that it lists.
+	// The digests to send: content itself, objects that it lists, or the assignment's secrets.
 	Digests       [][]byte `protobuf:"bytes,3,rep,name=digests,proto3" json:"digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1978,7 +2176,7 @@ type FetchContentRequest struct {
 
 func (x *FetchContentRequest) Reset() {
 	*x = FetchContentRequest{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1990,7 +2188,7 @@ func (x *FetchContentRequest) String() string {
 func (*FetchContentRequest) ProtoMessage() {}
 
 func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2003,7 +2201,7 @@ func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentRequest.ProtoReflect.Descriptor instead.
 func (*FetchContentRequest) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *FetchContentRequest) GetDistribution() string {
@@ -2041,7 +2239,7 @@ type FetchContentResponse struct {
 
 func (x *FetchContentResponse) Reset() {
 	*x = FetchContentResponse{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2251,7 @@ func (x *FetchContentResponse) String() string {
 func (*FetchContentResponse) ProtoMessage() {}
 
 func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2264,7 @@ func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentResponse.ProtoReflect.Descriptor instead.
 func (*FetchContentResponse) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FetchContentResponse) GetData() []byte {
@@ -2094,7 +2292,7 @@ type ContentIndex struct {
 
 func (x *ContentIndex) Reset() {
 	*x = ContentIndex{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2106,7 +2304,7 @@ func (x *ContentIndex) String() string {
 func (*ContentIndex) ProtoMessage() {}
 
 func (x *ContentIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2119,7 +2317,7 @@ func (x *ContentIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContentIndex.ProtoReflect.Descriptor instead.
 func (*ContentIndex) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ContentIndex) GetObjects() [][]byte {
@@ -2144,7 +2342,7 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\tca_bundle\x18\x02 \x01(\fR\bcaBundle\"\x0e\n" +
 	"\fRenewRequest\"1\n" +
 	"\rRenewResponse\x12 \n" +
-	"\vcertificate\x18\x01 \x01(\fR\vcertificate\"\x99\x03\n" +
+	"\vcertificate\x18\x01 \x01(\fR\vcertificate\"\xd0\x03\n" +
 	"\fAgentMessage\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.towline.agent.v1.HelloH\x00R\x05hello\x12;\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x1b.towline.agent.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
@@ -2152,8 +2350,9 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x05nodes\x18\x04 \x01(\v2\x1c.towline.agent.v1.NodeReportH\x00R\x05nodes\x125\n" +
 	"\aholding\x18\x05 \x01(\v2\x19.towline.agent.v1.HoldingH\x00R\aholding\x125\n" +
 	"\aremoved\x18\x06 \x01(\v2\x19.towline.agent.v1.RemovedH\x00R\aremoved\x12;\n" +
-	"\aobjects\x18\a \x01(\v2\x1f.towline.agent.v1.ObjectsAnswerH\x00R\aobjectsB\t\n" +
-	"\amessage\"\xda\x02\n" +
+	"\aobjects\x18\a \x01(\v2\x1f.towline.agent.v1.ObjectsAnswerH\x00R\aobjects\x125\n" +
+	"\arepairs\x18\b \x01(\v2\x19.towline.agent.v1.RepairsH\x00R\arepairsB\t\n" +
+	"\amessage\"\x8e\x03\n" +
 	"\n" +
 	"HubMessage\x125\n" +
 	"\awelcome\x18\x01 \x01(\v2\x19.towline.agent.v1.WelcomeH\x00R\awelcome\x12;\n" +
@@ -2161,8 +2360,9 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x05probe\x18\x03 \x01(\v2\x17.towline.agent.v1.ProbeH\x00R\x05probe\x122\n" +
 	"\x06orders\x18\x04 \x01(\v2\x18.towline.agent.v1.OrdersH\x00R\x06orders\x12:\n" +
 	"\aobjects\x18\x05 \x01(\v2\x1e.towline.agent.v1.ObjectsQueryH\x00R\aobjects\x12,\n" +
-	"\x04dial\x18\x06 \x01(\v2\x16.towline.agent.v1.DialH\x00R\x04dialB\t\n" +
-	"\amessage\"\xcc\x03\n" +
+	"\x04dial\x18\x06 \x01(\v2\x16.towline.agent.v1.DialH\x00R\x04dial\x122\n" +
+	"\x06hangup\x18\a \x01(\v2\x18.towline.agent.v1.HangupH\x00R\x06hangupB\t\n" +
+	"\amessage\"\x84\x04\n" +
 	"\x05Hello\x12#\n" +
 	"\ragent_version\x18\x01 \x01(\tR\fagentVersion\x12@\n" +
 	"\fcapabilities\x18\x02 \x03(\x0e2\x1c.towline.agent.v1.CapabilityR\fcapabilities\x12\x1d\n" +
@@ -2176,7 +2376,8 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\flast_removal\x18\b \x01(\v2\x17.towline.agent.v1.StampR\vlastRemoval\x120\n" +
 	"\x06tunnel\x18\t \x01(\x0e2\x18.towline.v1.TunnelAccessR\x06tunnel\x12\x1a\n" +
 	"\bservices\x18\n" +
-	" \x03(\tR\bservices\"\xc3\x01\n" +
+	" \x03(\tR\bservices\x126\n" +
+	"\bsettings\x18\v \x01(\v2\x1a.towline.agent.v1.SettingsR\bsettings\"\xc3\x01\n" +
 	"\aWelcome\x12H\n" +
 	"\x12heartbeat_interval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1b\n" +
@@ -2233,11 +2434,24 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x0frelease_through\x18\x05 \x01(\v2\x17.towline.agent.v1.StampR\x0ereleaseThrough\x12,\n" +
 	"\x04hold\x18\x06 \x01(\v2\x16.towline.agent.v1.HoldH\x00R\x04hold\x122\n" +
 	"\x06remove\x18\a \x01(\v2\x18.towline.agent.v1.RemoveH\x00R\x06removeB\b\n" +
-	"\x06action\"T\n" +
+	"\x06action\"\xbc\x03\n" +
 	"\x04Hold\x12\x18\n" +
 	"\acontent\x18\x01 \x01(\fR\acontent\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
-	"\x05adopt\x18\x03 \x01(\bR\x05adopt\" \n" +
+	"\x05adopt\x18\x03 \x01(\bR\x05adopt\x12'\n" +
+	"\x05drift\x18\x04 \x01(\v2\x11.towline.v1.DriftR\x05drift\x12\x1e\n" +
+	"\n" +
+	"substitute\x18\x05 \x01(\bR\n" +
+	"substitute\x12:\n" +
+	"\x06values\x18\x06 \x03(\v2\".towline.agent.v1.Hold.ValuesEntryR\x06values\x12=\n" +
+	"\asecrets\x18\a \x03(\v2#.towline.agent.v1.Hold.SecretsEntryR\asecrets\x12\x18\n" +
+	"\aproblem\x18\b \x01(\tR\aproblem\x1aL\n" +
+	"\vValuesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
+	"\x05value\x18\x02 \x01(\v2\x11.towline.v1.ValueR\x05value:\x028\x01\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\" \n" +
 	"\x06Remove\x12\x16\n" +
 	"\x06orphan\x18\x01 \x01(\bR\x06orphan\"\xc1\x01\n" +
 	"\aHolding\x12\"\n" +
@@ -2259,7 +2473,13 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x05stamp\x18\x03 \x01(\v2\x17.towline.agent.v1.StampR\x05stamp\x12\x1d\n" +
 	"\n" +
 	"kept_count\x18\x04 \x01(\x05R\tkeptCount\x12,\n" +
-	"\x04kept\x18\x05 \x03(\v2\x18.towline.v1.ObjectStatusR\x04kept\"p\n" +
+	"\x04kept\x18\x05 \x03(\v2\x18.towline.v1.ObjectStatusR\x04kept\"U\n" +
+	"\aRepairs\x122\n" +
+	"\arepairs\x18\x01 \x03(\v2\x18.towline.agent.v1.RepairR\arepairs\x12\x16\n" +
+	"\x06untold\x18\x02 \x01(\x05R\x06untold\"^\n" +
+	"\x06Repair\x12\"\n" +
+	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x120\n" +
+	"\x06object\x18\x02 \x01(\v2\x18.towline.v1.ObjectStatusR\x06object\"p\n" +
 	"\fObjectsQuery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\"\n" +
 	"\fdistribution\x18\x02 \x01(\tR\fdistribution\x12\x16\n" +
@@ -2302,7 +2522,7 @@ func file_towline_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(Capability)(0),               // 0: towline.agent.v1.Capability
 	(*EnrollRequest)(nil),         // 1: towline.agent.v1.EnrollRequest
@@ -2326,21 +2546,28 @@ var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(*Holding)(nil),               // 19: towline.agent.v1.Holding
 	(*HoldingStatus)(nil),         // 20: towline.agent.v1.HoldingStatus
 	(*Removed)(nil),               // 21: towline.agent.v1.Removed
-	(*ObjectsQuery)(nil),          // 22: towline.agent.v1.ObjectsQuery
-	(*ObjectsAnswer)(nil),         // 23: towline.agent.v1.ObjectsAnswer
-	(*FetchContentRequest)(nil),   // 24: towline.agent.v1.FetchContentRequest
-	(*FetchContentResponse)(nil),  // 25: towline.agent.v1.FetchContentResponse
-	(*ContentIndex)(nil),          // 26: towline.agent.v1.ContentIndex
-	(*Dial)(nil),                  // 27: towline.agent.v1.Dial
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
-	(v1.TunnelAccess)(0),          // 29: towline.v1.TunnelAccess
-	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
-	(*v1.Resources)(nil),          // 31: towline.v1.Resources
-	(*v1.Node)(nil),               // 32: towline.v1.Node
-	(v1.DeliveryState)(0),         // 33: towline.v1.DeliveryState
-	(*v1.ObjectCounts)(nil),       // 34: towline.v1.ObjectCounts
-	(*v1.ObjectStatus)(nil),       // 35: towline.v1.ObjectStatus
-	(*TunnelFrame)(nil),           // 36: towline.agent.v1.TunnelFrame
+	(*Repairs)(nil),               // 22: towline.agent.v1.Repairs
+	(*Repair)(nil),                // 23: towline.agent.v1.Repair
+	(*ObjectsQuery)(nil),          // 24: towline.agent.v1.ObjectsQuery
+	(*ObjectsAnswer)(nil),         // 25: towline.agent.v1.ObjectsAnswer
+	(*FetchContentRequest)(nil),   // 26: towline.agent.v1.FetchContentRequest
+	(*FetchContentResponse)(nil),  // 27: towline.agent.v1.FetchContentResponse
+	(*ContentIndex)(nil),          // 28: towline.agent.v1.ContentIndex
+	nil,                           // 29: towline.agent.v1.Hold.ValuesEntry
+	nil,                           // 30: towline.agent.v1.Hold.SecretsEntry
+	(*Dial)(nil),                  // 31: towline.agent.v1.Dial
+	(*Hangup)(nil),                // 32: towline.agent.v1.Hangup
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(v1.TunnelAccess)(0),          // 34: towline.v1.TunnelAccess
+	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
+	(*v1.Resources)(nil),          // 36: towline.v1.Resources
+	(*v1.Node)(nil),               // 37: towline.v1.Node
+	(*v1.Drift)(nil),              // 38: towline.v1.Drift
+	(v1.DeliveryState)(0),         // 39: towline.v1.DeliveryState
+	(*v1.ObjectCounts)(nil),       // 40: towline.v1.ObjectCounts
+	(*v1.ObjectStatus)(nil),       // 41: towline.v1.ObjectStatus
+	(*v1.Value)(nil),              // 42: towline.v1.Value
+	(*TunnelFrame)(nil),           // 43: towline.agent.v1.TunnelFrame
 }
 var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	7,  // 0: towline.agent.v1.AgentMessage.hello:type_name -> towline.agent.v1.Hello
@@ -2349,57 +2576,66 @@ var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	14, // 3: towline.agent.v1.AgentMessage.nodes:type_name -> towline.agent.v1.NodeReport
 	19, // 4: towline.agent.v1.AgentMessage.holding:type_name -> towline.agent.v1.Holding
 	21, // 5: towline.agent.v1.AgentMessage.removed:type_name -> towline.agent.v1.Removed
-	23, // 6: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
-	8,  // 7: towline.agent.v1.HubMessage.welcome:type_name -> towline.agent.v1.Welcome
-	11, // 8: towline.agent.v1.HubMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
-	12, // 9: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
-	9,  // 10: towline.agent.v1.HubMessage.orders:type_name -> towline.agent.v1.Orders
-	22, // 11: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
-	27, // 12: towline.agent.v1.HubMessage.dial:type_name -> towline.agent.v1.Dial
-	0,  // 13: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
-	28, // 14: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
-	13, // 15: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
-	19, // 16: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
-	15, // 17: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
-	29, // 18: towline.agent.v1.Hello.tunnel:type_name -> towline.v1.TunnelAccess
-	30, // 19: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
-	28, // 20: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
-	10, // 21: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
-	16, // 22: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
-	28, // 23: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	31, // 24: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
-	31, // 25: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
-	31, // 26: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
-	31, // 27: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
-	32, // 28: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
-	15, // 29: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
-	15, // 30: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
-	15, // 31: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
-	17, // 32: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
-	18, // 33: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
-	15, // 34: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
-	20, // 35: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
-	33, // 36: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
-	34, // 37: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
-	35, // 38: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
-	15, // 39: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
-	35, // 40: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
-	35, // 41: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
-	1,  // 42: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
-	3,  // 43: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
-	5,  // 44: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
-	24, // 45: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
-	36, // 46: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
-	2,  // 47: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
-	4,  // 48: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
-	6,  // 49: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
-	25, // 50: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
-	36, // 51: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
-	47, // [47:52] is the sub-list for method output_type
-	42, // [42:47] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	25, // 6: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
+	22, // 7: towline.agent.v1.AgentMessage.repairs:type_name -> towline.agent.v1.Repairs
+	8,  // 8: towline.agent.v1.HubMessage.welcome:type_name -> towline.agent.v1.Welcome
+	11, // 9: towline.agent.v1.HubMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
+	12, // 10: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
+	9,  // 11: towline.agent.v1.HubMessage.orders:type_name -> towline.agent.v1.Orders
+	24, // 12: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
+	31, // 13: towline.agent.v1.HubMessage.dial:type_name -> towline.agent.v1.Dial
+	32, // 14: towline.agent.v1.HubMessage.hangup:type_name -> towline.agent.v1.Hangup
+	0,  // 15: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
+	33, // 16: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
+	13, // 17: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
+	19, // 18: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
+	15, // 19: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
+	34, // 20: towline.agent.v1.Hello.tunnel:type_name -> towline.v1.TunnelAccess
+	10, // 21: towline.agent.v1.Hello.settings:type_name -> towline.agent.v1.Settings
+	35, // 22: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
+	33, // 23: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
+	10, // 24: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
+	16, // 25: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
+	33, // 26: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	36, // 27: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
+	36, // 28: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
+	36, // 29: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
+	36, // 30: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
+	37, // 31: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
+	15, // 32: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
+	15, // 33: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
+	15, // 34: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
+	17, // 35: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
+	18, // 36: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
+	38, // 37: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
+	29, // 38: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
+	30, // 39: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
+	15, // 40: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
+	20, // 41: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
+	39, // 42: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
+	40, // 43: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
+	41, // 44: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
+	15, // 45: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
+	41, // 46: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
+	23, // 47: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
+	41, // 48: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
+	41, // 49: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
+	42, // 50: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
+	1,  // 51: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
+	3,  // 52: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
+	5,  // 53: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
+	26, // 54: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
+	43, // 55: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
+	2,  // 56: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
+	4,  // 57: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
+	6,  // 58: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
+	27, // 59: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
+	43, // 60: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
+	56, // [56:61] is the sub-list for method output_type
+	51, // [51:56] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_towline_agent_v1_agent_proto_init() }
@@ -2416,6 +2652,7 @@ func file_towline_agent_v1_agent_proto_init() {
 		(*AgentMessage_Holding)(nil),
 		(*AgentMessage_Removed)(nil),
 		(*AgentMessage_Objects)(nil),
+		(*AgentMessage_Repairs)(nil),
 	}
 	file_towline_agent_v1_agent_proto_msgTypes[5].OneofWrappers = []any{
 		(*HubMessage_Welcome)(nil),
@@ -2424,6 +2661,7 @@ func file_towline_agent_v1_agent_proto_init() {
 		(*HubMessage_Orders)(nil),
 		(*HubMessage_Objects)(nil),
 		(*HubMessage_Dial)(nil),
+		(*HubMessage_Hangup)(nil),
 	}
 	file_towline_agent_v1_agent_proto_msgTypes[15].OneofWrappers = []any{
 		(*Assignment_Hold)(nil),
@@ -2435,7 +2673,7 @@ func file_towline_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_agent_v1_agent_proto_rawDesc), len(file_towline_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

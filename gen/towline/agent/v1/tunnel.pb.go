@@ -139,6 +139,53 @@ func (x *Dial) GetService() string {
 	return ""
 }
 
+// Hangup says on the link that a connection has been reset. The end of its stream would have to wait
+// behind whatever a stalled service has not read.
+type Hangup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID of its Dial.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hangup) Reset() {
+	*x = Hangup{}
+	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hangup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hangup) ProtoMessage() {}
+
+func (x *Hangup) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hangup.ProtoReflect.Descriptor instead.
+func (*Hangup) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_tunnel_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Hangup) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 // TunnelFrame is what either side says on a Tunnel stream.
 type TunnelFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -156,7 +203,7 @@ type TunnelFrame struct {
 
 func (x *TunnelFrame) Reset() {
 	*x = TunnelFrame{}
-	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[1]
+	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -168,7 +215,7 @@ func (x *TunnelFrame) String() string {
 func (*TunnelFrame) ProtoMessage() {}
 
 func (x *TunnelFrame) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[1]
+	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -181,7 +228,7 @@ func (x *TunnelFrame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelFrame.ProtoReflect.Descriptor instead.
 func (*TunnelFrame) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_tunnel_proto_rawDescGZIP(), []int{1}
+	return file_towline_agent_v1_tunnel_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *TunnelFrame) GetFrame() isTunnelFrame_Frame {
@@ -258,7 +305,7 @@ type DialAnswer struct {
 
 func (x *DialAnswer) Reset() {
 	*x = DialAnswer{}
-	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[2]
+	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -270,7 +317,7 @@ func (x *DialAnswer) String() string {
 func (*DialAnswer) ProtoMessage() {}
 
 func (x *DialAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[2]
+	mi := &file_towline_agent_v1_tunnel_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -283,7 +330,7 @@ func (x *DialAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialAnswer.ProtoReflect.Descriptor instead.
 func (*DialAnswer) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_tunnel_proto_rawDescGZIP(), []int{2}
+	return file_towline_agent_v1_tunnel_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DialAnswer) GetId() string {
@@ -314,7 +361,9 @@ const file_towline_agent_v1_tunnel_proto_rawDesc = "" +
 	"\x1dtowline/agent/v1/tunnel.proto\x12\x10towline.agent.v1\"0\n" +
 	"\x04Dial\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
-	"\aservice\x18\x02 \x01(\tR\aservice\"\x87\x01\n" +
+	"\aservice\x18\x02 \x01(\tR\aservice\"\x18\n" +
+	"\x06Hangup\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x87\x01\n" +
 	"\vTunnelFrame\x12\x14\n" +
 	"\x04data\x18\x01 \x01(\fH\x00R\x04data\x12!\n" +
 	"\vclose_write\x18\x02 \x01(\bH\x00R\n" +
@@ -345,15 +394,16 @@ func file_towline_agent_v1_tunnel_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_agent_v1_tunnel_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_towline_agent_v1_tunnel_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_towline_agent_v1_tunnel_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_towline_agent_v1_tunnel_proto_goTypes = []any{
 	(DialRefusal)(0),    // 0: towline.agent.v1.DialRefusal
 	(*Dial)(nil),        // 1: towline.agent.v1.Dial
-	(*TunnelFrame)(nil), // 2: towline.agent.v1.TunnelFrame
-	(*DialAnswer)(nil),  // 3: towline.agent.v1.DialAnswer
+	(*Hangup)(nil),      // 2: towline.agent.v1.Hangup
+	(*TunnelFrame)(nil), // 3: towline.agent.v1.TunnelFrame
+	(*DialAnswer)(nil),  // 4: towline.agent.v1.DialAnswer
 }
 var file_towline_agent_v1_tunnel_proto_depIdxs = []int32{
-	3, // 0: towline.agent.v1.TunnelFrame.answer:type_name -> towline.agent.v1.DialAnswer
+	4, // 0: towline.agent.v1.TunnelFrame.answer:type_name -> towline.agent.v1.DialAnswer
 	0, // 1: towline.agent.v1.DialAnswer.refusal:type_name -> towline.agent.v1.DialRefusal
 	2, // [2:2] is the sub-list for method output_type
 	2, // [2:2] is the sub-list for method input_type
@@ -367,7 +417,7 @@ func file_towline_agent_v1_tunnel_proto_init() {
 	if File_towline_agent_v1_tunnel_proto != nil {
 		return
 	}
-	file_towline_agent_v1_tunnel_proto_msgTypes[1].OneofWrappers = []any{
+	file_towline_agent_v1_tunnel_proto_msgTypes[2].OneofWrappers = []any{
 		(*TunnelFrame_Data)(nil),
 		(*TunnelFrame_CloseWrite)(nil),
 		(*TunnelFrame_Answer)(nil),
@@ -378,7 +428,7 @@ func file_towline_agent_v1_tunnel_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_agent_v1_tunnel_proto_rawDesc), len(file_towline_agent_v1_tunnel_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -275,13 +275,24 @@ type Entry struct {
 	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
 	// The object's UID. Empty until a write is known to have succeeded.
 	Uid string `protobuf:"bytes,6,opt,name=uid,proto3" json:"uid,omitempty"`
-	// The digest of the blob that is applied. Empty while a write may be under way.
+	// Names the version of the object that is applied, with its values. Empty while a write may be under way.
 	Applied []byte `protobuf:"bytes,7,opt,name=applied,proto3" json:"applied,omitempty"`
 	// How a Job ended, so that one which has been cleaned up does not run again.
 	Outcome Outcome `protobuf:"varint,8,opt,name=outcome,proto3,enum=towline.state.v1.Outcome" json:"outcome,omitempty"`
 	// The object was there before, and is not the distribution's to delete: it is being adopted and
 	// has not been written yet, or it is a Namespace that was not adopted.
-	Borrowed      bool `protobuf:"varint,9,opt,name=borrowed,proto3" json:"borrowed,omitempty"`
+	Borrowed bool `protobuf:"varint,9,opt,name=borrowed,proto3" json:"borrowed,omitempty"`
+	// The fields that the last write gave to Towline, as FieldsV1. Whoever changes one takes it away.
+	Fields []byte `protobuf:"bytes,10,opt,name=fields,proto3" json:"fields,omitempty"`
+	// The last write left some field at another writer's value.
+	Yielded bool `protobuf:"varint,11,opt,name=yielded,proto3" json:"yielded,omitempty"`
+	// The manifest's spec.replicas at the last write.
+	Replicas int64 `protobuf:"varint,12,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// For a Job, a digest of the spec that was written.
+	Spec []byte `protobuf:"bytes,13,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The JSON pointers that the last write ignored. It wrote the live values there, so that Towline
+	// owns those fields and yet they may differ from the manifest.
+	Ignored       []string `protobuf:"bytes,14,rep,name=ignored,proto3" json:"ignored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,11 +390,48 @@ func (x *Entry) GetBorrowed() bool {
 	return false
 }
 
+func (x *Entry) GetFields() []byte {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *Entry) GetYielded() bool {
+	if x != nil {
+		return x.Yielded
+	}
+	return false
+}
+
+func (x *Entry) GetReplicas() int64 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *Entry) GetSpec() []byte {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *Entry) GetIgnored() []string {
+	if x != nil {
+		return x.Ignored
+	}
+	return nil
+}
+
 // Content is the objects of the assignment.
 type Content struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the order of the content's index.
-	Blobs         []*Blob `protobuf:"bytes,1,rep,name=blobs,proto3" json:"blobs,omitempty"`
+	Blobs []*Blob `protobuf:"bytes,1,rep,name=blobs,proto3" json:"blobs,omitempty"`
+	// The cluster's secrets that they use.
+	Secrets       []*Blob `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -425,12 +473,19 @@ func (x *Content) GetBlobs() []*Blob {
 	return nil
 }
 
-// Blob is one object, as the hub sent it.
+func (x *Content) GetSecrets() []*Blob {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+// Blob is one object or secret, as the hub sent it.
 type Blob struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The hub's digest of it.
 	Digest []byte `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
-	// Its JSON, compressed with zstd.
+	// Its JSON or its value, compressed with zstd.
 	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -497,7 +552,7 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"assignment\x18\x01 \x01(\v2\x1c.towline.agent.v1.AssignmentR\n" +
 	"assignment\x125\n" +
 	"\tinventory\x18\x02 \x03(\v2\x17.towline.state.v1.EntryR\tinventory\x12+\n" +
-	"\x04kept\x18\x03 \x03(\v2\x17.towline.state.v1.EntryR\x04kept\"\xfa\x01\n" +
+	"\x04kept\x18\x03 \x03(\v2\x17.towline.state.v1.EntryR\x04kept\"\xf6\x02\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
@@ -507,9 +562,16 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\x03uid\x18\x06 \x01(\tR\x03uid\x12\x18\n" +
 	"\aapplied\x18\a \x01(\fR\aapplied\x123\n" +
 	"\aoutcome\x18\b \x01(\x0e2\x19.towline.state.v1.OutcomeR\aoutcome\x12\x1a\n" +
-	"\bborrowed\x18\t \x01(\bR\bborrowed\"7\n" +
+	"\bborrowed\x18\t \x01(\bR\bborrowed\x12\x16\n" +
+	"\x06fields\x18\n" +
+	" \x01(\fR\x06fields\x12\x18\n" +
+	"\ayielded\x18\v \x01(\bR\ayielded\x12\x1a\n" +
+	"\breplicas\x18\f \x01(\x03R\breplicas\x12\x12\n" +
+	"\x04spec\x18\r \x01(\fR\x04spec\x12\x18\n" +
+	"\aignored\x18\x0e \x03(\tR\aignored\"i\n" +
 	"\aContent\x12,\n" +
-	"\x05blobs\x18\x01 \x03(\v2\x16.towline.state.v1.BlobR\x05blobs\"2\n" +
+	"\x05blobs\x18\x01 \x03(\v2\x16.towline.state.v1.BlobR\x05blobs\x120\n" +
+	"\asecrets\x18\x02 \x03(\v2\x16.towline.state.v1.BlobR\asecrets\"2\n" +
 	"\x04Blob\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data*M\n" +
@@ -550,11 +612,12 @@ var file_towline_state_v1_state_proto_depIdxs = []int32{
 	4, // 4: towline.state.v1.Record.kept:type_name -> towline.state.v1.Entry
 	0, // 5: towline.state.v1.Entry.outcome:type_name -> towline.state.v1.Outcome
 	6, // 6: towline.state.v1.Content.blobs:type_name -> towline.state.v1.Blob
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	6, // 7: towline.state.v1.Content.secrets:type_name -> towline.state.v1.Blob
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_towline_state_v1_state_proto_init() }

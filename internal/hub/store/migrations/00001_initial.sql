@@ -56,6 +56,7 @@ CREATE TABLE clusters (
     api_down        BOOLEAN NOT NULL,
     last_seen_at    BIGINT NOT NULL,
     nodes_digest    BYTEA,
+    secrets         TEXT NOT NULL, -- JSON: the digest of each one's blob, by key
     record          BYTEA NOT NULL -- towline.v1.Cluster
 );
 
@@ -86,7 +87,17 @@ CREATE TABLE revisions (
     PRIMARY KEY (distribution, number)
 );
 
--- Objects, and the indexes that list them: compressed, then sealed.
+-- What a revision comes to for the clusters that match one set of its overrides.
+CREATE TABLE variants (
+    distribution TEXT NOT NULL,
+    number       BIGINT NOT NULL,
+    selection    BIGINT NOT NULL, -- a bit for each override
+    record       BYTEA NOT NULL, -- towline.store.v1.Variant
+    PRIMARY KEY (distribution, number, selection),
+    FOREIGN KEY (distribution, number) REFERENCES revisions (distribution, number) ON DELETE CASCADE
+);
+
+-- Objects, the recipes and indexes that list them, and clusters' secrets: compressed, then sealed.
 CREATE TABLE blobs (
     digest BYTEA PRIMARY KEY,
     sealed BYTEA NOT NULL
@@ -108,6 +119,7 @@ CREATE TABLE assignments (
     state            INTEGER NOT NULL,
     synced           BOOLEAN NOT NULL,
     offered          BOOLEAN NOT NULL,
+    restored         BOOLEAN NOT NULL,
     agent_order      BYTEA, -- towline.agent.v1.Assignment
     held_stamp       BYTEA, -- towline.agent.v1.Stamp
     record           BYTEA NOT NULL, -- towline.v1.Delivery

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/towline-io/towline/internal/install"
+	"github.com/towline-io/towline/test/bed"
+)
+
+// firstApply times the commands that put a set on a new member, to the last object's write.
+func firstApply(ctx context.Context, l *lab) error {
+	const rounds = 5
+	if err := l.start(ctx, bed.MemberOptions{}); err != nil {
+		return err
+	}
+	for _, set := range []struct {
+		name   string
+		target float64
+	}{{"ingress-nginx", 0.4}, {"kube-prometheus", 0.7}} {
+		var samples [2][]time.Duration
+		for i := range 2 * rounds {
+			took, err := l.onNewMember(ctx, set.name, i%2 == 1)
+			if err != nil {
+				return err
+			}
+			samples[i%2] = append(samples[i%2], took)
+		}
+		l.figure(set.name+", Towline and kubectl", "%d ms and %d ms", median(samples[0]).Milliseconds(), median(samples[1]).Milliseconds())
+		l.atMost(set.name+", × kubectl", ratio(median(samples[0]), median(samples[1])), set.target)
+	}
+	return nil
+}
+
+func (l *lab) onNewMember(ctx context.Context, set string, byKubectl bool) (took time.Duration, err error) {
+	dir, err := manifests(set)
+	if err != nil {
+		return 0, err
+	}
+	l.member.Stop()
+	if l.member, err = l.StartMember(ctx, bed.MemberOptions{Name: cluster}); err != nil {
+		return 0, err
+	}
+	// Both get a member that has an agent, and that has served a kubectl apply: the join manifest's.
+	if err := l.join(ctx); err != nil {
+		return 0, err
+	}
+	defer l.agent.Kill()
+	pause(ctx, time.Second)
+	started := time.Now()
+	if byKubectl {
+		// It takes CRDs only in a run of their own.
+		for _, path := range []string{filepath.Join(dir, "setup"), dir} {
+			if _, missing := os.Stat(path); missing == nil && err == nil {
+				err = bed.Run(l.member.Kubectl(ctx, "apply", "--server-side", "-f", path), "").Err()
+			}
+		}
+		took = time.Since(started)
+	} else {
+		err = l.ship(ctx, set, "applied")
+		took = time.Since(started)
+		err = cmp.Or(err, l.towline(ctx, "", "delete", "distribution", set, "--orphan", "--force"))
+	}
+	return took, cmp.Or(err, l.towline(ctx, "", "delete", "cluster", cluster))
+}
+
+// settling is how long an agent gets to finish what follows from its work.
+const settling = 15 * time.Second
+
+// metered is a lab whose agent holds a set, and whose link and requests are counted.
+type metered struct {
+	*lab
+	relay *bed.Relay
+}
+
+func (l *lab) hold(ctx context.Context, set string) (m metered, err error) {
+	if err := l.start(ctx, bed.MemberOptions{Nodes: 1, AuditReads: true}); err != nil {
+		return m, err
+	}
+	m.lab = l
+	if m.relay, err = bed.StartRelay(ctx, l.hub.Address); err != nil {
+		return m, err
+	}
+	if err := cmp.Or(l.join(ctx, "--hub", m.relay.Address), l.ship(ctx, set, "healthy")); err != nil {
+		m.relay.Close()
+		return m, err
+	}
+	pause(ctx, settling)
+	return m, nil
+}
+
+// cost returns the bytes on the link, both ways and with TLS, and the member's requests but for the Lease.
+func (m metered) cost(during func() error) (bytes float64, requests []bed.AuditEvent, err error) {
+	before, beforeErr := m.member.Audit(install.DefaultNamespace)
+	sent := m.relay.Bytes.Load()
+	err = during()
+	after, afterErr := m.member.Audit(install.DefaultNamespace)
+	if err := errors.Join(beforeErr, err, afterErr); err != nil {
+		return 0, nil, err
+	}
+	return float64(m.relay.Bytes.Load() - sent), after[len(before):], nil
+}
+
+func (m metered) privateMemory(set string, target float64) error {
+	private, err := m.agent.Memory("RssAnon")
+	m.atMost("the agent's RssAnon with "+set+", MiB", private, target)
+	return err
+}
+
+// largeSet changes one image tag in kube-prometheus.
+func largeSet(ctx context.Context, l *lab) error {
+	const set = "kube-prometheus"
+	m, err := l.hold(ctx, set)
+	if err != nil {
+		return err
+	}
+	defer m.relay.Close()
+	original, err := manifests(set)
+	changed := filepath.Join(l.Dir, set)
+	if err := cmp.Or(err, m.privateMemory(set, 25), os.CopyFS(changed, os.DirFS(original))); err != nil {
+		return err
+	}
+	path := filepath.Join(changed, "grafana-deployment.yaml")
+	data, err := os.ReadFile(path)
+	if err := cmp.Or(err, os.WriteFile(path, bytes.Replace(data, []byte("image: grafana/grafana:"), []byte("image: grafana/grafana:next-"), 1), 0o600)); err != nil {
+		return err
+	}
+	sent, requests, err := m.cost(func() error {
+		defer pause(ctx, 3*time.Second)
+		return l.towline(ctx, "", "apply", set, "-f", changed, "--all-clusters", "--wait")
+	})
+	if err != nil {
+		return err
+	}
+	writes := slices.DeleteFunc(slices.Clone(requests), func(e bed.AuditEvent) bool {
+		return e.Verb == "get" || e.ObjectRef.Namespace == install.DefaultNamespace
+	})
+	if len(writes) == 0 {
+		return errors.New("the change of the image was not written")
+	}
+	l.atMost("one image changed, KiB on the link", sent/1024, 8)
+	l.atMost("one image changed, workload writes", float64(len(writes)), 1)
+	l.atMost("one image changed, member requests", float64(len(requests)), 10)
+	return nil
+}
+
+// idle leaves an agent alone for five minutes.
+func idle(ctx context.Context, l *lab) error {
+	const set = "ingress-nginx"
+	m, err := l.hold(ctx, set)
+	if err != nil {
+		return err
+	}
+	defer m.relay.Close()
+	sent, requests, err := m.cost(func() error { pause(ctx, 5*time.Minute); return ctx.Err() })
+	binary, statErr := os.Stat(filepath.Join(l.Bin, "towline-agent"))
+	if err := errors.Join(err, statErr); err != nil {
+		return err
+	}
+	l.atMost("idle for 5 minutes, KB on the link", sent/1000, 3)
+	l.atMost("idle for 5 minutes, member requests", float64(len(requests)), 25)
+	l.atMost("the agent's binary, MiB", float64(binary.Size())/(1<<20), 45)
+	return m.privateMemory(set, 12)
+}

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/towline-io/towline/internal/hub"
+)
+
+func oneFile(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 || args[0] == "" {
+		return fmt.Errorf("write it as: towline-hub %s", cmd.Use)
+	}
+	return nil
+}
+
+func backupCommand() *cobra.Command {
+	var config hub.Config
+	cmd := &cobra.Command{
+		Use:   "backup --data-dir DIR FILE",
+		Short: "Write all that a restore needs to one file",
+		Long: `Write all that a restore needs to one file, or to stdout for "-". It works while the hub serves.
+
+The file has the hub's key, so whoever can read it can read every Secret, and pose as the hub.`,
+		Example: "  towline-hub backup --data-dir /var/lib/towline hub.tar.gz\n  towline-hub backup --data-dir /var/lib/towline - | age -r \"$KEY\" > hub.tar.gz.age",
+		Args:    oneFile,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if args[0] == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
+				return errors.New("stdout is a terminal; name a file, or pipe the backup somewhere")
+			}
+			return hub.Backup(cmd.Context(), config, args[0], cmd.OutOrStdout())
+		},
+	}
+	folderFlags(cmd.Flags(), &config)
+	return cmd
+}
+
+func restoreCommand() *cobra.Command {
+	var config hub.Config
+	cmd := &cobra.Command{
+		Use:   "restore --data-dir DIR FILE",
+		Short: "Make a data folder from a backup",
+		Long: `Make a data folder from a backup, or from stdin for "-". Stop the hub first.
+
+It changes no workload: wherever a cluster differs from the backup, the delivery is Held until you
+apply or delete that distribution. Files that were in the folder are moved to a folder inside it.`,
+		Example: "  towline-hub restore --data-dir /var/lib/towline hub.tar.gz",
+		Args:    oneFile,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			backup := os.Stdin
+			if args[0] != "-" {
+				if backup, err = os.Open(args[0]); err != nil {
+					return err
+				}
+				defer func() { _ = backup.Close() }()
+			}
+			r, err := hub.Restore(cmd.Context(), config, backup)
+			if err != nil {
+				return err
+			}
+			cmd.PrintErrf("Restored the backup of %s. Its join tokens are void.\n", r.Taken.UTC().Format(time.RFC3339))
+			if r.SetAside != "" {
+				cmd.PrintErrf("What was in the data folder is now in %s.\n", r.SetAside)
+			}
+			cmd.PrintErrln("These are back, with the tokens and keys that they had then. Delete again any that you have deleted since:")
+			var list strings.Builder
+			for _, user := range r.Users {
+				fmt.Fprintln(&list, "user", user)
+			}
+			for _, cluster := range r.Clusters {
+				fmt.Fprintln(&list, "cluster", cluster)
+			}
+			_, err = io.WriteString(cmd.OutOrStdout(), list.String())
+			return err
+		},
+	}
+	folderFlags(cmd.Flags(), &config)
+	return cmd
+}

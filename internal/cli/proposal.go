@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/protobuf/proto"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/pkg/source"
+)
+
+const fileHelp = `With no NAME, -f names a distribution file:
+
+  apiVersion: towline.io/v1
+  kind: Distribution
+  metadata: {name: shop, labels: {team: retail}}
+  spec:
+    targets: {clusterSelector: env=prod}    # or clusterNames: [a, b], or allClusters: true
+    namespace: shop
+    adopt: false
+    sources:                                # relative to this file
+      - path: manifests/
+      - kustomize: overlays/base
+      - helm: {chart: ./chart, release: shop, valuesFiles: [values.yaml], values: {}, kubeVersion: "1.33", apiVersions: []}
+      - helm: {chart: redis, repo: "https://charts.example.com", version: 1.2.3}
+    overrides:                              # the last sources that match, and then each patch that does
+      - clusterSelector: env=staging
+        sources: [{kustomize: overlays/staging}]
+      - clusterSelector: size=small
+        target: {kind: Deployment, name: web}     # also group and namespace
+        patch: "spec: {replicas: 1}"              # a map to merge, or a JSON patch
+    substitute: true                        # ${cluster.name}, .labels.KEY, .values.KEY:-DEFAULT, .secrets.KEY
+    drift:
+      mode: correct                         # or report
+      ignore: [{kind: Deployment, name: web, path: /spec/replicas}]`
+
+// proposal is the flags that say what a distribution should be, which apply, diff and render share.
+type proposal struct {
+	paths     []string
+	kustomize string
+	req       *towlinev1.ApplyDistributionRequest
+}
+
+// specFlags are the flags that a distribution file has fields for.
+var specFlags = []string{"all-clusters", "cluster-selector", "namespace", "label", "substitute", "drift"}
+
+func newProposal(flags *pflag.FlagSet) *proposal {
+	p := &proposal{req: &towlinev1.ApplyDistributionRequest{Spec: &towlinev1.DistributionSpec{Targets: &towlinev1.Targets{}, Drift: &towlinev1.Drift{}}}}
+	spec := p.req.GetSpec()
+	flags.StringArrayVarP(&p.paths, "filename", "f", nil, "a file, a folder, or - for stdin; can be repeated")
+	flags.StringVarP(&p.kustomize, "kustomize", "k", "", "a folder with a kustomization")
+	flags.BoolVar(&spec.Targets.AllClusters, "all-clusters", false, "target every cluster, also those that join later")
+	flags.StringVar(&spec.Targets.ClusterSelector, "cluster-selector", "", "target the clusters whose labels match, as in env=prod")
+	flags.StringVarP(&spec.Namespace, "namespace", "n", "", "the namespace for objects that name none; it is created if missing")
+	flags.BoolVar(&spec.Adopt, "adopt", false, "take over objects that already exist")
+	flags.BoolVar(&spec.Substitute, "substitute", false, "replace placeholders such as ${cluster.name} on each cluster")
+	flags.Var(choice[towlinev1.DriftMode]{&spec.Drift.Mode, source.DriftModes}, "drift", "whether agents repair changes that others make (default correct)")
+	labelFlag(flags, &p.req.Labels, "a label for the distribution itself; can be repeated")
+	flags.BoolVar(&p.req.AllowEmpty, "allow-empty", false, "accept files with no object, and so prune everything")
+	return p
+}
+
+// targetFlags adds the flags of a command that is about all of a distribution's clusters.
+func (p *proposal) targetFlags(flags *pflag.FlagSet) {
+	flags.StringSliceVar(&p.req.Spec.Targets.ClusterNames, "cluster", nil, "target this cluster; can be repeated")
+	flags.Int32Var(&p.req.MaxRemovals, "max-removals", 0, "the most clusters that new targets may take the distribution off")
+}
+
+func (p *proposal) hasSources() bool { return len(p.paths) > 0 || p.kustomize != "" }
+
+// read completes the request from the files.
+func (p *proposal) read(a *app, cmd *cobra.Command, args []string) (err error) {
+	switch {
+	case !p.hasSources():
+		return usage(cmd, "-f or -k is required")
+	case len(args) == 0:
+		return p.readFile(a, cmd)
+	case proto.Size(p.req.GetSpec().GetTargets()) == 0:
+		return usage(cmd, "say where it goes, with --all-clusters, --cluster or --cluster-selector")
+	}
+	p.req.Name = args[0]
+	if p.req.Manifests, err = source.Read(a.stdin, p.paths...); err != nil || p.kustomize == "" {
+		return err
+	}
+	rendered, err := source.Kustomize(p.kustomize)
+	p.req.Manifests.Files = append(p.req.Manifests.Files, rendered)
+	return err
+}
+
+func (p *proposal) readFile(a *app, cmd *cobra.Command) error {
+	unnamed := usage(cmd, "plain manifests need a name for their distribution, as in `%s NAME -f PATH --all-clusters`", cmd.CommandPath())
+	if len(p.paths) != 1 || p.kustomize != "" {
+		return unnamed
+	}
+	file, warnings, err := source.ReadDistribution(cmd.Context(), a.stdin, p.paths[0])
+	if errors.Is(err, source.ErrNotDistribution) {
+		return unnamed
+	} else if err != nil {
+		return err
+	}
+	if len(p.req.GetSpec().GetTargets().GetClusterNames()) > 0 {
+		return usage(cmd, "--cluster cannot go with a distribution file; set it in the file")
+	}
+	for _, name := range specFlags {
+		if cmd.Flags().Changed(name) {
+			return usage(cmd, "--%s cannot go with a distribution file; set it in the file", name)
+		}
+	}
+	a.warn(warnings...)
+	file.Spec.Adopt = file.GetSpec().GetAdopt() || p.req.GetSpec().GetAdopt()
+	p.req.Name, p.req.Labels, p.req.Spec = file.GetName(), file.GetLabels(), file.GetSpec()
+	p.req.Manifests, p.req.Overrides = file.GetManifests(), file.GetOverrides()
+	return nil
+}

@@ -1,0 +1,196 @@
+package fleet
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/google/uuid"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/recipe"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// proposal is what an apply would make of a distribution.
+type proposal struct {
+	// before has no revision if the distribution is new. after lacks only what a write gives it.
+	before, after *store.Distribution
+	content       *content
+	warnings      []string
+}
+
+func (p *proposal) revises() bool {
+	return !proto.Equal(p.before.GetSpec(), p.after.GetSpec()) || !bytes.Equal(p.before.Content, p.after.Content)
+}
+
+// propose checks an apply against what is stored. given is nil if the request has no manifests.
+func propose(blobs *shelf, user *towlinev1.User, req *towlinev1.ApplyDistributionRequest, given *content) (_ *proposal, err error) {
+	p := &proposal{content: given}
+	if p.before, err = distributionToApply(blobs.ctx, blobs.db, req, user); err != nil {
+		return nil, err
+	}
+	if given == nil {
+		if p.content, err = storedContent(blobs, p.before); err != nil {
+			return nil, err
+		}
+	}
+	if p.warnings, err = p.content.review(req.GetSpec()); err != nil {
+		return nil, err
+	}
+	if was, now := p.before.GetSpec().GetNamespace(), req.GetSpec().GetNamespace(); was != "" && now == "" {
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is in the namespace %s, and without one its objects would be deleted there and made again in default; "+
+			"give -n %[2]s, or -n default if you mean it", req.GetName(), was)
+	} else if was = cmp.Or(was, "default"); p.before.GetRevision() > 0 && was != cmp.Or(now, "default") {
+		p.warnings = append(p.warnings, fmt.Sprintf("objects that name no namespace are deleted in %s, and made again in %s", was, now))
+	}
+	after := proto.CloneOf(p.before.Distribution)
+	after.Labels, after.Spec = req.GetLabels(), req.GetSpec()
+	after.Overrides, after.ObjectCount = recipe.Summaries(p.content.recipe), int32(len(p.content.recipe.GetBase().GetItems()))
+	p.after = &store.Distribution{Distribution: after, Content: p.content.digest}
+	return p, nil
+}
+
+// distributionToApply returns the distribution that a request names, which may be a new one.
+func distributionToApply(ctx context.Context, db store.Reader, req *towlinev1.ApplyDistributionRequest, user *towlinev1.User) (*store.Distribution, error) {
+	scope := ScopeOf(user)
+	taken := status.Errorf(codes.AlreadyExists, "the name %s is taken by a distribution that is not confined to your clusters; choose another", req.GetName())
+	dist, err := db.Distribution(ctx, req.GetName())
+	switch {
+	case errors.Is(err, store.ErrNotFound) && req.GetManifests() == nil:
+		return nil, rpcerr.Invalid("manifests", "the distribution %s is new, so it needs manifests", req.GetName())
+	case errors.Is(err, store.ErrNotFound):
+		// What is Held under the name is not a confined user's to replace.
+		if left, err := db.Assignments(ctx, aboutDistribution(req.GetName())); err != nil || scope.Confined() && slices.ContainsFunc(left, (*plan.Assignment).Present) {
+			return nil, cmp.Or(err, taken)
+		}
+		dist = &store.Distribution{Distribution: &towlinev1.Distribution{Name: req.GetName(), Uid: uuid.NewString(), Scope: user.GetClusterSelector()}}
+	case err != nil:
+		return nil, err
+	case !dist.Within(scope):
+		return nil, taken
+	case dist.GetDeleteTime() != nil:
+		return nil, status.Errorf(codes.FailedPrecondition,
+			"%[1]s is being deleted; wait with `towline wait distribution %[1]s --for deleted`, or free the name with `towline delete distribution %[1]s --force`", req.GetName())
+	}
+	return dist, checkEtag(req.GetEtag(), dist.GetEtag())
+}
+
+// Apply creates a distribution or changes it.
+func (f *Fleet) Apply(ctx context.Context, user *towlinev1.User, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionResponse, error) {
+	if err := checkApply(req); err != nil {
+		return nil, err
+	}
+	given, err := f.prepare(ctx, user.GetName(), req)
+	if err != nil {
+		return nil, err
+	}
+	resp := &towlinev1.ApplyDistributionResponse{}
+	return resp, f.update(ctx, user.GetName(), req.GetValidateOnly(), func(e *edit) error {
+		e.scope = ScopeOf(user)
+		p, err := propose(newShelf(ctx, e.Reader, f.Vault), user, req, given)
+		if err != nil {
+			return err
+		}
+		if err := e.revise(ctx, p, req.GetNote(), f.KeepRevisions); err != nil {
+			return err
+		}
+		steps, err := e.planDistribution(ctx, p.after)
+		if err != nil {
+			return err
+		}
+		lacking, err := reviewHolds(steps)
+		if err := cmp.Or(err, e.take(ctx, steps...), e.guardRemovals(req.GetMaxRemovals())); err != nil {
+			return err
+		}
+		if !p.revises() && slices.ContainsFunc(steps, func(s step) bool { return s.next != s.current }) {
+			e.note(aboutDistribution(req.GetName()), "DistributionApplied", "revision %d applied again, over what was held", p.after.GetRevision())
+		}
+		count, doubts, err := reviewTargets(ctx, e.Reader, p.after, e.scope)
+		if err != nil {
+			return err
+		}
+		resp.NewRevision, resp.TargetCount, resp.RemovedClusters = p.revises(), count, e.removals[req.GetName()]
+		resp.Warnings = slices.Concat(p.warnings, lacking, doubts)
+		resp.Distribution, err = ViewDistribution(ctx, e.Reader, p.after, e.scope)
+		return err
+	})
+}
+
+// revise stores what a proposal changes, and drops all but the newest keep revisions.
+func (e *edit) revise(ctx context.Context, p *proposal, note string, keep int64) (err error) {
+	dist, about := p.after, aboutDistribution(p.after.GetName())
+	switch {
+	case p.revises():
+		dist.Revision++
+		e.note(about, "DistributionApplied", "revision %d, with %s", dist.GetRevision(), text.Count(dist.GetObjectCount(), "object"))
+	case maps.Equal(p.before.GetLabels(), dist.GetLabels()):
+		return nil
+	default:
+		e.note(about, "DistributionUpdated", "labels changed")
+	}
+	dist.CreateTime = cmp.Or(dist.GetCreateTime(), timestamppb.New(e.now))
+	if dist.Etag, err = e.nextEtag(ctx); err != nil {
+		return err
+	}
+	if err := e.PutDistribution(ctx, dist); err != nil || !p.revises() {
+		return err
+	}
+	return errors.Join(p.content.blobs.store(e.Tx), e.DeleteRevisions(ctx, dist.GetName(), dist.GetRevision()-keep),
+		e.AddRevision(ctx, dist.GetName(), dist.Content, &towlinev1.Revision{
+			Number: dist.GetRevision(), Spec: dist.GetSpec(), Overrides: dist.GetOverrides(), ContentDigest: hex.EncodeToString(dist.Content),
+			ObjectCount: dist.GetObjectCount(), Author: e.user, CreateTime: timestamppb.New(e.now), Note: note,
+		}))
+}
+
+// reviewTargets counts the clusters that are to hold a distribution, and warns of likely typos. A
+// cluster outside the user's scope counts as one that does not exist.
+func reviewTargets(ctx context.Context, db store.Reader, stored *store.Distribution, scope plan.Scope) (count int32, warnings []string, _ error) {
+	dist, err := stored.Plan()
+	if err != nil {
+		return 0, nil, err
+	}
+	var purging, outside []string
+	missing := sets.New(stored.GetSpec().GetTargets().GetClusterNames()...)
+	for cluster, err := range db.ClusterSummaries(ctx) {
+		switch {
+		case err != nil:
+			return 0, nil, err
+		case !scope.Has(cluster.Labels) || !dist.Targets.Match(cluster.Cluster):
+			continue
+		case !dist.Scope.Has(cluster.Labels):
+			outside = append(outside, cluster.Name)
+		case !cluster.Purging:
+			count++
+		case missing.Has(cluster.Name):
+			purging = append(purging, cluster.Name)
+		}
+		missing.Delete(cluster.Name)
+	}
+	if len(outside) > 0 {
+		warnings = append(warnings, fmt.Sprintf("the distribution is confined to %s, as its creator was, so it does not go to %s", stored.GetScope(), text.List(outside)))
+	}
+	if missing.Len() > 0 {
+		warnings = append(warnings, fmt.Sprintf("there is no cluster %s; one that joins under that name will get the distribution", text.List(sets.List(missing))))
+	}
+	if len(purging) > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s gets nothing while it is being purged; setting its mode calls that off", text.List(purging)))
+	}
+	if len(warnings) == 0 && count == 0 {
+		warnings = append(warnings, "no cluster matches the targets yet")
+	}
+	return count, warnings, nil
+}

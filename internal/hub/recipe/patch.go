@@ -1,0 +1,125 @@
+package recipe
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	"google.golang.org/protobuf/proto"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/manifest"
+)
+
+const maxPatch = 256 << 10
+
+// mergeKeys has the groups in whose objects some lists merge by a key. Elsewhere a strategic merge is a plain one.
+var mergeKeys = sync.OnceValues(func() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
+	return scheme, errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), batchv1.AddToScheme(scheme), admissionv1.AddToScheme(scheme))
+})
+
+// ReadPatch returns a patch as JSON, and the objects that it is for. target may be nil.
+func ReadPatch(text string, target *towlinev1.ObjectSelector) ([]byte, *towlinev1.ObjectSelector, error) {
+	if len(text) > maxPatch {
+		return nil, nil, errors.New("the patch is over the limit of 256 KiB; give those clusters sources of their own")
+	}
+	var data []byte
+	for doc, err := range manifest.Documents(manifest.File{Name: "the patch", Data: []byte(text)}) {
+		if err != nil {
+			return nil, nil, err
+		}
+		if data != nil {
+			return nil, nil, errors.New("the patch has several documents; give each an override of its own")
+		}
+		data = doc.JSON
+	}
+	fields, err := manifest.Decode(data)
+	if err != nil {
+		if operations, err := jsonpatch.DecodePatch(data); err != nil || len(operations) == 0 {
+			return nil, nil, errors.New("the patch is neither a map to merge, nor a list of JSON patch operations that each have op and path")
+		}
+	} else {
+		named := unstructured.Unstructured{Object: fields}
+		if proto.Size(target) == 0 {
+			target = &towlinev1.ObjectSelector{Group: named.GroupVersionKind().Group, Kind: named.GetKind(), Namespace: named.GetNamespace(), Name: named.GetName()}
+		}
+		for _, path := range [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}} {
+			unstructured.RemoveNestedField(fields, path...)
+		}
+		if data, err = json.Marshal(fields); err != nil {
+			return nil, nil, err
+		}
+	}
+	if target.GetKind() == "" {
+		return nil, nil, errors.New("the patch needs a target with a kind")
+	}
+	return data, target, nil
+}
+
+// patch returns an object as a patch leaves it, which has no JSON if the patch drops it.
+func patch(key manifest.Key, object, change []byte) (manifest.Object, error) {
+	fields, err := applyPatch(object, change)
+	switch {
+	case err != nil && key.IsSecret():
+		return manifest.Object{}, errors.New("the patch does not fit; the cause is withheld, since it may quote the Secret")
+	case err != nil || fields == nil:
+		return manifest.Object{}, err
+	}
+	patched, err := manifest.NewObject(fields, "")
+	if err == nil && patched.Key != key {
+		err = fmt.Errorf("it would become %s, and a patch cannot change what an object is", patched.Key)
+	}
+	return patched, err
+}
+
+func applyPatch(object, change []byte) (_ map[string]any, err error) {
+	changes, notAMap := manifest.Decode(change)
+	if notAMap != nil {
+		operations, err := jsonpatch.DecodePatch(change)
+		if err == nil {
+			object, err = operations.ApplyWithOptions(object, &jsonpatch.ApplyOptions{AccumulatedCopySizeLimit: manifest.MaxObjectBytes})
+		}
+		if err != nil {
+			return nil, err
+		}
+		return manifest.Decode(object)
+	}
+	if changes["$patch"] == "delete" {
+		return nil, nil
+	}
+	fields, decodeErr := manifest.Decode(object)
+	scheme, schemeErr := mergeKeys()
+	if err := errors.Join(decodeErr, schemeErr); err != nil {
+		return nil, err
+	}
+	if typed, err := scheme.New((&unstructured.Unstructured{Object: fields}).GroupVersionKind()); err == nil {
+		return strategicMerge(fields, changes, typed)
+	}
+	if bytes.Contains(change, []byte(`"$patch":`)) {
+		return nil, errors.New("the lists of this kind have no keys to merge by, so $patch means nothing there; use a JSON patch")
+	}
+	if object, err = jsonpatch.MergePatch(object, change); err != nil {
+		return nil, err
+	}
+	return manifest.Decode(object)
+}
+
+func strategicMerge(fields, changes map[string]any, typed runtime.Object) (merged map[string]any, err error) {
+	defer func() {
+		if recover() != nil { // It compares merge keys with ==, whatever they turn out to be.
+			err = errors.New("an item of a list has a map or a list where its key should be")
+		}
+	}()
+	return strategicpatch.StrategicMergeMapPatch(fields, changes, typed)
+}

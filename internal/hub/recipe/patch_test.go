@@ -1,0 +1,63 @@
+package recipe
+
+import (
+	"cmp"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/manifest"
+)
+
+func TestPatches(t *testing.T) {
+	const (
+		deployment = `{"apiVersion":"apps/v1","kind":"Deployment","metadata":{"name":"a"},"spec":`
+		widget     = `{"apiVersion":"a.io/v1","kind":"Widget","metadata":{"name":"a"},"spec":`
+		pods       = `{"template":{"spec":{"containers":[{"image":"1","name":"a"},{"image":"1","name":"b"}]}}}}`
+		secret     = `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"a"},"stringData":{"a":"hunter2"}}`
+	)
+	for _, c := range []struct{ object, patch, want string }{
+		{deployment + pods, "spec: {template: {spec: {containers: [{name: b, image: '2'}]}}}", `[{"image":"1","name":"a"},{"image":"2","name":"b"}]`},
+		{deployment + pods, "spec: {template: {spec: {containers: [{name: a, $patch: delete}]}}}", `[{"image":"1","name":"b"}]`},
+		{widget + pods, "spec: {template: {spec: {containers: [{name: b}]}}}", `[{"name":"b"}]`},
+		{widget + `{"big":9007199254740993,"gone":1}}`, "{kind: Other, metadata: {name: b}, spec: {gone: null}}", `"name":"a"},"spec":{"big":9007199254740993}}`},
+		{deployment + `{"replicas":9007199254740993}}`, "- {op: add, path: /spec/paused, value: true}", `{"paused":true,"replicas":9007199254740993}`},
+		{deployment + `{"replicas":1}}`, `spec: {replicas: "${cluster.values.n}"}`, `{"replicas":"${cluster.values.n}"}`},
+		{deployment + pods, "$patch: delete", "(dropped)"},
+
+		{widget + pods, "spec: {template: {$patch: delete}}", "use a JSON patch"},
+		{deployment + pods, "spec: {template: {spec: {containers: [{image: '2'}]}}}", "merge key"},
+		{deployment + `{"template":{"spec":{"containers":[{"name":{}}]}}}}`, "spec: {template: {spec: {containers: [{name: {}}]}}}", "where its key should be"},
+		{deployment + pods, "metadata: {labels: {a: 1}}", "put it in quotes"},
+		{deployment + pods, "- {op: replace, path: /kind, value: Job}", "cannot change what an object is"},
+		{deployment + pods, "- {op: frobnicate, path: /a}", "neither a map"},
+		{deployment + pods, strings.Repeat("- {op: copy, from: /spec, path: /spec/template/spec/containers/-}\n", 40), "exceeding the limit"},
+		{secret, "- {op: test, path: /stringData/a, value: guess}", "withheld"},
+	} {
+		objects, err := manifest.Parse([]manifest.File{{Data: []byte(c.object)}}, "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		var patched manifest.Object
+		change, _, err := ReadPatch(c.patch, &towlinev1.ObjectSelector{Kind: objects[0].Key.Kind})
+		if err == nil {
+			patched, err = patch(objects[0].Key, objects[0].JSON, change)
+		}
+		got := cmp.Or(string(patched.JSON), "(dropped)")
+		if err != nil {
+			got = err.Error()
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%.100s gives %s, want %s", c.patch, got, c.want)
+		}
+	}
+}
+
+func TestAPatchCanNameItsOwnTarget(t *testing.T) {
+	_, target, err := ReadPatch("{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 1}}", nil)
+	if want := (&towlinev1.ObjectSelector{Group: "apps", Kind: "Deployment", Name: "web"}); err != nil || !proto.Equal(target, want) {
+		t.Errorf("the target is %v (%v)", target, err)
+	}
+}

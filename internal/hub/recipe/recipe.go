@@ -1,0 +1,207 @@
+// Package recipe works out what a revision comes to on each cluster: its objects, after the overrides
+// that match, and the values for their placeholders. It does no I/O but through a [Shelf].
+package recipe
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/manifest"
+)
+
+// Shelf holds blobs by their digests.
+type Shelf interface {
+	Get(digest []byte) ([]byte, error)
+	Put(data []byte) (digest []byte, err error)
+}
+
+// FlawError says why a recipe comes to nothing for some clusters. Any other error is the shelf's.
+type FlawError struct{ error }
+
+func flaw(format string, args ...any) error { return FlawError{fmt.Errorf(format, args...)} }
+
+// Key returns an item's key, as it is written.
+func Key(item *storev1.Item) manifest.Key {
+	return manifest.Key{Group: item.GetGroup(), Kind: item.GetKind(), Namespace: item.GetNamespace(), Name: item.GetName()}
+}
+
+// Shelve puts objects on a shelf.
+func Shelve(objects []manifest.Object, shelf Shelf) (*storev1.ObjectSet, error) {
+	set := &storev1.ObjectSet{}
+	for _, object := range objects {
+		item, err := shelve(object, shelf)
+		if err != nil {
+			return nil, err
+		}
+		set.Items = append(set.Items, item)
+	}
+	return set, nil
+}
+
+func shelve(object manifest.Object, shelf Shelf) (_ *storev1.Item, err error) {
+	key := object.Key
+	item := &storev1.Item{Group: key.Group, Kind: key.Kind, Namespace: key.Namespace, Name: key.Name}
+	if item.Digest, err = shelf.Put(object.JSON); err != nil || !key.IsSecret() && !bytes.Contains(object.JSON, []byte(manifest.Marker)) {
+		return item, err
+	}
+	fields, err := manifest.Decode(object.JSON)
+	if err != nil {
+		return nil, err
+	}
+	placeholders, problem := manifest.Placeholders(fields)
+	if problem != nil {
+		item.Flaw = problem.Error()
+	}
+	for _, p := range placeholders {
+		need := &storev1.Need{Path: p.Path}
+		if !p.HasDefault {
+			need.RequiredBy = key.String()
+		}
+		item.Needs = append(item.Needs, need)
+	}
+	item.Needs = Needs(item)
+	return item, nil
+}
+
+// Needs returns the placeholders of items, each once.
+func Needs(items ...*storev1.Item) []*storev1.Need {
+	byPath := map[string]*storev1.Need{}
+	for _, item := range items {
+		for _, need := range item.GetNeeds() {
+			if byPath[need.GetPath()].GetRequiredBy() == "" {
+				byPath[need.GetPath()] = need
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(byPath), func(a, b *storev1.Need) int { return strings.Compare(a.GetPath(), b.GetPath()) })
+}
+
+// Items returns every item of a recipe, in any of its sets.
+func Items(r *storev1.Recipe) []*storev1.Item {
+	items := slices.Clone(r.GetBase().GetItems())
+	for _, override := range r.GetOverrides() {
+		items = append(items, override.GetObjects().GetItems()...)
+	}
+	return items
+}
+
+// Summaries returns a recipe's overrides as users see them.
+func Summaries(r *storev1.Recipe) (summaries []*towlinev1.OverrideSummary) {
+	for _, override := range r.GetOverrides() {
+		summary := &towlinev1.OverrideSummary{ClusterSelector: override.GetClusterSelector(), Target: override.GetTarget()}
+		if override.GetObjects() != nil {
+			summary.ObjectCount = new(int32(len(override.GetObjects().GetItems())))
+		}
+		summaries = append(summaries, summary)
+	}
+	return summaries
+}
+
+// MaxOverrides is how many overrides fit in a Selection.
+const MaxOverrides = 64
+
+// Selection has a bit for each override that matches a cluster.
+type Selection uint64
+
+// Selector returns the function that gives the selection for a cluster's labels.
+func Selector(overrides []*towlinev1.OverrideSummary) func(labels map[string]string) Selection {
+	scopes := make([]plan.Scope, len(overrides))
+	for i, override := range overrides {
+		scopes[i] = plan.ScopeOf(override.GetClusterSelector())
+	}
+	return func(labels map[string]string) (selection Selection) {
+		for i, scope := range scopes {
+			if scope.Has(labels) {
+				selection |= 1 << i
+			}
+		}
+		return selection
+	}
+}
+
+// Vary returns the objects for a selection, and puts those that it patches on the shelf.
+func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selection, shelf Shelf) ([]*storev1.Item, error) {
+	set := r.GetBase()
+	for i, override := range r.GetOverrides() {
+		if selection&(1<<i) != 0 && override.GetObjects() != nil {
+			set = override.GetObjects()
+		}
+	}
+	items := slices.Clone(set.GetItems())
+	for i, override := range r.GetOverrides() {
+		if selection&(1<<i) == 0 || override.GetPatch() == nil {
+			continue
+		}
+		for at, item := range items {
+			if !Key(item).Matches(override.GetTarget(), spec.GetNamespace()) {
+				continue
+			}
+			data, err := shelf.Get(item.GetDigest())
+			if err != nil {
+				return nil, err
+			}
+			patched, err := patch(Key(item), data, override.GetPatch())
+			if err != nil {
+				return nil, flaw("overrides[%d] cannot patch %s: %w", i, Key(item), err)
+			}
+			if items[at] = nil; patched.JSON != nil {
+				if items[at], err = shelve(patched, shelf); err != nil {
+					return nil, err
+				}
+			}
+		}
+		items = slices.DeleteFunc(items, func(item *storev1.Item) bool { return item == nil })
+	}
+	return items, CheckPlaceholders(items, spec)
+}
+
+// CheckPlaceholders returns the flaw of an item that no cluster's values could mend.
+func CheckPlaceholders(items []*storev1.Item, spec *towlinev1.DistributionSpec) error {
+	for _, item := range items {
+		if spec.GetSubstitute() && item.GetFlaw() != "" {
+			return flaw("%s: %s", Key(item), item.GetFlaw())
+		}
+		if !spec.GetSubstitute() && strings.Contains(item.GetName()+item.GetNamespace(), manifest.Marker) {
+			return flaw("%s has a placeholder in its name; turn substitute on", Key(item))
+		}
+	}
+	return nil
+}
+
+// Fill gives a hold what a cluster has for some placeholders, or the problem that it lacks one.
+func Fill(hold *agentv1.Hold, needs []*storev1.Need, cluster plan.Cluster) {
+	hold.Values, hold.Secrets = map[string]*towlinev1.Value{}, map[string][]byte{}
+	for _, need := range needs {
+		path := need.GetPath()
+		_, key, _ := strings.Cut(path, ".")
+		label, labelled := cluster.Labels[key]
+		var mend string
+		switch prefix := strings.TrimSuffix(path, key); {
+		case path == manifest.PathName:
+			hold.Values[path] = manifest.Text(cluster.Name)
+		case prefix == manifest.LabelsPrefix && labelled:
+			hold.Values[path] = manifest.Text(label)
+		case prefix == manifest.ValuesPrefix && cluster.Values[key] != nil:
+			hold.Values[path] = cluster.Values[key]
+		case prefix == manifest.SecretsPrefix && cluster.Secrets[key] != nil:
+			hold.Secrets[path] = cluster.Secrets[key]
+		default:
+			mend = mends[prefix]
+		}
+		if mend != "" && need.GetRequiredBy() != "" && hold.GetProblem() == "" {
+			hold.Problem = fmt.Sprintf("%s needs ${cluster.%s}, which the cluster lacks; set it with `towline %s`, or give it a default",
+				need.GetRequiredBy(), path, fmt.Sprintf(mend, key))
+		}
+	}
+}
+
+var mends = map[string]string{
+	manifest.LabelsPrefix: "label cluster NAME %s=VALUE", manifest.ValuesPrefix: "set cluster NAME --value %s=VALUE", manifest.SecretsPrefix: "set cluster NAME --secret %s=@FILE",
+}

@@ -1,0 +1,106 @@
+package recipe
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"strings"
+
+	udiff "github.com/aymanbagabas/go-udiff"
+	goyaml "go.yaml.in/yaml/v2"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// maxHunks keeps one object's diff well inside a message.
+const maxHunks = 1 << 20
+
+// Shown is an item as one cluster gets it. The zero value is an object that is not there.
+type Shown struct {
+	Item *storev1.Item
+	Hold *agentv1.Hold
+}
+
+// read returns the object with its values. The cluster's secrets are never read, so they and
+// whatever it lacks stay placeholders.
+func (s Shown) read(shelf Shelf) (manifest.Key, map[string]any, error) {
+	if s.Item == nil {
+		return manifest.Key{}, nil, nil
+	}
+	data, err := shelf.Get(s.Item.GetDigest())
+	if err != nil {
+		return manifest.Key{}, nil, err
+	}
+	fields, err := manifest.Decode(data)
+	if err != nil || !s.Hold.GetSubstitute() || s.Item.GetFlaw() != "" {
+		return Key(s.Item), fields, err
+	}
+	values := manifest.Values{}
+	for _, need := range s.Item.GetNeeds() {
+		path := need.GetPath()
+		if values[path] = s.Hold.GetValues()[path]; values[path] == nil && (need.GetRequiredBy() != "" || s.Hold.GetSecrets()[path] != nil) {
+			values[path] = manifest.Text(manifest.Marker + path + "}")
+		}
+	}
+	key, object := Key(s.Item), unstructured.Unstructured{Object: fields}
+	if err := manifest.Substitute(fields, values); err != nil {
+		return key, nil, flaw("%s: %w", key, err)
+	}
+	key.Namespace, key.Name = object.GetNamespace(), object.GetName()
+	return key, fields, nil
+}
+
+// Render returns the object's JSON, masked if it is a Secret, and its turn.
+func (s Shown) Render(shelf Shelf) ([]byte, manifest.Turn, error) {
+	key, fields, err := s.read(shelf)
+	if err != nil {
+		return nil, manifest.Turn{}, err
+	}
+	if key.IsSecret() {
+		fields = manifest.Mask(fields, nil, "")
+	}
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	encoder.SetEscapeHTML(false)
+	err = encoder.Encode(fields)
+	return bytes.TrimSpace(data.Bytes()), manifest.TurnOf(key, (&unstructured.Unstructured{Object: fields}).GetAnnotations()), err
+}
+
+// Diff returns the change from one form of an object to another, or nil if there is none.
+func Diff(before, after Shown, shelf Shelf) (*towlinev1.ObjectDiff, error) {
+	oldKey, was, oldErr := before.read(shelf)
+	newKey, is, newErr := after.read(shelf)
+	if err := cmp.Or(oldErr, newErr); err != nil {
+		return nil, err
+	}
+	// The name as it is written, so that clusters which differ only there still share a diff.
+	key := Key(cmp.Or(after.Item, before.Item))
+	if oldKey.IsSecret() || newKey.IsSecret() {
+		was, is = manifest.Mask(was, is, "before"), manifest.Mask(is, was, "after")
+	}
+	hunks, err := Hunks(was, is)
+	if hunks == "" {
+		return nil, err
+	}
+	return &towlinev1.ObjectDiff{Object: key.String(), Hunks: text.Clip(hunks, maxHunks), Added: before.Item == nil, Removed: after.Item == nil}, err
+}
+
+// Hunks returns the unified diff of two documents as YAML, without its header. An empty one is none.
+func Hunks(before, after map[string]any) (string, error) {
+	var texts [2][]byte
+	for i, fields := range []map[string]any{before, after} {
+		var err error
+		if len(fields) > 0 {
+			if texts[i], err = goyaml.Marshal(fields); err != nil {
+				return "", err
+			}
+		}
+	}
+	diff := udiff.Unified("", "", string(texts[0]), string(texts[1]))
+	return diff[max(strings.Index(diff, "@@"), 0):], nil
+}

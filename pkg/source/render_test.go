@@ -1,0 +1,203 @@
+package source
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/test/tools"
+)
+
+// folderOf writes files below a new folder.
+func folderOf(t *testing.T, files map[string]string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for name, content := range files {
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o750), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
+
+// load reads a distribution file with one source, beside other files, and returns all that comes of it as text.
+func load(t *testing.T, source string, files map[string]string) string {
+	t.Helper()
+	files["d.yaml"] = "{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: app}, spec: {namespace: shop, substitute: true, sources: [" + source + "]}}"
+	req, warnings, err := ReadDistribution(t.Context(), nil, filepath.Join(folderOf(t, files), "d.yaml"))
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	objects, err := manifest.Parse([]manifest.File{{Data: req.GetManifests().GetFiles()[0].GetData()}}, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, object := range objects {
+		warnings = append(warnings, string(object.JSON))
+	}
+	return strings.Join(warnings, "\n")
+}
+
+func powerShell(t *testing.T, text string) string {
+	t.Helper()
+	encoded, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return encoded
+}
+
+func has(t *testing.T, got string, wants ...string) {
+	t.Helper()
+	for _, want := range wants {
+		if !strings.Contains(got, want) {
+			t.Errorf("%q is missing from:\n%s", want, got)
+		}
+	}
+}
+
+func object(kind, name, rest string) string {
+	return "---\napiVersion: v1\nkind: " + kind + "\nmetadata:\n  name: " + name + "\n" + rest + "\n"
+}
+
+func TestKustomize(t *testing.T) {
+	files := func(save func(string) string, resource string) map[string]string {
+		return map[string]string{
+			"base/kustomization.yaml": save("resources: [a.YAML]\n"), "base/a.YAML": save(resource),
+			"prod/kustomization.yaml": save("resources: [../base]\nnamePrefix: prod-\n"),
+		}
+	}
+	same, resource := func(s string) string { return s }, object("ConfigMap", "a", "data:\n  text: |\n    blåbær\n    ${cluster.name}")
+	clean := load(t, "{kustomize: prod}", files(same, resource))
+	has(t, clean, `"name":"prod-a"`, `"text":"blåbær\n${cluster.name}\n"`)
+	if got := load(t, "{kustomize: prod}", files(func(s string) string { return powerShell(t, s) }, resource)); got != clean {
+		t.Errorf("saved by PowerShell, it is %s", got)
+	}
+
+	bomb := "data:\n  a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
+	for i := range 12 {
+		bomb += fmt.Sprintf("  a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
+	}
+	has(t, load(t, "{kustomize: prod}", files(same, object("ConfigMap", "a", bomb))), "a.YAML", "aliases expand")
+	has(t, load(t, "{kustomize: nowhere}", files(same, resource)), "error: kustomize", "nowhere")
+	for _, broken := range []string{"apiVersion: v1\nkind: Secret\nstringData: {a: hunter2}\n", object("Secret", "a", "stringData: {a: !!int hunter2}"), object("Secret", "a", "stringData: {a: *hunter2}")} {
+		if got := load(t, "{kustomize: prod}", files(same, broken)); strings.Contains(got, "hunter2") {
+			t.Errorf("a Secret is quoted: %s", got)
+		}
+	}
+}
+
+func withHelm(t *testing.T) {
+	t.Helper()
+	path, err := tools.Path(t.Context(), "helm")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", filepath.Dir(path)+string(os.PathListSeparator)+os.Getenv("PATH"))
+	for _, folder := range []string{"HELM_CACHE_HOME", "HELM_CONFIG_HOME", "DOCKER_CONFIG"} {
+		t.Setenv(folder, t.TempDir())
+	}
+}
+
+func chart(template string) map[string]string {
+	return map[string]string{"chart/Chart.yaml": "{apiVersion: v2, name: web, version: 1.2.3}", "chart/templates/all.yaml": template}
+}
+
+func TestHelm(t *testing.T) {
+	withHelm(t)
+	hook := func(name, events string) string {
+		return object("ConfigMap", name, "  annotations: {helm.sh/hook: '"+events+"', helm.sh/hook-weight: '-5'}")
+	}
+	files := chart(object("ConfigMap", "{{ .Release.Name }}", `data: {all: "{{ .Release.Namespace }} {{ .Values.a }} {{ .Values.b }} {{ .Capabilities.KubeVersion.Minor }}"}`) +
+		hook("first", "pre-install,pre-upgrade") + hook("last", "post-upgrade") + hook("cleanup", "pre-delete") + hook("test-{{ randAlpha 5 | lower }}", "test"))
+	files["chart/crds/a.yaml"] = "---\n{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: as.a.io}}"
+	files["values.yaml"] = powerShell(t, "a: blåbær\nb: ${cluster.values.overridden}\n")
+	got := load(t, `{helm: {chart: chart, valuesFiles: [values.yaml], values: {b: "${cluster.name}"}, kubeVersion: "1.31"}}`, files)
+	has(t, got, `"all":"shop blåbær ${cluster.name} 31"`, `"name":"app"`, `"name":"as.a.io"`, "ConfigMap cleanup is left out: it is a pre-delete hook",
+		`"towline.io/hook":"before","towline.io/hook-weight":"-5"},"name":"first"`, `"towline.io/hook":"after"`)
+	if strings.Contains(got, "test-") || strings.Contains(got, `"name":"cleanup"`) {
+		t.Errorf("a test or a delete hook is shipped:\n%s", got)
+	}
+
+	for data, want := range map[string]string{
+		`{a: "{{ randAlphaNum 9 }}"}`:                             "ConfigMap a differs from one render to the next",
+		`{a: "{{ now | unixEpoch }}"}`:                            "differs from one render",
+		`{a: "{{ .Values.x }}", b: "{{ .Values.y.z | b64enc }}"}`: "ConfigMap a as base64",
+		`{a: "{{ .Values.x }}{{ if .Values.y.z }}on{{ end }}"}`:   "the value y.z does not come out",
+		`{a: "{{ .Values.x | int }} {{ .Values.y.z }}"}`:          "the value x does not come out",
+		`{a: "{{ required "say which" .Values.none }}"}`:          "say which",
+	} {
+		has(t, load(t, `{helm: {chart: ./chart, values: {x: "${cluster.name}", "y": {z: "${cluster.name}"}}}}`, chart(object("ConfigMap", "a", "data: "+data))), want)
+	}
+	has(t, load(t, "{helm: {chart: ./typo}}", chart("")), "typo", "no such file")
+	t.Setenv("PATH", "")
+	has(t, load(t, "{helm: {chart: ./chart}}", chart("")), "not on PATH")
+}
+
+func TestHelmFetchesFromARepositoryAndARegistry(t *testing.T) {
+	withHelm(t)
+	dir := folderOf(t, chart(object("ConfigMap", "fetched", "")))
+	for _, args := range [][]string{{"package", filepath.Join(dir, "chart"), "--destination", dir}, {"repo", "index", dir}} {
+		if _, err := helm(t.Context(), "UTC", args...); err != nil {
+			t.Fatal(err)
+		}
+	}
+	archive, err := os.ReadFile(filepath.Join(dir, "web-1.2.3.tgz"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/", http.FileServer(http.Dir(dir)))
+	serve := func(path, mediaType string, content []byte, tags ...string) (descriptor string) {
+		digest := fmt.Sprintf("sha256:%x", sha256.Sum256(content))
+		for _, reference := range append(tags, digest) {
+			mux.HandleFunc("/v2/web/"+path+"/"+reference, func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set("Content-Type", mediaType)
+				w.Header().Set("Docker-Content-Digest", digest)
+				http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
+			})
+		}
+		return fmt.Sprintf(`{"mediaType": %q, "digest": %q, "size": %d}`, mediaType, digest, len(content))
+	}
+	serve("manifests", "application/vnd.oci.image.manifest.v1+json", fmt.Appendf(nil, `{"schemaVersion": 2, "config": %s, "layers": [%s]}`,
+		serve("blobs", "application/vnd.cncf.helm.config.v1+json", []byte(`{"name": "web", "version": "1.2.3"}`)),
+		serve("blobs", "application/vnd.cncf.helm.chart.content.v1.tar+gzip", archive)), "1.2.3")
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	for _, source := range []string{"chart: web, repo: '" + server.URL + "'", "chart: 'oci://" + server.Listener.Addr().String() + "/web', plainHTTP: true"} {
+		has(t, load(t, "{helm: {version: 1.2.3, "+source+"}}", map[string]string{}), `"name":"fetched"`)
+		has(t, load(t, "{helm: {version: 9.9.9, "+source+"}}", map[string]string{}), "error: the chart", "helm pull", "9.9.9")
+	}
+}
+
+func FuzzDistributionFile(f *testing.F) {
+	const head = "apiVersion: towline.io/v1\nkind: Distribution\n"
+	f.Add([]byte(head + "spec: {sources: [{path: a}, {helm: {chart: b, values: {c: 1}}}], drift: {mode: report, ignore: [{kind: A, path: /b}]}}"))
+	f.Add([]byte(head + "spec: {overrides: [{patch: [{op: add}]}, {target: {kind: A}, patch: 'a: b'}, null]}"))
+	f.Add([]byte(head + "---\n" + head))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		file, err := parseDistribution(manifest.File{Name: "d.yaml", Data: data})
+		if err != nil {
+			if !errors.Is(err, ErrNotDistribution) && !strings.HasPrefix(err.Error(), "d.yaml") {
+				t.Fatalf("the error does not name the file: %v", err)
+			}
+			return
+		}
+		if _, err := proto.Marshal(file.request()); err != nil || len(file.request().GetOverrides()) != len(file.Spec.Overrides) {
+			t.Fatalf("the request %v cannot be sent: %v", file.request(), err)
+		}
+	})
+}
