@@ -54,7 +54,7 @@ func oneChange(ctx context.Context, l *lab) error {
 		return err
 	}
 	maps := l.member.Client.CoreV1().ConfigMaps("default")
-	events, watchErr := maps.Watch(ctx, metav1.ListOptions{})
+	events, watchErr := maps.Watch(ctx, metav1.ListOptions{ResourceVersion: "0"})
 	if err := errors.Join(watchErr, l.join(ctx)); err != nil {
 		return err
 	}
