@@ -6,9 +6,13 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/towline-io/towline/internal/install"
 	"github.com/towline-io/towline/test/bed"
@@ -55,12 +59,7 @@ func (l *lab) onNewMember(ctx context.Context, set string, byKubectl bool) (took
 	pause(ctx, time.Second)
 	started := time.Now()
 	if byKubectl {
-		// It takes CRDs only in a run of their own.
-		for _, path := range []string{filepath.Join(dir, "setup"), dir} {
-			if _, missing := os.Stat(path); missing == nil && err == nil {
-				err = bed.Run(l.member.Kubectl(ctx, "apply", "--server-side", "-f", path), "").Err()
-			}
-		}
+		err = l.kubectlApply(ctx, dir)
 		took = time.Since(started)
 	} else {
 		err = l.ship(ctx, set, "applied")
@@ -68,6 +67,38 @@ func (l *lab) onNewMember(ctx context.Context, set string, byKubectl bool) (took
 		err = cmp.Or(err, l.towline(ctx, "", "delete", "distribution", set, "--orphan", "--force"))
 	}
 	return took, cmp.Or(err, l.towline(ctx, "", "delete", "cluster", cluster))
+}
+
+// kubectlApply applies a set. kubectl takes CRDs only in a run of their own, and the rest only once
+// those are served. That is polled for here, since `kubectl wait` would add time of its own.
+func (l *lab) kubectlApply(ctx context.Context, dir string) error {
+	apply := func(files string) bed.Result {
+		return bed.Run(l.member.Kubectl(ctx, "apply", "--server-side", "-o", "name", "-f", files), "")
+	}
+	unserved, setup := sets.New[string](), filepath.Join(dir, "setup")
+	if _, err := os.Stat(setup); err == nil {
+		result := apply(setup)
+		if result.Err() != nil {
+			return result.Err()
+		}
+		for name := range strings.FieldsSeq(result.Stdout) {
+			if crd, ok := strings.CutPrefix(name, "customresourcedefinition.apiextensions.k8s.io/"); ok {
+				unserved.Insert(crd)
+			}
+		}
+	}
+	for ; unserved.Len() > 0 && ctx.Err() == nil; pause(ctx, 10*time.Millisecond) {
+		lists, err := l.member.Client.Discovery().ServerPreferredResources()
+		if err != nil {
+			return err
+		}
+		for _, list := range lists {
+			for _, resource := range list.APIResources {
+				unserved.Delete(resource.Name + "." + path.Dir(list.GroupVersion))
+			}
+		}
+	}
+	return apply(dir).Err()
 }
 
 // settling is how long an agent gets to finish what follows from its work.
@@ -126,9 +157,9 @@ func largeSet(ctx context.Context, l *lab) error {
 	if err := cmp.Or(err, m.privateMemory(set, 25), os.CopyFS(changed, os.DirFS(original))); err != nil {
 		return err
 	}
-	path := filepath.Join(changed, "grafana-deployment.yaml")
-	data, err := os.ReadFile(path)
-	if err := cmp.Or(err, os.WriteFile(path, bytes.Replace(data, []byte("image: grafana/grafana:"), []byte("image: grafana/grafana:next-"), 1), 0o600)); err != nil {
+	file := filepath.Join(changed, "grafana-deployment.yaml")
+	data, err := os.ReadFile(file)
+	if err := cmp.Or(err, os.WriteFile(file, bytes.Replace(data, []byte("image: grafana/grafana:"), []byte("image: grafana/grafana:next-"), 1), 0o600)); err != nil {
 		return err
 	}
 	sent, requests, err := m.cost(func() error {
