@@ -140,18 +140,18 @@ func (a *agent) lead(ctx context.Context, term int64) error {
 		if applier == nil {
 			return nil
 		}
+		l := link.New(link.Config{
+			Hubs: a.Hubs, Dialer: a.dialer, Window: a.Window, Name: a.Name, Token: a.Token, ReplicaID: a.ReplicaID, LeaseTerm: term,
+			Keeper: store, Observer: observer, Holder: applier, Gateway: a.gateway, Now: time.Now, Log: a.log.Named("link"),
+		})
 		applier.SetLeading(a.election.standing().leading) // Before its first pass, which would say otherwise.
 		loaded <- applier
-		group.Go(func() error { applier.Run(ctx); return nil })
+		group.Go(func() error { applier.Run(ctx, l.Reach); return nil })
 		select {
 		case <-observer.Loaded():
 		case <-time.After(factsTimeout):
 		case <-ctx.Done():
 		}
-		l := link.New(link.Config{
-			Hubs: a.Hubs, Dialer: a.dialer, Window: a.Window, Name: a.Name, Token: a.Token, ReplicaID: a.ReplicaID, LeaseTerm: term,
-			Keeper: store, Observer: observer, Holder: applier, Gateway: a.gateway, Now: time.Now, Log: a.log.Named("link"),
-		})
 		a.link.Store(l)
 		defer a.link.Store(nil)
 		return l.Run(ctx)

@@ -42,6 +42,7 @@ func (a *app) applyCommand() *cobra.Command {
 	o := &applyOptions{proposal: newProposal(flags)}
 	o.targetFlags(flags)
 	flags.StringVar(&o.req.Note, "note", "", "a note for the revision's history")
+	flags.BoolVar(&o.req.IgnoreWindow, "now", false, "do not wait for the rollout's window")
 	flags.BoolVar(&o.req.ValidateOnly, "dry-run", false, "have the hub check everything, and change nothing")
 	flags.Var(choice[goal]{&o.goal, map[string]goal{"applied": goalApplied, "healthy": goalHealthy}}, "wait", "wait for the connected, active targets")
 	flags.Lookup("wait").NoOptDefVal = "healthy"
@@ -82,6 +83,9 @@ func (a *app) apply(ctx context.Context, o *applyOptions) error {
 	w := wait{goal: o.goal, name: dist.GetName(), uid: dist.GetUid(), revision: dist.GetRevision(), timeout: o.timeout}
 	if !resp.GetNewRevision() {
 		w.patience = retryPatience // Its cause may have been mended since the failure.
+	}
+	if dist.GetSpec().GetRollout() != nil {
+		return a.awaitRollout(ctx, w)
 	}
 	return a.await(ctx, w)
 }

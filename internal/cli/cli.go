@@ -65,7 +65,7 @@ func (a *app) rootCommand() *cobra.Command {
   towline apply shop -f manifests/ --cluster-selector env=prod --wait
   towline get clusters`,
 		a.joinCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.labelCommand(), a.setCommand(),
-		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.waitCommand(), a.deleteCommand(), a.kubeconfigCommand(), a.forwardCommand(),
+		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.rolloutCommand(), a.waitCommand(), a.deleteCommand(), a.kubeconfigCommand(), a.forwardCommand(),
 		a.versionCommand(), completionCommand())
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true
@@ -87,7 +87,7 @@ func group(use, short, example string, commands ...*cobra.Command) *cobra.Comman
 		case len(args) > 0:
 			return usage(cmd, "%q is not one of %s", args[0], strings.Join(names, ", "))
 		case cmd.HasParent():
-			return usage(cmd, "name a kind: %s", strings.Join(names, ", "))
+			return usage(cmd, "name one of: %s", strings.Join(names, ", "))
 		}
 		return cmd.Help()
 	}

@@ -89,6 +89,7 @@ var objectColumns = []column[*towlinev1.ObjectStatus]{
 
 var revisionColumns = []column[*towlinev1.Revision]{
 	{title: "REVISION", value: func(r *towlinev1.Revision) string { return number(r.GetNumber()) }},
+	{title: "ROLLOUT", value: func(r *towlinev1.Revision) string { return text.Words(r.GetRolloutState()) }},
 	{title: "OBJECTS", value: func(r *towlinev1.Revision) string { return number(r.GetObjectCount()) }},
 	{title: "TARGETS", value: func(r *towlinev1.Revision) string { return formatTargets(r.GetSpec().GetTargets()) }},
 	{title: "DIGEST", wide: true, value: (*towlinev1.Revision).GetContentDigest},

@@ -72,6 +72,9 @@ func (a *app) deleteDistributionCommand() *cobra.Command {
 			default:
 				a.say("distribution %s is being deleted from %s", name, text.List(remaining))
 			}
+			if dependents := resp.GetDependents(); len(dependents) > 0 && !req.GetOrphan() {
+				a.warn("it stays on each cluster for as long as what depends on it does: " + text.List(dependents))
+			}
 			if !shouldWait {
 				return nil
 			}

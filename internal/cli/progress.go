@@ -68,13 +68,18 @@ func (p *progress) draw(t tally, deliveries []*towlinev1.Delivery) {
 	}
 	_ = rows.flush() // A Builder cannot fail.
 
+	p.redraw(body.String())
+}
+
+// redraw puts lines in the place of those that were drawn last.
+func (p *progress) redraw(body string) {
 	var frame strings.Builder
 	if p.drawn > 0 {
 		fmt.Fprintf(&frame, "\x1b[%dA", p.drawn) // Back up to the first line.
 	}
 	frame.WriteString("\x1b[J\x1b[?7l") // Clear from there, and cut long lines instead of wrapping them.
 	p.drawn = 0
-	for line := range strings.SplitSeq(strings.TrimSuffix(body.String(), "\n"), "\n") {
+	for line := range strings.SplitSeq(strings.TrimSuffix(body, "\n"), "\n") {
 		runes := []rune(line)
 		frame.WriteString(string(runes[:min(len(runes), p.width)]) + "\n")
 		p.drawn++

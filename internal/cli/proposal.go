@@ -34,7 +34,18 @@ const fileHelp = `With no NAME, -f names a distribution file:
     substitute: true                        # ${cluster.name}, .labels.KEY, .values.KEY:-DEFAULT, .secrets.KEY
     drift:
       mode: correct                         # or report
-      ignore: [{kind: Deployment, name: web, path: /spec/replicas}]`
+      ignore: [{kind: Deployment, name: web, path: /spec/replicas}]
+    dependsOn: [cert-manager]               # healthy on each cluster first, and removed last
+    rollout:
+      waves:                                # the rest form the last wave
+        - {name: staging, clusterSelector: env=staging}
+        - {name: canary, size: 10%, manual: true}   # it waits for towline rollout promote
+      soak: 2m
+      timeout: 10m
+      maxFailures: 0                        # or a percentage
+      onFailure: rollback                   # or pause, the default
+      window: {days: [Mon, Tue], from: "01:00", to: "05:00"}    # in each cluster's time zone
+      revertIfCutOff: 10m`
 
 // proposal is the flags that say what a distribution should be, which apply, diff and render share.
 type proposal struct {

@@ -26,6 +26,8 @@ type wait struct {
 	name, uid string
 	// revision is the one to wait for, or zero for whichever is the newest.
 	revision int64
+	// oldest is a revision that is not to be mistaken for one before it, which a rollout may still serve.
+	oldest int64
 	// removals is, for goalDeleted, how many clusters had the distribution.
 	removals int
 	// forced says that the name is free already, so no cluster need answer.
@@ -59,7 +61,7 @@ func (w wait) tally(deliveries []*towlinev1.Delivery) tally {
 		switch {
 		case d.GetClusterMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, d.GetOffline() && !d.GetReconnecting():
 			t.passedOver = append(t.passedOver, d)
-		case d.GetStale(), d.GetRevision() < w.revision && d.GetRevision() != 0:
+		case d.GetStale(), d.GetRevision() < max(w.revision, w.oldest) && d.GetRevision() != 0:
 			t.pending = append(t.pending, d)
 		case w.goal == goalApplied && applied, w.goal == goalHealthy && state == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:
 			t.done = append(t.done, d)
@@ -105,6 +107,8 @@ func (t tally) obstacle() string {
 		what := fmt.Sprintf("%s is %s", first.GetCluster(), deliveryState(first))
 		if first.GetMessage() != "" {
 			what += ": " + first.GetMessage()
+		} else if first.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY {
+			what += " at revision " + number(first.GetRevision())
 		}
 		if others := len(t.failed) + len(t.pending) - 1; others > 0 {
 			what += fmt.Sprintf(" (and %s)", text.Count(others, "other cluster"))

@@ -122,7 +122,7 @@ end the wait, since agents keep trying. "deleted" waits until the name is free.`
 			if err != nil {
 				return err
 			}
-			w.uid = dist.GetUid()
+			w.uid, w.oldest = dist.GetUid(), dist.GetRevision()
 			return a.await(ctx, w)
 		}),
 	}

@@ -98,6 +98,7 @@ func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 	group.Go(func() error { return daemon.ServeHTTP(ctx, ports.ops, ops, log.Named("ops")) })
 	group.Go(func() error { agents.ExpireAwaited(ctx); return nil })
 	group.Go(func() error { sweep(ctx, f, log); return nil })
+	group.Go(func() error { f.DriveRollouts(ctx, log.Named("rollouts")); return nil })
 	err = group.Wait()
 	agents.Wait()
 	log.Info("stopped")

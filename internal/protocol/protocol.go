@@ -35,3 +35,21 @@ func Replaces(next *agentv1.Assignment, held *agentv1.Stamp) bool {
 func Supersedes(next *agentv1.Assignment, held *agentv1.Stamp) bool {
 	return next.GetSupersedes() != nil && proto.Equal(next.GetSupersedes(), held)
 }
+
+// Reasons of a delivery that both ends give or act on.
+const (
+	// ReasonWindow is why an agent waits with a hold, outside the window of its terms.
+	ReasonWindow = "AwaitingWindow"
+	// ReasonWave and MessageWave are why a hold is withheld.
+	ReasonWave, MessageWave = "AwaitingWave", "its wave of the rollout has not come"
+	// ReasonReverted is the failure of a hold that cut the cluster off.
+	ReasonReverted = "Reverted"
+)
+
+// Reasons of a rollout that the command acts on.
+const (
+	// ReasonPromotion waits at the gate of a manual wave.
+	ReasonPromotion = "Promotion"
+	// ReasonOffline waits for a wave that has no cluster to hear from.
+	ReasonOffline = "Offline"
+)

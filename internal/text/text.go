@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 const ellipsis = "…"
@@ -54,6 +56,15 @@ func Count[N ~int | ~int32 | ~int64](n N, noun string) string {
 func Word(enum fmt.Stringer) string {
 	name := enum.String()
 	return strings.ToLower(name[strings.LastIndexByte(name, '_')+1:])
+}
+
+// Words returns all of an enum value's own words in lower case: "rolled back" for ROLLOUT_STATE_ROLLED_BACK.
+func Words(enum interface {
+	fmt.Stringer
+	protoreflect.Enum
+}) string {
+	prefix := strings.TrimSuffix(string(enum.Descriptor().Values().Get(0).Name()), "UNSPECIFIED")
+	return strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(enum.String(), prefix), "_", " "))
 }
 
 // Title is [Word] with a capital: "Healthy" for DELIVERY_STATE_HEALTHY.

@@ -37,6 +37,7 @@ const (
 type Client struct {
 	Clusters      towlinev1.ClusterServiceClient
 	Distributions towlinev1.DistributionServiceClient
+	Rollouts      towlinev1.RolloutServiceClient
 	Access        towlinev1.AccessServiceClient
 	Events        towlinev1.EventServiceClient
 
@@ -92,6 +93,7 @@ func New(config Config) (*Client, error) {
 		return nil, err
 	}
 	c.Clusters, c.Distributions = towlinev1.NewClusterServiceClient(c.conn), towlinev1.NewDistributionServiceClient(c.conn)
+	c.Rollouts = towlinev1.NewRolloutServiceClient(c.conn)
 	c.Access, c.Events = towlinev1.NewAccessServiceClient(c.conn), towlinev1.NewEventServiceClient(c.conn)
 	return c, nil
 }

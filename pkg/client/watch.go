@@ -117,6 +117,11 @@ func (c *Client) WatchDeliveries(ctx context.Context, req *towlinev1.WatchDelive
 	return watch(ctx, c.Distributions.WatchDeliveries, req, (*towlinev1.WatchDeliveriesResponse).GetDelivery, key)
 }
 
+// WatchRollout watches the rollout of one distribution, as [Update] describes.
+func (c *Client) WatchRollout(ctx context.Context, req *towlinev1.WatchRolloutRequest) iter.Seq2[Update[*towlinev1.Rollout], error] {
+	return watch(ctx, c.Rollouts.WatchRollout, req, (*towlinev1.WatchRolloutResponse).GetRollout, (*towlinev1.Rollout).GetDistribution)
+}
+
 // WatchEvents watches events. After a break it resumes where it was, so it yields each event once.
 func (c *Client) WatchEvents(ctx context.Context, req *towlinev1.WatchEventsRequest) iter.Seq2[Update[*towlinev1.Event], error] {
 	return func(yield func(Update[*towlinev1.Event], error) bool) {

@@ -54,6 +54,8 @@ type distributionFile struct {
 				Path string `json:"path"`
 			} `json:"ignore"`
 		} `json:"drift"`
+		DependsOn []string     `json:"dependsOn"`
+		Rollout   *fileRollout `json:"rollout"`
 	} `json:"spec"`
 }
 
@@ -117,6 +119,8 @@ func (f *distributionFile) request() *towlinev1.ApplyDistributionRequest {
 		Targets:   &towlinev1.Targets{AllClusters: targets.AllClusters, ClusterNames: targets.ClusterNames, ClusterSelector: targets.ClusterSelector},
 		Namespace: spec.Namespace, Adopt: spec.Adopt, Substitute: spec.Substitute, Drift: &towlinev1.Drift{Mode: DriftModes[spec.Drift.Mode]},
 	}}
+	req.Spec.DependsOn = spec.DependsOn
+	req.Spec.Rollout, _ = spec.Rollout.proto() // It has been checked.
 	for _, rule := range spec.Drift.Ignore {
 		req.Spec.Drift.Ignore = append(req.Spec.Drift.Ignore, &towlinev1.IgnoredField{Objects: rule.proto(), Path: rule.Path})
 	}
@@ -166,7 +170,8 @@ func (f *distributionFile) check() error {
 	if _, known := DriftModes[f.Spec.Drift.Mode]; !known && f.Spec.Drift.Mode != "" {
 		return errors.New("spec.drift.mode must be correct or report")
 	}
-	err := checkSources("spec", f.Spec.Sources)
+	_, err := f.Spec.Rollout.proto()
+	err = cmp.Or(err, checkSources("spec", f.Spec.Sources))
 	for i, override := range f.Spec.Overrides {
 		err = cmp.Or(err, checkSources(fmt.Sprintf("spec.overrides[%d]", i), override.Sources))
 	}

@@ -81,7 +81,7 @@ type DeliveryState int32
 const (
 	// Never sent.
 	DeliveryState_DELIVERY_STATE_UNSPECIFIED DeliveryState = 0
-	// The agent has not taken the revision yet.
+	// The agent has not taken the revision yet. It may wait for its wave, its window or a dependency.
 	DeliveryState_DELIVERY_STATE_WAITING DeliveryState = 1
 	// The agent is writing objects, or trying again after an error that should pass.
 	DeliveryState_DELIVERY_STATE_APPLYING DeliveryState = 2
@@ -388,7 +388,12 @@ type DistributionSpec struct {
 	// A default goes before the brace, as in ${cluster.values.KEY:-3}.
 	Substitute bool `protobuf:"varint,4,opt,name=substitute,proto3" json:"substitute,omitempty"`
 	// What agents do about changes that others make.
-	Drift         *Drift `protobuf:"bytes,5,opt,name=drift,proto3" json:"drift,omitempty"`
+	Drift *Drift `protobuf:"bytes,5,opt,name=drift,proto3" json:"drift,omitempty"`
+	// Distributions that must be healthy on a cluster before it gets a new revision of this one, and that
+	// leave a cluster only after this one has. At most 32. They must exist, and form no cycle.
+	DependsOn []string `protobuf:"bytes,6,rep,name=depends_on,json=dependsOn,proto3" json:"depends_on,omitempty"`
+	// How a new revision reaches the targets. Without it, all get it at once.
+	Rollout       *RolloutSpec `protobuf:"bytes,7,opt,name=rollout,proto3" json:"rollout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -454,6 +459,20 @@ func (x *DistributionSpec) GetSubstitute() bool {
 func (x *DistributionSpec) GetDrift() *Drift {
 	if x != nil {
 		return x.Drift
+	}
+	return nil
+}
+
+func (x *DistributionSpec) GetDependsOn() []string {
+	if x != nil {
+		return x.DependsOn
+	}
+	return nil
+}
+
+func (x *DistributionSpec) GetRollout() *RolloutSpec {
+	if x != nil {
+		return x.Rollout
 	}
 	return nil
 }
@@ -999,7 +1018,9 @@ type Revision struct {
 	// The author's note.
 	Note string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
 	// The overrides as they were applied.
-	Overrides     []*OverrideSummary `protobuf:"bytes,8,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	Overrides []*OverrideSummary `protobuf:"bytes,8,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	// How its rollout is going, or how it ended.
+	RolloutState  RolloutState `protobuf:"varint,9,opt,name=rollout_state,json=rolloutState,proto3,enum=towline.v1.RolloutState" json:"rollout_state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1088,6 +1109,13 @@ func (x *Revision) GetOverrides() []*OverrideSummary {
 		return x.Overrides
 	}
 	return nil
+}
+
+func (x *Revision) GetRolloutState() RolloutState {
+	if x != nil {
+		return x.RolloutState
+	}
+	return RolloutState_ROLLOUT_STATE_UNSPECIFIED
 }
 
 // Delivery is one distribution on one cluster.
@@ -1894,7 +1922,9 @@ type ApplyDistributionRequest struct {
 	// Check the request and answer as usual, but change nothing.
 	ValidateOnly bool `protobuf:"varint,9,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
 	// At most 64, and 128 MiB with the manifests. They need manifests, and replace those that it has.
-	Overrides     []*Override `protobuf:"bytes,10,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	Overrides []*Override `protobuf:"bytes,10,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	// Agents take the revision without waiting for the window. The waves still hold.
+	IgnoreWindow  bool `protobuf:"varint,11,opt,name=ignore_window,json=ignoreWindow,proto3" json:"ignore_window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1997,6 +2027,13 @@ func (x *ApplyDistributionRequest) GetOverrides() []*Override {
 		return x.Overrides
 	}
 	return nil
+}
+
+func (x *ApplyDistributionRequest) GetIgnoreWindow() bool {
+	if x != nil {
+		return x.IgnoreWindow
+	}
+	return false
 }
 
 // ApplyDistributionResponse says what an apply did.
@@ -2823,7 +2860,9 @@ type DeleteDistributionResponse struct {
 	// The clusters that have yet to confirm.
 	RemainingClusters []string `protobuf:"bytes,1,rep,name=remaining_clusters,json=remainingClusters,proto3" json:"remaining_clusters,omitempty"`
 	// The UID of the distribution, by which its deliveries can be followed.
-	Uid           string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Uid string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	// The distributions that depend on it. Unless it is orphaned, it stays on each cluster as long as they do.
+	Dependents    []string `protobuf:"bytes,3,rep,name=dependents,proto3" json:"dependents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2870,6 +2909,13 @@ func (x *DeleteDistributionResponse) GetUid() string {
 		return x.Uid
 	}
 	return ""
+}
+
+func (x *DeleteDistributionResponse) GetDependents() []string {
+	if x != nil {
+		return x.Dependents
+	}
+	return nil
 }
 
 // ListRevisionsRequest asks for a page of revisions.
@@ -3380,7 +3426,7 @@ var File_towline_v1_distribution_proto protoreflect.FileDescriptor
 const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\n" +
 	"\x1dtowline/v1/distribution.proto\x12\n" +
-	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\"\xb5\x04\n" +
+	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\x1a\x18towline/v1/rollout.proto\"\xb5\x04\n" +
 	"\fDistribution\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n" +
@@ -3399,7 +3445,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\toverrides\x18\f \x03(\v2\x1b.towline.v1.OverrideSummaryR\toverrides\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbe\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x02\n" +
 	"\x10DistributionSpec\x12-\n" +
 	"\atargets\x18\x01 \x01(\v2\x13.towline.v1.TargetsR\atargets\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
@@ -3407,7 +3453,10 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\n" +
 	"substitute\x18\x04 \x01(\bR\n" +
 	"substitute\x12'\n" +
-	"\x05drift\x18\x05 \x01(\v2\x11.towline.v1.DriftR\x05drift\"d\n" +
+	"\x05drift\x18\x05 \x01(\v2\x11.towline.v1.DriftR\x05drift\x12\x1d\n" +
+	"\n" +
+	"depends_on\x18\x06 \x03(\tR\tdependsOn\x121\n" +
+	"\arollout\x18\a \x01(\v2\x17.towline.v1.RolloutSpecR\arollout\"d\n" +
 	"\x05Drift\x12)\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x15.towline.v1.DriftModeR\x04mode\x120\n" +
 	"\x06ignore\x18\x02 \x03(\v2\x18.towline.v1.IgnoredFieldR\x06ignore\"X\n" +
@@ -3445,7 +3494,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\bremoving\x18\t \x01(\x05R\bremoving\x12\x12\n" +
 	"\x04held\x18\n" +
 	" \x01(\x05R\x04held\x12\x1b\n" +
-	"\tnot_ready\x18\v \x01(\x05R\bnotReady\"\xc2\x02\n" +
+	"\tnot_ready\x18\v \x01(\x05R\bnotReady\"\x81\x03\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.towline.v1.DistributionSpecR\x04spec\x12%\n" +
@@ -3455,7 +3504,8 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\vcreate_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12\x12\n" +
 	"\x04note\x18\a \x01(\tR\x04note\x129\n" +
-	"\toverrides\x18\b \x03(\v2\x1b.towline.v1.OverrideSummaryR\toverrides\"\xe5\x04\n" +
+	"\toverrides\x18\b \x03(\v2\x1b.towline.v1.OverrideSummaryR\toverrides\x12=\n" +
+	"\rrollout_state\x18\t \x01(\x0e2\x18.towline.v1.RolloutStateR\frolloutState\"\xe5\x04\n" +
 	"\bDelivery\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
@@ -3511,7 +3561,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x8a\x01\n" +
 	"\x1aWatchDistributionsResponse\x12.\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1a.towline.v1.WatchEventTypeR\x04type\x12<\n" +
-	"\fdistribution\x18\x02 \x01(\v2\x18.towline.v1.DistributionR\fdistribution\"\xdf\x03\n" +
+	"\fdistribution\x18\x02 \x01(\v2\x18.towline.v1.DistributionR\fdistribution\"\x84\x04\n" +
 	"\x18ApplyDistributionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12H\n" +
 	"\x06labels\x18\x02 \x03(\v20.towline.v1.ApplyDistributionRequest.LabelsEntryR\x06labels\x120\n" +
@@ -3524,7 +3574,8 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x04etag\x18\b \x01(\tR\x04etag\x12#\n" +
 	"\rvalidate_only\x18\t \x01(\bR\fvalidateOnly\x122\n" +
 	"\toverrides\x18\n" +
-	" \x03(\v2\x14.towline.v1.OverrideR\toverrides\x1a9\n" +
+	" \x03(\v2\x14.towline.v1.OverrideR\toverrides\x12#\n" +
+	"\rignore_window\x18\v \x01(\bR\fignoreWindow\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe6\x01\n" +
@@ -3576,10 +3627,13 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x06orphan\x18\x02 \x01(\bR\x06orphan\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\x12\x12\n" +
 	"\x04etag\x18\x04 \x01(\tR\x04etag\x12#\n" +
-	"\rvalidate_only\x18\x05 \x01(\bR\fvalidateOnly\"]\n" +
+	"\rvalidate_only\x18\x05 \x01(\bR\fvalidateOnly\"}\n" +
 	"\x1aDeleteDistributionResponse\x12-\n" +
 	"\x12remaining_clusters\x18\x01 \x03(\tR\x11remainingClusters\x12\x10\n" +
-	"\x03uid\x18\x02 \x01(\tR\x03uid\"v\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1e\n" +
+	"\n" +
+	"dependents\x18\x03 \x03(\tR\n" +
+	"dependents\"v\n" +
 	"\x14ListRevisionsRequest\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
@@ -3715,8 +3769,10 @@ var file_towline_v1_distribution_proto_goTypes = []any{
 	nil,                                // 44: towline.v1.Distribution.LabelsEntry
 	nil,                                // 45: towline.v1.ApplyDistributionRequest.LabelsEntry
 	(*timestamppb.Timestamp)(nil),      // 46: google.protobuf.Timestamp
-	(ClusterMode)(0),                   // 47: towline.v1.ClusterMode
-	(WatchEventType)(0),                // 48: towline.v1.WatchEventType
+	(*RolloutSpec)(nil),                // 47: towline.v1.RolloutSpec
+	(RolloutState)(0),                  // 48: towline.v1.RolloutState
+	(ClusterMode)(0),                   // 49: towline.v1.ClusterMode
+	(WatchEventType)(0),                // 50: towline.v1.WatchEventType
 }
 var file_towline_v1_distribution_proto_depIdxs = []int32{
 	46, // 0: towline.v1.Distribution.create_time:type_name -> google.protobuf.Timestamp
@@ -3727,69 +3783,71 @@ var file_towline_v1_distribution_proto_depIdxs = []int32{
 	9,  // 5: towline.v1.Distribution.overrides:type_name -> towline.v1.OverrideSummary
 	10, // 6: towline.v1.DistributionSpec.targets:type_name -> towline.v1.Targets
 	5,  // 7: towline.v1.DistributionSpec.drift:type_name -> towline.v1.Drift
-	0,  // 8: towline.v1.Drift.mode:type_name -> towline.v1.DriftMode
-	6,  // 9: towline.v1.Drift.ignore:type_name -> towline.v1.IgnoredField
-	7,  // 10: towline.v1.IgnoredField.objects:type_name -> towline.v1.ObjectSelector
-	16, // 11: towline.v1.Override.manifests:type_name -> towline.v1.Manifests
-	7,  // 12: towline.v1.Override.target:type_name -> towline.v1.ObjectSelector
-	7,  // 13: towline.v1.OverrideSummary.target:type_name -> towline.v1.ObjectSelector
-	4,  // 14: towline.v1.Revision.spec:type_name -> towline.v1.DistributionSpec
-	46, // 15: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
-	9,  // 16: towline.v1.Revision.overrides:type_name -> towline.v1.OverrideSummary
-	1,  // 17: towline.v1.Delivery.state:type_name -> towline.v1.DeliveryState
-	46, // 18: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
-	47, // 19: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
-	14, // 20: towline.v1.Delivery.objects:type_name -> towline.v1.ObjectCounts
-	15, // 21: towline.v1.Delivery.problems:type_name -> towline.v1.ObjectStatus
-	2,  // 22: towline.v1.ObjectStatus.state:type_name -> towline.v1.ObjectState
-	17, // 23: towline.v1.Manifests.files:type_name -> towline.v1.ManifestFile
-	3,  // 24: towline.v1.ListDistributionsResponse.distributions:type_name -> towline.v1.Distribution
-	48, // 25: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
-	3,  // 26: towline.v1.WatchDistributionsResponse.distribution:type_name -> towline.v1.Distribution
-	45, // 27: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
-	4,  // 28: towline.v1.ApplyDistributionRequest.spec:type_name -> towline.v1.DistributionSpec
-	16, // 29: towline.v1.ApplyDistributionRequest.manifests:type_name -> towline.v1.Manifests
-	8,  // 30: towline.v1.ApplyDistributionRequest.overrides:type_name -> towline.v1.Override
-	3,  // 31: towline.v1.ApplyDistributionResponse.distribution:type_name -> towline.v1.Distribution
-	23, // 32: towline.v1.DiffDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
-	27, // 33: towline.v1.DiffDistributionResponse.summary:type_name -> towline.v1.DiffSummary
-	28, // 34: towline.v1.DiffDistributionResponse.group:type_name -> towline.v1.DiffGroup
-	29, // 35: towline.v1.DiffDistributionResponse.object:type_name -> towline.v1.ObjectDiff
-	23, // 36: towline.v1.RenderDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
-	12, // 37: towline.v1.ListRevisionsResponse.revisions:type_name -> towline.v1.Revision
-	13, // 38: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
-	48, // 39: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
-	13, // 40: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
-	15, // 41: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
-	18, // 42: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
-	19, // 43: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
-	21, // 44: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
-	23, // 45: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
-	25, // 46: towline.v1.DistributionService.DiffDistribution:input_type -> towline.v1.DiffDistributionRequest
-	30, // 47: towline.v1.DistributionService.RenderDistribution:input_type -> towline.v1.RenderDistributionRequest
-	32, // 48: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
-	34, // 49: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
-	36, // 50: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
-	38, // 51: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
-	40, // 52: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
-	42, // 53: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
-	3,  // 54: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
-	20, // 55: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
-	22, // 56: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
-	24, // 57: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
-	26, // 58: towline.v1.DistributionService.DiffDistribution:output_type -> towline.v1.DiffDistributionResponse
-	31, // 59: towline.v1.DistributionService.RenderDistribution:output_type -> towline.v1.RenderDistributionResponse
-	33, // 60: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
-	35, // 61: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
-	37, // 62: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
-	39, // 63: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
-	41, // 64: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
-	43, // 65: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
-	54, // [54:66] is the sub-list for method output_type
-	42, // [42:54] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	47, // 8: towline.v1.DistributionSpec.rollout:type_name -> towline.v1.RolloutSpec
+	0,  // 9: towline.v1.Drift.mode:type_name -> towline.v1.DriftMode
+	6,  // 10: towline.v1.Drift.ignore:type_name -> towline.v1.IgnoredField
+	7,  // 11: towline.v1.IgnoredField.objects:type_name -> towline.v1.ObjectSelector
+	16, // 12: towline.v1.Override.manifests:type_name -> towline.v1.Manifests
+	7,  // 13: towline.v1.Override.target:type_name -> towline.v1.ObjectSelector
+	7,  // 14: towline.v1.OverrideSummary.target:type_name -> towline.v1.ObjectSelector
+	4,  // 15: towline.v1.Revision.spec:type_name -> towline.v1.DistributionSpec
+	46, // 16: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	9,  // 17: towline.v1.Revision.overrides:type_name -> towline.v1.OverrideSummary
+	48, // 18: towline.v1.Revision.rollout_state:type_name -> towline.v1.RolloutState
+	1,  // 19: towline.v1.Delivery.state:type_name -> towline.v1.DeliveryState
+	46, // 20: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
+	49, // 21: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
+	14, // 22: towline.v1.Delivery.objects:type_name -> towline.v1.ObjectCounts
+	15, // 23: towline.v1.Delivery.problems:type_name -> towline.v1.ObjectStatus
+	2,  // 24: towline.v1.ObjectStatus.state:type_name -> towline.v1.ObjectState
+	17, // 25: towline.v1.Manifests.files:type_name -> towline.v1.ManifestFile
+	3,  // 26: towline.v1.ListDistributionsResponse.distributions:type_name -> towline.v1.Distribution
+	50, // 27: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
+	3,  // 28: towline.v1.WatchDistributionsResponse.distribution:type_name -> towline.v1.Distribution
+	45, // 29: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
+	4,  // 30: towline.v1.ApplyDistributionRequest.spec:type_name -> towline.v1.DistributionSpec
+	16, // 31: towline.v1.ApplyDistributionRequest.manifests:type_name -> towline.v1.Manifests
+	8,  // 32: towline.v1.ApplyDistributionRequest.overrides:type_name -> towline.v1.Override
+	3,  // 33: towline.v1.ApplyDistributionResponse.distribution:type_name -> towline.v1.Distribution
+	23, // 34: towline.v1.DiffDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
+	27, // 35: towline.v1.DiffDistributionResponse.summary:type_name -> towline.v1.DiffSummary
+	28, // 36: towline.v1.DiffDistributionResponse.group:type_name -> towline.v1.DiffGroup
+	29, // 37: towline.v1.DiffDistributionResponse.object:type_name -> towline.v1.ObjectDiff
+	23, // 38: towline.v1.RenderDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
+	12, // 39: towline.v1.ListRevisionsResponse.revisions:type_name -> towline.v1.Revision
+	13, // 40: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
+	50, // 41: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
+	13, // 42: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
+	15, // 43: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
+	18, // 44: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
+	19, // 45: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
+	21, // 46: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
+	23, // 47: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
+	25, // 48: towline.v1.DistributionService.DiffDistribution:input_type -> towline.v1.DiffDistributionRequest
+	30, // 49: towline.v1.DistributionService.RenderDistribution:input_type -> towline.v1.RenderDistributionRequest
+	32, // 50: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
+	34, // 51: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
+	36, // 52: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
+	38, // 53: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
+	40, // 54: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
+	42, // 55: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
+	3,  // 56: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
+	20, // 57: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
+	22, // 58: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
+	24, // 59: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
+	26, // 60: towline.v1.DistributionService.DiffDistribution:output_type -> towline.v1.DiffDistributionResponse
+	31, // 61: towline.v1.DistributionService.RenderDistribution:output_type -> towline.v1.RenderDistributionResponse
+	33, // 62: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
+	35, // 63: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
+	37, // 64: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
+	39, // 65: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
+	41, // 66: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
+	43, // 67: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
+	56, // [56:68] is the sub-list for method output_type
+	44, // [44:56] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_distribution_proto_init() }
@@ -3799,6 +3857,7 @@ func file_towline_v1_distribution_proto_init() {
 	}
 	file_towline_v1_cluster_proto_init()
 	file_towline_v1_common_proto_init()
+	file_towline_v1_rollout_proto_init()
 	file_towline_v1_distribution_proto_msgTypes[6].OneofWrappers = []any{}
 	file_towline_v1_distribution_proto_msgTypes[14].OneofWrappers = []any{
 		(*ManifestFile_Text)(nil),

@@ -113,7 +113,7 @@ func (p *pass) decide(c *candidate) {
 	}
 	// The entry has no UID until a write has answered, so that a crash cannot leave a wrong one.
 	next := &statev1.Entry{Group: c.key.Group, Version: c.gvk.Version, Kind: c.key.Kind, Namespace: c.key.Namespace, Name: c.key.Name, Borrowed: borrowed}
-	next.Replicas = entry.GetReplicas()
+	next.Replicas, next.Adopted = entry.GetReplicas(), c.live != nil && (borrowed || entry == nil || entry.GetAdopted())
 	if !proto.Equal(entry, next) {
 		p.own(next)
 		p.unsaved, p.unsafe = true, true

@@ -50,6 +50,7 @@ type Applier struct {
 	kinds  *kinds
 	live   *tracker
 	owners *owners
+	reach  func(context.Context) error
 
 	changed, unstarted, reconfigured, worked wake.Signal
 
@@ -105,8 +106,9 @@ func (a *Applier) add(name string, slot *state.Slot) *holding {
 	return h
 }
 
-// Run applies until ctx ends.
-func (a *Applier) Run(ctx context.Context) {
+// Run applies until ctx ends. reach tries the hub on a new connection.
+func (a *Applier) Run(ctx context.Context, reach func(context.Context) error) {
+	a.reach = reach
 	defer a.live.wait()
 	var group sync.WaitGroup
 	defer group.Wait()

@@ -21,9 +21,25 @@ type health struct {
 	reason, message string
 	// outcome is set for a Job, or a Pod that is a hook, once it has ended.
 	outcome statev1.Outcome
+	// pods is the selector of the pods of a workload that is not healthy.
+	pods string
 }
 
 func healthOf(key manifest.Key, live *unstructured.Unstructured) health {
+	h := ownHealth(key, live)
+	switch {
+	case h.state == towlinev1.ObjectState_OBJECT_STATE_HEALTHY:
+	case key.IsPod():
+		if cause := podTrouble(live); cause != nil {
+			h.reason, h.message = cause.reason, clip(cause.message)
+		}
+	case key.Group == "apps" || key.IsJob():
+		h.pods = podSelector(live)
+	}
+	return h
+}
+
+func ownHealth(key manifest.Key, live *unstructured.Unstructured) health {
 	if key.IsJob() {
 		return jobHealth(live)
 	}

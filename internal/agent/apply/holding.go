@@ -58,6 +58,9 @@ type holding struct {
 	unreadable error
 	assignment *agentv1.Assignment // Nil until one is stored.
 	revision
+	// trial is set until the revision is confirmed, and reverted says why the agent has gone back from it.
+	trial     *trial
+	reverted  string
 	wanted    map[manifest.Key]*object
 	inventory map[manifest.Key]*statev1.Entry
 	kept      []*statev1.Entry
@@ -94,6 +97,7 @@ func (h *holding) restore(stored state.Holding) {
 		h.log.Error("leaving a distribution alone", "error", h.unreadable)
 		return
 	}
+	h.trial, h.reverted = storedTrial(stored.Record.GetTrial(), stored.Content), stored.Record.GetReverted()
 	h.hold(stored.Record.GetAssignment(), r)
 	h.shared.stored, h.kept = h.assignment, stored.Record.GetKept()
 	for _, entry := range stored.Record.GetInventory() {
@@ -104,6 +108,9 @@ func (h *holding) restore(stored state.Holding) {
 
 // hold makes an assignment the one that passes work toward.
 func (h *holding) hold(assignment *agentv1.Assignment, r revision) {
+	if h.reverted != "" { // A hook may need the very network that is cut.
+		r.objects = slices.DeleteFunc(r.objects, (*object).runs)
+	}
 	h.assignment, h.revision, h.wanted = assignment, r, possibleKeys(r.objects, assignment.GetHold())
 	h.applier.owners.want(h, h.wanted)
 }
@@ -133,7 +140,8 @@ func (h *holding) save(ctx context.Context) error {
 	if !h.unsaved {
 		return nil
 	}
-	if err := h.slot.Save(ctx, &statev1.Record{Assignment: h.assignment, Inventory: h.entries(), Kept: h.kept}, nil); err != nil {
+	record := &statev1.Record{Assignment: h.assignment, Inventory: h.entries(), Kept: h.kept, Trial: h.trial.record(), Reverted: h.reverted}
+	if err := h.slot.Save(ctx, record, nil); err != nil {
 		return err
 	}
 	h.unsaved, h.unsafe = false, false
@@ -169,9 +177,16 @@ func (h *holding) run(ctx context.Context) {
 			retry, delay = nil, minRetry
 		}
 
+		var alarm <-chan time.Time
+		if !p.alarm.IsZero() {
+			alarm = time.After(time.Until(p.alarm))
+		}
+
 		select {
 		case <-ctx.Done():
 		case <-retry:
+			due = true
+		case <-alarm:
 			due = true
 		case <-h.wake:
 			due = false

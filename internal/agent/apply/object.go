@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -38,6 +39,10 @@ type object struct {
 	drift    *drift
 	examined uint64
 	repairs  backoff
+
+	// ailing is since when it has been unhealthy, and cause is what its pods say of that.
+	ailing time.Time
+	cause  *problem
 }
 
 // outline is what is known of an object without decoding it again.
@@ -84,6 +89,7 @@ func possibleKeys(objects []*object, hold *agentv1.Hold) map[manifest.Key]*objec
 
 // revision is the content of an assignment, ready to apply.
 type revision struct {
+	content *statev1.Content
 	// objects is in the order in which they are applied.
 	objects []*object
 	// values is nil if placeholders are left as they are.
@@ -93,7 +99,7 @@ type revision struct {
 
 // readRevision identifies the objects of some content. Those that are among known are not read again.
 func readRevision(hold *agentv1.Hold, content *statev1.Content, known []*object) (r revision, err error) {
-	if r.secrets = content.GetSecrets(); hold.GetSubstitute() {
+	if r.content, r.secrets = content, content.GetSecrets(); hold.GetSubstitute() {
 		if r.values, err = valuesOf(hold, r.secrets); err != nil {
 			return r, err
 		}

@@ -35,6 +35,7 @@ type pass struct {
 	// A leader that is frozen writes no workload, but still stores what it sees.
 	frozen, leading bool
 
+	started  time.Time
 	writable bool
 	// watched is the resources that the holding has objects of.
 	watched sets.Set[schema.GroupVersionResource]
@@ -50,12 +51,23 @@ type pass struct {
 	taken sets.Set[manifest.Key]
 	// again asks for another pass after a while.
 	again bool
+	// alarm asks for one at a time.
+	alarm time.Time
+}
+
+// callAt asks for a pass at the first of some times that is still to come.
+func (p *pass) callAt(times ...time.Time) {
+	for _, at := range times {
+		if at.After(p.started) && (p.alarm.IsZero() || at.Before(p.alarm)) {
+			p.alarm = at
+		}
+	}
 }
 
 // run makes the pass. It writes only until gate is done.
 func (p *pass) run(ctx, gate context.Context, offered *offer) {
 	p.writable, p.watched, p.asked = gate.Err() == nil, sets.New[schema.GroupVersionResource](), map[schema.GroupVersion]error{}
-	p.taken = sets.New[manifest.Key]()
+	p.taken, p.started = sets.New[manifest.Key](), time.Now()
 	lifetime := ctx
 	if p.writable {
 		var cancel context.CancelFunc
@@ -68,16 +80,23 @@ func (p *pass) run(ctx, gate context.Context, offered *offer) {
 	// A removal must not go on once the hub has changed its mind.
 	if p.assignment != nil && (!pending || p.assignment.GetHold() != nil) {
 		p.converge(ctx, lifetime)
+		p.diagnose(ctx)
 	}
 	if ctx.Err() != nil {
 		return // What failed for that reason is no news.
 	}
-	switch {
-	case pending:
+	if pending {
 		p.publish(offered.assignment, p.offerProblem.status(), nil)
-	case p.assignment != nil:
-		status, objects := p.summarise()
+	}
+	if p.assignment == nil {
+		return
+	}
+	status, objects := p.summarise()
+	if !pending {
 		p.publish(p.assignment, status, objects)
+	}
+	if p.trial != nil && p.writable {
+		p.try(ctx, status.GetObjects())
 	}
 }
 
@@ -98,13 +117,15 @@ func (p *pass) takeOffer(ctx context.Context, offered *offer) bool {
 		}
 		return false
 	}
-	switch {
+	switch deferral := p.deferral(offered.assignment); {
 	case again && p.offerProblem != nil && p.offerProblem.refused:
 		return false
 	case p.unreadable != nil:
 		return decline(refusal("StateUnreadable", p.unreadable.Error()))
 	case offered.assignment.GetHold().GetProblem() != "":
 		return decline(refusal(reasonUnfit, offered.assignment.GetHold().GetProblem()))
+	case deferral != nil:
+		return decline(deferral)
 	case !p.writable:
 		p.offerProblem = p.standstill()
 		return false
@@ -159,8 +180,11 @@ func (p *pass) converge(ctx, lifetime context.Context) {
 	}
 	// Drift that is only reported is no reason to keep what a revision has dropped.
 	behind := func(o *object) bool { return !p.applied(o) && (p.written(o) == nil || !p.reportsOnly()) }
-	if p.writable && p.waiting == nil && !slices.ContainsFunc(p.objects, behind) {
-		p.prune(ctx, lifetime)
+	switch {
+	case p.trial != nil:
+		p.deferred = &problem{reason: reasonUnconfirmed, message: "to be pruned, once the agent has reached the hub on a new connection"}
+	case p.writable && (p.reverted != "" || p.waiting == nil && !slices.ContainsFunc(p.objects, behind)):
+		p.prune(ctx, lifetime) // After a revert that cannot wait, since it may be what lets the hub be reached.
 	}
 	p.applier.live.retain(p.wake, p.watched)
 	if !p.leading {

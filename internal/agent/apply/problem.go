@@ -24,6 +24,8 @@ type problem struct {
 	reason, message string
 	// refused says that it will not pass by itself: somebody has to change something.
 	refused bool
+	// deferred says that an offer waits for its terms.
+	deferred bool
 }
 
 func refusal(reason, message string) *problem {
@@ -37,6 +39,8 @@ func (p *problem) status() *agentv1.HoldingStatus {
 	status := &agentv1.HoldingStatus{State: towlinev1.DeliveryState_DELIVERY_STATE_APPLYING, Reason: p.reason, Message: clip(p.message)}
 	if p.refused {
 		status.State = towlinev1.DeliveryState_DELIVERY_STATE_FAILED
+	} else if p.deferred {
+		status.State = towlinev1.DeliveryState_DELIVERY_STATE_WAITING
 	}
 	return status
 }

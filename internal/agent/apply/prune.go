@@ -30,7 +30,7 @@ type verdict struct {
 
 // prune removes what is in the inventory and no longer wanted, last stage first.
 func (p *pass) prune(ctx, lifetime context.Context) {
-	if p.applier.awaiting() {
+	if p.reverted == "" && p.applier.awaiting() {
 		for key := range p.inventory {
 			if p.wanted[key] == nil {
 				p.deferred, p.again = &problem{reason: "Waiting", message: "to be pruned, unless a revision that is on its way has it"}, true

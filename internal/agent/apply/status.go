@@ -13,6 +13,9 @@ import (
 	"github.com/towline-io/towline/internal/protocol"
 )
 
+// reasonUnconfirmed is that of a revision on trial.
+const reasonUnconfirmed = "Unconfirmed"
+
 // urgency orders the states of objects that are worth naming, worst first, and says which state
 // each gives the holding.
 var urgency = []struct {
@@ -74,8 +77,13 @@ func (p *pass) summarise() (*agentv1.HoldingStatus, []*towlinev1.ObjectStatus) {
 			}
 		}
 	}
-	if p.blocked != nil {
+	switch {
+	case p.reverted != "":
+		status.State, status.Reason, status.Message, status.Applied = towlinev1.DeliveryState_DELIVERY_STATE_FAILED, protocol.ReasonReverted, p.reverted, false
+	case p.blocked != nil:
 		status.State, status.Reason, status.Message = towlinev1.DeliveryState_DELIVERY_STATE_APPLYING, p.blocked.reason, clip(p.blocked.message)
+	case p.trial != nil && status.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:
+		status.State, status.Reason, status.Message = towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING, reasonUnconfirmed, "the agent has yet to reach the hub on a new connection"
 	}
 	return status, objects
 }
@@ -102,6 +110,8 @@ func (p *pass) statusOf(o *object) *towlinev1.ObjectStatus {
 		return is(towlinev1.ObjectState_OBJECT_STATE_PENDING, "Missing", "it seems to have been deleted, which the agent is checking")
 	case !known:
 		return is(towlinev1.ObjectState_OBJECT_STATE_PROGRESSING, "Unknown", "the agent has not been able to read it yet")
+	case !seen.gone && o.cause != nil && seen.pods != "":
+		return is(seen.state, o.cause.reason, o.cause.message)
 	case !seen.gone:
 		return is(seen.state, seen.reason, seen.message)
 	case p.outcome(o) == statev1.Outcome_OUTCOME_FAILED:

@@ -36,20 +36,32 @@ func (h *holding) take(ctx context.Context, o *offer) error {
 		return err
 	}
 
-	record := &statev1.Record{Assignment: next}
+	var entries []*statev1.Entry
 	if !releases(next, held) {
-		wanted := possibleKeys(r.objects, next.GetHold())
-		for _, entry := range h.entries() {
-			entry = proto.CloneOf(entry)
-			// After a crash in the middle of the write, the object could be at either version.
-			if want := wanted[keyOf(entry)]; want == nil || !bytes.Equal(want.version, entry.GetApplied()) {
-				entry.Applied = nil
-			}
-			record.Inventory = append(record.Inventory, entry)
-		}
+		entries = h.entries()
 	}
-	if err := h.slot.Save(ctx, record, content); err != nil {
-		h.unsaved = held != nil // The write may have gone through all the same.
+	return h.commit(ctx, &statev1.Record{Assignment: next}, r, entries, h.trialOf(next))
+}
+
+// commit stores a record with a revision and the entries that it inherits, and then works toward it.
+func (h *holding) commit(ctx context.Context, record *statev1.Record, r revision, entries []*statev1.Entry, t *trial) error {
+	next := record.GetAssignment()
+	wanted := possibleKeys(r.objects, next.GetHold())
+	for _, entry := range entries {
+		entry = proto.CloneOf(entry)
+		want := wanted[keyOf(entry)]
+		// After a crash in the middle of the write, the object could be at either version.
+		if want == nil || !bytes.Equal(want.version, entry.GetApplied()) {
+			entry.Applied = nil
+		}
+		if want == nil && entry.GetAdopted() && next.GetTerms().GetReleaseAdopted() {
+			entry.Borrowed = true
+		}
+		record.Inventory = append(record.Inventory, entry)
+	}
+	record.Trial = t.record()
+	if err := h.slot.Save(ctx, record, withFallback(r.content, t)); err != nil {
+		h.unsaved = h.assignment != nil // The write may have gone through all the same.
 		return err
 	}
 
@@ -63,6 +75,7 @@ func (h *holding) take(ctx context.Context, o *offer) error {
 			h.disown(key)
 		}
 	}
+	h.trial, h.reverted = t, record.GetReverted()
 	h.hold(next, r)
 	h.unsaved, h.unsafe = false, false
 	clear(h.stuck)

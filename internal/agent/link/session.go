@@ -80,7 +80,7 @@ func (s *session) open(ctx context.Context) (hello *agentv1.Hello, err error) {
 		return nil, err
 	}
 	hello = &agentv1.Hello{
-		AgentVersion: version.String(), Capabilities: []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY},
+		AgentVersion: version.String(), Capabilities: []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY, agentv1.Capability_CAPABILITY_TERMS},
 		ReplicaId: s.ReplicaID, LeaseTerm: s.LeaseTerm, Time: timestamppb.New(s.Now()),
 		Facts: s.Observer.Facts(),
 	}

@@ -40,6 +40,7 @@ type Config struct {
 func Register(server *grpc.Server, config Config) error {
 	towlinev1.RegisterClusterServiceServer(server, &clusters{Config: config})
 	towlinev1.RegisterDistributionServiceServer(server, &distributions{Config: config})
+	towlinev1.RegisterRolloutServiceServer(server, &rollouts{Config: config})
 	towlinev1.RegisterAccessServiceServer(server, &access{Config: config})
 	towlinev1.RegisterEventServiceServer(server, &events{db: config.Fleet.Store})
 

@@ -62,6 +62,13 @@ var policy = map[string]audience{
 
 	towlinev1.DistributionService_DeleteDistribution_FullMethodName: editors,
 
+	towlinev1.RolloutService_GetRollout_FullMethodName:     viewers,
+	towlinev1.RolloutService_WatchRollout_FullMethodName:   viewers,
+	towlinev1.RolloutService_PauseRollout_FullMethodName:   editors,
+	towlinev1.RolloutService_ResumeRollout_FullMethodName:  editors,
+	towlinev1.RolloutService_PromoteRollout_FullMethodName: editors,
+	towlinev1.RolloutService_UndoRollout_FullMethodName:    editors,
+
 	towlinev1.AccessService_GetHub_FullMethodName:             viewers,
 	towlinev1.AccessService_CreateJoinToken_FullMethodName:    admins,
 	towlinev1.AccessService_CreateJoinManifest_FullMethodName: admins,

@@ -51,17 +51,25 @@ func propose(blobs *shelf, user *towlinev1.User, req *towlinev1.ApplyDistributio
 	if p.warnings, err = p.content.review(req.GetSpec()); err != nil {
 		return nil, err
 	}
+	if err := checkDependencies(blobs.ctx, blobs.db, req.GetName(), req.GetSpec().GetDependsOn(), ScopeOf(user)); err != nil {
+		return nil, err
+	}
 	if was, now := p.before.GetSpec().GetNamespace(), req.GetSpec().GetNamespace(); was != "" && now == "" {
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is in the namespace %s, and without one its objects would be deleted there and made again in default; "+
 			"give -n %[2]s, or -n default if you mean it", req.GetName(), was)
 	} else if was = cmp.Or(was, "default"); p.before.GetRevision() > 0 && was != cmp.Or(now, "default") {
 		p.warnings = append(p.warnings, fmt.Sprintf("objects that name no namespace are deleted in %s, and made again in %s", was, now))
 	}
+	p.conclude(req)
+	return p, nil
+}
+
+// conclude works out what the distribution would be with a request's settings, and the proposal's content.
+func (p *proposal) conclude(req *towlinev1.ApplyDistributionRequest) {
 	after := proto.CloneOf(p.before.Distribution)
 	after.Labels, after.Spec = req.GetLabels(), req.GetSpec()
 	after.Overrides, after.ObjectCount = recipe.Summaries(p.content.recipe), int32(len(p.content.recipe.GetBase().GetItems()))
-	p.after = &store.Distribution{Distribution: after, Content: p.content.digest}
-	return p, nil
+	p.after = &store.Distribution{Distribution: after, Content: p.content.digest, Progress: p.before.Progress}
 }
 
 // distributionToApply returns the distribution that a request names, which may be a new one.
@@ -105,19 +113,9 @@ func (f *Fleet) Apply(ctx context.Context, user *towlinev1.User, req *towlinev1.
 		if err != nil {
 			return err
 		}
-		if err := e.revise(ctx, p, req.GetNote(), f.KeepRevisions); err != nil {
-			return err
-		}
-		steps, err := e.planDistribution(ctx, p.after)
+		lacking, err := e.enact(ctx, p, req, false, f.KeepRevisions)
 		if err != nil {
 			return err
-		}
-		lacking, err := reviewHolds(steps)
-		if err := cmp.Or(err, e.take(ctx, steps...), e.guardRemovals(req.GetMaxRemovals())); err != nil {
-			return err
-		}
-		if !p.revises() && slices.ContainsFunc(steps, func(s step) bool { return s.next != s.current }) {
-			e.note(aboutDistribution(req.GetName()), "DistributionApplied", "revision %d applied again, over what was held", p.after.GetRevision())
 		}
 		count, doubts, err := reviewTargets(ctx, e.Reader, p.after, e.scope)
 		if err != nil {
@@ -130,8 +128,37 @@ func (f *Fleet) Apply(ctx context.Context, user *towlinev1.User, req *towlinev1.
 	})
 }
 
-// revise stores what a proposal changes, and drops all but the newest keep revisions.
-func (e *edit) revise(ctx context.Context, p *proposal, note string, keep int64) (err error) {
+// enact stores a proposal with all that follows from it, and drops all but the newest keep revisions.
+func (e *edit) enact(ctx context.Context, p *proposal, req *towlinev1.ApplyDistributionRequest, undo bool, keep int64) (warnings []string, _ error) {
+	dist := p.after
+	if err := e.revise(ctx, p, req.GetNote()); err != nil {
+		return nil, err
+	}
+	if err := e.launch(ctx, p, req.GetIgnoreWindow(), undo); err != nil {
+		return nil, err
+	}
+	clusters, steps, err := e.planDistribution(ctx, dist, true)
+	if err != nil {
+		return nil, err
+	}
+	warnings, err = e.reviewHolds(ctx, dist, clusters)
+	if err := cmp.Or(err, e.take(ctx, steps...), e.guardRemovals(req.GetMaxRemovals())); err != nil {
+		return nil, err
+	}
+	if !p.revises() && slices.ContainsFunc(steps, func(s step) bool { return s.next != s.current }) {
+		e.note(aboutDistribution(req.GetName()), "DistributionApplied", "revision %d applied again, over what was held or waiting", dist.GetRevision())
+	}
+	if !p.revises() && plan.GivenUp(dist.Progress) {
+		warnings = append(warnings, fmt.Sprintf("revision %d was rolled back, and stays so; `towline rollout resume %s` tries it again", dist.GetRevision(), dist.GetName()))
+	}
+	if _, err := e.advance(ctx, dist); err != nil {
+		return nil, err
+	}
+	return warnings, e.DeleteRevisions(ctx, dist.GetName(), dist.GetRevision()-keep, dist.Progress.GetRollout().GetCompletedRevision())
+}
+
+// revise stores what a proposal changes.
+func (e *edit) revise(ctx context.Context, p *proposal, note string) (err error) {
 	dist, about := p.after, aboutDistribution(p.after.GetName())
 	switch {
 	case p.revises():
@@ -149,7 +176,7 @@ func (e *edit) revise(ctx context.Context, p *proposal, note string, keep int64)
 	if err := e.PutDistribution(ctx, dist); err != nil || !p.revises() {
 		return err
 	}
-	return errors.Join(p.content.blobs.store(e.Tx), e.DeleteRevisions(ctx, dist.GetName(), dist.GetRevision()-keep),
+	return errors.Join(p.content.blobs.store(e.Tx),
 		e.AddRevision(ctx, dist.GetName(), dist.Content, &towlinev1.Revision{
 			Number: dist.GetRevision(), Spec: dist.GetSpec(), Overrides: dist.GetOverrides(), ContentDigest: hex.EncodeToString(dist.Content),
 			ObjectCount: dist.GetObjectCount(), Author: e.user, CreateTime: timestamppb.New(e.now), Note: note,

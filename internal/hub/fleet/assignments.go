@@ -27,34 +27,31 @@ type step struct {
 // removes reports whether the step takes a distribution off a cluster.
 func (s step) removes() bool { return s.current.Present() && !s.next.Present() }
 
-// planDistribution decides a distribution's assignment on every cluster, for a user who named it.
-func (e *edit) planDistribution(ctx context.Context, stored *store.Distribution) ([]step, error) {
-	m, err := e.menuOf(stored)
-	if err != nil {
-		return nil, err
-	}
-	stamp, err := e.nextStamp(ctx)
-	if err != nil {
-		return nil, err
-	}
+// reorders reports whether the step may give the agent something to do: its own order, or one that depends on it.
+func (s step) reorders() bool {
+	return s.current == nil || s.current.Order != s.next.Order || !slices.Equal(s.current.DependsOn, s.next.DependsOn) ||
+		s.next.Delivery.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY && s.current.Delivery.GetState() != s.next.Delivery.GetState()
+}
+
+// planDistribution decides a distribution's assignment on every cluster. named says that a user has
+// named it, which overrules what is Held.
+func (e *edit) planDistribution(ctx context.Context, stored *store.Distribution, named bool) ([]plan.Cluster, []step, error) {
 	current, err := assignmentsBy(ctx, e.Reader, aboutDistribution(stored.GetName()), (*towlinev1.Delivery).GetCluster)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	clusters, err := planClusters(ctx, e.Reader, stored.GetSpec())
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var steps []step
-	for _, cluster := range clusters {
-		dist, err := e.serve(ctx, m, cluster)
-		if err != nil {
-			return nil, err
+	steps := make([]step, len(clusters))
+	for i, cluster := range clusters {
+		a := current[cluster.Name]
+		if steps[i], err = e.assign(ctx, stored, cluster, a, a.GetTurn(), named && e.scope.Has(cluster.Labels)); err != nil {
+			return nil, nil, err
 		}
-		now := current[cluster.Name]
-		steps = append(steps, step{now, plan.Assign(cluster, dist, now, plan.Occasion{Now: e.now, Stamp: stamp, Overrule: e.scope.Has(cluster.Labels)})})
 	}
-	return steps, nil
+	return clusters, steps, nil
 }
 
 // planCluster decides every distribution's assignment on a cluster.
@@ -72,18 +69,13 @@ func (e *edit) planCluster(ctx context.Context, cluster plan.Cluster) ([]step, e
 	if err != nil {
 		return nil, err
 	}
-	var steps []step
-	for _, stored := range distributions {
-		m, err := e.menuOf(stored)
-		if err != nil {
+	steps := make([]step, len(distributions))
+	for i, stored := range distributions {
+		a := current[stored.GetName()]
+		if steps[i], err = e.assign(ctx, stored, cluster, a, a.GetTurn(), false); err != nil {
 			return nil, err
 		}
-		dist, err := e.serve(ctx, m, cluster)
-		if err != nil {
-			return nil, err
-		}
-		steps = append(steps, step{current[dist.Name], plan.Assign(cluster, dist, current[dist.Name], occasion)})
-		delete(current, dist.Name)
+		delete(current, stored.GetName())
 	}
 	// What is left has no distribution: removals, and what is Held, which only a purge takes off.
 	for name, a := range current {
@@ -139,7 +131,7 @@ func (e *edit) take(ctx context.Context, steps ...step) error {
 		} else {
 			pair = store.PairOf(s.next.Delivery)
 			e.noteTransition(s)
-			err = e.PutAssignment(ctx, s.next, s.current == nil || s.current.Order != s.next.Order)
+			err = e.PutAssignment(ctx, s.next, s.reorders())
 		}
 		if err != nil {
 			return err

@@ -33,7 +33,7 @@ func (f *Fleet) DeleteDistribution(ctx context.Context, user *towlinev1.User, re
 		if dist.Etag, err = e.nextEtag(ctx); err != nil {
 			return err
 		}
-		steps, err := e.planDistribution(ctx, dist)
+		_, steps, err := e.planDistribution(ctx, dist, true)
 		if err != nil {
 			return err
 		}
@@ -47,6 +47,9 @@ func (f *Fleet) DeleteDistribution(ctx context.Context, user *towlinev1.User, re
 			return err
 		}
 		resp.Uid, resp.RemainingClusters = dist.GetUid(), remaining
+		if resp.Dependents, err = dependents(ctx, e.Reader, name, e.scope); err != nil {
+			return err
+		}
 		verb := "removing it from"
 		if dist.Orphan {
 			verb = "leaving its objects on"

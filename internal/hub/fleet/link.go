@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/plan"
@@ -200,7 +201,7 @@ func (f *Fleet) decideOrders(ctx context.Context, db store.Reader, cluster *stor
 		if !plan.Due(a, known[a.Delivery.GetDistribution()]) {
 			continue
 		}
-		next, send := plan.Offer(a, can)
+		next, send := plan.Offer(a, assignments, can)
 		if send {
 			orders.Assignments = append(orders.Assignments, a.Order)
 		}
@@ -212,7 +213,9 @@ func (f *Fleet) decideOrders(ctx context.Context, db store.Reader, cluster *stor
 // Start is for a hub that has just started. It may be running on an older copy of its database, so
 // it starts a new epoch. The agents that it had are neither connected nor known to be gone.
 func (f *Fleet) Start(ctx context.Context) error {
-	return f.update(ctx, "", false, func(e *edit) error { return errors.Join(e.StartEpoch(ctx), e.AwaitLinks(ctx)) })
+	return f.update(ctx, "", false, func(e *edit) error {
+		return errors.Join(e.StartEpoch(ctx), e.AwaitLinks(ctx), e.changeRollouts(ctx, func(p *storev1.Progress) *storev1.Progress { return plan.RestartClocks(p, e.now) }))
+	})
 }
 
 // ExpireAwaitedLinks marks as offline the clusters whose agents have not come back.

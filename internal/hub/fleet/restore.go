@@ -1,10 +1,13 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 )
 
@@ -25,7 +28,13 @@ func (f *Fleet) Restore(ctx context.Context, taken time.Time) (restored Restored
 			restored.Clusters = append(restored.Clusters, cluster.Name)
 		}
 		e.warn(store.Pair{}, "Restored", "restored from the backup of %s; its join tokens are void", taken.UTC().Format(time.RFC3339))
-		return errors.Join(usersErr, clustersErr, e.StartEpoch(ctx), e.MarkRestored(ctx, ""), e.DeleteJoinTokens(ctx))
+		return errors.Join(usersErr, clustersErr, e.StartEpoch(ctx), e.MarkRestored(ctx, ""), e.DeleteJoinTokens(ctx), e.changeRollouts(ctx, pauseForRestore))
 	})
 	return restored, err
+}
+
+// pauseForRestore stops a rollout that may have been stopped, or rolled back, since the backup.
+func pauseForRestore(progress *storev1.Progress) *storev1.Progress {
+	paused, _ := plan.Pause(progress, "the hub was restored from a backup") // A rollback cannot be paused, and need not be.
+	return cmp.Or(paused, progress)
 }

@@ -103,7 +103,7 @@ func (f *Fleet) Content(ctx context.Context, agent Agent, req *agentv1.FetchCont
 		return err
 	}
 	denied := status.Error(codes.PermissionDenied, "that content is not assigned to this cluster")
-	if cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE || cluster.Link != store.LinkOnline || assignment == nil || assignment.Held != nil ||
+	if cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE || cluster.Link != store.LinkOnline || assignment == nil || assignment.Held != nil || assignment.Order.GetTerms().GetWithheld() ||
 		len(req.GetContent()) == 0 || !bytes.Equal(assignment.Order.GetHold().GetContent(), req.GetContent()) {
 		return denied
 	}

@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	maxNote        = 1 << 10
-	maxTargetNames = 10_000
-	maxIgnored     = 100
+	maxNote         = 1 << 10
+	maxTargetNames  = 10_000
+	maxIgnored      = 100
+	maxDependencies = 32
 	// maxRuleBytes bounds a selector of objects, with any path.
 	maxRuleBytes = 1 << 10
 )
@@ -30,7 +31,7 @@ func checkApply(req *towlinev1.ApplyDistributionRequest) error {
 	}
 	return cmp.Or(
 		CheckName("name", "distribution", req.GetName()), checkLabels("labels", req.GetLabels()), CheckNamespace("spec.namespace", spec.GetNamespace()),
-		checkTargets(spec.GetTargets()), checkDrift(spec), checkOverrides(req))
+		checkTargets(spec.GetTargets()), checkDrift(spec), checkOverrides(req), checkDependsOn(spec), checkRollout(spec.GetRollout()))
 }
 
 func checkTargets(targets *towlinev1.Targets) error {
@@ -94,6 +95,22 @@ func checkOverrides(req *towlinev1.ApplyDistributionRequest) error {
 			return rpcerr.Invalid(field, "%s needs sources, or a patch for its target", field)
 		case proto.Size(override.GetTarget()) > maxRuleBytes:
 			return rpcerr.Invalid(field+".target", "the target of %s is over the limit of 1 KiB", field)
+		}
+	}
+	return nil
+}
+
+func checkDependsOn(spec *towlinev1.DistributionSpec) error {
+	const field = "spec.depends_on"
+	if len(spec.GetDependsOn()) == 0 {
+		return nil
+	}
+	if spec.DependsOn = slices.Compact(slices.Sorted(slices.Values(spec.GetDependsOn()))); len(spec.GetDependsOn()) > maxDependencies {
+		return rpcerr.Invalid(field, "%s has %d names, which is over the limit of %d", field, len(spec.GetDependsOn()), maxDependencies)
+	}
+	for _, name := range spec.GetDependsOn() {
+		if err := CheckName(field, "distribution", name); err != nil {
+			return err
 		}
 	}
 	return nil

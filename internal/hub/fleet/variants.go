@@ -18,41 +18,83 @@ import (
 	"github.com/towline-io/towline/internal/text"
 )
 
-// menu is one revision of a distribution, with what it has come to for the clusters seen so far.
+// menu is a distribution, with the revisions of it that have been served so far.
 type menu struct {
+	etag    string
+	planned plan.Distribution
+	courses map[int64]*course
+}
+
+// course is one revision, with what it has come to for the clusters seen so far.
+type course struct {
 	stored   *store.Distribution
-	planned  plan.Distribution
 	selector func(labels map[string]string) recipe.Selection
 	variants map[recipe.Selection]*storev1.Variant
 }
 
 // menuOf returns the menu of a distribution as it is stored now.
 func (e *edit) menuOf(stored *store.Distribution) (*menu, error) {
-	if m := e.menus[stored.GetName()]; m != nil && m.stored.GetEtag() == stored.GetEtag() {
+	if m := e.menus[stored.GetName()]; m != nil && m.etag == stored.GetEtag() {
 		return m, nil
 	}
 	planned, err := stored.Plan()
-	m := &menu{stored: stored, planned: planned, selector: recipe.Selector(stored.GetOverrides()), variants: map[recipe.Selection]*storev1.Variant{}}
+	m := &menu{etag: stored.GetEtag(), planned: planned, courses: map[int64]*course{}}
 	e.menus[stored.GetName()] = m
 	return m, err
 }
 
-// serve returns a distribution as planning needs it for one cluster.
-func (e *edit) serve(ctx context.Context, m *menu, cluster plan.Cluster) (_ plan.Distribution, err error) {
-	dist := m.planned
-	if !dist.Wants(cluster) {
-		return dist, nil
+// atRevision returns a distribution with the spec and the content of one of its revisions.
+func atRevision(ctx context.Context, db store.Reader, stored *store.Distribution, number int64) (*store.Distribution, error) {
+	if number == stored.GetRevision() {
+		return stored, nil
 	}
-	selection := m.selector(cluster.Labels)
-	if m.variants[selection] == nil {
-		if m.variants[selection], err = e.variant(ctx, m.stored, selection); err != nil {
-			return dist, err
+	revision, content, err := db.Revision(ctx, stored.GetName(), number)
+	return &store.Distribution{Content: content, Distribution: &towlinev1.Distribution{
+		Name: stored.GetName(), Revision: number, Spec: revision.GetSpec(), Overrides: revision.GetOverrides(),
+	}}, err
+}
+
+// assign decides a distribution's assignment on a cluster that has a turn in its rollout, or nil for none.
+func (e *edit) assign(ctx context.Context, stored *store.Distribution, cluster plan.Cluster, current *plan.Assignment, turn *storev1.Turn, overrule bool) (step, error) {
+	m, err := e.menuOf(stored)
+	if err != nil {
+		return step{}, err
+	}
+	dist := m.planned
+	if dist.Wants(cluster) {
+		dist = plan.Staged(dist, stored.Progress, turn, current)
+		if dist.Hold, err = e.serve(ctx, stored, dist.Revision, cluster); err != nil {
+			return step{}, err
 		}
 	}
-	variant := m.variants[selection]
-	dist.Hold = holdOf(m.stored.GetSpec(), variant.GetNeeds(), cluster)
-	dist.Hold.Content, dist.Hold.Problem = variant.GetContent(), cmp.Or(variant.GetProblem(), dist.Hold.GetProblem())
-	return dist, nil
+	stamp, err := e.nextStamp(ctx)
+	return step{current, plan.Assign(cluster, dist, current, plan.Occasion{Now: e.now, Stamp: stamp, Overrule: overrule})}, err
+}
+
+// serve returns what a revision comes to for one cluster.
+func (e *edit) serve(ctx context.Context, stored *store.Distribution, revision int64, cluster plan.Cluster) (*agentv1.Hold, error) {
+	m, err := e.menuOf(stored)
+	if err != nil {
+		return nil, err
+	}
+	c := m.courses[revision]
+	if c == nil {
+		if stored, err = atRevision(ctx, e.Reader, stored, revision); err != nil {
+			return nil, err
+		}
+		c = &course{stored: stored, selector: recipe.Selector(stored.GetOverrides()), variants: map[recipe.Selection]*storev1.Variant{}}
+		m.courses[revision] = c
+	}
+	selection := c.selector(cluster.Labels)
+	if c.variants[selection] == nil {
+		if c.variants[selection], err = e.variant(ctx, c.stored, selection); err != nil {
+			return nil, err
+		}
+	}
+	variant := c.variants[selection]
+	hold := holdOf(c.stored.GetSpec(), variant.GetNeeds(), cluster)
+	hold.Content, hold.Problem = variant.GetContent(), cmp.Or(variant.GetProblem(), hold.GetProblem())
+	return hold, nil
 }
 
 // holdOf returns what a cluster is told, but for the content.
@@ -64,7 +106,7 @@ func holdOf(spec *towlinev1.DistributionSpec, needs []*storev1.Need, cluster pla
 	return hold
 }
 
-// variant returns what the newest revision comes to for a selection, which is worked out only once.
+// variant returns what a revision comes to for a selection, which is worked out only once.
 func (e *edit) variant(ctx context.Context, dist *store.Distribution, selection recipe.Selection) (*storev1.Variant, error) {
 	if variant, err := e.Variant(ctx, dist.GetName(), dist.GetRevision(), uint64(selection)); !errors.Is(err, store.ErrNotFound) {
 		return variant, err
@@ -92,13 +134,23 @@ func (e *edit) variant(ctx context.Context, dist *store.Distribution, selection 
 
 // reviewHolds refuses an apply whose overrides do not work for one of its clusters. A cluster that
 // only lacks a value fails by itself, and gets a warning.
-func reviewHolds(steps []step) (warnings []string, _ error) {
+func (e *edit) reviewHolds(ctx context.Context, stored *store.Distribution, clusters []plan.Cluster) (warnings []string, _ error) {
+	m, err := e.menuOf(stored)
+	if err != nil {
+		return nil, err
+	}
 	lacking := map[string][]string{}
-	for _, s := range steps {
-		if !s.next.Present() || s.next.Order.GetHold().GetProblem() == "" {
+	for _, target := range clusters {
+		if !m.planned.Wants(target) {
 			continue
 		}
-		cluster, hold := s.next.Delivery.GetCluster(), s.next.Order.GetHold()
+		hold, err := e.serve(ctx, stored, stored.GetRevision(), target)
+		if err != nil {
+			return nil, err
+		} else if hold.GetProblem() == "" {
+			continue
+		}
+		cluster := target.Name
 		if len(hold.GetContent()) == 0 {
 			return nil, invalidManifest("for the cluster %s, %s", cluster, hold.GetProblem())
 		}
@@ -112,7 +164,7 @@ func reviewHolds(steps []step) (warnings []string, _ error) {
 
 // planClusters returns every cluster as planning needs it for a spec.
 func planClusters(ctx context.Context, db store.Reader, spec *towlinev1.DistributionSpec) (clusters []plan.Cluster, _ error) {
-	if spec.GetSubstitute() {
+	if spec.GetSubstitute() || spec.GetRollout() != nil { // A rollout also serves earlier specs.
 		whole, err := store.All(db.Clusters(ctx, ""))
 		for _, cluster := range whole {
 			clusters = append(clusters, cluster.Plan())

@@ -3,13 +3,16 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
 )
 
 // Cluster is what planning needs of a cluster.
@@ -17,6 +20,8 @@ type Cluster struct {
 	Name    string
 	Labels  map[string]string
 	Purging bool
+	// TimeZone is there if a distribution has a window.
+	TimeZone string
 	// Values, and the digests of Secrets, are there if a distribution substitutes.
 	Values  map[string]*towlinev1.Value
 	Secrets map[string][]byte
@@ -33,6 +38,12 @@ type Distribution struct {
 	Hold *agentv1.Hold
 	// Deleting takes the distribution off every cluster, and Orphan leaves its objects there.
 	Deleting, Orphan bool
+	DependsOn        []string
+	Rollout          *towlinev1.RolloutSpec
+
+	// Staged sets these, and Revision, for the cluster at hand.
+	Turn                         *storev1.Turn
+	Withheld, IgnoreWindow, Undo bool
 }
 
 // Wants reports whether a cluster should have the distribution.
@@ -53,7 +64,45 @@ type Assignment struct {
 	Restored bool
 	// Delivery is the state that users see, without the fields that come from the cluster.
 	Delivery *towlinev1.Delivery
+	// Turn is its part in a rollout, if it has one.
+	Turn *storev1.Turn
+	// DependsOn stays through a removal, which those distributions must outlast.
+	DependsOn []string
 }
+
+// GetTurn returns Turn, or nil if there is no assignment.
+func (a *Assignment) GetTurn() *storev1.Turn {
+	if a == nil {
+		return nil
+	}
+	return a.Turn
+}
+
+func (a *Assignment) delivery() *towlinev1.Delivery {
+	if a == nil {
+		return nil
+	}
+	return a.Delivery
+}
+
+// waiting reports whether the agent has yet to take the hold.
+func (a *Assignment) waiting() bool {
+	return a.delivery().GetState() == towlinev1.DeliveryState_DELIVERY_STATE_WAITING
+}
+
+// unknown reports whether the cluster has something under the name that this hub did not give it.
+func (a *Assignment) unknown() bool {
+	return a != nil && a.Held != nil || a.waiting() && a.Order.GetSupersedes() != nil && a.Delivery.GetAppliedRevision() == 0
+}
+
+// WithTurn returns the assignment with another turn for the same revision.
+func (a *Assignment) WithTurn(turn *storev1.Turn) *Assignment {
+	next := *a
+	next.Turn = turn
+	return &next
+}
+
+func (a *Assignment) withheld() bool { return a.waiting() && a.Order.GetTerms().GetWithheld() }
 
 // Present reports whether the cluster has the distribution, or is meant to.
 func (a *Assignment) Present() bool {
@@ -104,22 +153,28 @@ func Assign(cluster Cluster, dist Distribution, current *Assignment, occasion Oc
 }
 
 func assignHold(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
-	if current == nil || current.Held != nil || current.Order.GetUid() != dist.UID || !proto.Equal(current.Order.GetHold(), dist.Hold) {
+	terms := termsOf(cluster, dist, current)
+	// Terms are nothing to an agent that has taken the hold.
+	if current == nil || current.Held != nil || current.Order.GetUid() != dist.UID || !proto.Equal(current.Order.GetHold(), dist.Hold) ||
+		current.waiting() && !proto.Equal(current.Order.GetTerms(), terms) {
 		next := successor(cluster, dist, current, occasion)
-		next.Order.Action = &agentv1.Assignment_Hold{Hold: dist.Hold}
-		next.Delivery.Revision = dist.Revision
+		next.Order.Action, next.Order.Terms = &agentv1.Assignment_Hold{Hold: dist.Hold}, terms
+		next.Delivery.Revision, next.Turn, next.DependsOn = dist.Revision, dist.Turn, dist.DependsOn
 		setState(next.Delivery, towlinev1.DeliveryState_DELIVERY_STATE_WAITING, "", "", occasion.Now)
+		if dist.Withheld {
+			next.Delivery.Reason, next.Delivery.Message = protocol.ReasonWave, protocol.MessageWave
+		}
 		return next
 	}
-	if current.Delivery.GetRevision() == dist.Revision {
+	if current.Delivery.GetRevision() == dist.Revision && current.Turn == dist.Turn && slices.Equal(current.DependsOn, dist.DependsOn) {
 		return current
 	}
-	// The new revision is the same for this cluster, so its agent need not hear of it.
+	// The revision is the same for this cluster as the one before, so its agent need not hear of it.
 	next := current.clone()
 	if next.Delivery.GetAppliedRevision() == next.Delivery.GetRevision() {
 		next.Delivery.AppliedRevision = dist.Revision
 	}
-	next.Delivery.Revision = dist.Revision
+	next.Delivery.Revision, next.Turn, next.DependsOn = dist.Revision, dist.Turn, dist.DependsOn
 	return next
 }
 
@@ -133,7 +188,7 @@ func successor(cluster Cluster, dist Distribution, current *Assignment, occasion
 	if current == nil {
 		return next
 	}
-	next.Offered, next.Restored = current.Offered, current.Restored
+	next.Offered, next.Restored, next.DependsOn = current.Offered, current.Restored, current.DependsOn
 	next.Order.Supersedes = current.Order.GetSupersedes()
 	if current.Held != nil {
 		next.Order.Supersedes = current.Held

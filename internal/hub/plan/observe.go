@@ -85,7 +85,9 @@ func (a *Assignment) restart(now time.Time) {
 		state = towlinev1.DeliveryState_DELIVERY_STATE_REMOVING
 	}
 	a.Held, a.Restored = nil, false
-	resetState(a.Delivery, state, "", "", now)
+	if resetState(a.Delivery, state, "", "", now); a.withheld() {
+		a.Delivery.Reason, a.Delivery.Message = protocol.ReasonWave, protocol.MessageWave
+	}
 	if a.Delivery.GetAppliedRevision() == a.Delivery.GetRevision() {
 		a.Delivery.AppliedRevision = 0
 	}
@@ -126,6 +128,7 @@ func Report(current *Assignment, holding *agentv1.Holding, now time.Time) *Assig
 
 // reportable is the states that an agent can give to what it is to hold.
 var reportable = []towlinev1.DeliveryState{
+	towlinev1.DeliveryState_DELIVERY_STATE_WAITING,
 	towlinev1.DeliveryState_DELIVERY_STATE_APPLYING,
 	towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING,
 	towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY,
@@ -137,25 +140,6 @@ var reportable = []towlinev1.DeliveryState{
 func Confirms(current *Assignment, removed *agentv1.Removed) bool {
 	return current != nil && current.Order.GetRemove() != nil &&
 		current.Order.GetUid() == removed.GetUid() && proto.Equal(current.Order.GetStamp(), removed.GetStamp())
-}
-
-// Due reports whether an assignment should be sent on a link, where known is the stamp that the
-// agent is known to have under that name.
-func Due(a *Assignment, known *agentv1.Stamp) bool {
-	return a.Order != nil && a.Held == nil && !proto.Equal(a.Order.GetStamp(), known)
-}
-
-// Offer returns what an assignment that is due becomes for an agent with these capabilities, and
-// whether to send it. One that the agent cannot carry out waits, and says why.
-func Offer(current *Assignment, can []agentv1.Capability) (next *Assignment, send bool) {
-	next = current.clone()
-	need := agentv1.Capability_CAPABILITY_APPLY
-	if send = slices.Contains(can, need); send {
-		next.Offered = true
-	} else {
-		next.Delivery.Reason, next.Delivery.Message = "AgentTooOld", "the agent lacks "+need.String()+"; upgrade it"
-	}
-	return changed(current, next), send
 }
 
 func resetState(delivery *towlinev1.Delivery, state towlinev1.DeliveryState, reason, message string, now time.Time) {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"iter"
+	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
@@ -33,8 +34,11 @@ func (r Reader) Assignments(ctx context.Context, filter Pair) ([]*plan.Assignmen
 	w := filter.after(Pair{})
 	return All(query(ctx, r, func(rows *sql.Rows) (*plan.Assignment, error) {
 		a := &plan.Assignment{}
-		return a, rows.Scan(&a.Offered, &a.Restored, record(&a.Order), record(&a.Held), record(&a.Delivery))
-	}, `SELECT offered, restored, agent_order, held_stamp, record FROM assignments a`+w.String()+` ORDER BY distribution, cluster`, w.args...))
+		var dependsOn string
+		err := rows.Scan(&a.Offered, &a.Restored, record(&a.Order), record(&a.Held), record(&a.Delivery), record(&a.Turn), &dependsOn)
+		a.DependsOn = strings.Fields(dependsOn)
+		return a, err
+	}, `SELECT offered, restored, agent_order, held_stamp, record, turn, depends_on FROM assignments a`+w.String()+` ORDER BY distribution, cluster`, w.args...))
 }
 
 // Assignment returns one assignment, or nil.
@@ -113,16 +117,19 @@ func (t *Tx) PutAssignment(ctx context.Context, a *plan.Assignment, reordered bo
 	if reordered {
 		t.changed(Change{Topic: TopicOrders, Cluster: d.GetCluster()})
 	}
-	return t.exec(ctx, `INSERT INTO assignments (distribution, cluster, distribution_uid, state, synced, offered, agent_order, held_stamp, record, restored)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+	return t.exec(ctx, `INSERT INTO assignments (distribution, cluster, distribution_uid, state, synced, offered, agent_order, held_stamp, record,
+			restored, revision, turn, depends_on)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
 		ON CONFLICT (distribution, cluster) DO UPDATE SET distribution_uid = $3, state = $4, synced = $5, offered = $6,
-			agent_order = $7, held_stamp = $8, record = $9, restored = $10`,
-		d.GetDistribution(), d.GetCluster(), d.GetDistributionUid(), int32(d.GetState()), a.Synced(), a.Offered, a.Order, a.Held, d, a.Restored)
+			agent_order = $7, held_stamp = $8, record = $9, restored = $10, revision = $11, turn = $12, depends_on = $13`,
+		d.GetDistribution(), d.GetCluster(), d.GetDistributionUid(), int32(d.GetState()), a.Synced(), a.Offered, a.Order, a.Held, d,
+		a.Restored, d.GetRevision(), a.Turn, strings.Join(a.DependsOn, " "))
 }
 
 // DeleteAssignment deletes an assignment.
 func (t *Tx) DeleteAssignment(ctx context.Context, pair Pair) error {
 	t.changed(Change{Topic: TopicDelivery, Distribution: pair.Distribution, Cluster: pair.Cluster})
+	t.changed(Change{Topic: TopicOrders, Cluster: pair.Cluster}) // Another's removal may have waited for it.
 	return t.exec(ctx, `DELETE FROM assignments WHERE distribution = $1 AND cluster = $2`, pair.Distribution, pair.Cluster)
 }
 

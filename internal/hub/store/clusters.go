@@ -46,7 +46,7 @@ type Cluster struct {
 
 // Plan returns what planning needs of the cluster.
 func (c *Cluster) Plan() plan.Cluster {
-	return plan.Cluster{Name: c.GetName(), Labels: c.GetLabels(), Purging: c.GetPurging(), Values: c.GetValues(), Secrets: c.Secrets}
+	return plan.Cluster{Name: c.GetName(), Labels: c.GetLabels(), Purging: c.GetPurging(), TimeZone: c.GetTimeZone(), Values: c.GetValues(), Secrets: c.Secrets}
 }
 
 const selectClusters = `SELECT record, key_fingerprint, join_token_hash, detected_labels, link_state, link_generation,
@@ -92,6 +92,19 @@ type ClusterSummary struct {
 	Link LinkState
 	// APIDown says that the agent is connected, and cannot reach its cluster's API.
 	APIDown bool
+}
+
+// Presence says whether the cluster can take part in a rollout.
+func (s *ClusterSummary) Presence() plan.Presence {
+	switch {
+	case s.Mode != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE:
+		return plan.Frozen
+	case s.Link == LinkAwaited:
+		return plan.Awaited
+	case s.Link == LinkOffline || s.APIDown:
+		return plan.Silent
+	}
+	return plan.Present
 }
 
 const summaryColumns = `c.name, c.labels, c.purging, c.mode, c.link_state, c.api_down`

@@ -17,12 +17,15 @@ type Distribution struct {
 	Content []byte
 	// Orphan says that a deletion leaves the objects running.
 	Orphan bool
+	// Progress is that of the newest revision, and nil if there is none.
+	Progress *storev1.Progress
 }
 
 // Plan returns what planning needs of the distribution, but for what each cluster is to hold.
 func (d *Distribution) Plan() (plan.Distribution, error) {
 	planned := plan.Distribution{
 		Name: d.GetName(), UID: d.GetUid(), Revision: d.GetRevision(), Deleting: d.GetDeleteTime() != nil, Orphan: d.Orphan, Scope: plan.ScopeOf(d.GetScope()),
+		DependsOn: d.GetSpec().GetDependsOn(), Rollout: d.GetSpec().GetRollout(),
 	}
 	var err error
 	if !planned.Deleting {
@@ -33,24 +36,24 @@ func (d *Distribution) Plan() (plan.Distribution, error) {
 
 func scanDistribution(rows *sql.Rows) (*Distribution, error) {
 	d := &Distribution{}
-	return d, rows.Scan(record(&d.Distribution), &d.Content, &d.Orphan)
+	return d, rows.Scan(record(&d.Distribution), &d.Content, &d.Orphan, record(&d.Progress))
 }
 
 // Distribution returns a distribution by name.
 func (r Reader) Distribution(ctx context.Context, name string) (*Distribution, error) {
-	return first(query(ctx, r, scanDistribution, `SELECT record, content, orphan FROM distributions WHERE name = $1`, name))
+	return first(query(ctx, r, scanDistribution, `SELECT record, content, orphan, rollout FROM distributions WHERE name = $1`, name))
 }
 
 // Distributions yields the distributions whose names sort after after.
 func (r Reader) Distributions(ctx context.Context, after string) iter.Seq2[*Distribution, error] {
-	return query(ctx, r, scanDistribution, `SELECT record, content, orphan FROM distributions WHERE name > $1 ORDER BY name`, after)
+	return query(ctx, r, scanDistribution, `SELECT record, content, orphan, rollout FROM distributions WHERE name > $1 ORDER BY name`, after)
 }
 
 // PutDistribution stores a distribution.
 func (t *Tx) PutDistribution(ctx context.Context, d *Distribution) error {
 	t.changed(Change{Topic: TopicDistribution, Distribution: d.GetName()})
-	return t.exec(ctx, `INSERT INTO distributions (name, content, orphan, record) VALUES ($1, $2, $3, $4)
-		ON CONFLICT (name) DO UPDATE SET content = $2, orphan = $3, record = $4`, d.GetName(), d.Content, d.Orphan, d.Distribution)
+	return t.exec(ctx, `INSERT INTO distributions (name, content, orphan, record, rollout) VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (name) DO UPDATE SET content = $2, orphan = $3, record = $4, rollout = $5`, d.GetName(), d.Content, d.Orphan, d.Distribution, d.Progress)
 }
 
 // DeleteDistribution deletes a distribution with its revisions. Its assignments stay.
@@ -65,6 +68,23 @@ func (r Reader) Revisions(ctx context.Context, distribution string, below int64)
 		`SELECT record FROM revisions WHERE distribution = $1 AND number < $2 ORDER BY number DESC`, distribution, below)
 }
 
+// Revision returns one revision, and the digest of its recipe.
+func (r Reader) Revision(ctx context.Context, distribution string, number int64) (revision *towlinev1.Revision, content []byte, _ error) {
+	_, err := first(query(ctx, r, func(rows *sql.Rows) (struct{}, error) { return struct{}{}, rows.Scan(record(&revision), &content) },
+		`SELECT record, content FROM revisions WHERE distribution = $1 AND number = $2`, distribution, number))
+	return revision, content, err
+}
+
+// SetRolloutState records in a revision's history how its rollout is going.
+func (t *Tx) SetRolloutState(ctx context.Context, distribution string, number int64, state towlinev1.RolloutState) error {
+	revision, _, err := t.Revision(ctx, distribution, number)
+	if err != nil {
+		return err
+	}
+	revision.RolloutState = state
+	return t.exec(ctx, `UPDATE revisions SET record = $3 WHERE distribution = $1 AND number = $2`, distribution, number, revision)
+}
+
 // AddRevision stores a new revision.
 func (t *Tx) AddRevision(ctx context.Context, distribution string, content []byte, revision *towlinev1.Revision) error {
 	return t.exec(ctx, `INSERT INTO revisions (distribution, number, content, record) VALUES ($1, $2, $3, $4)`,
@@ -74,9 +94,11 @@ func (t *Tx) AddRevision(ctx context.Context, distribution string, content []byt
 // Within reports whether a user with a scope may read and change the distribution.
 func (d *Distribution) Within(scope plan.Scope) bool { return scope.Covers(plan.ScopeOf(d.GetScope())) }
 
-// DeleteRevisions deletes a distribution's revisions up to a number, with their variants.
-func (t *Tx) DeleteRevisions(ctx context.Context, distribution string, through int64) error {
-	return t.exec(ctx, `DELETE FROM revisions WHERE distribution = $1 AND number <= $2`, distribution, through)
+// DeleteRevisions deletes a distribution's revisions up to a number, with their variants. It spares one
+// of them, and those that some cluster is to have.
+func (t *Tx) DeleteRevisions(ctx context.Context, distribution string, through, spared int64) error {
+	return t.exec(ctx, `DELETE FROM revisions WHERE distribution = $1 AND number <= $2 AND number <> $3
+		AND number NOT IN (SELECT revision FROM assignments WHERE distribution = $1)`, distribution, through, spared)
 }
 
 // Variant returns what a revision comes to for one selection of its overrides.

@@ -32,6 +32,8 @@ const (
 	Capability_CAPABILITY_UNSPECIFIED Capability = 0
 	// Applies, prunes and removes plain objects.
 	Capability_CAPABILITY_APPLY Capability = 1
+	// Keeps to an assignment's Terms.
+	Capability_CAPABILITY_TERMS Capability = 2
 )
 
 // Enum value maps for Capability.
@@ -39,10 +41,12 @@ var (
 	Capability_name = map[int32]string{
 		0: "CAPABILITY_UNSPECIFIED",
 		1: "CAPABILITY_APPLY",
+		2: "CAPABILITY_TERMS",
 	}
 	Capability_value = map[string]int32{
 		"CAPABILITY_UNSPECIFIED": 0,
 		"CAPABILITY_APPLY":       1,
+		"CAPABILITY_TERMS":       2,
 	}
 )
 
@@ -1390,7 +1394,9 @@ type Assignment struct {
 	//
 	//	*Assignment_Hold
 	//	*Assignment_Remove
-	Action        isAssignment_Action `protobuf_oneof:"action"`
+	Action isAssignment_Action `protobuf_oneof:"action"`
+	// When and how to take a hold.
+	Terms         *Terms `protobuf:"bytes,8,opt,name=terms,proto3" json:"terms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1485,6 +1491,13 @@ func (x *Assignment) GetRemove() *Remove {
 	return nil
 }
 
+func (x *Assignment) GetTerms() *Terms {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
 type isAssignment_Action interface {
 	isAssignment_Action()
 }
@@ -1502,6 +1515,97 @@ type Assignment_Remove struct {
 func (*Assignment_Hold) isAssignment_Action() {}
 
 func (*Assignment_Remove) isAssignment_Action() {}
+
+// Terms say when and how an agent goes from what it holds to a new hold.
+type Terms struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Not yet. This replaces an assignment that the agent may be waiting to take.
+	Withheld bool `protobuf:"varint,1,opt,name=withheld,proto3" json:"withheld,omitempty"`
+	// Only in this window.
+	Window *v1.Window `protobuf:"bytes,2,opt,name=window,proto3" json:"window,omitempty"`
+	// The IANA name of the window's time zone. Empty means UTC.
+	TimeZone string `protobuf:"bytes,3,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	// Prune only once the hub has been reached on a fresh connection. Failing that for this long, go back.
+	RevertAfter *durationpb.Duration `protobuf:"bytes,4,opt,name=revert_after,json=revertAfter,proto3" json:"revert_after,omitempty"`
+	// The hold takes the cluster back, and so waits for no dependency.
+	Rollback bool `protobuf:"varint,5,opt,name=rollback,proto3" json:"rollback,omitempty"`
+	// Leave running the objects that the hold lacks, and that were there before the distribution had them.
+	ReleaseAdopted bool `protobuf:"varint,6,opt,name=release_adopted,json=releaseAdopted,proto3" json:"release_adopted,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Terms) Reset() {
+	*x = Terms{}
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Terms) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Terms) ProtoMessage() {}
+
+func (x *Terms) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Terms.ProtoReflect.Descriptor instead.
+func (*Terms) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Terms) GetWithheld() bool {
+	if x != nil {
+		return x.Withheld
+	}
+	return false
+}
+
+func (x *Terms) GetWindow() *v1.Window {
+	if x != nil {
+		return x.Window
+	}
+	return nil
+}
+
+func (x *Terms) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
+func (x *Terms) GetRevertAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RevertAfter
+	}
+	return nil
+}
+
+func (x *Terms) GetRollback() bool {
+	if x != nil {
+		return x.Rollback
+	}
+	return false
+}
+
+func (x *Terms) GetReleaseAdopted() bool {
+	if x != nil {
+		return x.ReleaseAdopted
+	}
+	return false
+}
 
 // Hold asks for a complete revision. Objects of earlier ones that it lacks are pruned.
 type Hold struct {
@@ -1528,7 +1632,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1644,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1657,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Hold) GetContent() []byte {
@@ -1623,7 +1727,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1739,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1752,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Remove) GetOrphan() bool {
@@ -1677,7 +1781,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1793,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1806,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Holding) GetDistribution() string {
@@ -1743,7 +1847,7 @@ func (x *Holding) GetStatus() *HoldingStatus {
 // HoldingStatus is bounded in size, however many objects there are.
 type HoldingStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How far the agent has come. Never WAITING or HELD, which only the hub can know.
+	// How far the agent has come. WAITING is for its Terms. Never HELD, which only the hub can know.
 	State v1.DeliveryState `protobuf:"varint,1,opt,name=state,proto3,enum=towline.v1.DeliveryState" json:"state,omitempty"`
 	// The cause of the state, as one word for programs.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -1761,7 +1865,7 @@ type HoldingStatus struct {
 
 func (x *HoldingStatus) Reset() {
 	*x = HoldingStatus{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1773,7 +1877,7 @@ func (x *HoldingStatus) String() string {
 func (*HoldingStatus) ProtoMessage() {}
 
 func (x *HoldingStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1786,7 +1890,7 @@ func (x *HoldingStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldingStatus.ProtoReflect.Descriptor instead.
 func (*HoldingStatus) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *HoldingStatus) GetState() v1.DeliveryState {
@@ -1850,7 +1954,7 @@ type Removed struct {
 
 func (x *Removed) Reset() {
 	*x = Removed{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1862,7 +1966,7 @@ func (x *Removed) String() string {
 func (*Removed) ProtoMessage() {}
 
 func (x *Removed) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1875,7 +1979,7 @@ func (x *Removed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removed.ProtoReflect.Descriptor instead.
 func (*Removed) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Removed) GetDistribution() string {
@@ -1926,7 +2030,7 @@ type Repairs struct {
 
 func (x *Repairs) Reset() {
 	*x = Repairs{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2042,7 @@ func (x *Repairs) String() string {
 func (*Repairs) ProtoMessage() {}
 
 func (x *Repairs) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2055,7 @@ func (x *Repairs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repairs.ProtoReflect.Descriptor instead.
 func (*Repairs) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Repairs) GetRepairs() []*Repair {
@@ -1981,7 +2085,7 @@ type Repair struct {
 
 func (x *Repair) Reset() {
 	*x = Repair{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1993,7 +2097,7 @@ func (x *Repair) String() string {
 func (*Repair) ProtoMessage() {}
 
 func (x *Repair) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2006,7 +2110,7 @@ func (x *Repair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repair.ProtoReflect.Descriptor instead.
 func (*Repair) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Repair) GetDistribution() string {
@@ -2040,7 +2144,7 @@ type ObjectsQuery struct {
 
 func (x *ObjectsQuery) Reset() {
 	*x = ObjectsQuery{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2156,7 @@ func (x *ObjectsQuery) String() string {
 func (*ObjectsQuery) ProtoMessage() {}
 
 func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2169,7 @@ func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsQuery.ProtoReflect.Descriptor instead.
 func (*ObjectsQuery) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ObjectsQuery) GetId() uint64 {
@@ -2111,7 +2215,7 @@ type ObjectsAnswer struct {
 
 func (x *ObjectsAnswer) Reset() {
 	*x = ObjectsAnswer{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2227,7 @@ func (x *ObjectsAnswer) String() string {
 func (*ObjectsAnswer) ProtoMessage() {}
 
 func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2240,7 @@ func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsAnswer.ProtoReflect.Descriptor instead.
 func (*ObjectsAnswer) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ObjectsAnswer) GetId() uint64 {
@@ -2176,7 +2280,7 @@ type FetchContentRequest struct {
 
 func (x *FetchContentRequest) Reset() {
 	*x = FetchContentRequest{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2188,7 +2292,7 @@ func (x *FetchContentRequest) String() string {
 func (*FetchContentRequest) ProtoMessage() {}
 
 func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2201,7 +2305,7 @@ func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentRequest.ProtoReflect.Descriptor instead.
 func (*FetchContentRequest) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FetchContentRequest) GetDistribution() string {
@@ -2239,7 +2343,7 @@ type FetchContentResponse struct {
 
 func (x *FetchContentResponse) Reset() {
 	*x = FetchContentResponse{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2251,7 +2355,7 @@ func (x *FetchContentResponse) String() string {
 func (*FetchContentResponse) ProtoMessage() {}
 
 func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2264,7 +2368,7 @@ func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentResponse.ProtoReflect.Descriptor instead.
 func (*FetchContentResponse) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FetchContentResponse) GetData() []byte {
@@ -2292,7 +2396,7 @@ type ContentIndex struct {
 
 func (x *ContentIndex) Reset() {
 	*x = ContentIndex{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2304,7 +2408,7 @@ func (x *ContentIndex) String() string {
 func (*ContentIndex) ProtoMessage() {}
 
 func (x *ContentIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2317,7 +2421,7 @@ func (x *ContentIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContentIndex.ProtoReflect.Descriptor instead.
 func (*ContentIndex) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ContentIndex) GetObjects() [][]byte {
@@ -2331,7 +2435,7 @@ var File_towline_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctowline/agent/v1/agent.proto\x12\x10towline.agent.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dtowline/agent/v1/tunnel.proto\x1a\x18towline/v1/cluster.proto\x1a\x1dtowline/v1/distribution.proto\"\x8f\x01\n" +
+	"\x1ctowline/agent/v1/agent.proto\x12\x10towline.agent.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dtowline/agent/v1/tunnel.proto\x1a\x18towline/v1/cluster.proto\x1a\x1dtowline/v1/distribution.proto\x1a\x18towline/v1/rollout.proto\"\x8f\x01\n" +
 	"\rEnrollRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12/\n" +
 	"\x13certificate_request\x18\x02 \x01(\fR\x12certificateRequest\x12\x12\n" +
@@ -2422,7 +2526,7 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x06digest\x18\x05 \x01(\fR\x06digest\"7\n" +
 	"\x05Stamp\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x06R\x05epoch\x12\x18\n" +
-	"\acounter\x18\x02 \x01(\x03R\acounter\"\xd8\x02\n" +
+	"\acounter\x18\x02 \x01(\x03R\acounter\"\x87\x03\n" +
 	"\n" +
 	"Assignment\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x10\n" +
@@ -2433,8 +2537,16 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"supersedes\x12@\n" +
 	"\x0frelease_through\x18\x05 \x01(\v2\x17.towline.agent.v1.StampR\x0ereleaseThrough\x12,\n" +
 	"\x04hold\x18\x06 \x01(\v2\x16.towline.agent.v1.HoldH\x00R\x04hold\x122\n" +
-	"\x06remove\x18\a \x01(\v2\x18.towline.agent.v1.RemoveH\x00R\x06removeB\b\n" +
-	"\x06action\"\xbc\x03\n" +
+	"\x06remove\x18\a \x01(\v2\x18.towline.agent.v1.RemoveH\x00R\x06remove\x12-\n" +
+	"\x05terms\x18\b \x01(\v2\x17.towline.agent.v1.TermsR\x05termsB\b\n" +
+	"\x06action\"\xef\x01\n" +
+	"\x05Terms\x12\x1a\n" +
+	"\bwithheld\x18\x01 \x01(\bR\bwithheld\x12*\n" +
+	"\x06window\x18\x02 \x01(\v2\x12.towline.v1.WindowR\x06window\x12\x1b\n" +
+	"\ttime_zone\x18\x03 \x01(\tR\btimeZone\x12<\n" +
+	"\frevert_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vrevertAfter\x12\x1a\n" +
+	"\brollback\x18\x05 \x01(\bR\brollback\x12'\n" +
+	"\x0frelease_adopted\x18\x06 \x01(\bR\x0ereleaseAdopted\"\xbc\x03\n" +
 	"\x04Hold\x12\x18\n" +
 	"\acontent\x18\x01 \x01(\fR\acontent\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
@@ -2497,11 +2609,12 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\"(\n" +
 	"\fContentIndex\x12\x18\n" +
-	"\aobjects\x18\x01 \x03(\fR\aobjects*>\n" +
+	"\aobjects\x18\x01 \x03(\fR\aobjects*T\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x14\n" +
-	"\x10CAPABILITY_APPLY\x10\x012\x9f\x03\n" +
+	"\x10CAPABILITY_APPLY\x10\x01\x12\x14\n" +
+	"\x10CAPABILITY_TERMS\x10\x022\x9f\x03\n" +
 	"\fAgentService\x12K\n" +
 	"\x06Enroll\x12\x1f.towline.agent.v1.EnrollRequest\x1a .towline.agent.v1.EnrollResponse\x12H\n" +
 	"\x05Renew\x12\x1e.towline.agent.v1.RenewRequest\x1a\x1f.towline.agent.v1.RenewResponse\x12K\n" +
@@ -2522,7 +2635,7 @@ func file_towline_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(Capability)(0),               // 0: towline.agent.v1.Capability
 	(*EnrollRequest)(nil),         // 1: towline.agent.v1.EnrollRequest
@@ -2541,101 +2654,106 @@ var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(*NodeReport)(nil),            // 14: towline.agent.v1.NodeReport
 	(*Stamp)(nil),                 // 15: towline.agent.v1.Stamp
 	(*Assignment)(nil),            // 16: towline.agent.v1.Assignment
-	(*Hold)(nil),                  // 17: towline.agent.v1.Hold
-	(*Remove)(nil),                // 18: towline.agent.v1.Remove
-	(*Holding)(nil),               // 19: towline.agent.v1.Holding
-	(*HoldingStatus)(nil),         // 20: towline.agent.v1.HoldingStatus
-	(*Removed)(nil),               // 21: towline.agent.v1.Removed
-	(*Repairs)(nil),               // 22: towline.agent.v1.Repairs
-	(*Repair)(nil),                // 23: towline.agent.v1.Repair
-	(*ObjectsQuery)(nil),          // 24: towline.agent.v1.ObjectsQuery
-	(*ObjectsAnswer)(nil),         // 25: towline.agent.v1.ObjectsAnswer
-	(*FetchContentRequest)(nil),   // 26: towline.agent.v1.FetchContentRequest
-	(*FetchContentResponse)(nil),  // 27: towline.agent.v1.FetchContentResponse
-	(*ContentIndex)(nil),          // 28: towline.agent.v1.ContentIndex
-	nil,                           // 29: towline.agent.v1.Hold.ValuesEntry
-	nil,                           // 30: towline.agent.v1.Hold.SecretsEntry
-	(*Dial)(nil),                  // 31: towline.agent.v1.Dial
-	(*Hangup)(nil),                // 32: towline.agent.v1.Hangup
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(v1.TunnelAccess)(0),          // 34: towline.v1.TunnelAccess
-	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
-	(*v1.Resources)(nil),          // 36: towline.v1.Resources
-	(*v1.Node)(nil),               // 37: towline.v1.Node
-	(*v1.Drift)(nil),              // 38: towline.v1.Drift
-	(v1.DeliveryState)(0),         // 39: towline.v1.DeliveryState
-	(*v1.ObjectCounts)(nil),       // 40: towline.v1.ObjectCounts
-	(*v1.ObjectStatus)(nil),       // 41: towline.v1.ObjectStatus
-	(*v1.Value)(nil),              // 42: towline.v1.Value
-	(*TunnelFrame)(nil),           // 43: towline.agent.v1.TunnelFrame
+	(*Terms)(nil),                 // 17: towline.agent.v1.Terms
+	(*Hold)(nil),                  // 18: towline.agent.v1.Hold
+	(*Remove)(nil),                // 19: towline.agent.v1.Remove
+	(*Holding)(nil),               // 20: towline.agent.v1.Holding
+	(*HoldingStatus)(nil),         // 21: towline.agent.v1.HoldingStatus
+	(*Removed)(nil),               // 22: towline.agent.v1.Removed
+	(*Repairs)(nil),               // 23: towline.agent.v1.Repairs
+	(*Repair)(nil),                // 24: towline.agent.v1.Repair
+	(*ObjectsQuery)(nil),          // 25: towline.agent.v1.ObjectsQuery
+	(*ObjectsAnswer)(nil),         // 26: towline.agent.v1.ObjectsAnswer
+	(*FetchContentRequest)(nil),   // 27: towline.agent.v1.FetchContentRequest
+	(*FetchContentResponse)(nil),  // 28: towline.agent.v1.FetchContentResponse
+	(*ContentIndex)(nil),          // 29: towline.agent.v1.ContentIndex
+	nil,                           // 30: towline.agent.v1.Hold.ValuesEntry
+	nil,                           // 31: towline.agent.v1.Hold.SecretsEntry
+	(*Dial)(nil),                  // 32: towline.agent.v1.Dial
+	(*Hangup)(nil),                // 33: towline.agent.v1.Hangup
+	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
+	(v1.TunnelAccess)(0),          // 35: towline.v1.TunnelAccess
+	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
+	(*v1.Resources)(nil),          // 37: towline.v1.Resources
+	(*v1.Node)(nil),               // 38: towline.v1.Node
+	(*v1.Window)(nil),             // 39: towline.v1.Window
+	(*v1.Drift)(nil),              // 40: towline.v1.Drift
+	(v1.DeliveryState)(0),         // 41: towline.v1.DeliveryState
+	(*v1.ObjectCounts)(nil),       // 42: towline.v1.ObjectCounts
+	(*v1.ObjectStatus)(nil),       // 43: towline.v1.ObjectStatus
+	(*v1.Value)(nil),              // 44: towline.v1.Value
+	(*TunnelFrame)(nil),           // 45: towline.agent.v1.TunnelFrame
 }
 var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	7,  // 0: towline.agent.v1.AgentMessage.hello:type_name -> towline.agent.v1.Hello
 	11, // 1: towline.agent.v1.AgentMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
 	13, // 2: towline.agent.v1.AgentMessage.facts:type_name -> towline.agent.v1.Facts
 	14, // 3: towline.agent.v1.AgentMessage.nodes:type_name -> towline.agent.v1.NodeReport
-	19, // 4: towline.agent.v1.AgentMessage.holding:type_name -> towline.agent.v1.Holding
-	21, // 5: towline.agent.v1.AgentMessage.removed:type_name -> towline.agent.v1.Removed
-	25, // 6: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
-	22, // 7: towline.agent.v1.AgentMessage.repairs:type_name -> towline.agent.v1.Repairs
+	20, // 4: towline.agent.v1.AgentMessage.holding:type_name -> towline.agent.v1.Holding
+	22, // 5: towline.agent.v1.AgentMessage.removed:type_name -> towline.agent.v1.Removed
+	26, // 6: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
+	23, // 7: towline.agent.v1.AgentMessage.repairs:type_name -> towline.agent.v1.Repairs
 	8,  // 8: towline.agent.v1.HubMessage.welcome:type_name -> towline.agent.v1.Welcome
 	11, // 9: towline.agent.v1.HubMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
 	12, // 10: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
 	9,  // 11: towline.agent.v1.HubMessage.orders:type_name -> towline.agent.v1.Orders
-	24, // 12: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
-	31, // 13: towline.agent.v1.HubMessage.dial:type_name -> towline.agent.v1.Dial
-	32, // 14: towline.agent.v1.HubMessage.hangup:type_name -> towline.agent.v1.Hangup
+	25, // 12: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
+	32, // 13: towline.agent.v1.HubMessage.dial:type_name -> towline.agent.v1.Dial
+	33, // 14: towline.agent.v1.HubMessage.hangup:type_name -> towline.agent.v1.Hangup
 	0,  // 15: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
-	33, // 16: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
+	34, // 16: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
 	13, // 17: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
-	19, // 18: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
+	20, // 18: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
 	15, // 19: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
-	34, // 20: towline.agent.v1.Hello.tunnel:type_name -> towline.v1.TunnelAccess
+	35, // 20: towline.agent.v1.Hello.tunnel:type_name -> towline.v1.TunnelAccess
 	10, // 21: towline.agent.v1.Hello.settings:type_name -> towline.agent.v1.Settings
-	35, // 22: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
-	33, // 23: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
+	36, // 22: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
+	34, // 23: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
 	10, // 24: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
 	16, // 25: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
-	33, // 26: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	36, // 27: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
-	36, // 28: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
-	36, // 29: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
-	36, // 30: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
-	37, // 31: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
+	34, // 26: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	37, // 27: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
+	37, // 28: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
+	37, // 29: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
+	37, // 30: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
+	38, // 31: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
 	15, // 32: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
 	15, // 33: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
 	15, // 34: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
-	17, // 35: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
-	18, // 36: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
-	38, // 37: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
-	29, // 38: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
-	30, // 39: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
-	15, // 40: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
-	20, // 41: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
-	39, // 42: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
-	40, // 43: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
-	41, // 44: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
-	15, // 45: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
-	41, // 46: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
-	23, // 47: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
-	41, // 48: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
-	41, // 49: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
-	42, // 50: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
-	1,  // 51: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
-	3,  // 52: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
-	5,  // 53: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
-	26, // 54: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
-	43, // 55: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
-	2,  // 56: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
-	4,  // 57: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
-	6,  // 58: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
-	27, // 59: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
-	43, // 60: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
-	56, // [56:61] is the sub-list for method output_type
-	51, // [51:56] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	18, // 35: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
+	19, // 36: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
+	17, // 37: towline.agent.v1.Assignment.terms:type_name -> towline.agent.v1.Terms
+	39, // 38: towline.agent.v1.Terms.window:type_name -> towline.v1.Window
+	36, // 39: towline.agent.v1.Terms.revert_after:type_name -> google.protobuf.Duration
+	40, // 40: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
+	30, // 41: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
+	31, // 42: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
+	15, // 43: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
+	21, // 44: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
+	41, // 45: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
+	42, // 46: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
+	43, // 47: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
+	15, // 48: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
+	43, // 49: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
+	24, // 50: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
+	43, // 51: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
+	43, // 52: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
+	44, // 53: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
+	1,  // 54: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
+	3,  // 55: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
+	5,  // 56: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
+	27, // 57: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
+	45, // 58: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
+	2,  // 59: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
+	4,  // 60: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
+	6,  // 61: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
+	28, // 62: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
+	45, // 63: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
+	59, // [59:64] is the sub-list for method output_type
+	54, // [54:59] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_towline_agent_v1_agent_proto_init() }
@@ -2673,7 +2791,7 @@ func file_towline_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_agent_v1_agent_proto_rawDesc), len(file_towline_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

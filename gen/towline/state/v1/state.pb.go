@@ -12,6 +12,8 @@ import (
 	v1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -204,7 +206,12 @@ type Record struct {
 	// The objects that the distribution owns. Nothing else is ever pruned.
 	Inventory []*Entry `protobuf:"bytes,2,rep,name=inventory,proto3" json:"inventory,omitempty"`
 	// Objects that left the inventory under this assignment, and were kept.
-	Kept          []*Entry `protobuf:"bytes,3,rep,name=kept,proto3" json:"kept,omitempty"`
+	Kept []*Entry `protobuf:"bytes,3,rep,name=kept,proto3" json:"kept,omitempty"`
+	// Set while the assignment may yet turn out to have cut the cluster off.
+	Trial *Trial `protobuf:"bytes,4,opt,name=trial,proto3" json:"trial,omitempty"`
+	// Why the agent has gone back, if it has. The assignment then has the hold that it went back to, but
+	// for the digest of the content, which like the stamp stays that of the hub's order.
+	Reverted      string `protobuf:"bytes,5,opt,name=reverted,proto3" json:"reverted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,6 +267,84 @@ func (x *Record) GetKept() []*Entry {
 	return nil
 }
 
+func (x *Record) GetTrial() *Trial {
+	if x != nil {
+		return x.Trial
+	}
+	return nil
+}
+
+func (x *Record) GetReverted() string {
+	if x != nil {
+		return x.Reverted
+	}
+	return ""
+}
+
+// Trial is the way back from an assignment that is not confirmed.
+type Trial struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last hold that was confirmed, or that needed no confirming. Unset if there was none.
+	Fallback *v1.Hold `protobuf:"bytes,1,opt,name=fallback,proto3" json:"fallback,omitempty"`
+	// When to go back to it, unless the hub has been reached.
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// How far the deadline moves, when the hub is reached before all is applied.
+	Period        *durationpb.Duration `protobuf:"bytes,3,opt,name=period,proto3" json:"period,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trial) Reset() {
+	*x = Trial{}
+	mi := &file_towline_state_v1_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trial) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trial) ProtoMessage() {}
+
+func (x *Trial) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_state_v1_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trial.ProtoReflect.Descriptor instead.
+func (*Trial) Descriptor() ([]byte, []int) {
+	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Trial) GetFallback() *v1.Hold {
+	if x != nil {
+		return x.Fallback
+	}
+	return nil
+}
+
+func (x *Trial) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Trial) GetPeriod() *durationpb.Duration {
+	if x != nil {
+		return x.Period
+	}
+	return nil
+}
+
 // Entry is one object in an inventory. It is stored before the object is first written.
 type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -292,14 +377,16 @@ type Entry struct {
 	Spec []byte `protobuf:"bytes,13,opt,name=spec,proto3" json:"spec,omitempty"`
 	// The JSON pointers that the last write ignored. It wrote the live values there, so that Towline
 	// owns those fields and yet they may differ from the manifest.
-	Ignored       []string `protobuf:"bytes,14,rep,name=ignored,proto3" json:"ignored,omitempty"`
+	Ignored []string `protobuf:"bytes,14,rep,name=ignored,proto3" json:"ignored,omitempty"`
+	// The object was there before the distribution had it, so a rollback lets it go instead of deleting it.
+	Adopted       bool `protobuf:"varint,15,opt,name=adopted,proto3" json:"adopted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_towline_state_v1_state_proto_msgTypes[3]
+	mi := &file_towline_state_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -311,7 +398,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_state_v1_state_proto_msgTypes[3]
+	mi := &file_towline_state_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -324,7 +411,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Entry) GetGroup() string {
@@ -425,20 +512,29 @@ func (x *Entry) GetIgnored() []string {
 	return nil
 }
 
+func (x *Entry) GetAdopted() bool {
+	if x != nil {
+		return x.Adopted
+	}
+	return false
+}
+
 // Content is the objects of the assignment.
 type Content struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the order of the content's index.
 	Blobs []*Blob `protobuf:"bytes,1,rep,name=blobs,proto3" json:"blobs,omitempty"`
 	// The cluster's secrets that they use.
-	Secrets       []*Blob `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets []*Blob `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The content of the trial's fallback. A blob that is also among those above has no data here.
+	Fallback      *Content `protobuf:"bytes,3,opt,name=fallback,proto3" json:"fallback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Content) Reset() {
 	*x = Content{}
-	mi := &file_towline_state_v1_state_proto_msgTypes[4]
+	mi := &file_towline_state_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -450,7 +546,7 @@ func (x *Content) String() string {
 func (*Content) ProtoMessage() {}
 
 func (x *Content) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_state_v1_state_proto_msgTypes[4]
+	mi := &file_towline_state_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -463,7 +559,7 @@ func (x *Content) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Content.ProtoReflect.Descriptor instead.
 func (*Content) Descriptor() ([]byte, []int) {
-	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Content) GetBlobs() []*Blob {
@@ -476,6 +572,13 @@ func (x *Content) GetBlobs() []*Blob {
 func (x *Content) GetSecrets() []*Blob {
 	if x != nil {
 		return x.Secrets
+	}
+	return nil
+}
+
+func (x *Content) GetFallback() *Content {
+	if x != nil {
+		return x.Fallback
 	}
 	return nil
 }
@@ -493,7 +596,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_towline_state_v1_state_proto_msgTypes[5]
+	mi := &file_towline_state_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -505,7 +608,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_state_v1_state_proto_msgTypes[5]
+	mi := &file_towline_state_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -518,7 +621,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Blob) GetDigest() []byte {
@@ -539,20 +642,26 @@ var File_towline_state_v1_state_proto protoreflect.FileDescriptor
 
 const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctowline/state/v1/state.proto\x12\x10towline.state.v1\x1a\x1ctowline/agent/v1/agent.proto\"\x81\x01\n" +
+	"\x1ctowline/state/v1/state.proto\x12\x10towline.state.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ctowline/agent/v1/agent.proto\"\x81\x01\n" +
 	"\x05Index\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12.\n" +
 	"\x06record\x18\x02 \x01(\v2\x16.towline.state.v1.PartR\x06record\x120\n" +
 	"\acontent\x18\x03 \x01(\v2\x16.towline.state.v1.PartR\acontent\"6\n" +
 	"\x04Part\x12\x16\n" +
 	"\x06inline\x18\x01 \x01(\fR\x06inline\x12\x16\n" +
-	"\x06chunks\x18\x02 \x03(\tR\x06chunks\"\xaa\x01\n" +
+	"\x06chunks\x18\x02 \x03(\tR\x06chunks\"\xf5\x01\n" +
 	"\x06Record\x12<\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1c.towline.agent.v1.AssignmentR\n" +
 	"assignment\x125\n" +
 	"\tinventory\x18\x02 \x03(\v2\x17.towline.state.v1.EntryR\tinventory\x12+\n" +
-	"\x04kept\x18\x03 \x03(\v2\x17.towline.state.v1.EntryR\x04kept\"\xf6\x02\n" +
+	"\x04kept\x18\x03 \x03(\v2\x17.towline.state.v1.EntryR\x04kept\x12-\n" +
+	"\x05trial\x18\x04 \x01(\v2\x17.towline.state.v1.TrialR\x05trial\x12\x1a\n" +
+	"\breverted\x18\x05 \x01(\tR\breverted\"\xa6\x01\n" +
+	"\x05Trial\x122\n" +
+	"\bfallback\x18\x01 \x01(\v2\x16.towline.agent.v1.HoldR\bfallback\x126\n" +
+	"\bdeadline\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x121\n" +
+	"\x06period\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06period\"\x90\x03\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
@@ -568,10 +677,12 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\ayielded\x18\v \x01(\bR\ayielded\x12\x1a\n" +
 	"\breplicas\x18\f \x01(\x03R\breplicas\x12\x12\n" +
 	"\x04spec\x18\r \x01(\fR\x04spec\x12\x18\n" +
-	"\aignored\x18\x0e \x03(\tR\aignored\"i\n" +
+	"\aignored\x18\x0e \x03(\tR\aignored\x12\x18\n" +
+	"\aadopted\x18\x0f \x01(\bR\aadopted\"\xa0\x01\n" +
 	"\aContent\x12,\n" +
 	"\x05blobs\x18\x01 \x03(\v2\x16.towline.state.v1.BlobR\x05blobs\x120\n" +
-	"\asecrets\x18\x02 \x03(\v2\x16.towline.state.v1.BlobR\asecrets\"2\n" +
+	"\asecrets\x18\x02 \x03(\v2\x16.towline.state.v1.BlobR\asecrets\x125\n" +
+	"\bfallback\x18\x03 \x01(\v2\x19.towline.state.v1.ContentR\bfallback\"2\n" +
 	"\x04Blob\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data*M\n" +
@@ -593,31 +704,40 @@ func file_towline_state_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_state_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_towline_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_towline_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_towline_state_v1_state_proto_goTypes = []any{
-	(Outcome)(0),          // 0: towline.state.v1.Outcome
-	(*Index)(nil),         // 1: towline.state.v1.Index
-	(*Part)(nil),          // 2: towline.state.v1.Part
-	(*Record)(nil),        // 3: towline.state.v1.Record
-	(*Entry)(nil),         // 4: towline.state.v1.Entry
-	(*Content)(nil),       // 5: towline.state.v1.Content
-	(*Blob)(nil),          // 6: towline.state.v1.Blob
-	(*v1.Assignment)(nil), // 7: towline.agent.v1.Assignment
+	(Outcome)(0),                  // 0: towline.state.v1.Outcome
+	(*Index)(nil),                 // 1: towline.state.v1.Index
+	(*Part)(nil),                  // 2: towline.state.v1.Part
+	(*Record)(nil),                // 3: towline.state.v1.Record
+	(*Trial)(nil),                 // 4: towline.state.v1.Trial
+	(*Entry)(nil),                 // 5: towline.state.v1.Entry
+	(*Content)(nil),               // 6: towline.state.v1.Content
+	(*Blob)(nil),                  // 7: towline.state.v1.Blob
+	(*v1.Assignment)(nil),         // 8: towline.agent.v1.Assignment
+	(*v1.Hold)(nil),               // 9: towline.agent.v1.Hold
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
 }
 var file_towline_state_v1_state_proto_depIdxs = []int32{
-	2, // 0: towline.state.v1.Index.record:type_name -> towline.state.v1.Part
-	2, // 1: towline.state.v1.Index.content:type_name -> towline.state.v1.Part
-	7, // 2: towline.state.v1.Record.assignment:type_name -> towline.agent.v1.Assignment
-	4, // 3: towline.state.v1.Record.inventory:type_name -> towline.state.v1.Entry
-	4, // 4: towline.state.v1.Record.kept:type_name -> towline.state.v1.Entry
-	0, // 5: towline.state.v1.Entry.outcome:type_name -> towline.state.v1.Outcome
-	6, // 6: towline.state.v1.Content.blobs:type_name -> towline.state.v1.Blob
-	6, // 7: towline.state.v1.Content.secrets:type_name -> towline.state.v1.Blob
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	2,  // 0: towline.state.v1.Index.record:type_name -> towline.state.v1.Part
+	2,  // 1: towline.state.v1.Index.content:type_name -> towline.state.v1.Part
+	8,  // 2: towline.state.v1.Record.assignment:type_name -> towline.agent.v1.Assignment
+	5,  // 3: towline.state.v1.Record.inventory:type_name -> towline.state.v1.Entry
+	5,  // 4: towline.state.v1.Record.kept:type_name -> towline.state.v1.Entry
+	4,  // 5: towline.state.v1.Record.trial:type_name -> towline.state.v1.Trial
+	9,  // 6: towline.state.v1.Trial.fallback:type_name -> towline.agent.v1.Hold
+	10, // 7: towline.state.v1.Trial.deadline:type_name -> google.protobuf.Timestamp
+	11, // 8: towline.state.v1.Trial.period:type_name -> google.protobuf.Duration
+	0,  // 9: towline.state.v1.Entry.outcome:type_name -> towline.state.v1.Outcome
+	7,  // 10: towline.state.v1.Content.blobs:type_name -> towline.state.v1.Blob
+	7,  // 11: towline.state.v1.Content.secrets:type_name -> towline.state.v1.Blob
+	6,  // 12: towline.state.v1.Content.fallback:type_name -> towline.state.v1.Content
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_towline_state_v1_state_proto_init() }
@@ -631,7 +751,7 @@ func file_towline_state_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_state_v1_state_proto_rawDesc), len(file_towline_state_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

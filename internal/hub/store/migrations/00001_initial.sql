@@ -76,7 +76,8 @@ CREATE TABLE distributions (
     name    TEXT PRIMARY KEY,
     content BYTEA,
     orphan  BOOLEAN NOT NULL,
-    record  BYTEA NOT NULL -- towline.v1.Distribution
+    record  BYTEA NOT NULL, -- towline.v1.Distribution
+    rollout BYTEA -- towline.store.v1.Progress
 );
 
 CREATE TABLE revisions (
@@ -122,6 +123,9 @@ CREATE TABLE assignments (
     restored         BOOLEAN NOT NULL,
     agent_order      BYTEA, -- towline.agent.v1.Assignment
     held_stamp       BYTEA, -- towline.agent.v1.Stamp
+    revision         BIGINT NOT NULL,
+    turn             BYTEA, -- towline.store.v1.Turn
+    depends_on       TEXT NOT NULL, -- names, separated by spaces
     record           BYTEA NOT NULL, -- towline.v1.Delivery
     PRIMARY KEY (distribution, cluster)
 );

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/text"
+)
+
+var waveColumns = []column[*towlinev1.WaveStatus]{
+	{title: "WAVE", value: (*towlinev1.WaveStatus).GetName},
+	{title: "PASSED", value: func(w *towlinev1.WaveStatus) string { return ratio(w.GetPassed(), w.GetTotal()) }},
+	{title: "OTHERS", value: waveOthers},
+}
+
+// waveOthers counts the clusters of a wave that have not passed.
+func waveOthers(w *towlinev1.WaveStatus) string {
+	var parts []string
+	for _, c := range []struct {
+		count int32
+		word  string
+	}{
+		{w.GetFailed(), "failed"}, {w.GetSilent(), "silent"}, {w.GetSoaking(), "soaking"}, {w.GetDeploying(), "deploying"},
+		{w.GetDeferred(), "deferred"}, {w.GetWaiting(), "waiting"}, {w.GetOffline(), "offline"},
+	} {
+		if c.count > 0 {
+			parts = append(parts, number(c.count)+" "+c.word)
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// waveBar draws a wave. A state that any cluster is in gets at least one cell, however large the wave.
+func waveBar(w *towlinev1.WaveStatus) string {
+	counts := []int32{w.GetPassed(), w.GetFailed(), w.GetSoaking(), w.GetDeploying() + w.GetSilent(), w.GetDeferred() + w.GetWaiting(), w.GetOffline()}
+	cells, used := make([]int, len(counts)), 0
+	for i, count := range counts {
+		if count > 0 {
+			cells[i] = max(barWidth*int(count)/int(w.GetTotal()), 1)
+			used += cells[i]
+		}
+	}
+	if used == 0 {
+		return strings.Repeat("·", barWidth)
+	}
+	cells[slices.Index(counts, slices.Max(counts))] += barWidth - used
+	var bar strings.Builder
+	for i, glyph := range []string{"█", "✗", "▓", "▒", "░", "·"} {
+		bar.WriteString(strings.Repeat(glyph, cells[i]))
+	}
+	return bar.String()
+}
+
+func rolloutState(r *towlinev1.Rollout) string {
+	return fmt.Sprintf("revision %d, %s: %s", r.GetRevision(), text.Words(r.GetState()), r.GetMessage())
+}
+
+func formatWindow(w *towlinev1.Window) string {
+	if w == nil {
+		return ""
+	}
+	var days []string
+	for _, day := range w.GetDays() {
+		days = append(days, text.Title(day)[:3])
+	}
+	return strings.TrimSpace(strings.Join(days, ",") + " " + w.GetFrom() + "-" + w.GetTo())
+}
+
+// drawWaves returns a bar for each wave, or for the few around the current one.
+func drawWaves(r *towlinev1.Rollout, limit int) string {
+	var body strings.Builder
+	rows, first := &table{out: &body}, max(min(int(r.GetCurrentWave())-1, len(r.GetWaves())-limit), 0)
+	for _, w := range r.GetWaves()[first:min(first+limit, len(r.GetWaves()))] {
+		rows.add(w.GetName(), waveBar(w), ratio(w.GetPassed(), w.GetTotal())+" passed", cmp.Or(waveOthers(w), " "))
+	}
+	_ = rows.flush() // A Builder cannot fail.
+	return body.String() + text.Printable(rolloutState(r)) + "\n"
+}
+
+func (p *progress) showRollout(r *towlinev1.Rollout) {
+	if p.width > 0 {
+		p.redraw(drawWaves(r, maxLiveRows))
+		return
+	}
+	say := func(key, line string) {
+		if p.said[key] != line {
+			p.said[key] = line
+			_, _ = fmt.Fprintln(p.out, text.Printable(line))
+		}
+	}
+	for _, w := range r.GetWaves() {
+		say(w.GetName(), strings.TrimSuffix(fmt.Sprintf("wave %s: %s passed, %s", w.GetName(), ratio(w.GetPassed(), w.GetTotal()), waveOthers(w)), ", "))
+	}
+	if rolloutError(r) == nil { // Or else the error says it.
+		say("", rolloutState(r))
+	}
+}
+
+// rolloutError returns the error of a rollout that has failed or gone back.
+func rolloutError(r *towlinev1.Rollout) error {
+	switch r.GetState() {
+	case towlinev1.RolloutState_ROLLOUT_STATE_FAILED:
+		return fmt.Errorf("revision %d has failed, and is paused: %s; apply a fix, or use `towline rollout undo` or `resume`", r.GetRevision(), r.GetMessage())
+	case towlinev1.RolloutState_ROLLOUT_STATE_ROLLED_BACK:
+		return fmt.Errorf("revision %d was rolled back: %s; apply a fix", r.GetRevision(), r.GetMessage())
+	case towlinev1.RolloutState_ROLLOUT_STATE_ROLLBACK_FAILED:
+		return fmt.Errorf("revision %d has failed, and %s; see `towline describe distribution %s`", r.GetRevision(), r.GetMessage(), r.GetDistribution())
+	default:
+		return nil
+	}
+}
+
+// waveTotals adds up a rollout's waves.
+func waveTotals(r *towlinev1.Rollout) (passed, failed, offline int32) {
+	for _, w := range r.GetWaves() {
+		passed, failed, offline = passed+w.GetPassed(), failed+w.GetFailed(), offline+w.GetOffline()
+	}
+	return passed, failed, offline
+}
+
+// reachedAll reports whether a rollout has reached every cluster that it can for now.
+func reachedAll(r *towlinev1.Rollout) bool {
+	passed, _, _ := waveTotals(r)
+	return r.GetState() == towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE ||
+		r.GetReason() == protocol.ReasonOffline && int(r.GetCurrentWave()) == len(r.GetWaves())-1 && passed > 0
+}
+
+// awaitRollout follows a revision's rollout until it has ended, or failed.
+func (a *app) awaitRollout(ctx context.Context, w wait) error {
+	waiting, cancel := withTimeout(ctx, w.timeout)
+	defer cancel()
+	display := a.newProgress(w.goal)
+	replaced := func(r *towlinev1.Rollout) bool {
+		return r.GetDistributionUid() != w.uid || r.GetRevision() != w.revision
+	}
+	r, err := until(a.hub.WatchRollout(waiting, &towlinev1.WatchRolloutRequest{Distribution: w.name}), func(r *towlinev1.Rollout) bool {
+		if replaced(r) || len(r.GetWaves()) == 0 {
+			return true
+		}
+		display.showRollout(r)
+		return reachedAll(r) || rolloutError(r) != nil
+	})
+	passed, failed, offline := waveTotals(r)
+	switch {
+	case err != nil && timedOut(waiting):
+		return fmt.Errorf("timed out after %s: %s; the rollout goes on, and `towline rollout status %s` follows it", w.timeout, r.GetMessage(), w.name)
+	case err != nil:
+		return err
+	case r.GetDistributionUid() != w.uid:
+		return fmt.Errorf("the distribution %s has been deleted meanwhile", w.name)
+	case replaced(r):
+		return fmt.Errorf("revision %d has replaced revision %d meanwhile; follow it with `towline rollout status %s`", r.GetRevision(), w.revision, w.name)
+	case rolloutError(r) != nil:
+		return rolloutError(r)
+	case passed == 0: // There were no waves, or nobody in them, so only the deliveries can tell.
+		return a.await(ctx, w)
+	}
+	a.say("distribution %s is rolled out: revision %d has passed on %s", w.name, r.GetRevision(), text.Count(passed, "cluster"))
+	if failed > 0 {
+		a.warn(fmt.Sprintf("it has failed on %s; see `towline describe distribution %s`", text.Count(failed, "cluster"), w.name))
+	}
+	if offline > 0 {
+		a.say("passed over %s offline or not active, which will catch up when they can", text.Count(offline, "cluster"))
+	}
+	return nil
+}
