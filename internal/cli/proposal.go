@@ -69,7 +69,7 @@ func newProposal(flags *pflag.FlagSet) *proposal {
 	flags.BoolVar(&spec.Substitute, "substitute", false, "replace placeholders such as ${cluster.name} on each cluster")
 	flags.Var(choice[towlinev1.DriftMode]{&spec.Drift.Mode, source.DriftModes}, "drift", "whether agents repair changes that others make (default correct)")
 	labelFlag(flags, &p.req.Labels, "a label for the distribution itself; can be repeated")
-	flags.BoolVar(&p.req.AllowEmpty, "allow-empty", false, "accept files with no object, and so prune everything")
+	flags.BoolVar(&p.req.AllowEmpty, "allow-empty", false, "accept a source with no object, and so prune all that it had")
 	return p
 }
 
@@ -92,11 +92,7 @@ func (p *proposal) read(a *app, cmd *cobra.Command, args []string) (err error) {
 		return usage(cmd, "say where it goes, with --all-clusters, --cluster or --cluster-selector")
 	}
 	p.req.Name = args[0]
-	if p.req.Manifests, err = source.Read(a.stdin, p.paths...); err != nil || p.kustomize == "" {
-		return err
-	}
-	rendered, err := source.Kustomize(p.kustomize)
-	p.req.Manifests.Files = append(p.req.Manifests.Files, rendered)
+	p.req.Manifests, err = source.ReadAll(a.stdin, p.paths, p.kustomize, source.Options{AllowEmpty: p.req.GetAllowEmpty()})
 	return err
 }
 
@@ -105,7 +101,7 @@ func (p *proposal) readFile(a *app, cmd *cobra.Command) error {
 	if len(p.paths) != 1 || p.kustomize != "" {
 		return unnamed
 	}
-	file, warnings, err := source.ReadDistribution(cmd.Context(), a.stdin, p.paths[0])
+	file, warnings, err := source.ReadDistribution(cmd.Context(), a.stdin, p.paths[0], source.Options{AllowEmpty: p.req.GetAllowEmpty()})
 	if errors.Is(err, source.ErrNotDistribution) {
 		return unnamed
 	} else if err != nil {

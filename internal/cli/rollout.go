@@ -119,7 +119,7 @@ func (a *app) rolloutUndoCommand() *cobra.Command {
 	var to int64
 	cmd := a.steerVerb("undo", "Go back to the objects of an earlier revision",
 		"That makes a new revision, which every target gets at once, whatever the window.\nThe targets, the dependencies and the rollout settings stay as they are.",
-		"  towline rollout undo shop && towline rollout status shop\n  towline rollout undo shop --to-revision 4", func(ctx context.Context, name string, revision int64) (*towlinev1.Rollout, error) {
+		"  towline rollout undo shop\n  towline rollout undo shop --to-revision 4", func(ctx context.Context, name string, revision int64) (*towlinev1.Rollout, error) {
 			if err := a.confirm(ctx, "Take every cluster of "+name+" back at once?"); err != nil {
 				return nil, err
 			}

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
 	"slices"
 	"sync"
@@ -50,13 +51,16 @@ func must(b *testing.B, err error) {
 // fleetInMidRollout returns connected clusters that have all been given a revision, and the link and the stamp of one.
 func fleetInMidRollout(b *testing.B, size int) (*fleet.Fleet, fleet.Link, *agentv1.Stamp) {
 	ctx := b.Context()
+	agent := func(name string) fleet.Agent {
+		return fleet.Agent{Cluster: name, Certificate: &x509.Certificate{RawSubjectPublicKeyInfo: []byte(name)}}
+	}
 	f, err := openFleet(ctx, Config{DataDir: b.TempDir(), KeepRevisions: 1})
 	must(b, err)
 	must(b, f.Store.Update(ctx, func(tx *store.Tx) (err error) {
 		for i := 0; i < size && err == nil; i++ {
 			name := fmt.Sprint("c", i)
 			err = tx.PutCluster(ctx, &store.Cluster{
-				Cluster: &towlinev1.Cluster{Name: name, Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{}}, Key: []byte(name), Link: store.LinkOnline, Generation: 1,
+				Cluster: &towlinev1.Cluster{Name: name, Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{}}, Key: agent(name).Key(), Link: store.LinkOnline, Generation: 1,
 			})
 		}
 		return err
@@ -68,5 +72,5 @@ func fleetInMidRollout(b *testing.B, size int) (*fleet.Fleet, fleet.Link, *agent
 	must(b, err)
 	a, err := f.Store.Assignment(ctx, store.Pair{Distribution: "app", Cluster: "c0"})
 	must(b, err)
-	return f, fleet.Link{Agent: fleet.Agent{Cluster: "c0", Key: []byte("c0")}, Generation: 1}, a.Order.GetStamp()
+	return f, fleet.Link{Agent: agent("c0"), Generation: 1}, a.Order.GetStamp()
 }

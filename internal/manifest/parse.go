@@ -158,6 +158,8 @@ func identify(fields map[string]any) (Key, error) {
 		return Key{}, errors.New(`apiVersion is malformed; write it as in "v1" or "apps/v1"`)
 	case !isWord(strings.ToLower(kind)):
 		return Key{}, errors.New(`kind is missing or malformed; write it as in "Deployment"`)
+	case strings.TrimSuffix(strings.ToLower(kind), "s") == "secret" && !strings.Contains(gv.Group, ".") && (gv.Group != "" || kind != "Secret"):
+		return Key{}, errors.New("a Secret has the apiVersion v1 and the kind Secret; as it is, its values would not be hidden")
 	case metadata["name"] != nil && !nameIsText:
 		return Key{}, fmt.Errorf("the %s's metadata.name is not text; put it in quotes", kind)
 	case name == "" && metadata["generateName"] != nil:

@@ -211,7 +211,7 @@ func (s *substitution) holdsText(at []string) bool {
 	field, parent := at[len(at)-1], at[max(len(at)-2, 0)]
 	return (s.isSecret || s.isConfigMap) && field != "immutable" || at[0] == "metadata" ||
 		field == "args" || field == "command" || parent == "env" && field == "value" ||
-		slices.Contains([]string{"labels", "annotations", "matchLabels", "nodeSelector"}, parent)
+		slices.Contains([]string{"labels", "annotations", "selector", "matchLabels", "matchExpressions", "nodeSelector"}, parent)
 }
 
 // MapPlaceholders returns text with each placeholder as fn gives it.

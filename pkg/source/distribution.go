@@ -84,7 +84,7 @@ var DriftModes = map[string]towlinev1.DriftMode{"correct": towlinev1.DriftMode_D
 
 // ReadDistribution reads a distribution file, and the sources that it names. Their paths are
 // relative to the file, or to the working folder if path is [Stdin]. Unknown fields are errors.
-func ReadDistribution(ctx context.Context, stdin io.Reader, path string) (_ *towlinev1.ApplyDistributionRequest, warnings []string, _ error) {
+func ReadDistribution(ctx context.Context, stdin io.Reader, path string, options Options) (_ *towlinev1.ApplyDistributionRequest, warnings []string, _ error) {
 	read, err := Read(stdin, path)
 	if err != nil {
 		return nil, nil, err
@@ -97,7 +97,7 @@ func ReadDistribution(ctx context.Context, stdin io.Reader, path string) (_ *tow
 	if err != nil {
 		return nil, nil, err
 	}
-	req, l := file.request(), &loader{file: file, path: name}
+	req, l := file.request(), &loader{file: file, path: name, options: options}
 	if req.Manifests, err = l.load(ctx, file.Spec.Sources); err != nil {
 		return nil, nil, err
 	}

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,10 +16,57 @@ import (
 	"github.com/towline-io/towline/internal/manifest"
 )
 
+// Options say how sources are read.
+type Options struct {
+	// AllowEmpty accepts a source with no object beside others. The hub sees only all of them together.
+	AllowEmpty bool
+}
+
+// checkSource refuses a source that has come out empty, which is more often a mistake than a wish.
+func (o Options) checkSource(name string, files []*towlinev1.ManifestFile) error {
+	if o.AllowEmpty {
+		return nil
+	}
+	for _, file := range files {
+		for doc, err := range manifest.Documents(manifest.File{Name: file.GetName(), Data: file.GetData()}) {
+			var list struct{ Items *[]json.RawMessage }
+			if err != nil || json.Unmarshal(doc.JSON, &list) != nil || list.Items == nil || len(*list.Items) > 0 {
+				return nil //nolint:nilerr // What is wrong with a document is the hub's to say.
+			}
+		}
+	}
+	return fmt.Errorf("%s holds no object, which would prune all that it had; check it, or add --allow-empty", name)
+}
+
+// ReadAll reads files, folders and [Stdin] as [Read] does, and then Kustomize's output for a folder unless that is empty.
+func ReadAll(stdin io.Reader, paths []string, kustomization string, options Options) (*towlinev1.Manifests, error) {
+	r, several := reader{manifests: &towlinev1.Manifests{}, room: manifest.MaxBytes}, len(paths) > 1 || len(paths) > 0 && kustomization != ""
+	options.AllowEmpty = options.AllowEmpty || !several
+	for _, path := range paths {
+		from := len(r.manifests.GetFiles())
+		if err := r.read(stdin, path); err != nil {
+			return nil, err
+		}
+		if err := options.checkSource(path, r.manifests.GetFiles()[from:]); err != nil {
+			return nil, err
+		}
+	}
+	if kustomization == "" {
+		return r.manifests, nil
+	}
+	rendered, err := Kustomize(kustomization)
+	if err != nil {
+		return nil, err
+	}
+	r.manifests.Files = append(r.manifests.Files, rendered)
+	return r.manifests, options.checkSource(rendered.GetName(), []*towlinev1.ManifestFile{rendered})
+}
+
 // loader reads the sources of one distribution file.
 type loader struct {
 	file     *distributionFile
 	path     string
+	options  Options
 	warnings []string
 }
 
@@ -33,6 +83,7 @@ func (l *loader) load(ctx context.Context, sources []fileSource) (*towlinev1.Man
 		var (
 			rendered *towlinev1.ManifestFile
 			err      error
+			from     = len(r.manifests.GetFiles())
 		)
 		switch {
 		case s.Helm != nil:
@@ -48,9 +99,14 @@ func (l *loader) load(ctx context.Context, sources []fileSource) (*towlinev1.Man
 		if err != nil {
 			return nil, err
 		}
+		// The file may well lie in the folder that it names.
+		r.manifests.Files = slices.DeleteFunc(r.manifests.Files, func(f *towlinev1.ManifestFile) bool { return f.GetName() == filepath.Clean(l.path) })
+		if len(sources) > 1 {
+			if err := l.options.checkSource(cmp.Or(rendered.GetName(), l.resolve(s.Path)), r.manifests.GetFiles()[from:]); err != nil {
+				return nil, err
+			}
+		}
 	}
-	// The file may well lie in the folder that it names.
-	r.manifests.Files = slices.DeleteFunc(r.manifests.Files, func(f *towlinev1.ManifestFile) bool { return f.GetName() == filepath.Clean(l.path) })
 	return r.manifests, nil
 }
 

@@ -37,7 +37,7 @@ func folderOf(t *testing.T, files map[string]string) string {
 func load(t *testing.T, source string, files map[string]string) string {
 	t.Helper()
 	files["d.yaml"] = "{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: app}, spec: {namespace: shop, substitute: true, sources: [" + source + "]}}"
-	req, warnings, err := ReadDistribution(t.Context(), nil, filepath.Join(folderOf(t, files), "d.yaml"))
+	req, warnings, err := ReadDistribution(t.Context(), nil, filepath.Join(folderOf(t, files), "d.yaml"), Options{})
 	if err != nil {
 		return "error: " + err.Error()
 	}

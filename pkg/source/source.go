@@ -22,13 +22,7 @@ const Stdin = "-"
 // all that is below it, but only its .yaml, .yml and .json files, and nothing whose name starts with
 // a dot. Read stops as soon as the whole is over the limit for a distribution.
 func Read(stdin io.Reader, paths ...string) (*towlinev1.Manifests, error) {
-	r := reader{manifests: &towlinev1.Manifests{}, room: manifest.MaxBytes}
-	for _, path := range paths {
-		if err := r.read(stdin, path); err != nil {
-			return nil, err
-		}
-	}
-	return r.manifests, nil
+	return ReadAll(stdin, paths, "", Options{AllowEmpty: true})
 }
 
 type reader struct {

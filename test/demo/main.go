@@ -135,7 +135,8 @@ The fleet is up. In another terminal, in this folder, try:
   towline get audit
   towline label cluster lab env=prod
   towline wait distribution shop --for healthy
-  towline get events
+  towline apply -f examples/bad-release.yaml --wait    # stops in the first wave, and goes back
+towline get events
   towline delete distribution shop --wait
 
 Ctrl-C stops everything.

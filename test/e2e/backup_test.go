@@ -137,3 +137,39 @@ func TestABadBackupOrRestoreLosesNothing(t *testing.T) {
 	check(t, f.hubCommand("backup", aside[0], file).Err())
 	contains(t, f.restore(file).Stdout, "cluster after")
 }
+
+func TestARestoreRepeatsNoPurgeAndNoDeletion(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.ship("a --wait", configMap("a", "1"))
+	s.ship("b --wait", configMap("b", "1"))
+	s.goOffline()
+	s.towline("delete distribution b")
+	s.refuses("", "delete cluster site --purge --timeout 1s", "site")
+	file := s.backUp()
+	s.towline("set cluster site --mode active")
+	s.towline("delete distribution b --force")
+	s.ship("b", configMap("b", "2"))
+	s.comeBack()
+	s.ship("c --wait", configMap("c", "1"))
+	s.towline("wait distribution b")
+
+	s.restore(file)
+	for _, name := range []string{"a", "b", "c"} {
+		s.awaitDelivery(name, s.name, held, "")
+	}
+	equal(t, "the number of purges that were called off", s.events("PurgeCalledOff"), 1)
+	s.towline("set cluster site --mode active")
+	s.ship("b --wait", configMap("b", "3"))
+	equal(t, "the objects", s.configMaps(), "a=1 b=3 c=1")
+}
+
+func TestARestoreThawsNoClusterThatHadNothing(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	file := s.backUp()
+	s.towline("set cluster site --mode suspended")
+	s.becomes("secret/towline-settings -n "+s.home, ".kind", "Secret")
+	s.restore(file)
+	s.awaitCluster(s.name, "suspended", func(c *towlinev1.Cluster) bool { return c.GetMode() == towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED })
+}

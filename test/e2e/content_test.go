@@ -74,7 +74,7 @@ overrides:
 	f.hub.Stop()
 	database, err := os.ReadFile(filepath.Join(f.hub.DataDir, "hub.db"))
 	check(t, err)
-	equal(t, "whether a secret shows", regexp.MustCompile(`hunter|aHVudGVy|rotated|cm90YXRl`).MatchString(said+string(database)), false)
+	equal(t, "whether a secret shows", regexp.MustCompile(`hunter|aHVudGVy|ZGI6Ly9odW50|rotated|cm90YXRl|ZGI6Ly9yb3Rh`).MatchString(said+string(database)), false)
 
 	// The agent has its values and secrets by itself.
 	small.agent.Kill()

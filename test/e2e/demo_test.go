@@ -42,7 +42,8 @@ func TestDemo(t *testing.T) {
 	}
 	deployments := setup + "\nfor c in oslo bergen lab; do echo -n $c:$(kubectl --context $c -n shop get deployments -o name),; done"
 	equal(t, "the deployments", shell(deployments), "oslo:deployment.apps/web,bergen:deployment.apps/web,lab:,")
-	contains(t, shell(offer), "Running", "healthy on 3 clusters", "is off 3 clusters")
+	offer = "cd " + root + "\n" + strings.Replace(offer, "bad-release.yaml --wait", "bad-release.yaml --wait && exit 1", 1) // It must fail.
+	contains(t, shell(offer), "Running", "healthy on 3 clusters", "revision 2 was rolled back", "ImagePullBackOff", "is off 3 clusters")
 	equal(t, "the deployments", shell(deployments), "oslo:,bergen:,lab:,")
 
 	check(t, demo.Process.Signal(syscall.SIGINT))

@@ -128,9 +128,13 @@ func differences(want map[string]any, live *unstructured.Unstructured, fields *f
 	changed, paths := &fieldpath.Set{}, []string(nil)
 	for path := range fields.All() {
 		wanted, _ := valueAt(want, path)
-		now, _ := valueAt(live.Object, path)
-		// Null and {} give no opinion on what others put there.
-		if empty, isMap := wanted.(map[string]any); wanted != nil && (!isMap || len(empty) > 0) && !agrees(wanted, now, exact) {
+		now, found := valueAt(live.Object, path)
+		differs := !found && wanted != "" || !agrees(wanted, now, exact) // To lose false is a change, where the default is true.
+		if empty, isMap := wanted.(map[string]any); isMap && len(empty) == 0 && found {
+			// {} gives no opinion on what others put in it, unless it is one whole, as a selector is.
+			differs = !isZero(now) && slices.ContainsFunc(claimsOf(live), func(c claim) bool { return fieldSet(c.fields()).Leaves().Has(path) })
+		}
+		if wanted != nil && differs {
 			changed.Insert(path)
 			paths = append(paths, path.String())
 		}
@@ -175,6 +179,11 @@ func (p *pass) unignored(o *object) []string {
 func keepLive(want map[string]any, live *unstructured.Unstructured, pointer string) {
 	if steps, err := manifest.ParsePointer(pointer); err == nil {
 		overlay(want, live.Object, steps)
+		// A value that the manifest has dropped would be reset. Maps and lists may be others' to keep up.
+		switch value, _, _ := unstructured.NestedFieldNoCopy(live.Object, steps...); value.(type) {
+		case string, int64, float64, bool:
+			_ = unstructured.SetNestedField(want, value, steps...) // It fails only if the manifest has no map on the way.
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/towline-io/towline/internal/manifest"
 )
@@ -47,6 +48,10 @@ func (p *pass) recreate(ctx context.Context, o *object, want map[string]any, fie
 	case o.key.Kept(annotations) && !o.runs():
 		return refusal("Immutable", cause+"it is protected from deletion, so to have it made again, also annotate it "+manifest.PruneAnnotation+": "+manifest.PruneDelete)
 	}
+	if why := p.guardRecreation(ctx, o, next.GetAnnotations()); why != nil {
+		why.message = cause + why.message
+		return why
+	}
 	// Admission and validation come before the check of the name.
 	mark(want)
 	_, err := p.client(o.resource, o.key).Create(ctx, next, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldValidation: metav1.FieldValidationStrict})
@@ -56,6 +61,24 @@ func (p *pass) recreate(ctx context.Context, o *object, want map[string]any, fie
 		return why
 	}
 	return p.clearAway(ctx, o)
+}
+
+// guardRecreation returns why the live object must stay, if it must. It cannot have the new manifest's
+// leave to be deleted yet, so it is judged as if it had, unless it says to be kept.
+func (p *pass) guardRecreation(ctx context.Context, o *object, annotations map[string]string) *problem {
+	live, err := p.readObject(ctx, o)
+	if err != nil {
+		return classify(o.key, err)
+	} else if live == nil || o.runs() {
+		return nil
+	}
+	if own := live.GetAnnotations(); own[manifest.PruneAnnotation] != manifest.PruneKeep {
+		live.SetAnnotations(labels.Merge(own, annotations))
+	}
+	if p.protected(o.key, live) {
+		return refusal("Immutable", "the live object is protected from deletion: it is annotated to be kept, or a distribution has objects in it")
+	}
+	return nil
 }
 
 // clearAway deletes an object so that it can be made again, which the next pass does.

@@ -146,7 +146,7 @@ func (p *pass) applyObject(ctx context.Context, o *object, want map[string]any) 
 			live, err = p.apply(ctx, o, want)
 		}
 	}
-	if err == nil && p.inventory[o.key].GetUid() == "" && !o.key.IsNamespace() {
+	if err == nil && p.inventory[o.key].GetBorrowed() && p.assignment.GetHold().GetAdopt() && !o.key.IsNamespace() {
 		live, err = p.takeOver(ctx, o, live, want)
 	}
 	if err != nil {

@@ -34,7 +34,7 @@ type proposal struct {
 }
 
 func (p *proposal) revises() bool {
-	return !proto.Equal(p.before.GetSpec(), p.after.GetSpec()) || !bytes.Equal(p.before.Content, p.after.Content)
+	return p.before.GetDeleteTime() != nil || !proto.Equal(p.before.GetSpec(), p.after.GetSpec()) || !bytes.Equal(p.before.Content, p.after.Content)
 }
 
 // propose checks an apply against what is stored. given is nil if the request has no manifests.
@@ -67,7 +67,7 @@ func propose(blobs *shelf, user *towlinev1.User, req *towlinev1.ApplyDistributio
 // conclude works out what the distribution would be with a request's settings, and the proposal's content.
 func (p *proposal) conclude(req *towlinev1.ApplyDistributionRequest) {
 	after := proto.CloneOf(p.before.Distribution)
-	after.Labels, after.Spec = req.GetLabels(), req.GetSpec()
+	after.Labels, after.Spec, after.DeleteTime = req.GetLabels(), req.GetSpec(), nil
 	after.Overrides, after.ObjectCount = recipe.Summaries(p.content.recipe), int32(len(p.content.recipe.GetBase().GetItems()))
 	p.after = &store.Distribution{Distribution: after, Content: p.content.digest, Progress: p.before.Progress}
 }
@@ -91,6 +91,11 @@ func distributionToApply(ctx context.Context, db store.Reader, req *towlinev1.Ap
 	case !dist.Within(scope):
 		return nil, taken
 	case dist.GetDeleteTime() != nil:
+		// A deletion that comes from a backup may have been followed by a new apply, which this repeats.
+		left, err := db.Assignments(ctx, aboutDistribution(req.GetName()))
+		if err != nil || slices.ContainsFunc(left, func(a *plan.Assignment) bool { return a.Held != nil || a.Restored }) {
+			return dist, cmp.Or(err, checkEtag(req.GetEtag(), dist.GetEtag()))
+		}
 		return nil, status.Errorf(codes.FailedPrecondition,
 			"%[1]s is being deleted; wait with `towline wait distribution %[1]s --for deleted`, or free the name with `towline delete distribution %[1]s --force`", req.GetName())
 	}

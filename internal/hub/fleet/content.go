@@ -23,8 +23,8 @@ import (
 
 const (
 	uploadTTL = time.Hour
-	// uploadsPerUser bounds the disk that uploads take, and has room for every override of one request.
-	uploadsPerUser = 80
+	// uploadsPerUser and uploadBytesPerUser bound the disk that uploads take, and have room for all of one request.
+	uploadsPerUser, uploadBytesPerUser = 80, 2 * maxRequestBytes
 	// maxRequestBytes bounds all the sets of one request together.
 	maxRequestBytes = 4 * manifest.MaxBytes
 )
@@ -49,7 +49,7 @@ func (f *Fleet) Upload(ctx context.Context, user string, files []*towlinev1.Mani
 		return "", err
 	}
 	return id, f.update(ctx, user, false, func(e *edit) error {
-		return e.AddUpload(ctx, id, user, sealed, e.now.Add(uploadTTL), uploadsPerUser)
+		return e.AddUpload(ctx, id, user, sealed, e.now.Add(uploadTTL), uploadsPerUser, uploadBytesPerUser)
 	})
 }
 

@@ -27,6 +27,8 @@ import (
 // maxDiffBytes bounds the diffs of all groups together, which are held until the groups are known.
 const maxDiffBytes = 128 << 20
 
+var errDiffTooLarge = status.Error(codes.ResourceExhausted, "the diff is over 128 MiB; look at one cluster with `towline render`")
+
 // differ sorts clusters into groups that get the same change.
 type differ struct {
 	before, after *edition
@@ -205,12 +207,15 @@ func (d *differ) group(changes []change, before, after *agentv1.Hold) (*diffGrou
 			group.objects, size = append(group.objects, diff), size+proto.Size(diff)
 			_, _ = fmt.Fprint(output, diff.GetObject(), "\x00", diff.GetHunks(), "\x00")
 		}
+		if size > maxDiffBytes {
+			return nil, errDiffTooLarge
+		}
 	}
 	key := [sha256.Size]byte(output.Sum(nil))
 	if d.byOutput[key] == nil {
 		d.byOutput[key], d.groups = group, append(d.groups, group)
 		if d.size += size; d.size > maxDiffBytes {
-			return nil, status.Error(codes.ResourceExhausted, "the diff is over 128 MiB, since it differs between so many clusters; look at one with `towline render`")
+			return nil, errDiffTooLarge
 		}
 	}
 	return d.byOutput[key], nil

@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -128,7 +127,10 @@ func (e *edit) meet(ctx context.Context, cluster *store.Cluster, greeting plan.G
 	if err != nil {
 		return err
 	}
-	restored := slices.ContainsFunc(slices.Collect(maps.Values(current)), func(a *plan.Assignment) bool { return a.Restored && a.Held == nil })
+	restored, err := e.ClearRestored(ctx, cluster.GetName())
+	if err != nil {
+		return err
+	}
 	if restored && settings.GetFrozen() && cluster.GetMode() == towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE {
 		// To thaw it would undo whatever fix by hand it was frozen for.
 		cluster.Mode = towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 )
@@ -26,6 +27,9 @@ func (f *Fleet) Restore(ctx context.Context, taken time.Time) (restored Restored
 		}
 		for _, cluster := range clusters {
 			restored.Clusters = append(restored.Clusters, cluster.Name)
+			if cluster.Purging {
+				clustersErr = errors.Join(clustersErr, e.callOffPurge(ctx, cluster.Name))
+			}
 		}
 		e.warn(store.Pair{}, "Restored", "restored from the backup of %s; its join tokens are void", taken.UTC().Format(time.RFC3339))
 		return errors.Join(usersErr, clustersErr, e.StartEpoch(ctx), e.MarkRestored(ctx, ""), e.DeleteJoinTokens(ctx), e.changeRollouts(ctx, pauseForRestore))
@@ -37,4 +41,18 @@ func (f *Fleet) Restore(ctx context.Context, taken time.Time) (restored Restored
 func pauseForRestore(progress *storev1.Progress) *storev1.Progress {
 	paused, _ := plan.Pause(progress, "the hub was restored from a backup") // A rollback cannot be paused, and need not be.
 	return cmp.Or(paused, progress)
+}
+
+// callOffPurge ends a purge that may have been called off since the backup, or carried out. The cluster
+// is suspended, so that it neither loses its workloads nor gets them back until a user says which.
+func (e *edit) callOffPurge(ctx context.Context, name string) error {
+	cluster, err := e.Cluster(ctx, name)
+	if err != nil {
+		return err
+	}
+	if cluster.Purging = false; cluster.GetMode() == towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE {
+		cluster.Mode = towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED
+	}
+	e.warn(aboutCluster(name), "PurgeCalledOff", "it was being purged in the backup that the hub was restored from; purge it again, or make it active")
+	return e.PutCluster(ctx, cluster)
 }

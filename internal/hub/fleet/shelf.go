@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -26,7 +27,11 @@ type shelf struct {
 	vault *vault.Vault
 	// added has sealed blobs that are not stored yet, by digest.
 	added map[string][]byte
+	// size is that of all in added.
+	size int
 }
+
+var errShelfFull = status.Error(codes.ResourceExhausted, "with its overrides, the distribution comes to over 256 MiB for all of its clusters; use fewer or smaller patches")
 
 func newShelf(ctx context.Context, db store.Reader, keys *vault.Vault) *shelf {
 	return &shelf{ctx: ctx, db: db, vault: keys, added: map[string][]byte{}}
@@ -57,8 +62,11 @@ func (s *shelf) Get(digest []byte) ([]byte, error) {
 func (s *shelf) Put(data []byte) (digest []byte, err error) {
 	if digest = s.vault.Digest(data); s.added[string(digest)] == nil {
 		s.added[string(digest)], err = seal(s.vault, digest, data)
+		if s.size += len(s.added[string(digest)]); s.size > 2*maxRequestBytes {
+			return nil, errShelfFull
+		}
 	}
-	return digest, err
+	return digest, cmp.Or(err, s.ctx.Err())
 }
 
 func (s *shelf) getMessage(digest []byte, into proto.Message) error {

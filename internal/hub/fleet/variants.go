@@ -156,6 +156,12 @@ func (e *edit) reviewHolds(ctx context.Context, stored *store.Distribution, clus
 		}
 		lacking[hold.GetProblem()] = append(lacking[hold.GetProblem()], cluster)
 	}
+	for i, override := range stored.GetOverrides() {
+		selector := plan.ScopeOf(override.GetClusterSelector())
+		if len(m.courses) > 0 && !slices.ContainsFunc(clusters, func(c plan.Cluster) bool { return m.planned.Wants(c) && selector.Has(c.Labels) }) {
+			warnings = append(warnings, fmt.Sprintf("overrides[%d] matches none of the targets", i))
+		}
+	}
 	for _, problem := range slices.Sorted(maps.Keys(lacking)) {
 		warnings = append(warnings, fmt.Sprintf("it fails on %s: %s", text.List(lacking[problem]), problem))
 	}

@@ -134,7 +134,7 @@ func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selecti
 			set = override.GetObjects()
 		}
 	}
-	items := slices.Clone(set.GetItems())
+	items, room := slices.Clone(set.GetItems()), manifest.MaxBytes
 	for i, override := range r.GetOverrides() {
 		if selection&(1<<i) == 0 || override.GetPatch() == nil {
 			continue
@@ -151,6 +151,9 @@ func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selecti
 			if err != nil {
 				return nil, flaw("overrides[%d] cannot patch %s: %w", i, Key(item), err)
 			}
+			if room -= max(len(data), len(patched.JSON)); room < 0 {
+				return nil, flaw("with overrides[%d], the objects that are patched come to over 32 MiB; narrow the targets, or give those clusters sources of their own", i)
+			}
 			if items[at] = nil; patched.JSON != nil {
 				if items[at], err = shelve(patched, shelf); err != nil {
 					return nil, err
@@ -158,6 +161,9 @@ func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selecti
 			}
 		}
 		items = slices.DeleteFunc(items, func(item *storev1.Item) bool { return item == nil })
+	}
+	if len(items) == 0 && len(set.GetItems()) > 0 {
+		return nil, flaw("the patches delete every object; leave those clusters out of the targets instead")
 	}
 	return items, CheckPlaceholders(items, spec)
 }

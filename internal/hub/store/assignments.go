@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"iter"
 	"strings"
 
@@ -133,7 +134,14 @@ func (t *Tx) DeleteAssignment(ctx context.Context, pair Pair) error {
 	return t.exec(ctx, `DELETE FROM assignments WHERE distribution = $1 AND cluster = $2`, pair.Distribution, pair.Cluster)
 }
 
-// MarkRestored marks the assignments of a cluster, or of all if it is empty, as coming from a backup.
+// MarkRestored marks a cluster and its assignments, or all if it is empty, as coming from a backup.
 func (t *Tx) MarkRestored(ctx context.Context, cluster string) error {
-	return t.exec(ctx, `UPDATE assignments SET restored = TRUE WHERE $1 IN (cluster, '')`, cluster)
+	return errors.Join(t.exec(ctx, `UPDATE clusters SET restored = TRUE WHERE $1 IN (name, '')`, cluster),
+		t.exec(ctx, `UPDATE assignments SET restored = TRUE WHERE $1 IN (cluster, '')`, cluster))
+}
+
+// ClearRestored takes that mark off a cluster, and reports whether it had it.
+func (t *Tx) ClearRestored(ctx context.Context, cluster string) (bool, error) {
+	cleared, err := All(query(ctx, t.Reader, scanValue[string], `UPDATE clusters SET restored = FALSE WHERE name = $1 AND restored RETURNING name`, cluster))
+	return len(cleared) > 0, err
 }

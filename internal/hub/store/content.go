@@ -31,10 +31,12 @@ func (r Reader) Upload(ctx context.Context, id, user string, now time.Time) ([]b
 		`SELECT sealed FROM uploads WHERE id = $1 AND user_name = $2 AND expires_at > $3`, id, user, now.UnixMilli()))
 }
 
-// AddUpload stores an upload, and deletes all but the user's newest keep.
-func (t *Tx) AddUpload(ctx context.Context, id, user string, sealed []byte, expires time.Time, keep int) error {
-	if err := t.exec(ctx, `DELETE FROM uploads WHERE user_name = $1 AND id NOT IN
-		(SELECT id FROM uploads WHERE user_name = $1 ORDER BY expires_at DESC LIMIT $2)`, user, keep-1); err != nil {
+// AddUpload stores an upload, and deletes the user's oldest as far as it takes to keep them within a count and a size.
+func (t *Tx) AddUpload(ctx context.Context, id, user string, sealed []byte, expires time.Time, count, size int) error {
+	if err := t.exec(ctx, `DELETE FROM uploads WHERE id IN (SELECT id FROM
+			(SELECT id, count(*) OVER newer AS number, sum(length(sealed)) OVER newer AS bytes FROM uploads WHERE user_name = $1
+				WINDOW newer AS (ORDER BY expires_at DESC, id)) AS running
+		WHERE number >= $2 OR bytes > $3)`, user, count, size-len(sealed)); err != nil {
 		return err
 	}
 	return t.exec(ctx, `INSERT INTO uploads (id, user_name, expires_at, sealed) VALUES ($1, $2, $3, $4)`, id, user, expires.UnixMilli(), sealed)

@@ -54,6 +54,7 @@ CREATE TABLE clusters (
     link_state      INTEGER NOT NULL,
     link_generation BIGINT NOT NULL,
     api_down        BOOLEAN NOT NULL,
+    restored        BOOLEAN NOT NULL DEFAULT FALSE, -- its agent has not been heard from since a restore
     last_seen_at    BIGINT NOT NULL,
     nodes_digest    BYTEA,
     secrets         TEXT NOT NULL, -- JSON: the digest of each one's blob, by key
