@@ -69,7 +69,8 @@ linters:
     rules:
       - {linters: [forbidigo], text: given the time, path-except: internal/(hub/plan|hub/recipe|manifest)/}
       # Tests and the test bed run programs, and draw random numbers that are no secret.
-      - {linters: [gosec], text: "G(204|302|404|702)", path: (^test/|^bench/|_test\.go)}
+      - {linters: [gosec], text: G101, path: _test\.go} # Tests of secrets make some up.
+- {linters: [gosec], text: "G(204|302|404|702)", path: (^test/|^bench/|_test\.go)}
 formatters:
   enable: [gofmt, goimports]
   settings:

@@ -54,7 +54,7 @@ check: ## Lint everything, and check the protos, the generated code and the modu
 
 test: ## Run the unit tests and the end-to-end tests, all with the race detector
 	go test -race $$(go list ./... | grep -v /test/e2e)
-	go test -race -count=1 -parallel=4 -timeout=20m ./test/e2e
+	go test -race -count=1 -parallel=4 -timeout=30m ./test/e2e
 
 bench: build ## Measure Towline beside its peers, on an idle machine; RUN=tunnel/get picks some
 	cd bench && for part in server agent; do CGO_ENABLED=0 go build -o ../bin/konnectivity-$$part sigs.k8s.io/apiserver-network-proxy/cmd/$$part; done

@@ -164,7 +164,9 @@ func (a *app) awaitRollout(ctx context.Context, w wait) error {
 	if failed > 0 {
 		a.warn(fmt.Sprintf("it has failed on %s; see `towline describe distribution %s`", text.Count(failed, "cluster"), w.name))
 	}
-	if offline > 0 {
+	if r.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE {
+		a.say("its last wave is wholly offline, so it is not complete until one of those passes, or `towline rollout promote %s`", w.name)
+	} else if offline > 0 {
 		a.say("passed over %s offline or not active, which will catch up when they can", text.Count(offline, "cluster"))
 	}
 	return nil

@@ -40,8 +40,10 @@ func Supersedes(next *agentv1.Assignment, held *agentv1.Stamp) bool {
 const (
 	// ReasonWindow is why an agent waits with a hold, outside the window of its terms.
 	ReasonWindow = "AwaitingWindow"
-	// ReasonWave and MessageWave are why a hold is withheld.
-	ReasonWave, MessageWave = "AwaitingWave", "its wave of the rollout has not come"
+	// ReasonWave is why a hold is withheld.
+	ReasonWave = "AwaitingWave"
+	// MessageWave goes with it.
+	MessageWave = "its wave of the rollout has not come"
 	// ReasonReverted is the failure of a hold that cut the cluster off.
 	ReasonReverted = "Reverted"
 )

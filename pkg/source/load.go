@@ -31,7 +31,7 @@ func (o Options) checkSource(name string, files []*towlinev1.ManifestFile) error
 		for doc, err := range manifest.Documents(manifest.File{Name: file.GetName(), Data: file.GetData()}) {
 			var list struct{ Items *[]json.RawMessage }
 			if err != nil || json.Unmarshal(doc.JSON, &list) != nil || list.Items == nil || len(*list.Items) > 0 {
-				return nil //nolint:nilerr // What is wrong with a document is the hub's to say.
+				return nil // What is wrong with a document is the hub's to say.
 			}
 		}
 	}

@@ -10,13 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/towline-io/towline/internal/condition"
-	"github.com/towline-io/towline/test/bed"
 )
 
 // shipFile applies a distribution file for this site, with more lines of its spec.
-func (s *site) shipFile(name, spec string, objects ...string) bed.Result {
+func (s *site) shipFile(name, spec string, objects ...string) {
 	s.t.Helper()
-	return s.succeeds("", "apply", "--wait", "-f", s.file(name, spec, objects...))
+	s.succeeds("", "apply", "--wait", "-f", s.file(name, spec, objects...))
 }
 
 func (s *site) file(name, spec string, objects ...string) string {

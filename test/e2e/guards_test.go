@@ -39,8 +39,9 @@ func TestOverridesThatWouldDoHarm(t *testing.T) {
 func TestAMisspeltSecretIsNotShown(t *testing.T) {
 	t.Parallel()
 	f := newFleetIn(t, plainBed)
+	f.towline("create cluster a")
 	for _, head := range []string{"apiVersion: v1, kind: secret", "apiVersion: core/v1, kind: Secret", "apiVersion: v1, kind: Secrets"} {
-		said := f.refuses("{"+head+", metadata: {name: s}, stringData: {a: hunter2}}", "diff app --all-clusters -f -", "the apiVersion v1 and the kind Secret")
+		said := f.refuses("{"+head+", metadata: {name: s}, stringData: {a: hunter2}}", "render app --all-clusters --cluster a -f -", "the apiVersion v1 and the kind Secret")
 		equal(t, "whether the value shows", strings.Contains(said, "hunter2"), false)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
 )
 
 const (
@@ -34,10 +33,11 @@ func everywhere(t *testing.T, spec string, objects ...string) string {
 	return distributionFile(t, "app", fmt.Sprintf("targets: {allClusters: true}\nsubstitute: true\nsources: [{path: %q}]\n%s", writeTemp(t, "objects.yaml", placed), spec))
 }
 
-func (f *fleet) awaitRollout(name string, state towlinev1.RolloutState, message string) {
+// awaitRollout waits for the rollout of the distribution "app".
+func (f *fleet) awaitRollout(state towlinev1.RolloutState, message string) {
 	f.t.Helper()
 	eventually(f.t, fmt.Sprint("the rollout to be ", state, " and say ", message), func() (*towlinev1.Rollout, bool) {
-		r, _ := f.api.Rollouts.GetRollout(f.t.Context(), &towlinev1.GetRolloutRequest{Distribution: name})
+		r, _ := f.api.Rollouts.GetRollout(f.t.Context(), &towlinev1.GetRolloutRequest{Distribution: "app"})
 		return r, r.GetState() == state && strings.Contains(r.GetMessage(), message)
 	})
 }
@@ -58,7 +58,8 @@ func TestABrokenImageStopsInTheFirstWave(t *testing.T) {
 	contains(t, first.towline("get events --distribution app").Stdout, "RolloutFailed", "ImagePullBackOff", "RolledBack")
 	contains(t, first.towline("rollout history app").Stdout, "complete", "rolled back")
 	first.refuses("", "rollout status app", "rolled back")
-	first.refuses("", "rollout status app --watch=false", "rolled back")
+	once := first.try("", "rollout", "status", "app", "--watch=false")
+	contains(t, fmt.Sprint(once.Err(), once.Stdout), "exit code 1", "✗✗✗  0/1 passed  1 failed", "revision 2, rolled back")
 	first.refuses("", "apply --wait -f "+broken, "unchanged at revision 2", "stays so")
 
 	first.towline("apply --wait -f " + everywhere(t, patient, deployment("web", "web:3")))
@@ -82,7 +83,7 @@ func TestSteeringARollout(t *testing.T) {
 	equal(t, "the writes", len(first.writes())+len(later.writes()), writes)
 
 	first.towline("apply -f " + everywhere(t, gated, configMap("a", "v3")))
-	first.awaitRollout("app", towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "wave prod waits for `towline rollout promote app`")
+	first.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "wave prod waits for `towline rollout promote app`")
 	first.refuses("", "rollout status app --timeout 2s", "timed out", "promote")
 	first.refuses("", "wait distribution app --timeout 2s", "later is Healthy at revision 2")
 	contains(t, first.towline("describe distribution app").Stdout, "revision 3, progressing", "prod")
@@ -90,7 +91,7 @@ func TestSteeringARollout(t *testing.T) {
 	first.towline("rollout pause app")
 	first.refuses("", "rollout promote app", "--force")
 	first.towline("rollout resume app")
-	first.awaitRollout("app", towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "promote")
+	first.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "promote")
 	equal(t, "the values at the gate", values(), "v3 v1")
 	first.refuses("", "rollout promote app --if-revision 2", "newest revision of app is 3")
 	first.towline("rollout promote app --if-revision 3")
@@ -111,9 +112,8 @@ func TestSteeringARollout(t *testing.T) {
 func TestARevisionThatCutsTheLinkIsReverted(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
-	s, relay := f.install(shared(t), "site"), f.relay()
-	s.agent = s.startAgent("--hub", relay.Address)
-	f.awaitCondition(s.name, condition.Ready, condition.True)
+	relay := f.relay()
+	s := f.join(shared(t), "site", "--hub", relay.Address)
 	const guarded = "rollout: {revertIfCutOff: 20s}"
 	s.shipFile("app", guarded, configMap("a", "v1"), configMap("old", "v1"))
 
@@ -131,7 +131,7 @@ func TestARevisionThatCutsTheLinkIsReverted(t *testing.T) {
 
 	relay.Refuse(false)
 	equal(t, "the reason", f.awaitDelivery("app", s.name, towlinev1.DeliveryState_DELIVERY_STATE_FAILED, "could not reach the hub").GetReason(), "Reverted")
-	f.awaitRollout("app", towlinev1.RolloutState_ROLLOUT_STATE_FAILED, "went back")
+	f.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_FAILED, "went back")
 	writes := len(s.writes())
 	s.goOffline()
 	s.comeBack()
@@ -151,7 +151,7 @@ func TestAWindowHoldsARevisionBack(t *testing.T) {
 	now := time.Now().UTC()
 	night := fmt.Sprintf(`rollout: {window: {from: "%s", to: "%s"}, timeout: 30s}`, now.Add(11*time.Hour).Format("15:04"), now.Add(13*time.Hour).Format("15:04"))
 	s.towline("apply -f " + s.file("app", night, canary, configMap("a", "v2")))
-	s.awaitRollout("app", towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "its window opens on "+now.Add(11*time.Hour).Format("Mon 2 Jan at 15:04, UTC"))
+	s.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "its window opens on "+now.Add(11*time.Hour).Format("Mon 2 Jan at 15:04, UTC"))
 	s.settle() // Drift is repaired at any hour.
 	equal(t, "the value outside the window", s.field("configmap/a", ".data.value"), "v1")
 	s.towline("set cluster site --time-zone Etc/GMT-12")
@@ -222,9 +222,9 @@ func TestARestorePausesARollout(t *testing.T) {
 	first, later := rings(t)
 	first.towline("apply --wait -f " + everywhere(t, "", configMap("a", "v1")))
 	first.towline("apply -f " + everywhere(t, "rollout: {"+canaryFirst+"], soak: 1h}", configMap("a", "v2")))
-	first.awaitRollout("app", towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "to stay healthy")
+	first.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "to stay healthy")
 	first.restore(first.backUp())
-	first.awaitRollout("app", towlinev1.RolloutState_ROLLOUT_STATE_PAUSED, "restored from a backup")
+	first.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_PAUSED, "restored from a backup")
 	first.towline("rollout promote app --force")
 	later.becomes("configmap/a", ".data.value", "v2")
 }

@@ -27,7 +27,7 @@ func TestRepairsBackOffAndRecover(t *testing.T) {
 	if got, want := fmt.Sprint(made), "[0 0 0 0 0 0 0 0 0 0 1 3 7 15 31 63 127 255 511 811 1111 1411 1711]"; got != want {
 		t.Errorf("a rival that never stops is answered at %s", got)
 	}
-	if later := start.Add(time.Hour); !b.allow(later) || !b.allow(later) || b.fighting() {
+	if later := start.Add(time.Hour); !b.allow(later) || !b.allow(later.Add(time.Millisecond)) || b.fighting() {
 		t.Error("it does not start afresh after an hour of peace")
 	}
 }
@@ -51,7 +51,9 @@ func TestDifferences(t *testing.T) {
 		{"cpu: 0.5", "cpu: 500m", `{"f:cpu":{}}`, false},
 		{"cpu: 0.5", "cpu: '1'", `{"f:cpu":{}}`, true},
 		{"version: '1.0'", "version: '1'", `{"f:version":{}}`, true},
-		{"host: false", "{}", `{"f:host":{}}`, false},
+		{"mount: false", "{}", `{"f:mount":{}}`, true},
+		{"emptyDir: {}", "{}", `{"f:emptyDir":{}}`, true},
+		{"data: {}", "data: {a: b}", `{"f:data":{}}`, false},
 		{"host: false", "host: true", `{"f:host":{}}`, true},
 		{"selector: {a: b}", "selector: {a: b, c: d}", `{"f:selector":{}}`, true},
 		{"args: [a, b]", "args: [b, a]", `{"f:args":{}}`, true},

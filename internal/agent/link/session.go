@@ -131,7 +131,7 @@ func (s *session) read(ctx context.Context, watchdog *time.Timer, tunnels *errgr
 
 // answer deals with a Dial in a goroutine of its own.
 func (s *session) answer(ctx context.Context, dial *agentv1.Dial, tunnels *errgroup.Group) {
-	ctx, end := context.WithCancel(ctx)
+	ctx, end := context.WithCancel(ctx) //nolint:gosec // hangUp calls it.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.calls[dial.GetId()] = end

@@ -159,7 +159,8 @@ func (e *edit) enact(ctx context.Context, p *proposal, req *towlinev1.ApplyDistr
 	if _, err := e.advance(ctx, dist); err != nil {
 		return nil, err
 	}
-	return warnings, e.DeleteRevisions(ctx, dist.GetName(), dist.GetRevision()-keep, dist.Progress.GetRollout().GetCompletedRevision())
+	// A cluster may yet be sent to any revision from the last that completed on.
+	return warnings, e.DeleteRevisions(ctx, dist.GetName(), min(dist.GetRevision()-keep, dist.Progress.GetRollout().GetCompletedRevision()-1))
 }
 
 // revise stores what a proposal changes.

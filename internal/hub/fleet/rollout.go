@@ -30,7 +30,7 @@ func (e *edit) launch(ctx context.Context, p *proposal, ignoreWindow, undo bool)
 		return e.putProgress(ctx, dist, next)
 	}
 	l := plan.Launch{Distribution: dist.GetName(), UID: dist.GetUid(), Revision: dist.GetRevision(), IgnoreWindow: ignoreWindow, Undo: undo}
-	l.AtOnce = undo || dist.GetSpec().GetRollout() == nil
+	l.AtOnce, l.SameObjects = undo || dist.GetSpec().GetRollout() == nil, sameObjects(p.before, dist)
 	if base := before.GetRollout().GetCompletedRevision(); !l.AtOnce && base != 0 {
 		completed, err := atRevision(ctx, e.Reader, dist, base)
 		if err != nil {

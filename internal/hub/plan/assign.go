@@ -154,9 +154,11 @@ func Assign(cluster Cluster, dist Distribution, current *Assignment, occasion Oc
 
 func assignHold(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
 	terms := termsOf(cluster, dist, current)
-	// Terms are nothing to an agent that has taken the hold.
+	// Terms are nothing to an agent that has taken the hold, unless it went back, and is now given more time.
+	retry := current.delivery().GetReason() == protocol.ReasonReverted && current.Delivery.GetRevision() != dist.Revision &&
+		!proto.Equal(current.Order.GetTerms().GetRevertAfter(), terms.GetRevertAfter())
 	if current == nil || current.Held != nil || current.Order.GetUid() != dist.UID || !proto.Equal(current.Order.GetHold(), dist.Hold) ||
-		current.waiting() && !proto.Equal(current.Order.GetTerms(), terms) {
+		retry || current.waiting() && !proto.Equal(current.Order.GetTerms(), terms) {
 		next := successor(cluster, dist, current, occasion)
 		next.Order.Action, next.Order.Terms = &agentv1.Assignment_Hold{Hold: dist.Hold}, terms
 		next.Delivery.Revision, next.Turn, next.DependsOn = dist.Revision, dist.Turn, dist.DependsOn

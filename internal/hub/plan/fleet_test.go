@@ -51,6 +51,7 @@ func (f *fleet) join(name, env string) {
 }
 
 func (f *fleet) apply(content string, l Launch) {
+	l.SameObjects = len(f.contents) > 0 && f.contents[len(f.contents)-1] == content
 	f.contents = append(f.contents, content)
 	l.Distribution, l.UID, l.Revision = "d", "u", int64(len(f.contents))
 	f.progress = Begin(f.progress, l, f.now)

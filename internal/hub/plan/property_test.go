@@ -112,6 +112,9 @@ func (r *randomRun) checked(change func()) {
 		if m.Assignment.withheld() || has == had[m.Name] || has == 1 && rollout.GetCompletedRevision() > 0 {
 			continue
 		}
+		if has < had[m.Name] && has > rollout.GetCompletedRevision() && m.Assignment.GetTurn().GetStarted() {
+			continue // A turn was taken away, and it keeps the one that it had.
+		}
 		wave, _ := strconv.Atoi(m.Labels["env"])
 		if has == rollout.GetCompletedRevision() {
 			wave = 3 // It has been through all of them.

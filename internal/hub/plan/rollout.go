@@ -97,7 +97,7 @@ func Advance(spec *towlinev1.RolloutSpec, progress *storev1.Progress, members []
 		a.back()
 	}
 	for _, s := range a.seats {
-		if s.turn != s.Assignment.GetTurn() {
+		if !proto.Equal(s.turn, s.Assignment.GetTurn()) {
 			a.Turns[s.Name] = s.turn
 		}
 	}
@@ -169,10 +169,10 @@ func (a *advance) recall() {
 		if s.turn.GetRevision() <= a.rollout.GetCompletedRevision() {
 			continue
 		}
-		replaced, d := s.turn.GetRevision() != a.rollout.GetRevision(), s.Assignment.delivery()
-		untouched := s.Assignment.waiting() && d.GetAppliedRevision() != s.turn.GetRevision()
-		if untouched && (replaced || s.Presence == Silent || s.Presence == Frozen || halted(a.Progress) && s.Assignment.deferred()) ||
-			replaced && d.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_FAILED {
+		replaced := s.turn.GetRevision() != a.rollout.GetRevision()
+		if !s.started() && (replaced || s.Presence == Silent || s.Presence == Frozen || halted(a.Progress) && s.Assignment.deferred()) {
+			s.withdraw()
+		} else if replaced && !a.Progress.GetSameObjects() && s.Assignment.delivery().GetState() == towlinev1.DeliveryState_DELIVERY_STATE_FAILED {
 			s.turn = nil
 		}
 	}
@@ -183,7 +183,10 @@ func (a *advance) admit(waves [][]*seat) (some bool) {
 	for i, wave := range waves {
 		for _, s := range wave {
 			if s.turn.GetRevision() != a.rollout.GetRevision() && s.eligible() {
-				s.turn, some = &storev1.Turn{Revision: a.rollout.GetRevision(), Wave: int32(i)}, true
+				kept := s.turn.GetRevision()
+				if s.turn, some = (&storev1.Turn{Revision: a.rollout.GetRevision(), Wave: int32(i)}), true; kept > a.rollout.GetCompletedRevision() {
+					s.turn.Kept = kept
+				}
 			}
 		}
 	}
@@ -300,10 +303,10 @@ func (a *advance) back() {
 	a.soak = 0
 	var returning []*seat
 	for _, s := range a.seats {
-		if s.turn.GetRevision() > base && s.Assignment.waiting() && s.Assignment.Delivery.GetAppliedRevision() <= base {
-			s.turn = nil // It has nothing to undo.
-		} else if s.turn.GetRevision() > base {
+		if given := s.turn.GetRevision() == a.rollout.GetRevision(); given && s.started() {
 			s.turn = &storev1.Turn{Revision: base, Wave: returningWave}
+		} else if given {
+			s.withdraw()
 		}
 		if s.turn.GetWave() == returningWave && s.turn.GetRevision() == base {
 			if s.verdict = a.judge.judge(s); !s.eligible() && s.Presence != Awaited {

@@ -28,7 +28,7 @@ import (
 //	undo CONTENT               the same, at once and as a rollback
 //	join NAME[:ENV], leave NAME, label NAME ENV, held NAME
 //	online|offline|suspend NAME...
-//	healthy|progressing|failed|window NAME...    agents report
+//	healthy|progressing|applying|failed|reverted|window NAME...    agents report
 //	after DURATION             time passes
 //	restart DURATION           the hub is down for so long
 //	pause, resume, promote [force]
@@ -71,6 +71,8 @@ var (
 	}{
 		"healthy":     {towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, ""},
 		"progressing": {towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING, "ImagePullBackOff"},
+		"applying":    {towlinev1.DeliveryState_DELIVERY_STATE_APPLYING, ""},
+		"reverted":    {towlinev1.DeliveryState_DELIVERY_STATE_FAILED, protocol.ReasonReverted},
 		"failed":      {towlinev1.DeliveryState_DELIVERY_STATE_FAILED, "Invalid"},
 		"window":      {towlinev1.DeliveryState_DELIVERY_STATE_WAITING, protocol.ReasonWindow},
 	}

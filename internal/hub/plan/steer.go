@@ -20,6 +20,8 @@ type Launch struct {
 	Revision          int64
 	// AtOnce says that there are no waves to go through.
 	AtOnce, IgnoreWindow, Undo bool
+	// SameObjects says that only settings differ from the revision before.
+	SameObjects bool
 }
 
 // Begin returns the progress of a new revision. before is that of the one before, or nil.
@@ -28,10 +30,17 @@ func Begin(before *storev1.Progress, l Launch, now time.Time) *storev1.Progress 
 		Distribution: l.Distribution, DistributionUid: l.UID, Revision: l.Revision, CompletedRevision: before.GetRollout().GetCompletedRevision(),
 		State: towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, StartTime: timestamppb.New(now), IgnoreWindow: l.IgnoreWindow,
 	}
-	if l.AtOnce {
+	switch {
+	case l.AtOnce:
 		rollout.State, rollout.CompletedRevision, rollout.Message = towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE, l.Revision, "it went to every target at once"
+	case l.SameObjects && GivenUp(before): // New settings are no leave to send the same objects out again.
+		next := proto.CloneOf(before)
+		next.Rollout.Revision = l.Revision
+		return next
+	case l.SameObjects && halted(before):
+		rollout.State, rollout.Reason, rollout.Message = before.GetRollout().GetState(), before.GetRollout().GetReason(), before.GetRollout().GetMessage()
 	}
-	return &storev1.Progress{Rollout: rollout, Undo: l.Undo}
+	return &storev1.Progress{Rollout: rollout, Undo: l.Undo, SameObjects: l.SameObjects}
 }
 
 // RestartClocks gives every cluster a whole timeout from now. What the hub did not see, or a user has
@@ -71,12 +80,12 @@ func Resume(progress *storev1.Progress, now time.Time) (*storev1.Progress, error
 		return nil, notNow(progress, "resume")
 	}
 	next := RestartClocks(progress, now)
-	next.Rollout.State = towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING
+	next.Rollout.State, next.Resumed = towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, next.GetClockStart()
 	return next, nil
 }
 
-// Promote opens a gate, or passes a wave that has nobody to hear from, or with force, any wave. If it
-// passes a wave, those of the members that have not passed are excused.
+// Promote opens a gate, or passes a wave that has nobody to hear from. Force excuses the clusters that
+// have not passed, and passes the current wave too, unless it is not that wave that has stopped the rollout.
 func Promote(progress *storev1.Progress, members []Member, force bool) (Outcome, error) {
 	next := Outcome{Progress: proto.CloneOf(progress), Turns: map[string]*storev1.Turn{}}
 	rollout := next.Progress.GetRollout()
@@ -89,12 +98,17 @@ func Promote(progress *storev1.Progress, members []Member, force bool) (Outcome,
 	case !force && reason != protocol.ReasonOffline:
 		return next, errors.New("the rollout is at no gate: " + rollout.GetMessage() + "; --force passes the wave all the same")
 	}
+	wave := rollout.GetWaves()[rollout.GetCurrentWave()]
+	gated, blameless := wave.GetManual() && !progress.GetPromoted(), rollout.GetState() == towlinev1.RolloutState_ROLLOUT_STATE_FAILED && wave.GetFailed() == 0
+	if rollout.State, rollout.Reason = towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, ""; !gated && !blameless {
+		rollout.CurrentWave, next.Progress.Promoted = rollout.GetCurrentWave()+1, false
+	}
 	for _, m := range members {
-		if turn := m.Assignment.GetTurn(); turn.GetRevision() == rollout.GetRevision() && (!turn.GetPassed() || m.Assignment.Delivery.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_FAILED) {
+		turn := m.Assignment.GetTurn()
+		if force && turn.GetRevision() == rollout.GetRevision() && turn.GetWave() < rollout.GetCurrentWave() && (!turn.GetPassed() || turn.GetFailed() != nil) {
 			next.Turns[m.Name] = proto.CloneOf(turn)
 			next.Turns[m.Name].Excused = true
 		}
 	}
-	rollout.State, rollout.Reason, rollout.CurrentWave, next.Progress.Promoted = towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "", rollout.GetCurrentWave()+1, false
 	return next, nil
 }

@@ -16,7 +16,8 @@ func Staged(dist Distribution, progress *storev1.Progress, turn *storev1.Turn, c
 		turn = nil // It is an earlier distribution's.
 	}
 	dist.Turn, dist.Revision, dist.Undo = turn, base, progress.GetUndo()
-	if current != nil && current.Held != nil {
+	// A turn for a revision that was given up is left only where it was Held at the time.
+	if current != nil && current.Held != nil || GivenUp(progress) && turn.GetRevision() == newest {
 		dist.Turn = nil
 	}
 	switch {
@@ -43,12 +44,12 @@ func termsOf(cluster Cluster, dist Distribution, current *Assignment) *agentv1.T
 	}
 	touched := !current.waiting() && d.GetRevision() > dist.Revision || d.GetAppliedRevision() > dist.Revision
 	terms := &agentv1.Terms{Withheld: dist.Withheld}
-	if d.GetRevision() == dist.Revision {
+	if d.GetRevision() == dist.Revision || holds && proto.Equal(current.Order.GetHold(), dist.Hold) {
 		terms.Rollback = was.GetRollback()
 	} else {
-		terms.Rollback = holds && (touched || dist.Undo)
+		terms.Rollback = holds && (touched || dist.Undo || dist.Turn.GetWave() == returningWave && d.GetRevision() > dist.Revision)
 	}
-	terms.ReleaseAdopted = terms.GetRollback() || was.GetReleaseAdopted()
+	terms.ReleaseAdopted = terms.GetRollback() || was.GetReleaseAdopted() || holds && d.GetRevision() > dist.Revision
 	if !terms.GetRollback() {
 		terms.RevertAfter = dist.Rollout.GetRevertIfCutOff()
 		if window := dist.Rollout.GetWindow(); window != nil && (!dist.IgnoreWindow || holds && d.GetAppliedRevision() == dist.Revision) {

@@ -40,15 +40,15 @@ const (
 
 // judge decides what clusters that have been given a revision have made of it.
 type judge struct {
-	now, clockStart time.Time
-	soak, timeout   time.Duration
+	now, clockStart, resumed time.Time
+	soak, timeout            time.Duration
 	// next is the first time at which some verdict changes by itself, or zero.
 	next time.Time
 }
 
 func newJudge(spec *towlinev1.RolloutSpec, progress *storev1.Progress, now time.Time) *judge {
 	return &judge{
-		now: now, clockStart: progress.GetClockStart().AsTime(),
+		now: now, clockStart: progress.GetClockStart().AsTime(), resumed: progress.GetResumed().AsTime(),
 		soak: spec.GetSoak().AsDuration(), timeout: cmp.Or(spec.GetTimeout().AsDuration(), DefaultTimeout),
 	}
 }
@@ -76,6 +76,20 @@ func (s *seat) note(change func(*storev1.Turn)) {
 
 // judge returns the verdict on a seat that has a turn, and keeps the turn's times.
 func (j *judge) judge(s *seat) verdict {
+	v, stands := j.weigh(s), s.turn.GetFailed() != nil && s.turn.GetFailed().AsTime().After(j.resumed)
+	switch {
+	case stands && (v == verdictSilent || v == verdictDeploying && !s.Assignment.waiting()):
+		return verdictFailed
+	case v == verdictFailed && !stands:
+		s.note(func(t *storev1.Turn) { t.Failed = timestamppb.New(j.now) })
+	case v != verdictFailed && s.turn.GetFailed() != nil:
+		s.note(func(t *storev1.Turn) { t.Failed = nil })
+	}
+	return v
+}
+
+// weigh is judge without the memory of a failure.
+func (j *judge) weigh(s *seat) verdict {
 	a, stamp := s.Assignment, timestamppb.New(j.now)
 	if a == nil || a.Delivery.GetRevision() != s.turn.GetRevision() || a.Order.GetTerms().GetWithheld() && a.waiting() {
 		return verdictDeploying // It has only just been given its turn.
@@ -90,7 +104,7 @@ func (j *judge) judge(s *seat) verdict {
 		}
 		return s.untaken()
 	case s.turn.GetTaken() == nil:
-		s.note(func(t *storev1.Turn) { t.Taken = stamp })
+		s.note(func(t *storev1.Turn) { t.Taken, t.Started = stamp, true })
 	}
 
 	since, taken := d.GetLastTransitionTime().AsTime(), s.turn.GetTaken().AsTime()
@@ -127,6 +141,19 @@ func (j *judge) judge(s *seat) verdict {
 	}
 	s.note(func(t *storev1.Turn) { t.Passed = true })
 	return verdictPassed
+}
+
+// started reports whether a cluster may have any of its turn's revision.
+func (s *seat) started() bool {
+	return s.turn.GetStarted() || !s.Assignment.waiting() || s.Assignment.Delivery.GetAppliedRevision() == s.turn.GetRevision()
+}
+
+// withdraw takes a cluster's turn away, and leaves it with what it had.
+func (s *seat) withdraw() {
+	kept := s.turn.GetKept()
+	if s.turn = nil; kept != 0 {
+		s.turn = &storev1.Turn{Revision: kept, Started: true}
+	}
 }
 
 // untaken is the verdict on a cluster whose clock is not running.

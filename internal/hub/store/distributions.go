@@ -94,11 +94,11 @@ func (t *Tx) AddRevision(ctx context.Context, distribution string, content []byt
 // Within reports whether a user with a scope may read and change the distribution.
 func (d *Distribution) Within(scope plan.Scope) bool { return scope.Covers(plan.ScopeOf(d.GetScope())) }
 
-// DeleteRevisions deletes a distribution's revisions up to a number, with their variants. It spares one
-// of them, and those that some cluster is to have.
-func (t *Tx) DeleteRevisions(ctx context.Context, distribution string, through, spared int64) error {
-	return t.exec(ctx, `DELETE FROM revisions WHERE distribution = $1 AND number <= $2 AND number <> $3
-		AND number NOT IN (SELECT revision FROM assignments WHERE distribution = $1)`, distribution, through, spared)
+// DeleteRevisions deletes a distribution's revisions up to a number, with their variants. It spares
+// those that some cluster is to have.
+func (t *Tx) DeleteRevisions(ctx context.Context, distribution string, through int64) error {
+	return t.exec(ctx, `DELETE FROM revisions WHERE distribution = $1 AND number <= $2
+		AND number NOT IN (SELECT revision FROM assignments WHERE distribution = $1)`, distribution, through)
 }
 
 // Variant returns what a revision comes to for one selection of its overrides.

@@ -35,7 +35,11 @@ type Progress struct {
 	// The revision is an undo, so it is a rollback for the clusters that it changes.
 	Undo bool `protobuf:"varint,4,opt,name=undo,proto3" json:"undo,omitempty"`
 	// Why it failed, while it rolls back and after.
-	Failure       string `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure string `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	// When a user last resumed it, which forgives the failures before.
+	Resumed *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=resumed,proto3" json:"resumed,omitempty"`
+	// The revision has the objects of the one before, so a cluster that has failed on that stays as it is.
+	SameObjects   bool `protobuf:"varint,7,opt,name=same_objects,json=sameObjects,proto3" json:"same_objects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -105,6 +109,20 @@ func (x *Progress) GetFailure() string {
 	return ""
 }
 
+func (x *Progress) GetResumed() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Resumed
+	}
+	return nil
+}
+
+func (x *Progress) GetSameObjects() bool {
+	if x != nil {
+		return x.SameObjects
+	}
+	return false
+}
+
 // Turn is a cluster's part in a rollout, from when it is given the revision.
 type Turn struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -121,7 +139,13 @@ type Turn struct {
 	// It has been healthy for the whole soak.
 	Passed bool `protobuf:"varint,6,opt,name=passed,proto3" json:"passed,omitempty"`
 	// A user has passed its wave by force, so its failure counts for nothing.
-	Excused       bool `protobuf:"varint,7,opt,name=excused,proto3" json:"excused,omitempty"`
+	Excused bool `protobuf:"varint,7,opt,name=excused,proto3" json:"excused,omitempty"`
+	// It has been seen to start on the revision, whatever it waits for now.
+	Started bool `protobuf:"varint,8,opt,name=started,proto3" json:"started,omitempty"`
+	// The unfinished revision that it had before, and keeps if this turn is taken away. Zero for none.
+	Kept int64 `protobuf:"varint,9,opt,name=kept,proto3" json:"kept,omitempty"`
+	// When it was found to have failed. That stands until it is healthy, also across the hub's restarts.
+	Failed        *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -205,18 +229,41 @@ func (x *Turn) GetExcused() bool {
 	return false
 }
 
+func (x *Turn) GetStarted() bool {
+	if x != nil {
+		return x.Started
+	}
+	return false
+}
+
+func (x *Turn) GetKept() int64 {
+	if x != nil {
+		return x.Kept
+	}
+	return 0
+}
+
+func (x *Turn) GetFailed() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Failed
+	}
+	return nil
+}
+
 var File_towline_store_v1_progress_proto protoreflect.FileDescriptor
 
 const file_towline_store_v1_progress_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftowline/store/v1/progress.proto\x12\x10towline.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/rollout.proto\"\xc0\x01\n" +
+	"\x1ftowline/store/v1/progress.proto\x12\x10towline.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18towline/v1/rollout.proto\"\x99\x02\n" +
 	"\bProgress\x12-\n" +
 	"\arollout\x18\x01 \x01(\v2\x13.towline.v1.RolloutR\arollout\x12\x1a\n" +
 	"\bpromoted\x18\x02 \x01(\bR\bpromoted\x12;\n" +
 	"\vclock_start\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"clockStart\x12\x12\n" +
 	"\x04undo\x18\x04 \x01(\bR\x04undo\x12\x18\n" +
-	"\afailure\x18\x05 \x01(\tR\afailure\"\x89\x02\n" +
+	"\afailure\x18\x05 \x01(\tR\afailure\x124\n" +
+	"\aresumed\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aresumed\x12!\n" +
+	"\fsame_objects\x18\a \x01(\bR\vsameObjects\"\xeb\x02\n" +
 	"\x04Turn\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04wave\x18\x02 \x01(\x05R\x04wave\x120\n" +
@@ -225,7 +272,11 @@ const file_towline_store_v1_progress_proto_rawDesc = "" +
 	"\n" +
 	"soak_floor\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tsoakFloor\x12\x16\n" +
 	"\x06passed\x18\x06 \x01(\bR\x06passed\x12\x18\n" +
-	"\aexcused\x18\a \x01(\bR\aexcusedB<Z:github.com/towline-io/towline/gen/towline/store/v1;storev1b\x06proto3"
+	"\aexcused\x18\a \x01(\bR\aexcused\x12\x18\n" +
+	"\astarted\x18\b \x01(\bR\astarted\x12\x12\n" +
+	"\x04kept\x18\t \x01(\x03R\x04kept\x122\n" +
+	"\x06failed\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\x06failedB<Z:github.com/towline-io/towline/gen/towline/store/v1;storev1b\x06proto3"
 
 var (
 	file_towline_store_v1_progress_proto_rawDescOnce sync.Once
@@ -249,14 +300,16 @@ var file_towline_store_v1_progress_proto_goTypes = []any{
 var file_towline_store_v1_progress_proto_depIdxs = []int32{
 	2, // 0: towline.store.v1.Progress.rollout:type_name -> towline.v1.Rollout
 	3, // 1: towline.store.v1.Progress.clock_start:type_name -> google.protobuf.Timestamp
-	3, // 2: towline.store.v1.Turn.taken:type_name -> google.protobuf.Timestamp
-	3, // 3: towline.store.v1.Turn.silent:type_name -> google.protobuf.Timestamp
-	3, // 4: towline.store.v1.Turn.soak_floor:type_name -> google.protobuf.Timestamp
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3, // 2: towline.store.v1.Progress.resumed:type_name -> google.protobuf.Timestamp
+	3, // 3: towline.store.v1.Turn.taken:type_name -> google.protobuf.Timestamp
+	3, // 4: towline.store.v1.Turn.silent:type_name -> google.protobuf.Timestamp
+	3, // 5: towline.store.v1.Turn.soak_floor:type_name -> google.protobuf.Timestamp
+	3, // 6: towline.store.v1.Turn.failed:type_name -> google.protobuf.Timestamp
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_towline_store_v1_progress_proto_init() }
