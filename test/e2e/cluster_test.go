@@ -100,7 +100,7 @@ func TestModes(t *testing.T) {
 			return "no setting", s.kubectl("", "-n", s.home, "get", "secret/towline-settings", "-o", "jsonpath={.data.data}") != ""
 		})
 		s.kubectl("", "delete", "configmap/a")
-		s.awaitDelivery("app", s.name, drifted, "has been deleted")
+		s.awaitDelivery("app", s.name, drifted, "was deleted")
 		s.goOffline()
 		s.comeBack()
 		value := []string{"2", "3"}[i]

@@ -37,8 +37,10 @@ var allowed = map[string]string{
 	"Renew Connect FetchContent Tunnel":            "agent",
 	"GetHub GetCluster ListClusters WatchClusters ListNodes GetDistribution ListDistributions WatchDistributions " +
 		"ListRevisions ListDeliveries WatchDeliveries ListObjects ListEvents WatchEvents": "viewer editor admin",
-	"DiffDistribution RenderDistribution UploadManifests": "viewer editor admin",
-	"ApplyDistribution DeleteDistribution":                "editor admin",
+	"DiffDistribution RenderDistribution UploadManifests":   "viewer editor admin",
+	"GetRollout WatchRollout":                               "viewer editor admin",
+	"PauseRollout ResumeRollout PromoteRollout UndoRollout": "editor admin",
+	"ApplyDistribution DeleteDistribution":                  "editor admin",
 	"CreateCluster UpdateCluster BatchUpdateClusters ApproveCluster DeleteCluster CreateJoinToken CreateJoinManifest " +
 		"ListJoinTokens DeleteJoinToken CreateUser ListUsers UpdateUser DeleteUser CreateUserToken ListUserTokens DeleteUserToken ListAuditRecords": "admin",
 }

@@ -228,3 +228,14 @@ func TestARestorePausesARollout(t *testing.T) {
 	first.towline("rollout promote app --force")
 	later.becomes("configmap/a", ".data.value", "v2")
 }
+
+func TestAConfinedUserKnowsNoOtherRollout(t *testing.T) {
+	t.Parallel()
+	f := newFleetIn(t, plainBed)
+	f.apply("theirs --all-clusters", canary)
+	config := writeTemp(t, "config.yaml", f.towline("create user ann --role editor --cluster-selector env=test").Stdout)
+	for _, verb := range []string{"status", "history", "pause", "resume", "promote", "undo"} {
+		f.refuses("", "rollout "+verb+" theirs --config "+config, `there is no distribution "theirs"`)
+	}
+	f.refuses("", "apply --config "+config+" -f "+everywhere(t, "dependsOn: [theirs]", canary), "there is no distribution theirs")
+}

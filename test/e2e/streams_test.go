@@ -232,11 +232,8 @@ func TestCancelledRequestsLeaveNothingBehind(t *testing.T) {
 	u := s.as(s.hub.Config)
 	equal(t, "the code", u.get("/clusters/site/version").code, http.StatusOK)
 	watches := regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*resource="limitranges",scope="namespace".*\} (\d+)$`)
-	census := func() (counts []int) {
-		for _, ops := range []string{s.hub.Ops, s.agent.Ops} {
-			counts = append(counts, goroutines(t, ops), metric(t, ops, "process_open_fds"))
-		}
-		return counts
+	census := func() []int {
+		return []int{goroutines(t, s.hub.Ops), descriptors(t, s.hub.PID()), goroutines(t, s.agent.Ops), descriptors(t, s.agent.PID())}
 	}
 	before := census()
 
@@ -250,6 +247,21 @@ func TestCancelledRequestsLeaveNothingBehind(t *testing.T) {
 		now := census()
 		return now, slices.EqualFunc(now, before, func(now, before int) bool { return now <= before+8 })
 	})
+}
+
+// descriptors counts a process's open files, but for those of the database's pool, which is bounded and never shrinks.
+func descriptors(t *testing.T, pid int) (count int) {
+	t.Helper()
+	links, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	if err != nil || len(links) == 0 {
+		t.Fatal("cannot list the open files", err)
+	}
+	for _, link := range links {
+		if target, err := os.Readlink(link); err == nil && !strings.Contains(target, "/hub.db") {
+			count++
+		}
+	}
+	return count
 }
 
 func TestCancelledRequestsDoNotRace(t *testing.T) {

@@ -41,7 +41,7 @@ func Meet(cluster, name string, current *Assignment, greeting Greeting, now time
 	case order == nil:
 		next.hold(stamp, "NotAssigned", "the cluster holds this, and the hub has not assigned it", now)
 	case !inSync && next.Restored:
-		next.hold(stamp, "Restored", "the cluster differs from the backup that the hub was restored from", now)
+		next.hold(stamp, "Restored", "the cluster holds a version that the hub has no record of, since it runs on a backup or an older copy", now)
 	case inSync && next.Held == nil:
 		next.Restored = false
 	case inSync, protocol.Supersedes(order, stamp), greeting.Foreign[name] == nil && protocol.Replaces(order, stamp):

@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -79,5 +80,28 @@ func TestANewerSchemaIsRefused(t *testing.T) {
 	}))
 	if _, err := Open(t.Context(), path); err == nil || !strings.Contains(err.Error(), "run a newer hub") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestUploadsAreBoundedInCountAndSize(t *testing.T) {
+	s, _ := open(t)
+	ctx, now := t.Context(), time.Now()
+	check(t, s.Update(ctx, func(tx *Tx) error { return tx.PutUser(ctx, &towlinev1.User{Name: "ann"}) }))
+	for i, c := range []struct {
+		size int
+		want string
+	}{{1, "0"}, {1, "01"}, {1, "012"}, {1, "123"}, {9, "34"}, {10, "5"}} {
+		check(t, s.Update(ctx, func(tx *Tx) error {
+			return tx.AddUpload(ctx, fmt.Sprint(i), "ann", make([]byte, c.size), now.Add(time.Duration(i+1)*time.Minute), 3, 10)
+		}))
+		kept := ""
+		for id := range i + 1 {
+			if _, err := s.Upload(ctx, fmt.Sprint(id), "ann", now); err == nil {
+				kept += fmt.Sprint(id)
+			}
+		}
+		if kept != c.want {
+			t.Errorf("after upload %d, the hub has %s, want %s", i, kept, c.want)
+		}
 	}
 }
