@@ -68,9 +68,9 @@ linters:
     generated: strict
     rules:
       - {linters: [forbidigo], text: given the time, path-except: internal/(hub/plan|hub/recipe|manifest)/}
-      # Tests and the test bed run programs, and draw random numbers that are no secret.
       - {linters: [gosec], text: G101, path: _test\.go} # Tests of secrets make some up.
-- {linters: [gosec], text: "G(204|302|404|702)", path: (^test/|^bench/|_test\.go)}
+      # Tests and the test bed run programs, and draw random numbers that are no secret.
+      - {linters: [gosec], text: "G(204|302|404|702)", path: (^test/|^bench/|_test\.go)}
 formatters:
   enable: [gofmt, goimports]
   settings:

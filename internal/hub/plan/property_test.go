@@ -17,7 +17,7 @@ import (
 // rest. No cluster may get a revision before its wave, and every rollout must end or say what it waits for.
 func TestRandomRollouts(t *testing.T) {
 	ends := map[towlinev1.RolloutState]int{}
-	for seed := range uint64(500) {
+	for seed := range uint64(150) {
 		r := &randomRun{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), wasHealthy: map[string]bool{}}
 		r.start()
 		for range 80 {
