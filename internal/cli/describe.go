@@ -124,22 +124,21 @@ func (a *app) describeDistribution(ctx context.Context, p *page, name string) {
 	if d, p.err = a.hub.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: name}); p.err != nil {
 		return
 	}
+	var rollout *towlinev1.Rollout
+	if d.GetSpec().GetRollout() != nil && d.GetDeleteTime() == nil {
+		if rollout, p.err = a.hub.Rollouts.GetRollout(ctx, &towlinev1.GetRolloutRequest{Distribution: name}); p.err != nil {
+			return
+		}
+	}
 	p.fields(
-		"Name", d.GetName(), "UID", d.GetUid(), "Status", distributionState(d), "Labels", formatLabels(d.GetLabels()),
+		"Name", d.GetName(), "UID", d.GetUid(), "Status", distributionState(d), "Rollout", rolloutState(rollout), "Labels", formatLabels(d.GetLabels()),
 		"Revision", nonZero(d.GetRevision()), "Objects", number(d.GetObjectCount()), "Targets", formatTargets(d.GetSpec().GetTargets()),
 		"Confined to", d.GetScope(), "Namespace", d.GetSpec().GetNamespace(), "Adopt", map[bool]string{true: "yes"}[d.GetSpec().GetAdopt()],
 		"Substitute", map[bool]string{true: "yes"}[d.GetSpec().GetSubstitute()], "Drift", formatDrift(d.GetSpec().GetDrift()),
 		"Depends on", strings.Join(d.GetSpec().GetDependsOn(), ", "), "Window", formatWindow(d.GetSpec().GetRollout().GetWindow()),
 		"Created", when(d.GetCreateTime()), "Deleted", when(d.GetDeleteTime()),
 	)
-	if d.GetSpec().GetRollout() != nil && d.GetDeleteTime() == nil {
-		var rollout *towlinev1.Rollout
-		if rollout, p.err = a.hub.Rollouts.GetRollout(ctx, &towlinev1.GetRolloutRequest{Distribution: name}); p.err != nil {
-			return
-		}
-		p.fields("Rollout", rolloutState(rollout))
-		section(p, "Waves", waveColumns, rollout.GetWaves())
-	}
+	section(p, "Waves", waveColumns, rollout.GetWaves())
 	section(p, "Overrides", overrideColumns, d.GetOverrides())
 	deliverySections(p, "Clusters", gather(p, a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name, PageSize: 1000}), 0))
 	section(p, "Revisions", revisionColumns, recent(p, a.hub.ListRevisions(ctx, &towlinev1.ListRevisionsRequest{Distribution: name})))

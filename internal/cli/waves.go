@@ -57,6 +57,9 @@ func waveBar(w *towlinev1.WaveStatus) string {
 }
 
 func rolloutState(r *towlinev1.Rollout) string {
+	if r == nil {
+		return ""
+	}
 	return fmt.Sprintf("revision %d, %s: %s", r.GetRevision(), text.Words(r.GetState()), r.GetMessage())
 }
 

@@ -136,7 +136,7 @@ The fleet is up. In another terminal, in this folder, try:
   towline label cluster lab env=prod
   towline wait distribution shop --for healthy
   towline apply -f examples/bad-release.yaml --wait    # stops in the first wave, and goes back
-towline get events
+  towline get events
   towline delete distribution shop --wait
 
 Ctrl-C stops everything.
