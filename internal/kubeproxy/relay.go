@@ -76,6 +76,8 @@ func Switch(w http.ResponseWriter, r *http.Request, header http.Header, backend 
 		_ = backend.Close()
 		return Errorf(http.StatusBadRequest, "an upgrade needs HTTP/1.1")
 	}
+	// From the moment that the client knows of the switch, the death of this process must be a reset.
+	socket.Linger(conn, false)
 	// If these fail, so does the splice.
 	_, _ = fmt.Fprint(buffered, "HTTP/1.1 101 Switching Protocols\r\n")
 	_ = header.Write(buffered)

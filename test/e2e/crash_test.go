@@ -133,7 +133,8 @@ func TestMemberAPIGoesDown(t *testing.T) {
 	s.ship("app --wait", configMap("a", "1"))
 
 	s.member.KillAPI()
-	contains(t, s.awaitCondition(s.name, condition.Ready, condition.False).GetMessage(), "connection refused")
+	// The request that finds out is refused, reset or cut short, by where the kill catches it.
+	contains(t, s.awaitCondition(s.name, condition.Ready, condition.False).GetMessage(), s.member.Config.Host)
 	s.refuses("", "wait distribution app --timeout 1s", "site is Healthy (cluster not ready)")
 	contains(t, s.towline("get distributions").Stdout, "1 not ready")
 	s.ship("app", configMap("a", "2"))
