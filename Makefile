@@ -20,7 +20,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 define generate_into
 	$(call tool,buf) generate --output $(1)
 	mkdir -p $(1)/$(dir $(DESCRIPTORS))
-	$(call tool,buf) build --as-file-descriptor-set --exclude-imports --exclude-path proto/towline/state,proto/towline/store --output $(1)/$(DESCRIPTORS)
+	$(call tool,buf) build --as-file-descriptor-set --exclude-imports --exclude-path proto/towline/peer,proto/towline/state,proto/towline/store --output $(1)/$(DESCRIPTORS)
 endef
 
 .PHONY: help build generate baseline check test bench demo clean

@@ -18,6 +18,7 @@ lint:
     # The link's two directions are named for who speaks.
     RPC_REQUEST_STANDARD_NAME:
       - proto/towline/agent/v1/agent.proto
+      - proto/towline/peer/v1/peer.proto
 breaking:
   use:
     - FILE

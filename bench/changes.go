@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/pkg/client"
 	"github.com/towline-io/towline/test/bed"
 )
 
@@ -22,8 +23,8 @@ func configMap(name, value string) string {
 }
 
 // applyText is one call of the API.
-func (l *lab) applyText(ctx context.Context, name, text string, dryRun bool) error {
-	_, err := l.api.Apply(ctx, &towlinev1.ApplyDistributionRequest{
+func applyText(ctx context.Context, api *client.Client, name, text string, dryRun bool) error {
+	_, err := api.Apply(ctx, &towlinev1.ApplyDistributionRequest{
 		Name: name, Spec: &towlinev1.DistributionSpec{Targets: &towlinev1.Targets{AllClusters: true}}, ValidateOnly: dryRun,
 		Manifests: &towlinev1.Manifests{Files: []*towlinev1.ManifestFile{{Content: &towlinev1.ManifestFile_Text{Text: text}}}},
 	})
@@ -63,7 +64,7 @@ func oneChange(ctx context.Context, l *lab) error {
 	round := func() error {
 		value := fmt.Sprint(len(samples[0]))
 		for i, act := range []func() error{
-			func() error { return l.applyText(ctx, "app", configMap("0", value), false) },
+			func() error { return applyText(ctx, l.api, "app", configMap("0", value), false) },
 			func() error {
 				_, err := maps.Patch(ctx, "1", types.ApplyPatchType, []byte(configMap("1", value)), metav1.PatchOptions{FieldManager: "bench"})
 				return err
@@ -85,7 +86,7 @@ func oneChange(ctx context.Context, l *lab) error {
 	}
 	l.figure("one change, through the hub and direct", "%.1f ms and %.1f ms", median(samples[0]).Seconds()*1e3, median(samples[1]).Seconds()*1e3)
 	l.atMost("one change, × direct", ratio(median(samples[0]), median(samples[1])), 4)
-	return l.profile(ctx, "change", round)
+	return l.profile(ctx, "change", l.hub, round)
 }
 
 // repair edits and deletes the objects of a distribution, back to back.
@@ -141,7 +142,7 @@ func scaling(ctx context.Context, l *lab) error {
 		for i := range count {
 			fmt.Fprintf(&text, "---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c%d\ndata:\n  value: %s\n", i, strings.Repeat("word ", 200))
 		}
-		return func() error { return l.applyText(ctx, "app", text.String(), true) }
+		return func() error { return applyText(ctx, l.api, "app", text.String(), true) }
 	}
 	samples, err := timings(5, set(1000), set(10_000))
 	if err != nil {

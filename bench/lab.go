@@ -21,11 +21,17 @@ import (
 // cluster is the name of a lab's one cluster.
 const cluster = "site"
 
+// options are the same for all benchmarks.
+type options struct {
+	profiles string
+	idle     time.Duration
+}
+
 // lab is one benchmark's processes.
 type lab struct {
 	*bed.Bed
 	*report
-	profiles string
+	options
 
 	hub    *bed.Hub
 	api    *client.Client
@@ -83,13 +89,17 @@ func (l *lab) prober(ctx context.Context) (func() error, error) {
 	}, l.towline(ctx, "{apiVersion: v1, kind: ConfigMap, metadata: {name: probe}}", "apply", "probe", "-f", "-", "--all-clusters", "--wait")
 }
 
-// profile repeats work for five seconds under the profilers of the hub and the agent, if that was asked for.
-func (l *lab) profile(ctx context.Context, name string, work func() error) error {
+// profile repeats work for five seconds under the profilers of a hub and of any agent, if that was asked for.
+func (l *lab) profile(ctx context.Context, name string, hub *bed.Hub, work func() error) error {
 	if l.profiles == "" {
 		return nil
 	}
 	group, profiling := errgroup.WithContext(ctx)
-	for program, ops := range map[string]string{"hub": l.hub.Ops, "agent": l.agent.Ops} {
+	programs := map[string]string{"hub": hub.Ops}
+	if l.agent != nil {
+		programs["agent"] = l.agent.Ops
+	}
+	for program, ops := range programs {
 		group.Go(func() error {
 			data, err := bed.Get(ctx, http.DefaultClient, "http://"+ops+"/debug/pprof/profile?seconds=5")
 			return errors.Join(err, os.WriteFile(filepath.Join(l.profiles, name+"-"+program+".pprof"), []byte(data), 0o600))

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
@@ -37,12 +38,15 @@ var benchmarks = []benchmark{
 	{"delivery/large", largeSet},
 	{"delivery/idle", idle},
 	{"delivery/scaling", scaling},
+	{"fleet/large", largeFleet},
+	{"fleet/replica-killed", killedReplica},
 }
 
 func main() {
 	bin := flag.String("bin", "../bin", "the folder with Towline's programs, and konnectivity's")
 	only := flag.String("run", "", "a regular expression for the benchmarks to run")
 	profiles := flag.String("profiles", "", "a folder for CPU profiles of the hub and the agent")
+	idle := flag.Duration("idle", 2*time.Minute, "how long a fleet's idle CPU is measured; the default takes in one of Go's periodic collections")
 	flag.Parse()
 	klog.SetLogger(logr.Discard())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -50,7 +54,7 @@ func main() {
 	if flag.NArg() > 0 {
 		err = serve(ctx, flag.Args())
 	} else {
-		err = run(ctx, *bin, *only, *profiles)
+		err = run(ctx, *bin, *only, options{*profiles, *idle})
 	}
 	stop()
 	if err != nil {
@@ -59,7 +63,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, bin, only, profiles string) error {
+func run(ctx context.Context, bin, only string, o options) error {
 	chosen, patternErr := regexp.Compile(only)
 	bin, pathErr := filepath.Abs(bin)
 	if err := errors.Join(patternErr, pathErr); err != nil {
@@ -76,7 +80,7 @@ func run(ctx context.Context, bin, only, profiles string) error {
 		if err != nil {
 			return err
 		}
-		l := &lab{Bed: testBed, report: r, profiles: profiles}
+		l := &lab{Bed: testBed, report: r, options: o}
 		if err := errors.Join(b.run(ctx, l), l.close()); err != nil {
 			return fmt.Errorf("%s: %w", b.name, err)
 		}

@@ -45,7 +45,7 @@ func smallGet(ctx context.Context, l *lab) error {
 	l.figure("small GET, through the hub", "%d µs", median(samples[0]).Microseconds())
 	l.figure("small GET, direct", "%d µs", median(samples[1]).Microseconds())
 	l.atMost("small GET, × direct", ratio(median(samples[0]), median(samples[1])), 2)
-	return l.profile(ctx, "get", proxied)
+	return l.profile(ctx, "get", l.hub, proxied)
 }
 
 // stalledReaders starts endless downloads of a pod's log, reads none of them, and sees who suffers.

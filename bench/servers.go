@@ -31,11 +31,17 @@ const chunk = 256 << 10
 //
 //	backend ADDRESS
 //	relay ADDRESS FOLDER tls|tcp TARGET
+//	floor ADDRESS CONTROL-ADDRESS FOLDER
+//	reader CONFIGURATION
 //
 // A relay takes mutual TLS with the certificate in FOLDER, and makes a connection for each that it takes.
 func serve(ctx context.Context, args []string) error {
 	var handle func(net.Conn)
 	switch {
+	case len(args) == 4 && args[0] == "floor":
+		return serveFloor(ctx, args[1], args[2], args[3])
+	case len(args) == 2 && args[0] == "reader":
+		return read(ctx, args[1])
 	case len(args) == 2 && args[0] == "backend":
 		handle = answer
 	case len(args) == 5 && args[0] == "relay":

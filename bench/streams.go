@@ -71,7 +71,7 @@ func (l *lab) compareRoundTrips(ctx context.Context, routes []route) error {
 		l.figure("1 KiB round trip, "+r.name, "%d µs", median(samples[i]).Microseconds())
 	}
 	l.atMost("1 KiB round trip, × konnectivity", ratio(median(samples[0]), median(samples[1])), 0.7)
-	return l.profile(ctx, "round-trip", trips[0])
+	return l.profile(ctx, "round-trip", l.hub, trips[0])
 }
 
 func (l *lab) compareBulk(ctx context.Context, routes []route, connections int) error {
@@ -91,7 +91,7 @@ func (l *lab) compareBulk(ctx context.Context, routes []route, connections int) 
 	}
 	l.atLeast(name+", × konnectivity", ratio(median(rates[0]), median(rates[1])), 2.5)
 	l.atLeast(name+", × relay", ratio(median(rates[0]), median(rates[2])), 0.7)
-	return l.profile(ctx, fmt.Sprint("bulk-", connections), func() error {
+	return l.profile(ctx, fmt.Sprint("bulk-", l.hub, connections), func() error {
 		_, err := download(ctx, routes[0], connections)
 		return err
 	})

@@ -43,29 +43,33 @@ The file has the hub's key, so whoever can read it can read every Secret, and po
 }
 
 func restoreCommand() *cobra.Command {
-	var config hub.Config
+	var (
+		config  hub.Config
+		inPlace bool
+	)
 	cmd := &cobra.Command{
-		Use:   "restore --data-dir DIR FILE",
-		Short: "Make a data folder from a backup",
-		Long: `Make a data folder from a backup, or from stdin for "-". Stop the hub first.
+		Use:   "restore --data-dir DIR (FILE | --in-place)",
+		Short: "Make a hub from a backup",
+		Long: `Make a hub from a backup, or from stdin for "-". Stop the hub first.
 
 It changes no workload: wherever a cluster differs from the backup, the delivery is Held until you
-apply or delete that distribution. Files that were in the folder are moved to a folder inside it.`,
-		Example: "  towline-hub restore --data-dir /var/lib/towline hub.tar.gz",
-		Args:    oneFile,
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			backup := os.Stdin
-			if args[0] != "-" {
-				if backup, err = os.Open(args[0]); err != nil {
-					return err
-				}
-				defer func() { _ = backup.Close() }()
-			}
-			r, err := hub.Restore(cmd.Context(), config, backup)
+apply or delete that distribution. Files that were in the folder are moved to a folder inside it.
+
+With --database, it fills that database, which must be empty. Any backup will do, so this is also
+how a hub moves from SQLite to PostgreSQL.`,
+		Example: `  towline-hub restore --data-dir /var/lib/towline hub.tar.gz
+  towline-hub restore --data-dir /var/lib/towline --database-file db.url hub.tar.gz
+  towline-hub restore --data-dir /var/lib/towline --database-file db.url --in-place`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			r, err := restore(cmd, args, config, inPlace)
 			if err != nil {
 				return err
 			}
-			cmd.PrintErrf("Restored the backup of %s. Its join tokens are void.\n", r.Taken.UTC().Format(time.RFC3339))
+			if inPlace {
+				cmd.PrintErrln("The database now counts as restored. Its join tokens are void.")
+			} else {
+				cmd.PrintErrf("Restored the backup of %s. Its join tokens are void.\n", r.Taken.UTC().Format(time.RFC3339))
+			}
 			if r.SetAside != "" {
 				cmd.PrintErrf("What was in the data folder is now in %s.\n", r.SetAside)
 			}
@@ -82,5 +86,25 @@ apply or delete that distribution. Files that were in the folder are moved to a 
 		},
 	}
 	folderFlags(cmd.Flags(), &config)
+	cmd.Flags().BoolVar(&inPlace, "in-place", false, "take no file: the database has been set back by other means, such as pg_restore or a disk snapshot")
 	return cmd
+}
+
+func restore(cmd *cobra.Command, args []string, config hub.Config, inPlace bool) (hub.Restoration, error) {
+	switch err := oneFile(cmd, args); {
+	case inPlace && len(args) == 0:
+		return hub.RestoreInPlace(cmd.Context(), config)
+	case inPlace:
+		return hub.Restoration{}, errors.New("give a file or --in-place, not both")
+	case err != nil:
+		return hub.Restoration{}, err
+	case args[0] == "-":
+		return hub.Restore(cmd.Context(), config, os.Stdin)
+	}
+	backup, err := os.Open(args[0])
+	if err != nil {
+		return hub.Restoration{}, err
+	}
+	defer func() { _ = backup.Close() }()
+	return hub.Restore(cmd.Context(), config, backup)
 }

@@ -32,6 +32,8 @@ func main() {
 func folderFlags(flags *pflag.FlagSet, config *hub.Config) {
 	flags.StringVar(&config.DataDir, "data-dir", "", "the folder for the database, the CA certificate and the first admin's configuration")
 	flags.StringVar(&config.KeyFile, "key-file", "", "the key that encrypts secrets in the database (default: hub.key in the data folder)")
+	flags.StringVar(&config.Database, "database", "", "the URL of a PostgreSQL database, postgres://USER:PASSWORD@HOST/NAME, which replicas can share (default: SQLite in the data folder)")
+	flags.StringVar(&config.DatabaseFile, "database-file", "", "a file with that URL, which keeps its password off the command line")
 }
 
 func serveCommand() *cobra.Command {
@@ -45,9 +47,13 @@ func serveCommand() *cobra.Command {
 		Long: `Serve agents and users.
 
 The first start makes the database, the key file, ca.crt, and admin.yaml, which is
-the towline command's configuration for the first admin.`,
-		Example: "  towline-hub serve --data-dir /var/lib/towline --advertise hub.example.com",
-		Args:    cobra.NoArgs,
+the towline command's configuration for the first admin.
+
+With --database, any number of replicas can serve at once. Each has a data folder of its own, and
+all have the same key file.`,
+		Example: "  towline-hub serve --data-dir /var/lib/towline --advertise hub.example.com\n" +
+			"  towline-hub serve --data-dir /var/lib/towline --advertise hub.example.com --database-file db.url --key-file hub.key",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log, err := logs.Logger("hub")
 			if err != nil {
@@ -73,6 +79,10 @@ the towline command's configuration for the first admin.`,
 	flags.StringVar(&config.Advertise, "advertise", "", "the host name or IP address by which agents and users reach the hub (default: this machine's name)")
 	flags.StringVar(&config.GRPCAdvertise, "grpc-advertise", "", "the HOST:PORT by which they reach the gRPC port, if it differs")
 	flags.StringVar(&config.HTTPSAdvertise, "https-advertise", "", "the HOST:PORT by which they reach the HTTPS port, if it differs")
+	flags.StringVar(&config.PeerAdvertise, "peer-advertise", "", "the HOST:PORT by which other replicas reach this one's gRPC port (default: this machine's first IP address)")
+	flags.DurationVar(&config.Lease, "lease", 15*time.Second, "how long a replica can be out of touch with PostgreSQL before it closes its links, and the others remove it")
+	flags.DurationVar(&config.HandOver, "hand-over", 15*time.Second, "the longest that a stopping replica takes to send its agents to the others")
+	flags.IntVar(&config.MaxClusterSeries, "max-cluster-series", 10_000, "how many clusters have a series of their own in /metrics; those that are offline come first")
 	flags.StringVar(&config.AgentImage, "agent-image", "ghcr.io/towline-io/towline-agent:"+strings.ReplaceAll(version.String(), "+", "-"), "the image that join manifests name")
 	flags.DurationVar(&config.Heartbeat, "heartbeat", protocol.DefaultHeartbeat, "how often hub and agents show that they are alive; three misses end a link")
 	flags.DurationVar(&config.CertificateTTL, "certificate-ttl", 30*day, "the life of an agent's certificate, which it renews halfway")

@@ -66,7 +66,7 @@ func (a *app) rootCommand() *cobra.Command {
   towline get clusters`,
 		a.joinCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.labelCommand(), a.setCommand(),
 		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.rolloutCommand(), a.waitCommand(), a.deleteCommand(), a.kubeconfigCommand(), a.forwardCommand(),
-		a.versionCommand(), completionCommand())
+		a.rotateCommand(), a.retireCommand(), a.versionCommand(), completionCommand())
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "the configuration file (default: $"+client.ConfigEnv+", or else towline/config.yaml in your configuration folder)")

@@ -13,11 +13,10 @@ import (
 	"os"
 	"path/filepath"
 	"time"
-
-	"github.com/towline-io/towline/internal/hub/store"
 )
 
-// A backup is a .tar.gz of these, in this order. The first says which format it is, and its time is
+// A backup is a .tar.gz of these, in this order. Its database is SQLite, whatever the hub's is.
+// The first says which format it is, and its time is
 // when the backup was taken. The last is there if the data folder had it.
 const (
 	formatEntry  = "towline-backup"
@@ -28,11 +27,15 @@ var backupEntries = []string{formatEntry, keyFileName, databaseFile, adminFile}
 
 // Backup writes all that a restore needs to a file, or to out if the file is "-". It works while a hub serves.
 func Backup(ctx context.Context, config Config, file string, out io.Writer) error {
-	database, err := existingDatabase(config)
+	d, err := openDatabase(ctx, config, false)
 	if err != nil {
 		return err
 	}
-	for _, own := range []string{database, config.keyFile(), filepath.Join(config.DataDir, adminFile)} {
+	defer func() { _ = d.Close() }()
+	if _, err := d.keys(config.keyFile()); err != nil {
+		return err
+	}
+	for _, own := range []string{filepath.Join(config.DataDir, databaseFile), config.keyFile(), filepath.Join(config.DataDir, adminFile)} {
 		if sameFile(own, file) {
 			return fmt.Errorf("%s is one of the hub's own files; name another for the backup", file)
 		}
@@ -46,11 +49,7 @@ func Backup(ctx context.Context, config Config, file string, out io.Writer) erro
 		formatEntry: filepath.Join(staging, formatEntry), keyFileName: config.keyFile(),
 		databaseFile: filepath.Join(staging, databaseFile), adminFile: filepath.Join(config.DataDir, adminFile),
 	}
-	authority, err := store.Snapshot(ctx, database, paths[databaseFile])
-	if err != nil {
-		return err
-	}
-	if _, _, err := unlock(authority, config.keyFile()); err != nil {
+	if err := d.Export(ctx, paths[databaseFile]); err != nil {
 		return err
 	}
 	if err := os.WriteFile(paths[formatEntry], []byte(backupFormat), 0o600); err != nil {

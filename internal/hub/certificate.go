@@ -44,9 +44,10 @@ func loadHTTPSIdentity(config Config, log hclog.Logger) (id httpsIdentity, err e
 	return id, nil
 }
 
-func (id httpsIdentity) tlsConfig(own *tls.Config) *tls.Config {
+func (id httpsIdentity) tlsConfig(own func() (*tls.Certificate, error)) *tls.Config {
 	// Load balancers are slow to take up TLS 1.3.
-	config := &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}, GetCertificate: own.GetCertificate}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}}
+	config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return own() }
 	if id.files != nil {
 		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return id.files.get(), nil }
 	}

@@ -20,6 +20,12 @@ import (
 // Config is the hub's settings. The flags of `towline-hub serve` describe them.
 type Config struct {
 	DataDir, KeyFile string
+	// Database is PostgreSQL's URL, or empty for SQLite in the data folder.
+	Database, DatabaseFile string
+
+	PeerAdvertise    string
+	Lease, HandOver  time.Duration
+	MaxClusterSeries int
 
 	GRPCListen, HTTPSListen, OpsListen       string
 	Advertise, GRPCAdvertise, HTTPSAdvertise string
@@ -45,6 +51,10 @@ func (c Config) check() error {
 		return errors.New("--heartbeat must be between 100ms and 1h")
 	case c.CertificateTTL < 2*time.Second:
 		return errors.New("--certificate-ttl must be at least 2s")
+	case c.Lease < time.Second || c.Lease > 10*time.Minute:
+		return errors.New("--lease must be between 1s and 10m")
+	case c.HandOver < 0 || c.MaxClusterSeries < 0:
+		return errors.New("--hand-over and --max-cluster-series cannot be negative")
 	case c.KeepRevisions < 1:
 		return errors.New("--keep-revisions must be at least 1")
 	case c.RenewalGrace < 0:
@@ -78,7 +88,7 @@ func (c Config) keyFile() string { return cmp.Or(c.KeyFile, filepath.Join(c.Data
 
 // addresses is where the hub tells others to dial it.
 type addresses struct {
-	grpc, https string
+	grpc, https, peer string
 	// hosts go in the hub's certificate, for clients such as grpcurl that check by name.
 	hosts []string
 }
@@ -106,8 +116,28 @@ func advertise(config Config, p ports) (addresses, error) {
 		}
 		return address, nil
 	}
+	if a.peer = cmp.Or(config.PeerAdvertise, ownAddress(p.grpc)); protocol.CheckHostPort(a.peer) != nil {
+		return a, fmt.Errorf("--peer-advertise: %w", protocol.CheckHostPort(a.peer))
+	}
 	var grpcErr, httpsErr error
 	a.grpc, grpcErr = resolve("--grpc-advertise", config.GRPCAdvertise, p.grpc)
 	a.https, httpsErr = resolve("--https-advertise", config.HTTPSAdvertise, p.https)
 	return a, cmp.Or(grpcErr, httpsErr)
+}
+
+// ownAddress returns where other machines are likely to reach a listener. In a pod, that is the pod's IP address.
+func ownAddress(listener net.Listener) string {
+	bound, _ := netip.ParseAddrPort(listener.Addr().String())
+	if !bound.Addr().IsUnspecified() {
+		return bound.String()
+	}
+	host := "127.0.0.1"
+	own, _ := net.InterfaceAddrs()
+	for _, address := range own {
+		if network, ok := address.(*net.IPNet); ok && network.IP.IsGlobalUnicast() {
+			host = network.IP.String()
+			break
+		}
+	}
+	return net.JoinHostPort(host, fmt.Sprint(bound.Port()))
 }

@@ -28,12 +28,16 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/daemon"
 	"github.com/towline-io/towline/internal/hub/api"
 	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/links"
+	"github.com/towline-io/towline/internal/hub/replica"
+	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 )
@@ -52,12 +56,22 @@ type grpcServer struct {
 	health *health.Server
 }
 
-// newGRPCServer returns the server for agents and users. Its streams end when stopping does.
-func newGRPCServer(stopping context.Context, config api.Config, guard auth.Guard, window protocol.Window, tlsConfig *tls.Config, registry *prometheus.Registry, log hclog.Logger) (*grpcServer, error) {
-	// Users have no certificate, and an agent's may have expired, so package auth does the checking.
-	tlsConfig = tlsConfig.Clone()
-	tlsConfig.ClientAuth = tls.RequestClientCert
-
+// newGRPCServer returns the server for agents, users and other replicas. Its streams end when serving does.
+func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard auth.Guard, certificate func() (*tls.Certificate, error), registry *prometheus.Registry) (*grpcServer, error) {
+	log, window := h.log.Named("api"), h.Window
+	tlsConfig := &tls.Config{
+		MinVersion: tls.VersionTLS13,
+		// Users have no certificate, and an agent's may have expired, so package auth does the checking.
+		ClientAuth: tls.RequestClientCert,
+		// No client of this port resumes a session, and a ticket costs a record and a system call.
+		SessionTicketsDisabled: true,
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if hello.ServerName == replica.ServerName {
+				return h.identity.Certificate, nil
+			}
+			return certificate()
+		},
+	}
 	authorize := func(ctx context.Context) (context.Context, error) {
 		authorized, err := guard.Authorize(ctx)
 		return authorized, asStatus(ctx, err)
@@ -93,11 +107,11 @@ func newGRPCServer(stopping context.Context, config api.Config, guard auth.Guard
 			logging.StreamServerInterceptor(callLogger(log), logOptions...),
 			recovery.StreamServerInterceptor(onPanic),
 			grpcauth.StreamServerInterceptor(authorize),
-			boundStreams(stopping, guard),
+			boundStreams(serving, h.member, guard),
 		),
 	)}
 	grpc_health_v1.RegisterHealthServer(server, server.health)
-	agentv1.RegisterAgentServiceServer(server, config.Links)
+	config.Links.Register(server.Server)
 	if err := api.Register(server.Server, config); err != nil {
 		return nil, err
 	}
@@ -152,14 +166,19 @@ func checkCalls(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler g
 	return resp, asStatus(ctx, err)
 }
 
-// boundStreams ends a stream when the hub stops, or when its caller's token is no longer good.
-func boundStreams(stopping context.Context, guard auth.Guard) grpc.StreamServerInterceptor {
+// boundStreams ends a stream when the hub stops, when its term ends, or when its caller's token is no longer good.
+func boundStreams(serving context.Context, member *replica.Member, guard auth.Guard) grpc.StreamServerInterceptor {
 	return func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		term := member.Term()
+		if term.Err() != nil {
+			return fleet.ErrNoLease
+		}
 		ctx, release := guard.WhileValid(stream.Context())
 		defer release()
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		defer context.AfterFunc(stopping, func() { cancel(links.ErrStopping) })()
+		defer context.AfterFunc(serving, func() { cancel(links.ErrStopping) })()
+		defer context.AfterFunc(term.Context, func() { cancel(fleet.ErrNoLease) })()
 
 		if auth.User(ctx) != nil {
 			stream = checkedStream{stream}
@@ -178,10 +197,20 @@ func asStatus(ctx context.Context, err error) error {
 	if cause := context.Cause(ctx); cause != nil {
 		if _, isStatus := status.FromError(cause); isStatus {
 			return cause
+		} else if !store.Transient(cause) {
+			return status.FromContextError(ctx.Err()).Err()
 		}
-		return status.FromContextError(ctx.Err()).Err()
+		err = cause
 	}
-	if errors.Is(err, context.Canceled) {
+	// The database's own words are for the log, since the caller may be anyone.
+	switch {
+	case errors.Is(err, store.ErrFull):
+		return rpcerr.New(codes.ResourceExhausted, towlinev1.ErrorReason_ERROR_REASON_DISK_FULL, "%v, so nothing was changed; make room there, and try again", store.ErrFull)
+	case errors.Is(err, store.ErrUncertain):
+		return rpcerr.New(codes.Unavailable, towlinev1.ErrorReason_ERROR_REASON_DATABASE_UNAVAILABLE, "%v, and %v; look, or try again", store.ErrUnavailable, store.ErrUncertain)
+	case errors.Is(err, store.ErrUnavailable):
+		return rpcerr.New(codes.Unavailable, towlinev1.ErrorReason_ERROR_REASON_DATABASE_UNAVAILABLE, "%v; try again shortly", store.ErrUnavailable)
+	case errors.Is(err, context.Canceled):
 		return status.FromContextError(err).Err()
 	}
 	return status.Errorf(codes.Internal, "the hub failed: %v", err)

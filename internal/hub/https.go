@@ -8,6 +8,7 @@ import (
 
 	"github.com/towline-io/towline/internal/daemon"
 	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/ca"
 	"github.com/towline-io/towline/internal/hub/proxy"
 	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/protocol"
@@ -16,12 +17,12 @@ import (
 )
 
 // httpsHandler is what the HTTPS port serves. gRPC connections that come in WebSockets go to webSockets.
-func httpsHandler(tunnels *proxy.Proxy, webSockets *tunnel.Listener, throttle *auth.Throttle, caBundle []byte) http.Handler {
+func httpsHandler(tunnels *proxy.Proxy, webSockets *tunnel.Listener, throttle *auth.Throttle, authority func() *ca.CA) http.Handler {
 	public := http.NewServeMux()
 	public.HandleFunc("GET /healthz", daemon.Healthz)
 	public.HandleFunc("GET /ca.crt", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/x-pem-file")
-		_, _ = w.Write(caBundle)
+		_, _ = w.Write(authority().Bundle())
 	})
 	public.HandleFunc("GET "+protocol.WebSocketPath, func(w http.ResponseWriter, r *http.Request) {
 		if ws, err := websocket.Accept(w, r, nil); err == nil { // Otherwise it has answered.

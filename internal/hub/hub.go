@@ -6,7 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"time"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
@@ -14,18 +14,18 @@ import (
 	"github.com/towline-io/towline/internal/daemon"
 	"github.com/towline-io/towline/internal/hub/api"
 	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/ca"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/proxy"
+	"github.com/towline-io/towline/internal/hub/replica"
+	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/internal/version"
 )
 
-// sweepInterval is how often old events, old tokens and unused content are deleted.
-const sweepInterval = time.Hour
-
-// Run serves until ctx ends, and then lets calls under way finish.
+// Run serves until ctx ends. It then hands its agents over to any other replicas, and lets calls under way finish.
 func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 	if err := config.check(); err != nil {
 		return err
@@ -54,69 +54,120 @@ func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 	}
 	defer func() { err = errors.Join(err, folder.close()) }()
 
-	f := folder.fleet
-	if err := f.Start(ctx); err != nil {
+	h := &hub{Config: config, fleet: folder.fleet, ports: ports, addresses: addresses, https: identity, throttle: throttle, log: log}
+	if h.identity, err = replica.NewIdentity(h.fleet.Vault.PeerKey()); err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	agents := links.NewServer(f, config.Heartbeat, ctx.Done(), log.Named("links"))
-	defer f.Store.Subscribe(agents.Notify)()
-
-	registry, tlsConfig := daemon.NewRegistry(), f.CA.ServerConfig(addresses.hosts, f.Now)
-	registry.MustRegister(fleetMetrics{f.Store})
-	guard := auth.Guard{Store: f.Store, CA: f.CA, Now: f.Now, Throttle: throttle}
-	server, err := newGRPCServer(ctx, api.Config{
-		Fleet: f, Links: agents, GRPCAddress: addresses.grpc, HTTPSAddress: addresses.https, AgentImage: config.AgentImage,
-		HTTPSCA: func() []byte { return identity.bundle(f.CA.Bundle()) },
-	}, guard, config.Window, tlsConfig, registry, log.Named("api"))
+	peers := replica.NewPeers(h.fleet.Store, h.identity, config.Window)
+	defer peers.Close()
+	h.member, err = replica.Join(ctx, replica.Config{
+		Fleet: h.fleet, Peers: peers, Address: addresses.peer, Lease: config.Lease, Patience: links.Patience(config.Heartbeat), Log: log.Named("replica"),
+	})
 	if err != nil {
 		return err
 	}
-	ops := daemon.OpsMux(registry, func(ctx context.Context) error {
-		_, err := f.Store.Authority(ctx)
-		return err
-	})
-	daemon.AddProfiles(ops)
+	return h.serve(ctx)
+}
 
-	log.Info("serving", "version", version.String(), "advertise", addresses.grpc,
-		"grpc", ports.grpc.Addr().String(), "https", ports.https.Addr().String(), "ops", ports.ops.Addr().String())
-	tunnels := proxy.New(proxy.Config{Guard: guard, Links: agents, Limits: config.Tunnels, Heartbeat: config.Heartbeat, Metrics: registry, Log: log})
+// hub is a replica that has joined, and has yet to serve.
+type hub struct {
+	Config
+	fleet     *fleet.Fleet
+	member    *replica.Member
+	identity  replica.Identity
+	ports     ports
+	addresses addresses
+	https     httpsIdentity
+	throttle  *auth.Throttle
+	log       hclog.Logger
+}
+
+// serve serves until it is asked to stop, which is when asked ends.
+func (h *hub) serve(asked context.Context) error {
+	f, log, registry := h.fleet, h.log, daemon.NewRegistry()
+	registry.MustRegister(f.Store, fleetMetrics{f, h.https, h.MaxClusterSeries})
+	// The membership outlasts the servers, and the proxy outlasts its requests, so that each gets its audit record.
+	lasting, finish := context.WithCancel(context.WithoutCancel(asked))
+	defer finish()
+	serving, stop := context.WithCancel(lasting)
+	defer stop()
+	servers, ctx := errgroup.WithContext(serving)
+
+	agents := links.NewServer(ctx, h.member, h.Heartbeat, registry, log.Named("links"))
+	defer f.Store.Subscribe(agents.Notify)()
+	guard := auth.Guard{Store: f.Store, CA: f.CA, Replicas: h.identity, Now: f.Now, Throttle: h.throttle}
+	certificate := ca.ServerCertificate(f.CA, h.addresses.hosts, f.Now)
+	server, err := h.newGRPCServer(ctx, api.Config{
+		Fleet: f, Links: agents, GRPCAddress: h.addresses.grpc, HTTPSAddress: h.addresses.https, AgentImage: h.AgentImage,
+		HTTPSCA: func() []byte { return h.https.bundle(f.CA().Bundle()) },
+	}, guard, certificate, registry)
+	if err != nil {
+		return err
+	}
+	ops := daemon.OpsMux(registry, func(ctx context.Context) error { return h.ready(ctx, asked) })
+	daemon.AddProfiles(ops)
+	tunnels := proxy.New(proxy.Config{Guard: guard, Links: agents, Member: h.member, Limits: h.Tunnels, Heartbeat: h.Heartbeat, Metrics: registry, Log: log})
 	webSockets := tunnel.NewListener()
-	// The proxy outlasts its requests, so that each of them gets its audit record.
-	serving, served := context.WithCancel(context.WithoutCancel(ctx))
-	group.Go(func() error { tunnels.Run(serving); return nil })
-	group.Go(func() error { return server.serve(ctx, socket.Listener{Listener: ports.grpc}, webSockets) })
-	group.Go(func() error {
-		defer served()
-		listener := tls.NewListener(socket.Listener{Listener: ports.https}, identity.tlsConfig(tlsConfig))
-		err := daemon.ServeHTTP(ctx, listener, httpsHandler(tunnels, webSockets, throttle, f.CA.Bundle()), log.Named("https"))
-		draining, cancel := context.WithTimeout(serving, daemon.DrainTimeout)
+	log.Info("serving", "version", version.String(), "advertise", h.addresses.grpc, "replica", h.member.Term().ID,
+		"grpc", h.ports.grpc.Addr().String(), "https", h.ports.https.Addr().String(), "ops", h.ports.ops.Addr().String())
+
+	var background sync.WaitGroup
+	background.Go(func() { h.member.Run(lasting, func(ctx context.Context) { doChores(ctx, f, h.Heartbeat, log) }) })
+	background.Go(func() { agents.Run(lasting) })
+	background.Go(func() { tunnels.Run(lasting) })
+	background.Go(func() { followCA(lasting, f, h.DataDir, log) })
+	background.Go(func() {
+		repeat(lasting, sweepInterval, log, "cannot store last-seen times", func(ctx context.Context) error { return f.MarkSeen(ctx, h.member.Term().ID) })
+	})
+	servers.Go(func() error { return server.serve(ctx, socket.Listener{Listener: h.ports.grpc}, webSockets) })
+	servers.Go(func() error {
+		listener := tls.NewListener(socket.Listener{Listener: h.ports.https}, h.https.tlsConfig(certificate))
+		err := daemon.ServeHTTP(ctx, listener, httpsHandler(tunnels, webSockets, h.throttle, f.CA), log.Named("https"))
+		draining, cancel := context.WithTimeout(lasting, daemon.DrainTimeout)
 		defer cancel()
 		tunnels.Drain(draining)
 		return err
 	})
-	group.Go(func() error { return daemon.ServeHTTP(ctx, ports.ops, ops, log.Named("ops")) })
-	group.Go(func() error { agents.ExpireAwaited(ctx); return nil })
-	group.Go(func() error { sweep(ctx, f, log); return nil })
-	group.Go(func() error { f.DriveRollouts(ctx, log.Named("rollouts")); return nil })
-	err = group.Wait()
+	servers.Go(func() error { return daemon.ServeHTTP(ctx, h.ports.ops, ops, log.Named("ops")) })
+
+	select {
+	case <-ctx.Done():
+	case <-asked.Done():
+		server.health.Shutdown()
+		h.handOver(ctx, agents)
+	}
+	stop()
+	err = servers.Wait()
 	agents.Wait()
+	finish()
+	background.Wait()
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(asked), daemon.DrainTimeout)
+	defer cancel()
+	if err := h.member.Leave(leaving); err != nil {
+		log.Warn("cannot record that this replica has stopped, so that waits for its lease to run out", "error", err)
+	}
 	log.Info("stopped")
-	// The last sweep stores that the agents which were connected have been seen until now.
-	return errors.Join(err, f.Sweep(context.WithoutCancel(ctx)))
+	return err
 }
 
-func sweep(ctx context.Context, f *fleet.Fleet, log hclog.Logger) {
-	for {
-		if err := f.Sweep(ctx); err != nil && ctx.Err() == nil {
-			log.Error("cannot delete old records", "error", err)
-		}
-		select {
-		case <-time.After(sweepInterval):
-		case <-ctx.Done():
-			return
-		}
+func (h *hub) handOver(ctx context.Context, agents *links.Server) {
+	ctx, cancel := context.WithTimeout(ctx, daemon.DrainTimeout)
+	defer cancel()
+	if h.member.HasCompany(ctx) {
+		h.log.Info("handing agents over to the other replicas")
+		agents.HandOver(h.HandOver)
 	}
+}
+
+// ready says why a load balancer should send this replica nothing.
+func (h *hub) ready(ctx, asked context.Context) error {
+	if asked.Err() != nil {
+		return errors.New("the hub is stopping")
+	}
+	if _, err := h.fleet.Store.Replicas(ctx); err != nil || h.member.Term().Err() != nil {
+		return store.ErrUnavailable
+	}
+	return nil
 }
 
 type ports struct {

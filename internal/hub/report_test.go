@@ -37,7 +37,7 @@ func BenchmarkReport(b *testing.B) {
 		})
 		stop()
 		driver.Wait()
-		must(b, f.Store.Close())
+		must(b, f.Close())
 	}
 }
 
@@ -54,7 +54,7 @@ func fleetInMidRollout(b *testing.B, size int) (*fleet.Fleet, fleet.Link, *agent
 	agent := func(name string) fleet.Agent {
 		return fleet.Agent{Cluster: name, Certificate: &x509.Certificate{RawSubjectPublicKeyInfo: []byte(name)}}
 	}
-	f, err := openFleet(ctx, Config{DataDir: b.TempDir(), KeepRevisions: 1})
+	f, err := openFleet(ctx, Config{DataDir: b.TempDir(), KeepRevisions: 1}, func(*fleet.Fleet) error { return nil })
 	must(b, err)
 	must(b, f.Store.Update(ctx, func(tx *store.Tx) (err error) {
 		for i := 0; i < size && err == nil; i++ {

@@ -22,6 +22,8 @@ const (
 	MaxProblems = 5
 	// MaxRepairs is how many repairs of drift an agent tells of at a time.
 	MaxRepairs = 100
+	// MaxFetches is how many calls of FetchContent an agent has open at a time.
+	MaxFetches = 8
 	// MaxMessage is the most bytes in a status message.
 	MaxMessage = 512
 )

@@ -81,13 +81,17 @@ func (p Pin) VerifyHub(chain []*x509.Certificate, now time.Time) error {
 	if at < 1 {
 		return ErrWrongCA
 	}
-	leaf, roots := chain[0], x509.NewCertPool()
+	// Between them are the CAs that have followed the pinned one.
+	leaf, roots, later := chain[0], x509.NewCertPool(), x509.NewCertPool()
+	for _, cert := range chain[1:at] {
+		later.AddCert(cert)
+	}
 	roots.AddCert(chain[at])
 	// A clock that is behind, as on a board with no battery, must not keep an agent from its hub.
 	if now.Before(leaf.NotBefore) {
 		now = leaf.NotBefore
 	}
-	_, err := leaf.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}})
+	_, err := leaf.Verify(x509.VerifyOptions{Roots: roots, Intermediates: later, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}})
 	if err != nil {
 		return fmt.Errorf("verifying the hub's certificate: %w", err)
 	}

@@ -55,11 +55,16 @@ func (c Call) Accept(ctx context.Context, use func(*Conn)) error {
 
 	select {
 	case <-conn.closed:
-		// A cancellation would overtake the last bytes, so it is left to the dialer to end the stream.
-		conn.finish()
-		_ = stream.CloseSend()
-		<-conn.ctx.Done()
+		conn.bowOut(stream)
 	case <-conn.ctx.Done():
 	}
 	return nil
+}
+
+// bowOut ends the client's side of a connection that is closed. A cancellation would overtake the last
+// bytes, so it is left to the server to end the stream.
+func (c *Conn) bowOut(stream grpc.ClientStream) {
+	c.finish()
+	_ = stream.CloseSend()
+	<-c.ctx.Done()
 }

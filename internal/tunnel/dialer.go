@@ -15,6 +15,8 @@ import (
 const (
 	// answerTimeout is how long a stream may stay open without saying which Dial it answers.
 	answerTimeout = 30 * time.Second
+	// maxUnasked is how many such streams there may be, beyond the Dials that wait.
+	maxUnasked = 64
 	// lingerTimeout is how long a closed connection waits for its peer to take the last bytes.
 	lingerTimeout = 2 * time.Minute
 )
@@ -28,6 +30,15 @@ type RefusedError struct {
 
 func (e *RefusedError) Error() string { return e.Message }
 
+func refusalOf(answer *agentv1.DialAnswer) error {
+	if answer.GetRefusal() == agentv1.DialRefusal_DIAL_REFUSAL_UNSPECIFIED {
+		return nil
+	}
+	return &RefusedError{Refusal: answer.GetRefusal(), Message: answer.GetMessage()}
+}
+
+var errUnasked = status.Error(codes.NotFound, "the stream answers no Dial that is waiting for this caller")
+
 // Dialer makes connections to one peer.
 type Dialer struct {
 	peer context.Context
@@ -35,6 +46,8 @@ type Dialer struct {
 
 	mu      sync.Mutex
 	pending map[string]chan dialled
+	// unanswered counts the streams that have yet to say which Dial they answer.
+	unanswered int
 }
 
 type dialled struct {
@@ -88,35 +101,57 @@ func (d *Dialer) Serve(ctx context.Context, stream Stream) error {
 	defer c.cut(nil)
 	defer context.AfterFunc(d.peer, func() { c.cut(ErrReset) })()
 
-	opening, cancel := context.WithTimeout(c.ctx, answerTimeout)
-	first, _ := c.await(opening.Done(), nil)
-	cancel()
-	answer := first.control.GetAnswer()
+	answer := d.awaitAnswer(c)
 	waiting := d.take(answer.GetId())
 	switch {
 	case waiting == nil:
-		return status.Error(codes.NotFound, "the stream answers no Dial that is waiting for this caller")
-	case answer.GetRefusal() != agentv1.DialRefusal_DIAL_REFUSAL_UNSPECIFIED:
-		waiting <- dialled{err: &RefusedError{Refusal: answer.GetRefusal(), Message: answer.GetMessage()}}
+		return errUnasked
+	case refusalOf(answer) != nil:
+		waiting <- dialled{err: refusalOf(answer)}
 		return nil
 	}
 	waiting <- dialled{conn: c}
+	if c.outlast() {
+		// If this fails, the peer is gone, or has ended the stream itself.
+		_ = d.ask(c.ctx, &agentv1.HubMessage{Message: &agentv1.HubMessage_Hangup{Hangup: &agentv1.Hangup{Id: answer.GetId()}}})
+	}
+	return nil
+}
 
+// awaitAnswer returns the first frame of a stream, or nil if it is none, is late, or too many are awaited.
+func (d *Dialer) awaitAnswer(c *Conn) *agentv1.DialAnswer {
+	count := func(streams int) (allowed bool) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.unanswered += streams
+		return d.unanswered <= len(d.pending)+maxUnasked
+	}
+	defer count(-1)
+	if !count(1) {
+		return nil
+	}
+	opening, cancel := context.WithTimeout(c.ctx, answerTimeout)
+	defer cancel()
+	first, _ := c.await(opening.Done(), nil)
+	return first.control.GetAnswer()
+}
+
+// outlast keeps a server's handler from returning until its connection is over. It reports whether that was given up.
+func (c *Conn) outlast() (givenUp bool) {
 	select {
 	case <-c.closed:
 	case <-c.ctx.Done():
-		return nil
+		return false
 	}
-	if !c.aborted {
-		// Only this handler's return interrupts a send, so it must not make one itself.
-		go func() { c.finish(); c.cut(nil) }()
-		select {
-		case <-c.ctx.Done():
-			return nil
-		case <-time.After(lingerTimeout):
-		}
+	if c.aborted {
+		return true
 	}
-	// If this fails, the peer is gone, or has ended the stream itself.
-	_ = d.ask(c.ctx, &agentv1.HubMessage{Message: &agentv1.HubMessage_Hangup{Hangup: &agentv1.Hangup{Id: answer.GetId()}}})
-	return nil
+	// Only the handler's return interrupts a send, so it must not make one itself.
+	go func() { c.finish(); c.cut(nil) }()
+	select {
+	case <-c.ctx.Done():
+		return false
+	case <-time.After(lingerTimeout):
+		return true
+	}
 }

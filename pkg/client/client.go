@@ -40,6 +40,7 @@ type Client struct {
 	Rollouts      towlinev1.RolloutServiceClient
 	Access        towlinev1.AccessServiceClient
 	Events        towlinev1.EventServiceClient
+	Hub           towlinev1.HubServiceClient
 
 	conn   *dial.Client
 	config Config
@@ -93,7 +94,7 @@ func New(config Config) (*Client, error) {
 		return nil, err
 	}
 	c.Clusters, c.Distributions = towlinev1.NewClusterServiceClient(c.conn), towlinev1.NewDistributionServiceClient(c.conn)
-	c.Rollouts = towlinev1.NewRolloutServiceClient(c.conn)
+	c.Rollouts, c.Hub = towlinev1.NewRolloutServiceClient(c.conn), towlinev1.NewHubServiceClient(c.conn)
 	c.Access, c.Events = towlinev1.NewAccessServiceClient(c.conn), towlinev1.NewEventServiceClient(c.conn)
 	return c, nil
 }
@@ -103,7 +104,7 @@ func (c *Client) Close() error { return c.conn.Close() }
 
 // explain adds the hub's address and the next step to the error of a call that did not get through.
 func (c *Client) explain(err error) error {
-	if status.Code(err) != codes.Unavailable {
+	if status.Code(err) != codes.Unavailable || Reason(err) != towlinev1.ErrorReason_ERROR_REASON_UNSPECIFIED {
 		return err
 	}
 	if err = cmp.Or(c.conn.Failure(), err); errors.Is(err, trust.ErrWrongCA) {

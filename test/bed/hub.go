@@ -1,10 +1,15 @@
 package bed
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/towline-io/towline/pkg/client"
 )
@@ -20,17 +25,74 @@ type Hub struct {
 
 // StartHub starts a hub with a new data folder, and any further flags.
 func (b *Bed) StartHub(ctx context.Context, flags ...string) (*Hub, error) {
+	h, err := b.launchHub(nil, flags...)
+	if err != nil {
+		return nil, err
+	}
+	return h, h.await(ctx, h.ready)
+}
+
+// StartReplicas starts some replicas at the same moment on an empty database, with one key file. The
+// Config of each is for its own address.
+func (b *Bed) StartReplicas(ctx context.Context, count int, database string, flags ...string) ([]*Hub, error) {
+	shared, err := b.folder("replicas")
+	hubs := make([]*Hub, count)
+	for i := 0; i < count && err == nil; i++ {
+		hubs[i], err = b.launchHub(nil, append([]string{"--database", database, "--key-file", filepath.Join(shared, "hub.key")}, flags...)...)
+	}
+	var admins []client.Config
+	for i := 0; i < count && err == nil; i++ {
+		err = hubs[i].await(ctx, hubs[i].ready)
+		if admin, missing := client.LoadConfig(hubs[i].Config); missing == nil {
+			admins = append(admins, admin)
+		}
+	}
+	if err != nil || len(admins) != 1 {
+		return nil, cmp.Or(err, fmt.Errorf("%d replicas have written admin.yaml", len(admins)))
+	}
+	for _, h := range hubs {
+		admins[0].Hub = h.Address
+		data, err := admins[0].Marshal()
+		if err := errors.Join(err, os.WriteFile(h.Config, data, 0o600)); err != nil {
+			return nil, err
+		}
+	}
+	return hubs, nil
+}
+
+// ErrNoMounts says that this machine does not let this user make a mount namespace.
+var ErrNoMounts = errors.New("cannot mount a file system in a namespace")
+
+// StartHubOnSmallDisk starts a hub whose data folder is a file system of some megabytes, which only
+// it has mounted. DataDir leads there for as long as it runs.
+func (b *Bed) StartHubOnSmallDisk(ctx context.Context, megabytes int, flags ...string) (*Hub, error) {
+	script := fmt.Sprintf(`mkdir -p data && mount -t tmpfs -o size=%dm tmpfs data && exec "$@"`, megabytes)
+	wrapper := []string{"unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"}
+	if err := Run((&Process{dir: b.Dir}).command(ctx, wrapper[0], append(wrapper[1:], "true")...), "").Err(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoMounts, err)
+	}
+	h, err := b.launchHub(wrapper, flags...)
+	if err != nil {
+		return nil, err
+	}
+	root := fmt.Sprintf("/proc/%d/root", h.PID())
+	h.DataDir, h.Config = root+h.DataDir, root+h.Config
+	return h, h.await(ctx, h.ready)
+}
+
+// launchHub starts a hub, by way of a command if there is one, and does not wait for it.
+func (b *Bed) launchHub(wrapper []string, flags ...string) (*Hub, error) {
 	dir, err := b.folder("hub")
 	if err != nil {
 		return nil, err
 	}
 	h := &Hub{bed: b, DataDir: filepath.Join(dir, "data"), Address: FreeAddress(), HTTPS: FreeAddress(), Ops: FreeAddress()}
 	h.Config = filepath.Join(h.DataDir, "admin.yaml")
-	args := append([]string{"serve", "--data-dir", h.DataDir, "--grpc-listen", h.Address, "--https-listen", h.HTTPS, "--ops-listen", h.Ops}, flags...)
-	if h.Process, err = b.Spawn(dir, filepath.Join(b.Bin, "towline-hub"), args...); err != nil {
-		return nil, err
-	}
-	return h, h.await(ctx, h.ready)
+	args := slices.Concat(wrapper, []string{
+		filepath.Join(b.Bin, "towline-hub"), "serve", "--data-dir", h.DataDir, "--grpc-listen", h.Address, "--https-listen", h.HTTPS, "--ops-listen", h.Ops,
+	}, flags)
+	h.Process, err = b.spawn(dir, &Process{dir: dir, path: args[0], Args: args[1:]})
+	return h, err
 }
 
 func (h *Hub) ready(ctx context.Context) error {

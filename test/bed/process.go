@@ -1,6 +1,8 @@
 package bed
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // Process is a server that can be stopped and started again. One goroutine uses it at a time.
@@ -20,6 +23,10 @@ type Process struct {
 	Args, Env []string
 	path      string
 	logFile   string
+	// These three may be left out: its working folder, who it runs as, and what kills it.
+	dir        string
+	user       *syscall.Credential
+	killSignal syscall.Signal
 
 	cmd    *exec.Cmd
 	exited chan struct{}
@@ -46,8 +53,8 @@ func (p *Process) Start() error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	cmd := exec.CommandContext(context.Background(), p.path, p.Args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = append(environment(), p.Env...), log, log, childAttributes()
+	cmd := p.command(context.Background(), p.path, p.Args...)
+	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -60,11 +67,22 @@ func (p *Process) Start() error {
 	return nil
 }
 
+// command returns a command that runs as the process does.
+func (p *Process) command(ctx context.Context, path string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = p.dir, append(environment(), p.Env...), childAttributes()
+	cmd.SysProcAttr.Credential = p.user
+	return cmd
+}
+
+// Signal sends a signal, such as SIGSTOP to freeze the process.
+func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
+
 // PID returns the ID of the latest run.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Kill is kill -9. It returns once the process is gone.
-func (p *Process) Kill() { p.end(syscall.SIGKILL) }
+func (p *Process) Kill() { p.end(cmp.Or(p.killSignal, syscall.SIGKILL)) }
 
 // Stop asks the process to stop, and returns its exit code.
 func (p *Process) Stop() int { return p.end(syscall.SIGTERM) }
@@ -158,4 +176,15 @@ func (p *Process) Memory(field string) (float64, error) {
 	_, rest, _ := strings.Cut(string(status), field+":")
 	_, err = fmt.Sscan(rest, &kib)
 	return kib / 1024, err
+}
+
+// CPU returns the processor time that the process has used.
+func (p *Process) CPU() (time.Duration, error) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
+	if err != nil {
+		return 0, err
+	}
+	var user, system time.Duration // In hundredths of a second.
+	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))[11:], " "), &user, &system)
+	return (user + system) * 10 * time.Millisecond, err
 }

@@ -3,6 +3,7 @@ package bed
 import (
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -33,8 +34,9 @@ type direction struct {
 	allowance atomic.Int64
 }
 
-// StartRelay starts a relay to a loopback address. Close it.
-func StartRelay(ctx context.Context, target string) (*Relay, error) {
+// StartRelay starts a relay to a loopback address. With several it is a load balancer, which takes
+// them in turn and passes over one that refuses. Close it.
+func StartRelay(ctx context.Context, targets ...string) (*Relay, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
@@ -42,20 +44,24 @@ func StartRelay(ctx context.Context, target string) (*Relay, error) {
 	r := &Relay{Address: listener.Addr().String(), listener: listener}
 	r.running.Go(func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			r.forward(ctx, client, target)
+			targets = slices.Concat(targets[1:], targets[:1])
+			r.forward(ctx, client, targets)
 		}
 	})
 	return r, nil
 }
 
-func (r *Relay) forward(ctx context.Context, client net.Conn, target string) {
+func (r *Relay) forward(ctx context.Context, client net.Conn, targets []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.refusing {
 		_ = client.Close()
 		return
 	}
-	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", targets[0])
+	for i := 1; i < len(targets) && err != nil; i++ {
+		server, err = new(net.Dialer).DialContext(ctx, "tcp", targets[i])
+	}
 	if err != nil {
 		_ = client.Close()
 		return

@@ -7,6 +7,8 @@ type tool struct {
 	// A program on PATH is used if its answer to versionArgs matches accepted.
 	versionArgs []string
 	accepted    *regexp.Regexp
+	// elsewhere is a pattern for where systems put the program, if that is not on PATH.
+	elsewhere string
 	// conda is the conda-forge package, with its version.
 	conda string
 	// Without micromamba the program comes from its makers: as a Go module, which the go command
@@ -61,7 +63,11 @@ var catalog = map[string]tool{
 		versionArgs: []string{"version", "--short"}, accepted: regexp.MustCompile(`^v(3\.1[89]|3\.[2-9]\d|4\.\d+)\b`),
 		conda: "kubernetes-helm=4.2.0", module: "helm.sh/helm/v4/cmd/helm@v4.2.0",
 	},
-	// Its makers publish only source and system packages.
+	// The makers of these two publish only source and system packages.
+	"postgres": {
+		versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`PostgreSQL\) (1[4-9]|[2-9]\d)\b`),
+		elsewhere: "/usr/lib/postgresql/*/bin/postgres", conda: "postgresql=18.6",
+	},
 	"nginx": {versionArgs: []string{"-v"}, accepted: regexp.MustCompile(`nginx/1\.[2-9]\d\.`), conda: "nginx=1.30.0"},
 	// What these two say must not vary between machines, so only the exact version will do.
 	"buf": {

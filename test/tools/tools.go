@@ -34,8 +34,11 @@ func Path(ctx context.Context, name string) (string, error) {
 	if !known {
 		return "", fmt.Errorf("%s is not a known tool", name)
 	}
-	if path, err := exec.LookPath(name); err == nil && t.suits(ctx, path) {
-		return path, nil
+	installed, _ := filepath.Glob(t.elsewhere)
+	for _, candidate := range append([]string{name}, installed...) {
+		if path, err := exec.LookPath(candidate); err == nil && t.suits(ctx, path) {
+			return path, nil
+		}
 	}
 	root, err := Root()
 	if err != nil {

@@ -56,6 +56,10 @@ const (
 	ErrorReason_ERROR_REASON_CERTIFICATE_EXPIRED ErrorReason = 12
 	// A live agent with the same key holds the cluster's link.
 	ErrorReason_ERROR_REASON_DUPLICATE_AGENT ErrorReason = 13
+	// The hub cannot reach its database. A write may or may not have been stored; it is safe to repeat.
+	ErrorReason_ERROR_REASON_DATABASE_UNAVAILABLE ErrorReason = 14
+	// The database's disk is full. The write was not stored, and nothing else has changed.
+	ErrorReason_ERROR_REASON_DISK_FULL ErrorReason = 15
 )
 
 // Enum value maps for ErrorReason.
@@ -75,22 +79,26 @@ var (
 		11: "ERROR_REASON_KEY_REVOKED",
 		12: "ERROR_REASON_CERTIFICATE_EXPIRED",
 		13: "ERROR_REASON_DUPLICATE_AGENT",
+		14: "ERROR_REASON_DATABASE_UNAVAILABLE",
+		15: "ERROR_REASON_DISK_FULL",
 	}
 	ErrorReason_value = map[string]int32{
-		"ERROR_REASON_UNSPECIFIED":         0,
-		"ERROR_REASON_INVALID_MANIFEST":    1,
-		"ERROR_REASON_EMPTY_MANIFESTS":     2,
-		"ERROR_REASON_TOO_MANY_REMOVALS":   3,
-		"ERROR_REASON_ETAG_MISMATCH":       4,
-		"ERROR_REASON_WATCH_EXPIRED":       5,
-		"ERROR_REASON_CLUSTER_OFFLINE":     6,
-		"ERROR_REASON_PURGE_INCOMPLETE":    7,
-		"ERROR_REASON_TOKEN_INVALID":       8,
-		"ERROR_REASON_TOKEN_SPENT":         9,
-		"ERROR_REASON_NAME_IN_USE":         10,
-		"ERROR_REASON_KEY_REVOKED":         11,
-		"ERROR_REASON_CERTIFICATE_EXPIRED": 12,
-		"ERROR_REASON_DUPLICATE_AGENT":     13,
+		"ERROR_REASON_UNSPECIFIED":          0,
+		"ERROR_REASON_INVALID_MANIFEST":     1,
+		"ERROR_REASON_EMPTY_MANIFESTS":      2,
+		"ERROR_REASON_TOO_MANY_REMOVALS":    3,
+		"ERROR_REASON_ETAG_MISMATCH":        4,
+		"ERROR_REASON_WATCH_EXPIRED":        5,
+		"ERROR_REASON_CLUSTER_OFFLINE":      6,
+		"ERROR_REASON_PURGE_INCOMPLETE":     7,
+		"ERROR_REASON_TOKEN_INVALID":        8,
+		"ERROR_REASON_TOKEN_SPENT":          9,
+		"ERROR_REASON_NAME_IN_USE":          10,
+		"ERROR_REASON_KEY_REVOKED":          11,
+		"ERROR_REASON_CERTIFICATE_EXPIRED":  12,
+		"ERROR_REASON_DUPLICATE_AGENT":      13,
+		"ERROR_REASON_DATABASE_UNAVAILABLE": 14,
+		"ERROR_REASON_DISK_FULL":            15,
 	}
 )
 
@@ -186,7 +194,7 @@ var File_towline_v1_common_proto protoreflect.FileDescriptor
 const file_towline_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"\x17towline/v1/common.proto\x12\n" +
-	"towline.v1*\xdb\x03\n" +
+	"towline.v1*\x9e\x04\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12!\n" +
 	"\x1dERROR_REASON_INVALID_MANIFEST\x10\x01\x12 \n" +
@@ -202,7 +210,9 @@ const file_towline_v1_common_proto_rawDesc = "" +
 	"\x12\x1c\n" +
 	"\x18ERROR_REASON_KEY_REVOKED\x10\v\x12$\n" +
 	" ERROR_REASON_CERTIFICATE_EXPIRED\x10\f\x12 \n" +
-	"\x1cERROR_REASON_DUPLICATE_AGENT\x10\r*\x87\x01\n" +
+	"\x1cERROR_REASON_DUPLICATE_AGENT\x10\r\x12%\n" +
+	"!ERROR_REASON_DATABASE_UNAVAILABLE\x10\x0e\x12\x1a\n" +
+	"\x16ERROR_REASON_DISK_FULL\x10\x0f*\x87\x01\n" +
 	"\x0eWatchEventType\x12 \n" +
 	"\x1cWATCH_EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14WATCH_EVENT_TYPE_PUT\x10\x01\x12\x1c\n" +

@@ -1142,7 +1142,7 @@ type Delivery struct {
 	LastTransitionTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=last_transition_time,json=lastTransitionTime,proto3" json:"last_transition_time,omitempty"`
 	// The cluster is not connected, so the state is the last that was known.
 	Offline bool `protobuf:"varint,10,opt,name=offline,proto3" json:"offline,omitempty"`
-	// Set with offline, when the hub has just started and expects the agent back in a moment.
+	// Set with offline, when the hub that had its link has stopped, and the agent is expected back in a moment.
 	Reconnecting bool `protobuf:"varint,11,opt,name=reconnecting,proto3" json:"reconnecting,omitempty"`
 	// The cluster's mode. Only an active cluster makes progress.
 	ClusterMode ClusterMode `protobuf:"varint,12,opt,name=cluster_mode,json=clusterMode,proto3,enum=towline.v1.ClusterMode" json:"cluster_mode,omitempty"`

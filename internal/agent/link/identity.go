@@ -35,9 +35,11 @@ type Identity struct {
 // credential is an identity that is ready to use.
 type credential struct {
 	Identity
-	pair    tls.Certificate
-	pin     trust.Pin
-	unsaved bool
+	pair tls.Certificate
+	pin  trust.Pin
+	// superseded says that the certificate is not from the CA that signs now.
+	superseded bool
+	unsaved    bool
 }
 
 func parseIdentity(identity Identity) (*credential, error) {
@@ -49,7 +51,12 @@ func parseIdentity(identity Identity) (*credential, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &credential{Identity: identity, pair: pair, pin: pin}, nil
+	first, _ := pem.Decode(identity.CABundle)
+	signer, err := x509.ParseCertificate(first.Bytes)
+	if err != nil {
+		return nil, err
+	}
+	return &credential{Identity: identity, pair: pair, pin: pin, superseded: !bytes.Equal(pair.Leaf.AuthorityKeyId, signer.SubjectKeyId)}, nil
 }
 
 func (c *credential) cluster() string { return c.pair.Leaf.Subject.CommonName }
@@ -208,7 +215,7 @@ func (l *Link) adopt(identity Identity) error {
 	return nil
 }
 
-// upkeep takes the hub's CA bundle, renews at half-life by the hub's clock, and stores the result.
+// upkeep takes the hub's CA bundle, renews for a new CA or at half-life by the hub's clock, and stores the result.
 func (l *Link) upkeep(ctx context.Context, conn *connection, bundle []byte, hubNow time.Time) error {
 	if next := l.identity.Identity; !bytes.Equal(next.CABundle, bundle) {
 		next.CABundle = bundle
@@ -216,7 +223,7 @@ func (l *Link) upkeep(ctx context.Context, conn *connection, bundle []byte, hubN
 			return err
 		}
 	}
-	if hubNow.After(l.identity.halfLife()) {
+	if l.identity.superseded || hubNow.After(l.identity.halfLife()) {
 		if err := l.renew(ctx, conn); err != nil {
 			return err
 		}

@@ -143,16 +143,16 @@ func (l *Link) Run(ctx context.Context) error {
 			continue
 		}
 		select {
-		case <-time.After(backoff(failures/len(l.Hubs), l.heartbeat)):
+		case <-time.After(Backoff(failures/len(l.Hubs), l.heartbeat)):
 		case <-ctx.Done():
 			return nil
 		}
 	}
 }
 
-// backoff is full jitter: anywhere from nothing to a ceiling that doubles with each failure, so
+// Backoff is full jitter: anywhere from nothing to a ceiling that doubles with each failure, so
 // that agents which lost their hub together do not return together.
-func backoff(failures int, heartbeat time.Duration) time.Duration {
+func Backoff(failures int, heartbeat time.Duration) time.Duration {
 	limit := protocol.BackoffHeartbeats * heartbeat
 	return rand.N(min(limit, (limit/32+1)<<min(failures, 5))) //nolint:gosec // Jitter is no secret.
 }

@@ -21,7 +21,7 @@ func TestBackoffSpreadsOverAGrowingRange(t *testing.T) {
 	for failures, ceiling := range map[int]time.Duration{0: time.Second, 2: 4 * time.Second, 5: 30 * time.Second, 1000: 30 * time.Second} {
 		var quarters [4]int
 		for range samples {
-			delay := backoff(failures, heartbeat)
+			delay := Backoff(failures, heartbeat)
 			if delay >= ceiling {
 				t.Fatalf("after %d failures the delay is %s", failures, delay)
 			}

@@ -1,9 +1,11 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -28,6 +30,10 @@ type session struct {
 	stream  agentv1.AgentService_ConnectClient
 	welcome *agentv1.Welcome
 	answers chan *agentv1.AgentMessage
+	// fetches holds a token for each open call of FetchContent.
+	fetches chan struct{}
+	// trust has the newest CA bundle, until it is taken. Only the reader sends.
+	trust chan []byte
 
 	mu sync.Mutex
 	// calls ends each open tunnel, by the ID of its Dial.
@@ -52,7 +58,10 @@ func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err erro
 	}()
 
 	group, groupCtx := errgroup.WithContext(ctx)
-	s := &session{Link: l, conn: conn, answers: make(chan *agentv1.AgentMessage, maxAnswers), calls: map[string]context.CancelFunc{}}
+	s := &session{
+		Link: l, conn: conn, answers: make(chan *agentv1.AgentMessage, maxAnswers), calls: map[string]context.CancelFunc{},
+		fetches: make(chan struct{}, protocol.MaxFetches), trust: make(chan []byte, 1),
+	}
 	hello, err := s.open(groupCtx)
 	if err != nil {
 		return false, err
@@ -109,7 +118,13 @@ func (s *session) read(ctx context.Context, watchdog *time.Timer, tunnels *errgr
 		var answer *agentv1.AgentMessage
 		switch m := frame.GetMessage().(type) {
 		case *agentv1.HubMessage_Orders:
-			s.Holder.Order(m.Orders, s.fetch)
+			s.Holder.Order(m.Orders, s.fetchBeside(m.Orders.GetBlobs()))
+		case *agentv1.HubMessage_Trust:
+			select {
+			case <-s.trust:
+			default:
+			}
+			s.trust <- m.Trust.GetCaBundle()
 		case *agentv1.HubMessage_Probe:
 			answer = s.beat(m.Probe.GetNumber())
 		case *agentv1.HubMessage_Objects:
@@ -166,8 +181,32 @@ func (s *session) objects(query *agentv1.ObjectsQuery) *agentv1.AgentMessage {
 	}}}
 }
 
+// fetchBeside returns a Fetch that asks the hub only for what has not come with some orders.
+func (s *session) fetchBeside(enclosed []*agentv1.Blob) Fetch {
+	return func(ctx context.Context, assignment *agentv1.Assignment, digests [][]byte, got func(digest, blob []byte)) error {
+		var missing [][]byte
+		for _, digest := range digests {
+			if at := slices.IndexFunc(enclosed, func(blob *agentv1.Blob) bool { return bytes.Equal(blob.GetDigest(), digest) }); at >= 0 {
+				got(digest, enclosed[at].GetData())
+			} else {
+				missing = append(missing, digest)
+			}
+		}
+		if missing == nil {
+			return nil
+		}
+		return s.fetch(ctx, assignment, missing, got)
+	}
+}
+
 // fetch is a Fetch that works for as long as this link does.
 func (s *session) fetch(ctx context.Context, assignment *agentv1.Assignment, digests [][]byte, got func(digest, blob []byte)) error {
+	select {
+	case s.fetches <- struct{}{}:
+		defer func() { <-s.fetches }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := s.conn.FetchContent(ctx, &agentv1.FetchContentRequest{
@@ -189,13 +228,14 @@ func (s *session) fetch(ctx context.Context, assignment *agentv1.Assignment, dig
 
 // keepIdentity runs apart from the writer, since it may wait for the cluster's API.
 func (s *session) keepIdentity(ctx context.Context) {
-	welcomed := time.Now()
+	welcomed, bundle := time.Now(), s.welcome.GetCaBundle()
 	for {
-		err := s.upkeep(ctx, s.conn, s.welcome.GetCaBundle(), s.welcome.GetTime().AsTime().Add(time.Since(welcomed)))
+		err := s.upkeep(ctx, s.conn, bundle, s.welcome.GetTime().AsTime().Add(time.Since(welcomed)))
 		if err != nil && ctx.Err() == nil {
 			s.Log.Warn("cannot keep the identity up to date, retrying", "error", describe(err))
 		}
 		select {
+		case bundle = <-s.trust:
 		case <-time.After(s.heartbeat):
 		case <-ctx.Done():
 			return

@@ -22,7 +22,7 @@ type access struct {
 func (s *access) GetHub(ctx context.Context, _ *towlinev1.GetHubRequest) (*towlinev1.Hub, error) {
 	return &towlinev1.Hub{
 		Version: version.String(), GrpcAddress: s.GRPCAddress, HttpsAddress: s.HTTPSAddress,
-		CaBundle: string(s.Fleet.CA.Bundle()), HttpsCaBundle: string(s.HTTPSCA()), Caller: auth.User(ctx),
+		CaBundle: string(s.Fleet.CA().Bundle()), HttpsCaBundle: string(s.HTTPSCA()), Caller: auth.User(ctx),
 	}, nil
 }
 
@@ -41,7 +41,7 @@ func (s *access) CreateJoinManifest(ctx context.Context, req *towlinev1.CreateJo
 		if err != nil {
 			return nil, rpcerr.Invalid("token", "%v", err)
 		}
-		if parsed.CA != s.Fleet.CA.Fingerprint() {
+		if !s.Fleet.CA().Had(parsed.CA) {
 			return nil, rpcerr.Invalid("token", "the join token is from a hub with another CA; make one here with `towline create token`")
 		}
 		// A token that is spent or forgotten is fine: the manifest may be for an agent that has joined.

@@ -42,6 +42,7 @@ func Register(server *grpc.Server, config Config) error {
 	towlinev1.RegisterDistributionServiceServer(server, &distributions{Config: config})
 	towlinev1.RegisterRolloutServiceServer(server, &rollouts{Config: config})
 	towlinev1.RegisterAccessServiceServer(server, &access{Config: config})
+	towlinev1.RegisterHubServiceServer(server, &hubService{fleet: config.Fleet})
 	towlinev1.RegisterEventServiceServer(server, &events{db: config.Fleet.Store})
 
 	files, err := commentedFiles()

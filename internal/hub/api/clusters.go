@@ -8,7 +8,6 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/fleet"
-	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 )
 
@@ -17,20 +16,17 @@ type clusters struct {
 	Config
 }
 
-// view is for the outcome of a write, which only an admin can make.
-func (s *clusters) view(stored *store.Cluster, err error) (*towlinev1.Cluster, error) {
+// view returns the outcome of a read or a write as the caller sees it.
+func (s *clusters) view(ctx context.Context, stored *store.Cluster, err error) (*towlinev1.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fleet.ViewCluster(stored, s.Links.Heard(stored.GetName()), plan.Scope{}), nil
+	return fleet.ViewCluster(stored, s.Links.Heard(ctx, stored)[stored.GetName()], scope(ctx)), nil
 }
 
 func (s *clusters) get(ctx context.Context, name string) (*towlinev1.Cluster, error) {
 	stored, err := visibleCluster(ctx, s.Fleet.Store, name)
-	if err != nil {
-		return nil, err
-	}
-	return fleet.ViewCluster(stored, s.Links.Heard(name), scope(ctx)), nil
+	return s.view(ctx, stored, err)
 }
 
 func (s *clusters) GetCluster(ctx context.Context, req *towlinev1.GetClusterRequest) (*towlinev1.Cluster, error) {
@@ -47,9 +43,9 @@ func (s *clusters) ListClusters(ctx context.Context, req *towlinev1.ListClusters
 	page, next, err := fill(at, s.Fleet.Store.Clusters(ctx, at.after), (*store.Cluster).GetName, func(c *store.Cluster) bool {
 		return within.Has(c.GetLabels()) && selector.Matches(labels.Set(c.GetLabels()))
 	})
-	resp := &towlinev1.ListClustersResponse{NextPageToken: next}
+	resp, heard := &towlinev1.ListClustersResponse{NextPageToken: next}, s.Links.Heard(ctx, page...)
 	for _, stored := range page {
-		resp.Clusters = append(resp.Clusters, fleet.ViewCluster(stored, s.Links.Heard(stored.GetName()), within))
+		resp.Clusters = append(resp.Clusters, fleet.ViewCluster(stored, heard[stored.GetName()], within))
 	}
 	return resp, err
 }
@@ -91,11 +87,13 @@ func (s *clusters) WatchClusters(req *towlinev1.WatchClustersRequest, stream tow
 }
 
 func (s *clusters) CreateCluster(ctx context.Context, req *towlinev1.CreateClusterRequest) (*towlinev1.Cluster, error) {
-	return s.view(s.Fleet.CreateCluster(ctx, caller(ctx), req))
+	stored, err := s.Fleet.CreateCluster(ctx, caller(ctx), req)
+	return s.view(ctx, stored, err)
 }
 
 func (s *clusters) UpdateCluster(ctx context.Context, req *towlinev1.UpdateClusterRequest) (*towlinev1.Cluster, error) {
-	return s.view(s.Fleet.UpdateCluster(ctx, caller(ctx), req))
+	stored, err := s.Fleet.UpdateCluster(ctx, caller(ctx), req)
+	return s.view(ctx, stored, err)
 }
 
 func (s *clusters) BatchUpdateClusters(ctx context.Context, req *towlinev1.BatchUpdateClustersRequest) (*towlinev1.BatchUpdateClustersResponse, error) {
@@ -103,7 +101,8 @@ func (s *clusters) BatchUpdateClusters(ctx context.Context, req *towlinev1.Batch
 }
 
 func (s *clusters) ApproveCluster(ctx context.Context, req *towlinev1.ApproveClusterRequest) (*towlinev1.Cluster, error) {
-	return s.view(s.Fleet.ApproveCluster(ctx, caller(ctx), req))
+	stored, err := s.Fleet.ApproveCluster(ctx, caller(ctx), req)
+	return s.view(ctx, stored, err)
 }
 
 func (s *clusters) DeleteCluster(ctx context.Context, req *towlinev1.DeleteClusterRequest) (*towlinev1.DeleteClusterResponse, error) {

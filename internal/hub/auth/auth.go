@@ -2,6 +2,7 @@
 package auth
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/x509"
@@ -20,6 +21,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/ca"
 	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/text"
@@ -29,7 +31,8 @@ import (
 // Guard applies the policy to calls.
 type Guard struct {
 	Store    *store.Store
-	CA       *ca.CA
+	CA       func() *ca.CA
+	Replicas replica.Identity
 	Now      func() time.Time
 	Throttle *Throttle
 }
@@ -68,8 +71,12 @@ func (g Guard) authorize(ctx context.Context, method string) (context.Context, e
 		return nil, status.Errorf(codes.PermissionDenied, "%s has no policy, so nobody may call it", method)
 	case audience.anyone:
 		return ctx, nil
+	case audience.replicas && g.Replicas.Is(clientCertificate(ctx)):
+		return ctx, nil
+	case audience.replicas:
+		return nil, status.Error(codes.Unauthenticated, "this method is for the hub's own replicas, which share its key file")
 	case audience.agents:
-		agent, err := g.agent(ctx)
+		agent, err := g.agent(ctx, audience.unvouched)
 		return context.WithValue(ctx, agentKey{}, agent), err
 	}
 
@@ -93,16 +100,28 @@ func clientCertificate(ctx context.Context) *x509.Certificate {
 	return nil
 }
 
-func (g Guard) agent(ctx context.Context) (fleet.Agent, error) {
+func (g Guard) agent(ctx context.Context, allowUnvouched bool) (fleet.Agent, error) {
 	cert := clientCertificate(ctx)
 	if cert == nil {
 		return fleet.Agent{}, status.Error(codes.Unauthenticated, "this method is for agents, and needs an agent's client certificate")
 	}
-	cluster, err := g.CA.VerifyAgent(cert)
-	if err != nil {
-		return fleet.Agent{}, status.Error(codes.Unauthenticated, err.Error())
+	cluster, err := g.CA().VerifyAgent(cert)
+	agent := fleet.Agent{Cluster: cluster, Certificate: cert, Unvouched: err != nil}
+	if errors.Is(err, ca.ErrForeign) {
+		switch stored, readErr := g.Store.Cluster(ctx, cluster); {
+		case readErr != nil && !errors.Is(readErr, store.ErrNotFound):
+			return agent, readErr
+		case readErr != nil || !bytes.Equal(stored.Key, agent.Key()):
+		case allowUnvouched:
+			return agent, nil
+		default:
+			return agent, fleet.ErrRenewFirst
+		}
 	}
-	return fleet.Agent{Cluster: cluster, Certificate: cert}, nil
+	if err != nil {
+		return agent, status.Error(codes.Unauthenticated, err.Error())
+	}
+	return agent, nil
 }
 
 func invalid(format string, args ...any) error {
@@ -151,19 +170,17 @@ func (g Guard) WhileValid(ctx context.Context) (_ context.Context, release func(
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	expiry := time.AfterFunc(stored.Expires.Sub(g.Now()), func() { cancel(errExpiredToken) })
+	recheck := func() {
+		if now, err := g.user(ctx); err != nil || !proto.Equal(now.User, stored.User) {
+			cancel(cmp.Or(err, errNewRights))
+		}
+	}
 	unsubscribe := g.Store.Subscribe(func(change store.Change) {
-		switch {
-		case change.User != stored.User.GetName():
-		case change.Topic == store.TopicUser:
-			cancel(errNewRights)
-		case change.Token == "" || change.Token == stored.ID:
-			cancel(errUnknownToken)
+		if change.User == stored.User.GetName() { // It may be about another token, or from before this call.
+			go recheck()
 		}
 	})
-	// Either may have happened between the first check and the subscription.
-	if now, err := g.user(ctx); err != nil || !proto.Equal(now.User, stored.User) {
-		cancel(cmp.Or(err, errNewRights))
-	}
+	recheck() // Something may have come between the first check and the subscription.
 	return ctx, func() {
 		unsubscribe()
 		expiry.Stop()

@@ -6,22 +6,26 @@ import (
 	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	peerv1 "github.com/towline-io/towline/gen/towline/peer/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
 // audience is who may call a method.
 type audience struct {
-	anyone, agents bool
+	anyone, agents, replicas bool
+	// unvouched also lets in an agent whose key is on record, and whose certificate is from a CA that is not trusted.
+	unvouched bool
 	// role is the least role of the users who may, if any may.
 	role towlinev1.Role
 }
 
 var (
-	anyone  = audience{anyone: true}
-	agents  = audience{agents: true}
-	viewers = audience{role: towlinev1.Role_ROLE_VIEWER}
-	editors = audience{role: towlinev1.Role_ROLE_EDITOR}
-	admins  = audience{role: towlinev1.Role_ROLE_ADMIN}
+	anyone   = audience{anyone: true}
+	agents   = audience{agents: true}
+	replicas = audience{replicas: true}
+	viewers  = audience{role: towlinev1.Role_ROLE_VIEWER}
+	editors  = audience{role: towlinev1.Role_ROLE_EDITOR}
+	admins   = audience{role: towlinev1.Role_ROLE_ADMIN}
 )
 
 // policy has every method. One that is missing is refused to all.
@@ -33,10 +37,20 @@ var policy = map[string]audience{
 	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: anyone,
 
 	agentv1.AgentService_Enroll_FullMethodName:       anyone, // The request has a join token.
-	agentv1.AgentService_Renew_FullMethodName:        agents,
+	agentv1.AgentService_Renew_FullMethodName:        {agents: true, unvouched: true},
 	agentv1.AgentService_Connect_FullMethodName:      agents,
 	agentv1.AgentService_FetchContent_FullMethodName: agents,
 	agentv1.AgentService_Tunnel_FullMethodName:       agents,
+
+	peerv1.PeerService_Challenge_FullMethodName:  replicas,
+	peerv1.PeerService_LastHeard_FullMethodName:  replicas,
+	peerv1.PeerService_AskObjects_FullMethodName: replicas,
+	peerv1.PeerService_Dial_FullMethodName:       replicas,
+
+	towlinev1.HubService_ListReplicas_FullMethodName:      admins,
+	towlinev1.HubService_ListAuthorities_FullMethodName:   admins,
+	towlinev1.HubService_RotateAuthority_FullMethodName:   admins,
+	towlinev1.HubService_RetireAuthorities_FullMethodName: admins,
 
 	towlinev1.ClusterService_GetCluster_FullMethodName:          viewers,
 	towlinev1.ClusterService_ListClusters_FullMethodName:        viewers,

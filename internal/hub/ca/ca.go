@@ -2,6 +2,7 @@
 package ca
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -14,6 +15,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,62 +23,60 @@ import (
 )
 
 const (
-	// lifetime outlasts the hardware that agents run on.
-	lifetime = 20 * 365 * 24 * time.Hour
+	// maxEndorsements is how many rotations a client may have missed. Each adds 400 bytes to a handshake.
+	maxEndorsements = 16
 	// serverLifetime is how far ahead an agent's clock may be, at twice that. The key is never stored.
 	serverLifetime = 90 * 24 * time.Hour
 	// backdate lets ordinary TLS clients with slow clocks accept a new certificate.
 	backdate = 24 * time.Hour
 )
 
-// CA issues and checks certificates.
+// ErrForeign is the failure of a certificate that no trusted CA of this hub has signed.
+var ErrForeign = errors.New("the client certificate is not from this hub's CA")
+
+// CA issues and checks certificates. It never changes: a rotation makes another.
 type CA struct {
-	cert *x509.Certificate
-	key  *ecdsa.PrivateKey
+	// generations and their certs are newest first, and key is the newest's.
+	generations []Generation
+	certs       []*x509.Certificate
+	key         *ecdsa.PrivateKey
+	bundle      []byte
 }
 
-// Generate returns a new CA's certificate and key, in DER.
-func Generate(now time.Time) (cert, key []byte, err error) {
-	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, nil, err
-	}
-	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: "Towline CA"},
-		NotBefore:             now.Add(-backdate),
-		NotAfter:              now.Add(lifetime),
-		KeyUsage:              x509.KeyUsageCertSign,
-		BasicConstraintsValid: true,
-		IsCA:                  true,
-		MaxPathLenZero:        true,
-	}
-	if cert, err = x509.CreateCertificate(rand.Reader, template, template, private.Public(), private); err != nil {
-		return nil, nil, err
-	}
-	key, err = x509.MarshalECPrivateKey(private)
-	return cert, key, err
-}
-
-// Load returns the CA for what Generate made.
-func Load(cert, key []byte) (*CA, error) {
-	parsed, err := x509.ParseCertificate(cert)
-	if err != nil {
-		return nil, fmt.Errorf("reading the CA certificate: %w", err)
-	}
-	private, err := x509.ParseECPrivateKey(key)
-	if err != nil {
+// Load returns the CA of some generations, newest first, with the key of the newest.
+func Load(generations []Generation, key []byte) (_ *CA, err error) {
+	c := &CA{generations: generations}
+	if c.key, err = x509.ParseECPrivateKey(key); err != nil {
 		return nil, fmt.Errorf("reading the CA key: %w", err)
 	}
-	return &CA{cert: parsed, key: private}, nil
+	for _, g := range generations {
+		cert, err := x509.ParseCertificate(g.Certificate)
+		if err != nil {
+			return nil, fmt.Errorf("reading the CA certificate: %w", err)
+		}
+		if c.certs = append(c.certs, cert); !g.Retired {
+			c.bundle = append(c.bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: g.Certificate})...)
+		}
+	}
+	return c, nil
 }
 
-// Bundle returns the certificates that clients should trust, as PEM.
-func (c *CA) Bundle() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.cert.Raw})
-}
+// Bundle returns the certificates that clients should trust, as PEM, with the one that signs first.
+func (c *CA) Bundle() []byte { return c.bundle }
 
-// Fingerprint returns what join tokens carry.
-func (c *CA) Fingerprint() trust.Fingerprint { return trust.FingerprintOf(c.cert) }
+// Number returns that of the generation which signs.
+func (c *CA) Number() int32 { return c.generations[0].Number }
+
+// Expires returns the end of the generation which signs.
+func (c *CA) Expires() time.Time { return c.certs[0].NotAfter }
+
+// Fingerprint returns what new join tokens carry.
+func (c *CA) Fingerprint() trust.Fingerprint { return trust.FingerprintOf(c.certs[0]) }
+
+// Had reports whether a fingerprint is that of any generation.
+func (c *CA) Had(fingerprint trust.Fingerprint) bool {
+	return slices.ContainsFunc(c.certs, func(cert *x509.Certificate) bool { return trust.FingerprintOf(cert) == fingerprint })
+}
 
 // IssueAgent returns the certificate of a cluster's agent, in DER.
 func (c *CA) IssueAgent(cluster string, key crypto.PublicKey, from, until time.Time) ([]byte, error) {
@@ -87,44 +87,44 @@ func (c *CA) IssueAgent(cluster string, key crypto.PublicKey, from, until time.T
 		NotAfter:    until,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, c.cert, key, c.key)
+	}, c.certs[0], key, c.key)
 }
 
-// VerifyAgent returns the cluster that a certificate from this CA names. It does not check for
-// expiry, since an expired certificate may still be renewed.
+// VerifyAgent returns the cluster that a certificate names, also with ErrForeign. It does not check
+// for expiry, since an expired certificate may still be renewed.
 func (c *CA) VerifyAgent(cert *x509.Certificate) (string, error) {
-	if err := cert.CheckSignatureFrom(c.cert); err != nil {
-		return "", errors.New("the client certificate is not from this hub's CA")
-	}
 	cluster, ok := trust.ClusterName(cert)
 	if !ok {
 		return "", errors.New("the client certificate is not an agent's")
 	}
-	return cluster, nil
+	for i, issuer := range c.certs {
+		if !c.generations[i].Retired && bytes.Equal(cert.RawIssuer, issuer.RawSubject) && cert.CheckSignatureFrom(issuer) == nil {
+			return cluster, nil
+		}
+	}
+	return cluster, ErrForeign
 }
 
-// ServerConfig returns the TLS configuration of a hub that is known by these host names and
-// addresses. It replaces its certificate at half-life.
-func (c *CA) ServerConfig(hosts []string, now func() time.Time) *tls.Config {
+// ServerCertificate returns the source of the certificate of a hub that is known by these host names
+// and addresses. It replaces the certificate at half-life, and whenever current gives another CA.
+func ServerCertificate(current func() *CA, hosts []string, now func() time.Time) func() (*tls.Certificate, error) {
 	var (
 		mu      sync.Mutex
-		current *tls.Certificate
+		issuer  *CA
+		issued  *tls.Certificate
 		renewAt time.Time
 	)
-	return &tls.Config{
-		MinVersion: tls.VersionTLS13,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			mu.Lock()
-			defer mu.Unlock()
-			if at := now(); at.After(renewAt) {
-				fresh, err := c.issueServer(hosts, at)
-				if err != nil {
-					return nil, fmt.Errorf("issuing the hub's certificate: %w", err)
-				}
-				current, renewAt = fresh, at.Add(serverLifetime/2)
+	return func() (*tls.Certificate, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if c, at := current(), now(); c != issuer || at.After(renewAt) {
+			fresh, err := c.issueServer(hosts, at)
+			if err != nil {
+				return nil, fmt.Errorf("issuing the hub's certificate: %w", err)
 			}
-			return current, nil
-		},
+			issuer, issued, renewAt = c, fresh, at.Add(serverLifetime/2)
+		}
+		return issued, nil
 	}
 }
 
@@ -148,10 +148,18 @@ func (c *CA) issueServer(hosts []string, now time.Time) (*tls.Certificate, error
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	leaf, err := x509.CreateCertificate(rand.Reader, template, c.cert, key.Public(), c.key)
+	leaf, err := x509.CreateCertificate(rand.Reader, template, c.certs[0], key.Public(), c.key)
 	if err != nil {
 		return nil, err
 	}
-	// The CA goes along, since an agent that is enrolling has only its fingerprint.
-	return &tls.Certificate{Certificate: [][]byte{leaf, c.cert.Raw}, PrivateKey: key}, nil
+	// Every CA's key goes along, since an agent has only fingerprints.
+	chain := [][]byte{leaf}
+	for i, g := range c.generations {
+		if g.Endorsement == nil || i == maxEndorsements {
+			chain = append(chain, g.Certificate)
+			break
+		}
+		chain = append(chain, g.Endorsement)
+	}
+	return &tls.Certificate{Certificate: chain, PrivateKey: key}, nil
 }

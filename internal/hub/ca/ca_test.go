@@ -18,8 +18,8 @@ func must[T any](value T, err error) T {
 }
 
 func newCA() *CA {
-	cert, key, err := Generate(start)
-	return must(Load(cert, must(key, err)))
+	first, key, err := Generate(start)
+	return must(Load([]Generation{first}, must(key, err)))
 }
 
 func TestOnlyAHubPassesForAHub(t *testing.T) {
@@ -33,13 +33,13 @@ func TestOnlyAHubPassesForAHub(t *testing.T) {
 		at    time.Time
 		want  bool
 	}{
-		"our hub":                  {[]*x509.Certificate{hubOf(ours), ours.cert}, start, true},
-		"our hub, by a slow clock": {[]*x509.Certificate{hubOf(ours), ours.cert}, time.Unix(0, 0), true},
-		"our hub, expired":         {[]*x509.Certificate{hubOf(ours), ours.cert}, start.Add(2 * serverLifetime), false},
-		"their hub":                {[]*x509.Certificate{hubOf(theirs), theirs.cert}, start, false},
-		"their hub, with our CA":   {[]*x509.Certificate{hubOf(theirs), theirs.cert, ours.cert}, start, false},
-		"our agent":                {[]*x509.Certificate{agent, ours.cert}, start, false},
-		"our CA alone":             {[]*x509.Certificate{ours.cert}, start, false},
+		"our hub":                  {[]*x509.Certificate{hubOf(ours), ours.certs[0]}, start, true},
+		"our hub, by a slow clock": {[]*x509.Certificate{hubOf(ours), ours.certs[0]}, time.Unix(0, 0), true},
+		"our hub, expired":         {[]*x509.Certificate{hubOf(ours), ours.certs[0]}, start.Add(2 * serverLifetime), false},
+		"their hub":                {[]*x509.Certificate{hubOf(theirs), theirs.certs[0]}, start, false},
+		"their hub, with our CA":   {[]*x509.Certificate{hubOf(theirs), theirs.certs[0], ours.certs[0]}, start, false},
+		"our agent":                {[]*x509.Certificate{agent, ours.certs[0]}, start, false},
+		"our CA alone":             {[]*x509.Certificate{ours.certs[0]}, start, false},
 	} {
 		if err := (trust.Pin{ours.Fingerprint()}).VerifyHub(c.chain, c.at); (err == nil) != c.want {
 			t.Errorf("%s: %v", name, err)
@@ -49,7 +49,7 @@ func TestOnlyAHubPassesForAHub(t *testing.T) {
 	if name, err := ours.VerifyAgent(agent); name != "hub" || err != nil {
 		t.Errorf("our agent is %q, %v", name, err)
 	}
-	for name, cert := range map[string]*x509.Certificate{"our hub": hubOf(ours), "our CA": ours.cert} {
+	for name, cert := range map[string]*x509.Certificate{"our hub": hubOf(ours), "our CA": ours.certs[0]} {
 		if _, err := ours.VerifyAgent(cert); err == nil {
 			t.Errorf("%s passes for an agent", name)
 		}
@@ -58,12 +58,38 @@ func TestOnlyAHubPassesForAHub(t *testing.T) {
 
 func TestTheHubsCertificateIsReplacedAtHalfLife(t *testing.T) {
 	now := start
-	config := newCA().ServerConfig(nil, func() time.Time { return now })
-	first := must(config.GetCertificate(nil))
-	if now = start.Add(serverLifetime / 3); must(config.GetCertificate(nil)) != first {
+	c := newCA()
+	certificate := ServerCertificate(func() *CA { return c }, nil, func() time.Time { return now })
+	first := must(certificate())
+	if now = start.Add(serverLifetime / 3); must(certificate()) != first {
 		t.Error("it was replaced early")
 	}
-	if now = start.Add(serverLifetime * 2 / 3); must(config.GetCertificate(nil)) == first {
+	if now = start.Add(serverLifetime * 2 / 3); must(certificate()) == first {
 		t.Error("it was not replaced")
+	}
+}
+
+func TestWhoeverKnowsAnEarlierCACanVerifyTheHub(t *testing.T) {
+	lineage := []*CA{newCA()}
+	for i := range maxEndorsements + 1 {
+		next, key, err := lineage[i].Successor(start.Add(time.Duration(i) * 100 * 24 * time.Hour))
+		lineage = append(lineage, must(Load(append([]Generation{next}, lineage[i].generations...), must(key, err))))
+	}
+	now := start.Add(maxEndorsements * 100 * 24 * time.Hour)
+	var chain []*x509.Certificate
+	between := x509.NewCertPool()
+	for _, der := range must(lineage[len(lineage)-1].issueServer([]string{"hub"}, now)).Certificate {
+		chain = append(chain, must(x509.ParseCertificate(der)))
+		between.AddCert(chain[len(chain)-1])
+	}
+	for i, known := range lineage {
+		roots := x509.NewCertPool()
+		roots.AddCert(known.certs[0])
+		_, ordinaryErr := chain[0].Verify(x509.VerifyOptions{DNSName: "hub", Roots: roots, Intermediates: between, CurrentTime: now})
+		for _, at := range []time.Time{now, time.Unix(0, 0)} {
+			if err := (trust.Pin{known.Fingerprint()}).VerifyHub(chain, at); (err == nil) != (i > 0) || (ordinaryErr == nil) != (i > 0) {
+				t.Errorf("with CA %d, an agent gets %v, and an ordinary client %v", known.Number(), err, ordinaryErr)
+			}
+		}
 	}
 }

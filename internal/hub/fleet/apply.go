@@ -164,7 +164,7 @@ func (e *edit) enact(ctx context.Context, p *proposal, req *towlinev1.ApplyDistr
 }
 
 // revise stores what a proposal changes.
-func (e *edit) revise(ctx context.Context, p *proposal, note string) (err error) {
+func (e *edit) revise(ctx context.Context, p *proposal, note string) error {
 	dist, about := p.after, aboutDistribution(p.after.GetName())
 	switch {
 	case p.revises():
@@ -176,9 +176,7 @@ func (e *edit) revise(ctx context.Context, p *proposal, note string) (err error)
 		e.note(about, "DistributionUpdated", "labels changed")
 	}
 	dist.CreateTime = cmp.Or(dist.GetCreateTime(), timestamppb.New(e.now))
-	if dist.Etag, err = e.nextEtag(ctx); err != nil {
-		return err
-	}
+	dist.Etag = e.nextEtag()
 	if err := e.PutDistribution(ctx, dist); err != nil || !p.revises() {
 		return err
 	}

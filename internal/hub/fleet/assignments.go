@@ -27,10 +27,9 @@ type step struct {
 // removes reports whether the step takes a distribution off a cluster.
 func (s step) removes() bool { return s.current.Present() && !s.next.Present() }
 
-// reorders reports whether the step may give the agent something to do: its own order, or one that depends on it.
+// reorders reports whether the step may give the agent something to do.
 func (s step) reorders() bool {
-	return s.current == nil || s.current.Order != s.next.Order || !slices.Equal(s.current.DependsOn, s.next.DependsOn) ||
-		s.next.Delivery.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY && s.current.Delivery.GetState() != s.next.Delivery.GetState()
+	return s.current == nil || s.current.Order != s.next.Order || !slices.Equal(s.current.DependsOn, s.next.DependsOn) || s.current.Held != nil && s.next.Held == nil
 }
 
 // planDistribution decides a distribution's assignment on every cluster. named says that a user has
@@ -56,11 +55,7 @@ func (e *edit) planDistribution(ctx context.Context, stored *store.Distribution,
 
 // planCluster decides every distribution's assignment on a cluster.
 func (e *edit) planCluster(ctx context.Context, cluster plan.Cluster) ([]step, error) {
-	stamp, err := e.nextStamp(ctx)
-	if err != nil {
-		return nil, err
-	}
-	occasion := plan.Occasion{Now: e.now, Stamp: stamp}
+	occasion := plan.Occasion{Now: e.now, Stamp: e.nextStamp()}
 	current, err := assignmentsBy(ctx, e.Reader, aboutCluster(cluster.Name), (*towlinev1.Delivery).GetDistribution)
 	if err != nil {
 		return nil, err
@@ -152,6 +147,7 @@ func (e *edit) noteTransition(s step) {
 	}
 	switch d.GetState() {
 	case towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:
+		e.healed.Insert(d.GetCluster())
 		e.note(store.PairOf(d), "Healthy", "revision %d is healthy", d.GetRevision())
 	case towlinev1.DeliveryState_DELIVERY_STATE_FAILED, towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED:
 		e.warn(store.PairOf(d), text.Title(d.GetState()), "revision %d: %s", d.GetRevision(), d.GetMessage())

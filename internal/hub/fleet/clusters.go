@@ -22,21 +22,18 @@ import (
 )
 
 // newCluster returns the record of a cluster that no agent has reached yet.
-func (e *edit) newCluster(ctx context.Context, name string) (*store.Cluster, error) {
-	etag, err := e.nextEtag(ctx)
+func (e *edit) newCluster(name string) *store.Cluster {
 	cluster := &store.Cluster{Cluster: &towlinev1.Cluster{
-		Name: name, Uid: uuid.NewString(), Etag: etag, CreateTime: timestamppb.New(e.now),
+		Name: name, Uid: uuid.NewString(), Etag: e.nextEtag(), CreateTime: timestamppb.New(e.now),
 		Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{},
 	}}
 	e.setOffline(cluster, "NeverConnected", "no agent has connected yet")
-	return cluster, err
+	return cluster
 }
 
 // commitCluster stores a user's change to a cluster, with what follows from it.
-func (e *edit) commitCluster(ctx context.Context, cluster *store.Cluster) (err error) {
-	if cluster.Etag, err = e.nextEtag(ctx); err != nil {
-		return err
-	}
+func (e *edit) commitCluster(ctx context.Context, cluster *store.Cluster) error {
+	cluster.Etag = e.nextEtag()
 	if err := e.save(ctx, cluster); err != nil {
 		return err
 	}
@@ -61,6 +58,15 @@ func (f *Fleet) changeCluster(ctx context.Context, user, name, etag string, dryR
 	return cluster, err
 }
 
+// prefetchClusters reads some clusters with all of their assignments.
+func (e *edit) prefetchClusters(ctx context.Context, names []string) error {
+	filters := make([]store.Pair, len(names))
+	for i, name := range names {
+		filters[i] = aboutCluster(name)
+	}
+	return e.Prefetch(ctx, filters...)
+}
+
 // settled returns a cluster with its conditions up to date.
 func (e *edit) settled(ctx context.Context, name string) (*store.Cluster, error) {
 	if err := e.settle(ctx); err != nil {
@@ -80,9 +86,7 @@ func (f *Fleet) CreateCluster(ctx context.Context, user string, req *towlinev1.C
 		if found, err := exists(err); err != nil || found {
 			return cmp.Or(err, status.Errorf(codes.AlreadyExists, "the cluster %s exists already; change it with `towline label` or `towline set`", want.GetName()))
 		}
-		if cluster, err = e.newCluster(ctx, want.GetName()); err != nil {
-			return err
-		}
+		cluster = e.newCluster(want.GetName())
 		cluster.Labels, cluster.Values, cluster.TimeZone = want.GetLabels(), want.GetValues(), want.GetTimeZone()
 		cluster.Mode = cmp.Or(want.GetMode(), cluster.GetMode())
 		e.note(aboutCluster(want.GetName()), "ClusterCreated", "created ahead of its agent")
@@ -122,6 +126,9 @@ func (f *Fleet) UpdateClusters(ctx context.Context, user string, req *towlinev1.
 			if targets.Match(cluster.Cluster) {
 				resp.Names = append(resp.Names, cluster.Name)
 			}
+		}
+		if err := e.prefetchClusters(ctx, resp.GetNames()); err != nil {
+			return err
 		}
 		for _, name := range resp.GetNames() {
 			cluster, err := e.Cluster(ctx, name)

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -64,14 +65,19 @@ func (e *edit) save(ctx context.Context, cluster *store.Cluster) error {
 
 // settle works out the Synced condition of the clusters that this edit has touched.
 func (e *edit) settle(ctx context.Context) error {
-	for _, name := range sets.List(e.unsettled) {
+	names := sets.List(e.unsettled)
+	unsynced, err := e.Unsynced(ctx, names)
+	if err := cmp.Or(err, e.LoadClusters(ctx, names...)); err != nil {
+		return err
+	}
+	for _, name := range names {
 		cluster, err := e.Cluster(ctx, name)
 		if err != nil {
 			return err
 		}
-		behind, err := e.Unsynced(ctx, name)
-		if err != nil {
-			return err
+		behind := unsynced[name]
+		if len(behind) > 0 && e.healed.Has(name) {
+			e.AnnounceOrders(name)
 		}
 		status, reason, message := condition.True, "Applied", "every distribution is applied"
 		if len(behind) > 0 {

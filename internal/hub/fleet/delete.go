@@ -30,9 +30,7 @@ func (f *Fleet) DeleteDistribution(ctx context.Context, user *towlinev1.User, re
 		}
 		force := req.GetForce() || dist.GetCreateTime() == nil
 		dist.DeleteTime, dist.Orphan = cmp.Or(dist.GetDeleteTime(), timestamppb.New(e.now)), dist.Orphan || req.GetOrphan()
-		if dist.Etag, err = e.nextEtag(ctx); err != nil {
-			return err
-		}
+		dist.Etag = e.nextEtag()
 		_, steps, err := e.planDistribution(ctx, dist, true)
 		if err != nil {
 			return err

@@ -27,11 +27,14 @@ import (
 	"github.com/towline-io/towline/internal/trust"
 )
 
-// Agent is a caller that has proved a certificate from this hub's CA. Whether the hub still
-// accepts its key is another matter: see recognise.
+// Agent is a caller that has proved the key of a certificate. Whether the hub still accepts that key
+// is another matter: see recognise.
 type Agent struct {
 	Cluster     string
 	Certificate *x509.Certificate
+	// Unvouched says that the certificate is not from a CA that the hub trusts, so only its key means
+	// anything. The CA may be retired, or later than the backup that the hub was restored from.
+	Unvouched bool
 }
 
 // Key returns the fingerprint of the agent's key.
@@ -55,9 +58,13 @@ func tokenInvalid(format string, args ...any) error {
 
 // recognise returns the cluster that an agent's key belongs to.
 func recognise(ctx context.Context, db store.Reader, agent Agent) (*store.Cluster, error) {
-	cluster, err := db.ClusterByKey(ctx, agent.Key())
-	if errors.Is(err, store.ErrNotFound) || err == nil && cluster.GetName() != agent.Cluster {
-		return nil, keyRevoked("the cluster " + agent.Cluster + " was deleted, or another agent replaced this one")
+	return agent.owns(db.Cluster(ctx, agent.Cluster))
+}
+
+// owns passes on the outcome of looking up an agent's cluster, if that has its key.
+func (a Agent) owns(cluster *store.Cluster, err error) (*store.Cluster, error) {
+	if errors.Is(err, store.ErrNotFound) || err == nil && !bytes.Equal(cluster.Key, a.Key()) {
+		return nil, keyRevoked("the cluster " + a.Cluster + " was deleted, or another agent replaced this one")
 	}
 	return cluster, err
 }
@@ -73,8 +80,8 @@ func (f *Fleet) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agentv
 		return nil, err
 	}
 
-	resp := &agentv1.EnrollResponse{CaBundle: f.CA.Bundle()}
-	return resp, f.update(ctx, "", false, func(e *edit) error {
+	resp := &agentv1.EnrollResponse{}
+	return resp, f.share(ctx, store.Pair{}, func(ctx context.Context, e *edit) error {
 		cluster, err := e.ClusterByKey(ctx, key)
 		switch {
 		case errors.Is(err, store.ErrNotFound):
@@ -89,6 +96,7 @@ func (f *Fleet) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agentv
 			return err
 		}
 		resp.Certificate, err = f.issue(ctx, e, cluster, public)
+		resp.CaBundle = f.CA().Bundle()
 		return err
 	})
 }
@@ -155,7 +163,7 @@ func (e *edit) redeem(ctx context.Context, presented token.Join, key []byte, req
 	cluster, err := e.Cluster(ctx, name)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
-		cluster, err = e.newCluster(ctx, name)
+		cluster, err = e.newCluster(name), nil
 	case err != nil || cluster.Key == nil:
 	case !grant.GetReplace():
 		err = nameInUse(name)
@@ -207,14 +215,14 @@ func (e *edit) addLabels(ctx context.Context, cluster *store.Cluster, labels map
 
 // Renew issues a new certificate for an agent's key.
 func (f *Fleet) Renew(ctx context.Context, agent Agent) (certificate []byte, err error) {
-	err = f.update(ctx, "", false, func(e *edit) error {
+	err = f.share(ctx, store.Pair{}, func(ctx context.Context, e *edit) error {
 		cluster, err := recognise(ctx, e.Reader, agent)
 		if err != nil {
 			return err
 		}
 		// A link that outlives its first certificate still presents that one.
 		expired := agent.Certificate.NotAfter
-		if newest := cluster.GetStatus().GetCertificateExpireTime().AsTime(); newest.After(expired) {
+		if newest := cluster.GetStatus().GetCertificateExpireTime().AsTime(); newest.After(expired) || agent.Unvouched {
 			expired = newest
 		}
 		if err := f.checkGrace(expired); err != nil {
@@ -235,31 +243,43 @@ func (f *Fleet) checkGrace(expired time.Time) error {
 
 func (f *Fleet) issue(ctx context.Context, e *edit, cluster *store.Cluster, key crypto.PublicKey) ([]byte, error) {
 	expires := e.now.Add(f.CertificateTTL).Truncate(time.Second) // As a certificate spells it.
-	certificate, err := f.CA.IssueAgent(cluster.GetName(), key, e.now, expires)
+	issuer := f.CA()
+	certificate, err := issuer.IssueAgent(cluster.GetName(), key, e.now, expires)
 	if err != nil {
 		return nil, err
 	}
-	cluster.Status.CertificateExpireTime = timestamppb.New(expires)
+	cluster.Status.CertificateExpireTime, cluster.Authority = timestamppb.New(expires), issuer.Number()
 	return certificate, e.PutCluster(ctx, cluster)
 }
 
-// Admit checks that an agent may open a link. A valid certificate that the hub has no record of, as
-// after the loss of recent data, makes its cluster pending.
-func (f *Fleet) Admit(ctx context.Context, agent Agent) error {
-	_, unknown := recognise(ctx, f.Store.Reader, agent)
+// ErrRenewFirst sends an agent to renew its certificate.
+var ErrRenewFirst = rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_CERTIFICATE_EXPIRED, "the agent's certificate has expired, or its CA has been replaced; renew it")
+
+// Admit checks that an agent may open a link, and returns its cluster. A valid certificate that the hub
+// has no record of, as after the loss of recent data, makes its cluster pending.
+func (f *Fleet) Admit(ctx context.Context, agent Agent) (*store.Cluster, error) {
+	cluster, unknown := recognise(ctx, f.Store.Reader, agent)
 	if f.Now().After(agent.Certificate.NotAfter) {
-		return cmp.Or(unknown, rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_CERTIFICATE_EXPIRED, "the agent's certificate has expired; renew it"))
+		return nil, cmp.Or(unknown, ErrRenewFirst)
 	}
 	if rpcerr.Reason(unknown) != towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED {
-		return unknown
+		return cluster, unknown
 	}
-	return f.update(ctx, "", false, func(e *edit) error {
+	if err := f.record(ctx, agent, unknown); err != nil {
+		return nil, err
+	}
+	return recognise(ctx, f.Store.Reader, agent)
+}
+
+// record gives an agent that the hub does not know its cluster, or else returns unknown.
+func (f *Fleet) record(ctx context.Context, agent Agent, unknown error) error {
+	return f.share(ctx, aboutCluster(agent.Cluster), func(ctx context.Context, e *edit) error {
 		if revoked, err := e.KeyRevoked(ctx, agent.Key()); err != nil || revoked {
 			return cmp.Or(err, unknown)
 		}
 		cluster, err := e.Cluster(ctx, agent.Cluster)
 		if errors.Is(err, store.ErrNotFound) {
-			cluster, err = e.newCluster(ctx, agent.Cluster)
+			cluster, err = e.newCluster(agent.Cluster), nil
 		}
 		if err != nil || bytes.Equal(cluster.Key, agent.Key()) {
 			return err
@@ -268,7 +288,7 @@ func (f *Fleet) Admit(ctx context.Context, agent Agent) error {
 			return unknown
 		}
 		cluster.Key, cluster.Mode = agent.Key(), towlinev1.ClusterMode_CLUSTER_MODE_PENDING
-		cluster.Status.CertificateExpireTime = timestamppb.New(agent.Certificate.NotAfter)
+		cluster.Status.CertificateExpireTime, cluster.Authority = timestamppb.New(agent.Certificate.NotAfter), f.CA().Number()
 		e.warn(aboutCluster(agent.Cluster), "Unrecorded", "the agent has a valid certificate that the hub has no record of; approve the cluster or delete it")
 		if err := e.save(ctx, cluster); err != nil {
 			return err

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -31,8 +33,8 @@ const maxEventMessage = 2 << 10
 type Config struct {
 	Store *store.Store
 	Vault *vault.Vault
-	CA    *ca.CA
-	Now   func() time.Time
+
+	Now func() time.Time
 	// CertificateTTL is the life of an agent's certificate, and RenewalGrace is how long after
 	// that it can still be renewed.
 	CertificateTTL, RenewalGrace time.Duration
@@ -44,10 +46,14 @@ type Config struct {
 type Fleet struct {
 	Config
 	// parsing has a slot for each set of manifests being read, which can take 20 times its size.
-	parsing chan struct{}
+	parsing    chan struct{}
+	errands    errands
+	enclosures enclosures
+	ca         atomic.Pointer[ca.CA]
+	loadingCA  sync.Mutex
 }
 
-// New returns a Fleet.
+// New returns a Fleet, which has no CA before [Fleet.LoadCA].
 func New(config Config) *Fleet { return &Fleet{Config: config, parsing: make(chan struct{}, 2)} }
 
 // edit is one transaction.
@@ -64,6 +70,8 @@ type edit struct {
 	events []*towlinev1.Event
 	// unsettled clusters need their Synced condition worked out again.
 	unsettled sets.Set[string]
+	// healed clusters have a delivery that has become healthy, which another may have waited for.
+	healed sets.Set[string]
 	// thinned distributions have lost an assignment, which may end their deletion.
 	thinned sets.Set[string]
 	// removals lists, for each distribution, the clusters that this edit takes it off.
@@ -77,7 +85,7 @@ func (f *Fleet) update(ctx context.Context, user string, dryRun bool, fn func(*e
 	err := f.Store.Update(ctx, func(tx *store.Tx) error {
 		e := &edit{
 			Tx: tx, now: f.Now(), user: user, vault: f.Vault, menus: map[string]*menu{},
-			unsettled: sets.New[string](), thinned: sets.New[string](), removals: map[string][]string{},
+			unsettled: sets.New[string](), healed: sets.New[string](), thinned: sets.New[string](), removals: map[string][]string{},
 		}
 		if err := fn(e); err != nil {
 			return err
@@ -104,26 +112,23 @@ func (e *edit) finish(ctx context.Context) error {
 		}
 	}
 	for _, event := range e.events {
-		if err := e.AddEvent(ctx, event); err != nil {
-			return err
-		}
+		e.AddEvent(event)
 	}
 	return nil
 }
 
 // nextStamp returns this edit's stamp, which is later than any other's.
-func (e *edit) nextStamp(ctx context.Context) (*agentv1.Stamp, error) {
-	var err error
+func (e *edit) nextStamp() *agentv1.Stamp {
 	if e.stamp == nil {
-		e.stamp, err = e.NextStamp(ctx)
+		e.stamp = e.NextStamp()
 	}
-	return e.stamp, err
+	return e.stamp
 }
 
 // nextEtag returns an etag that no resource had before this edit.
-func (e *edit) nextEtag(ctx context.Context) (string, error) {
-	stamp, err := e.nextStamp(ctx)
-	return strconv.FormatUint(stamp.GetEpoch()>>32, 36) + "-" + strconv.FormatInt(stamp.GetCounter(), 36), err
+func (e *edit) nextEtag() string {
+	stamp := e.nextStamp()
+	return strconv.FormatUint(stamp.GetEpoch()>>32, 36) + "-" + strconv.FormatInt(stamp.GetCounter(), 36)
 }
 
 // note records an event.

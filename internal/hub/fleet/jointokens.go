@@ -26,7 +26,7 @@ func (f *Fleet) CreateJoinToken(ctx context.Context, user string, req *towlinev1
 	if err := cmp.Or(err, checkJoinToken(want)); err != nil {
 		return nil, err
 	}
-	secret, now := token.NewJoin(f.CA.Fingerprint()), f.Now()
+	secret, now := token.NewJoin(f.CA().Fingerprint()), f.Now()
 	record := &towlinev1.JoinToken{
 		Id: secret.ID, Cluster: want.GetCluster(), Labels: want.GetLabels(), MaxUses: max(want.GetMaxUses(), 1),
 		RequireApproval: want.GetRequireApproval(), Replace: want.GetReplace(),

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,10 +9,10 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/plan"
@@ -23,55 +24,106 @@ import (
 // maxHoldings bounds the rows that one agent's word can make.
 const maxHoldings = 2000
 
-// ErrDisplaced ends a link whose cluster has a newer one.
-var ErrDisplaced = status.Error(codes.Aborted, "a newer link of this cluster has taken over")
+var (
+	// ErrDisplaced ends a link whose cluster has a newer one.
+	ErrDisplaced = status.Error(codes.Aborted, "a newer link of this cluster has taken over")
+	// ErrContested refuses a link while another is being opened.
+	ErrContested = status.Error(codes.Aborted, "another link of this cluster is being opened; try again shortly")
+	// ErrNoLease ends what a replica was doing when it lost its lease.
+	ErrNoLease = rpcerr.New(codes.Unavailable, towlinev1.ErrorReason_ERROR_REASON_DATABASE_UNAVAILABLE, "this replica of the hub has lost touch with its database; try again shortly")
+)
 
 // Link names one link of one agent. Only a cluster's newest link can change anything.
 type Link struct {
 	Agent
+	// Replica holds the link.
+	Replica    string
 	Generation int64
 }
 
-// cluster returns the link's cluster, if the link is still its newest.
-func (l Link) cluster(ctx context.Context, db store.Reader) (*store.Cluster, error) {
-	cluster, err := recognise(ctx, db, l.Agent)
-	if err == nil && cluster.Generation != l.Generation {
-		return nil, ErrDisplaced
-	}
-	return cluster, err
-}
-
-// report runs fn for a link that is still its cluster's newest.
-func (f *Fleet) report(ctx context.Context, link Link, fn func(*edit, *store.Cluster) error) error {
-	return f.update(ctx, "", false, func(e *edit) error {
-		cluster, err := link.cluster(ctx, e.Reader)
+// report runs fn as an errand of a link that is still its cluster's newest. fn reads the assignment of one
+// distribution, or all if that is empty. It must take a copy of the cluster to change it.
+func (f *Fleet) report(ctx context.Context, link Link, distribution string, fn func(context.Context, *edit, *store.Cluster) error) error {
+	return f.share(ctx, store.Pair{Cluster: link.Cluster, Distribution: distribution}, func(ctx context.Context, e *edit) error {
+		cluster, err := link.owns(e.Glance(ctx, link.Cluster))
 		if err != nil {
 			return err
 		}
-		return fn(e, cluster)
+		if cluster.Generation != link.Generation || cluster.Replica != link.Replica {
+			return ErrDisplaced
+		}
+		return fn(ctx, e, cluster)
 	})
 }
 
-// OpenLink makes a link its cluster's newest, and compares what the agent holds with what it is
-// assigned. It returns the cluster as it then is.
-func (f *Fleet) OpenLink(ctx context.Context, agent Agent, hello *agentv1.Hello) (cluster *store.Cluster, err error) {
-	if len(hello.GetHoldings()) > maxHoldings {
-		return nil, rpcerr.Invalid("holdings", "the agent holds over %d distributions", maxHoldings)
-	}
-	err = f.update(ctx, "", false, func(e *edit) error {
-		if cluster, err = recognise(ctx, e.Reader, agent); err != nil {
+// amend is report for an errand that changes the cluster's own record.
+func (f *Fleet) amend(ctx context.Context, link Link, fn func(context.Context, *edit, *store.Cluster) error) error {
+	return f.report(ctx, link, "", func(ctx context.Context, e *edit, _ *store.Cluster) error {
+		cluster, err := e.Cluster(ctx, link.Cluster)
+		if err != nil {
 			return err
+		}
+		return fn(ctx, e, cluster)
+	})
+}
+
+// Opening is a cluster as its new link has left it.
+type Opening struct {
+	Cluster *store.Cluster
+	Recollection
+}
+
+// Recollection is a cluster's assignments as they were when its link opened.
+type Recollection []*plan.Assignment
+
+// Repeats reports whether the first status of a holding on that link says only what is stored. After
+// a restart of the hub nearly all do. It forgets that holding.
+func (r Recollection) Repeats(holding *agentv1.Holding) bool {
+	for i, a := range r {
+		if a != nil && a.Delivery.GetDistribution() == holding.GetDistribution() {
+			r[i] = nil
+			return a.Held == nil && proto.Equal(a.Order.GetStamp(), holding.GetStamp()) && plan.Report(a, holding, time.Time{}) == a
+		}
+	}
+	return false
+}
+
+// CheckHello refuses a greeting that is malformed or too large.
+func CheckHello(hello *agentv1.Hello) error {
+	if len(hello.GetHoldings()) > maxHoldings || len(hello.GetCapabilities()) > maxField {
+		return rpcerr.Invalid("holdings", "the agent has over %d distributions or %d capabilities", maxHoldings, maxField)
+	}
+	for _, holding := range hello.GetHoldings() {
+		if CheckName("", "", holding.GetDistribution()) != nil || holding.GetStamp().GetCounter() <= 0 || len(holding.GetUid()) > maxField || len(holding.GetContent()) > maxDigest {
+			return rpcerr.Invalid("holdings", "a holding has no valid name, UID, stamp and content")
+		}
+	}
+	return nil
+}
+
+// OpenLink gives a link the generation after its own, which is the one that it displaces, and compares what
+// the agent holds with what it is assigned. hello has passed [CheckHello]. The opening has a cluster
+// also with [store.ErrUncertain].
+func (f *Fleet) OpenLink(ctx context.Context, link Link, hello *agentv1.Hello) (opening Opening, err error) {
+	agent := link.Agent
+	err = f.share(ctx, aboutCluster(link.Cluster), func(ctx context.Context, e *edit) error {
+		opening = Opening{}
+		cluster, err := recognise(ctx, e.Reader, agent)
+		if err != nil {
+			return err
+		}
+		if cluster.Link == store.LinkOnline && cluster.Generation != link.Generation {
+			return ErrContested
+		}
+		if leased, err := e.HasReplica(ctx, link.Replica); !leased {
+			return cmp.Or(err, ErrNoLease)
 		}
 		// This comes first, while the counter is still where the agent found it.
 		greeting, err := e.readGreeting(ctx, hello)
 		if err != nil {
 			return err
 		}
-		stamp, err := e.nextStamp(ctx)
-		if err != nil {
-			return err
-		}
-		cluster.Link, cluster.Generation, cluster.LastSeen = store.LinkOnline, stamp.GetCounter(), e.now
+		cluster.Link, cluster.Replica, cluster.Generation, cluster.LastSeen = store.LinkOnline, link.Replica, e.nextStamp().GetCounter(), e.now
 		cluster.Status.AgentVersion = clipField(hello.GetAgentVersion())
 		cluster.Status.Tunnel, cluster.Status.Services = hello.GetTunnel(), validServices(hello.GetServices())
 		if _, was := e.setCondition(cluster, condition.Connected, condition.True, "Linked", "the agent is connected"); was != condition.True {
@@ -83,9 +135,11 @@ func (f *Fleet) OpenLink(ctx context.Context, agent Agent, hello *agentv1.Hello)
 		if err := e.takeFacts(ctx, cluster, hello.GetFacts()); err != nil {
 			return err
 		}
-		return e.save(ctx, cluster)
+		opening.Cluster = cluster
+		opening.Recollection, err = e.Assignments(ctx, aboutCluster(link.Cluster))
+		return cmp.Or(err, e.save(ctx, cluster))
 	})
-	return cluster, err
+	return opening, err
 }
 
 func validServices(names []string) []string {
@@ -93,15 +147,13 @@ func validServices(names []string) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return protocol.CheckService(name) != nil })
 }
 
-// readGreeting checks what an agent says that it holds, and finds the stamps that are not this hub's.
+// readGreeting finds those of an agent's stamps that are not this hub's.
 func (e *edit) readGreeting(ctx context.Context, hello *agentv1.Hello) (plan.Greeting, error) {
 	greeting := plan.Greeting{Holdings: map[string]*agentv1.Holding{}, Foreign: map[string]*agentv1.Stamp{}}
 	stamps := map[string]*agentv1.Stamp{}
 	for _, holding := range hello.GetHoldings() {
 		name := holding.GetDistribution()
-		if CheckName("", "", name) != nil || holding.GetStamp().GetCounter() <= 0 || len(holding.GetUid()) > maxField {
-			return greeting, rpcerr.Invalid("holdings", "a holding has no valid name, UID and stamp")
-		}
+
 		greeting.Holdings[name], stamps[name] = holding, holding.GetStamp()
 	}
 	if hello.GetLastRemoval().GetCounter() > 0 {
@@ -127,10 +179,8 @@ func (e *edit) meet(ctx context.Context, cluster *store.Cluster, greeting plan.G
 	if err != nil {
 		return err
 	}
-	restored, err := e.ClearRestored(ctx, cluster.GetName())
-	if err != nil {
-		return err
-	}
+	restored := cluster.Restored
+	cluster.Restored = false
 	if restored && settings.GetFrozen() && cluster.GetMode() == towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE {
 		// To thaw it would undo whatever fix by hand it was frozen for.
 		cluster.Mode = towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED
@@ -153,9 +203,20 @@ func (e *edit) meet(ctx context.Context, cluster *store.Cluster, greeting plan.G
 
 // CloseLink records the end of a link, unless its cluster has a newer one.
 func (f *Fleet) CloseLink(ctx context.Context, link Link, heard time.Time, reason, message string) error {
-	err := f.report(ctx, link, func(e *edit, cluster *store.Cluster) error {
+	return f.endLink(ctx, link, heard, func(e *edit, cluster *store.Cluster) { e.setOffline(cluster, reason, message) })
+}
+
+// AwaitLink is CloseLink for a link that the hub has ended, so that its agent goes to another replica.
+func (f *Fleet) AwaitLink(ctx context.Context, link Link, heard time.Time, patience time.Duration) error {
+	return f.endLink(ctx, link, heard, func(e *edit, cluster *store.Cluster) {
+		cluster.Link, cluster.AwaitedUntil = store.LinkAwaited, e.now.Add(patience)
+	})
+}
+
+func (f *Fleet) endLink(ctx context.Context, link Link, heard time.Time, end func(*edit, *store.Cluster)) error {
+	err := f.amend(ctx, link, func(ctx context.Context, e *edit, cluster *store.Cluster) error {
 		cluster.LastSeen = heard
-		e.setOffline(cluster, reason, message)
+		end(e, cluster)
 		return e.save(ctx, cluster)
 	})
 	if errors.Is(err, ErrDisplaced) || rpcerr.Reason(err) == towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED {
@@ -166,80 +227,8 @@ func (f *Fleet) CloseLink(ctx context.Context, link Link, heard time.Time, reaso
 
 // SetAlarm sets a cluster's DuplicateAgent or ClockSkew condition. An empty message clears it.
 func (f *Fleet) SetAlarm(ctx context.Context, link Link, kind, message string) error {
-	return f.report(ctx, link, func(e *edit, cluster *store.Cluster) error {
+	return f.amend(ctx, link, func(ctx context.Context, e *edit, cluster *store.Cluster) error {
 		e.setAlarm(cluster, kind, message)
 		return e.PutCluster(ctx, cluster)
-	})
-}
-
-// Orders returns what a link should carry now. known has the stamp that the agent has for each name.
-func (f *Fleet) Orders(ctx context.Context, link Link, known map[string]*agentv1.Stamp, can []agentv1.Capability) (orders *agentv1.Orders, err error) {
-	cluster, err := link.cluster(ctx, f.Store.Reader)
-	if err != nil {
-		return orders, err
-	}
-	orders, steps, err := f.decideOrders(ctx, f.Store.Reader, cluster, known, can)
-	if err != nil || len(steps) == 0 {
-		return orders, err
-	}
-	// An offer is stored before it is made, or a deletion might not wait for this agent.
-	err = f.report(ctx, link, func(e *edit, cluster *store.Cluster) error {
-		if orders, steps, err = f.decideOrders(ctx, e.Reader, cluster, known, can); err != nil {
-			return err
-		}
-		return e.take(ctx, steps...)
-	})
-	return orders, err
-}
-
-func (f *Fleet) decideOrders(ctx context.Context, db store.Reader, cluster *store.Cluster, known map[string]*agentv1.Stamp, can []agentv1.Capability) (*agentv1.Orders, []step, error) {
-	orders := &agentv1.Orders{Settings: &agentv1.Settings{Frozen: cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE}}
-	if orders.Settings.GetFrozen() {
-		return orders, nil, nil
-	}
-	assignments, err := db.Assignments(ctx, aboutCluster(cluster.GetName()))
-	var steps []step
-	for _, a := range assignments {
-		if !plan.Due(a, known[a.Delivery.GetDistribution()]) {
-			continue
-		}
-		next, send := plan.Offer(a, assignments, can)
-		if send {
-			orders.Assignments = append(orders.Assignments, a.Order)
-		}
-		steps = append(steps, step{a, next})
-	}
-	return orders, slices.DeleteFunc(steps, func(s step) bool { return s.next == s.current }), err
-}
-
-// Start is for a hub that has just started. It may be running on an older copy of its database, so
-// it starts a new epoch. The agents that it had are neither connected nor known to be gone.
-func (f *Fleet) Start(ctx context.Context) error {
-	return f.update(ctx, "", false, func(e *edit) error {
-		return errors.Join(e.StartEpoch(ctx), e.AwaitLinks(ctx), e.changeRollouts(ctx, func(p *storev1.Progress) *storev1.Progress { return plan.RestartClocks(p, e.now) }))
-	})
-}
-
-// ExpireAwaitedLinks marks as offline the clusters whose agents have not come back.
-func (f *Fleet) ExpireAwaitedLinks(ctx context.Context) error {
-	return f.update(ctx, "", false, func(e *edit) error {
-		summaries, err := store.All(e.ClusterSummaries(ctx))
-		if err != nil {
-			return err
-		}
-		for _, summary := range summaries {
-			if summary.Link != store.LinkAwaited {
-				continue
-			}
-			cluster, err := e.Cluster(ctx, summary.Name)
-			if err != nil {
-				return err
-			}
-			e.setOffline(cluster, "NotReturned", "the agent did not come back after the hub started")
-			if err := e.save(ctx, cluster); err != nil {
-				return err
-			}
-		}
-		return nil
 	})
 }

@@ -34,7 +34,7 @@ func clipField(s string) string { return text.Clip(s, maxField) }
 
 // ReportFacts stores what an agent says about its cluster.
 func (f *Fleet) ReportFacts(ctx context.Context, link Link, facts *agentv1.Facts) error {
-	return f.report(ctx, link, func(e *edit, cluster *store.Cluster) error {
+	return f.amend(ctx, link, func(ctx context.Context, e *edit, cluster *store.Cluster) error {
 		if err := e.takeFacts(ctx, cluster, facts); err != nil {
 			return err
 		}
@@ -99,7 +99,17 @@ func (f *Fleet) ReportNodes(ctx context.Context, link Link, report *agentv1.Node
 	if len(report.GetDigest()) > maxDigest || len(report.GetUpdated()) > maxNodes || len(report.GetRemoved()) > maxNodes {
 		return rpcerr.Invalid("nodes", "the node report is too large")
 	}
-	return f.report(ctx, link, func(e *edit, cluster *store.Cluster) error {
+	updated := map[string]*towlinev1.Node{}
+	for _, node := range report.GetUpdated() {
+		if len(validation.IsDNS1123Subdomain(node.GetName())) > 0 {
+			return rpcerr.Invalid("nodes", "a node has no valid name")
+		}
+		if proto.Size(node) > maxNodeBytes {
+			node = &towlinev1.Node{Name: node.GetName(), Capacity: node.GetCapacity(), Allocatable: node.GetAllocatable()}
+		}
+		updated[node.GetName()] = node
+	}
+	return f.amend(ctx, link, func(ctx context.Context, e *edit, cluster *store.Cluster) error {
 		gone := report.GetRemoved()
 		if report.GetComplete() {
 			stored, err := e.NodeNames(ctx, link.Cluster)
@@ -108,21 +118,8 @@ func (f *Fleet) ReportNodes(ctx context.Context, link Link, report *agentv1.Node
 			}
 			gone = sets.New(stored...).Delete(report.GetNames()...).UnsortedList()
 		}
-		for _, name := range gone {
-			if err := e.DeleteNode(ctx, link.Cluster, name); err != nil {
-				return err
-			}
-		}
-		for _, node := range report.GetUpdated() {
-			if len(validation.IsDNS1123Subdomain(node.GetName())) > 0 {
-				return rpcerr.Invalid("nodes", "a node has no valid name")
-			}
-			if proto.Size(node) > maxNodeBytes {
-				node = &towlinev1.Node{Name: node.GetName(), Capacity: node.GetCapacity(), Allocatable: node.GetAllocatable()}
-			}
-			if err := e.PutNode(ctx, link.Cluster, node); err != nil {
-				return err
-			}
+		if err := e.ChangeNodes(ctx, link.Cluster, gone, slices.Collect(maps.Values(updated))); err != nil {
+			return err
 		}
 		if count, err := e.CountNodes(ctx, link.Cluster); err != nil {
 			return err
@@ -136,11 +133,14 @@ func (f *Fleet) ReportNodes(ctx context.Context, link Link, report *agentv1.Node
 
 // ReportHolding stores the status of one distribution on a cluster.
 func (f *Fleet) ReportHolding(ctx context.Context, link Link, holding *agentv1.Holding) error {
+	if CheckName("", "", holding.GetDistribution()) != nil {
+		return rpcerr.Invalid("holding", "a status has no valid name")
+	}
 	if s := holding.GetStatus(); s != nil {
 		s.Reason, s.Message = clipField(s.GetReason()), text.Clip(s.GetMessage(), protocol.MaxMessage)
 		s.Problems = ClipObjects(s.GetProblems(), protocol.MaxProblems)
 	}
-	return f.report(ctx, link, func(e *edit, _ *store.Cluster) error {
+	return f.report(ctx, link, holding.GetDistribution(), func(ctx context.Context, e *edit, _ *store.Cluster) error {
 		current, err := e.Assignment(ctx, store.Pair{Distribution: holding.GetDistribution(), Cluster: link.Cluster})
 		if err != nil {
 			return err
@@ -152,7 +152,10 @@ func (f *Fleet) ReportHolding(ctx context.Context, link Link, holding *agentv1.H
 // ReportRemoved ends a removal that an agent confirms.
 func (f *Fleet) ReportRemoved(ctx context.Context, link Link, removed *agentv1.Removed) error {
 	pair := store.Pair{Distribution: removed.GetDistribution(), Cluster: link.Cluster}
-	return f.report(ctx, link, func(e *edit, _ *store.Cluster) error {
+	if CheckName("", "", pair.Distribution) != nil {
+		return rpcerr.Invalid("removed", "a removal has no valid name")
+	}
+	return f.report(ctx, link, pair.Distribution, func(ctx context.Context, e *edit, _ *store.Cluster) error {
 		current, err := e.Assignment(ctx, pair)
 		if err != nil || !plan.Confirms(current, removed) {
 			return err
@@ -187,7 +190,7 @@ func ClipObjects(objects []*towlinev1.ObjectStatus, limit int) []*towlinev1.Obje
 
 // ReportRepairs records an event for each repair of drift.
 func (f *Fleet) ReportRepairs(ctx context.Context, link Link, report *agentv1.Repairs) error {
-	return f.report(ctx, link, func(e *edit, _ *store.Cluster) error {
+	return f.report(ctx, link, "", func(ctx context.Context, e *edit, _ *store.Cluster) error {
 		for _, repair := range report.GetRepairs()[:min(len(report.GetRepairs()), protocol.MaxRepairs)] {
 			pair := store.Pair{Distribution: repair.GetDistribution(), Cluster: link.Cluster}
 			if assignment, err := e.Assignment(ctx, pair); err != nil {

@@ -17,9 +17,12 @@ type Restored struct {
 	Users, Clusters []string
 }
 
-// Restore is for a database that has come from a backup, before any hub serves it.
+// Restore is for a database that has come from a backup, before any hub serves it. taken is zero if it is not known.
 func (f *Fleet) Restore(ctx context.Context, taken time.Time) (restored Restored, err error) {
 	err = f.update(ctx, hubUser, false, func(e *edit) error {
+		if err := e.removeReplicas(ctx); err != nil {
+			return err
+		}
 		users, usersErr := store.All(e.Users(ctx, ""))
 		clusters, clustersErr := store.All(e.ClusterSummaries(ctx))
 		for _, user := range users {
@@ -31,10 +34,23 @@ func (f *Fleet) Restore(ctx context.Context, taken time.Time) (restored Restored
 				clustersErr = errors.Join(clustersErr, e.callOffPurge(ctx, cluster.Name))
 			}
 		}
-		e.warn(store.Pair{}, "Restored", "restored from the backup of %s; its join tokens are void", taken.UTC().Format(time.RFC3339))
+		source := "a copy of the database"
+		if !taken.IsZero() {
+			source = "the backup of " + taken.UTC().Format(time.RFC3339)
+		}
+		e.warn(store.Pair{}, "Restored", "restored from %s; its join tokens are void", source)
 		return errors.Join(usersErr, clustersErr, e.StartEpoch(ctx), e.MarkRestored(ctx, ""), e.DeleteJoinTokens(ctx), e.changeRollouts(ctx, pauseForRestore))
 	})
 	return restored, err
+}
+
+// removeReplicas removes those that served the database when its backup was taken.
+func (e *edit) removeReplicas(ctx context.Context) error {
+	replicas, err := e.Replicas(ctx)
+	for _, replica := range replicas {
+		err = cmp.Or(err, e.RemoveReplica(ctx, replica.GetId(), e.now))
+	}
+	return err
 }
 
 // pauseForRestore stops a rollout that may have been stopped, or rolled back, since the backup.

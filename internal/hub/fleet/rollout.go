@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -119,6 +121,9 @@ func (e *edit) carryOut(ctx context.Context, dist *store.Distribution, members [
 			noted.Severity = towlinev1.Severity_SEVERITY_WARNING
 		}
 	}
+	if err := e.LoadClusters(ctx, slices.Collect(maps.Keys(outcome.Turns))...); err != nil {
+		return err
+	}
 	for _, m := range members {
 		if turn, changed := outcome.Turns[m.Name]; changed {
 			if err := e.giveTurn(ctx, dist, m, turn); err != nil {
@@ -140,7 +145,7 @@ func (e *edit) giveTurn(ctx context.Context, dist *store.Distribution, m plan.Me
 	if m.Assignment != nil && turn.GetRevision() == m.Assignment.GetTurn().GetRevision() {
 		return e.PutAssignment(ctx, m.Assignment.WithTurn(turn), false)
 	}
-	cluster, err := e.Cluster(ctx, m.Name)
+	cluster, err := e.Glance(ctx, m.Name)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -18,20 +19,24 @@ const (
 	// eventAge and eventCount bound audit records too.
 	eventAge   = 30 * 24 * time.Hour
 	eventCount = 100_000
+	// clusterEventCount is how many of them can be about one cluster.
+	clusterEventCount = 2000
+	// changeAge is far longer than a replica can be behind and keep its lease.
+	changeAge = 20 * time.Minute
 	// expiredTokenAge is how long the hub can still say "expired" instead of "unknown".
 	expiredTokenAge = 7 * 24 * time.Hour
 )
 
-// Sweep deletes what has outlived its use. It also stores that connected clusters have been seen,
-// which heartbeats do not, so that a crash loses no more than one interval of that.
+// Sweep deletes what has outlived its use.
 func (f *Fleet) Sweep(ctx context.Context) error {
 	return f.update(ctx, "", false, func(e *edit) error {
-		return errors.Join(
-			e.TrimEvents(ctx, e.now.Add(-eventAge), eventCount),
+		return cmp.Or(
+			e.TrimEvents(ctx, e.now.Add(-eventAge), eventCount, clusterEventCount),
 			e.TrimAuditRecords(ctx, e.now.Add(-eventAge), eventCount),
 			e.DeleteExpiredTokens(ctx, e.now.Add(-expiredTokenAge)),
 			e.DeleteExpiredUploads(ctx, e.now),
-			e.MarkOnlineSeen(ctx, e.now),
+			e.TrimChanges(ctx, changeAge),
+			e.TrimTallies(ctx),
 			e.collectBlobs(ctx),
 		)
 	})

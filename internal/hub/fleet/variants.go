@@ -67,8 +67,7 @@ func (e *edit) assign(ctx context.Context, stored *store.Distribution, cluster p
 			return step{}, err
 		}
 	}
-	stamp, err := e.nextStamp(ctx)
-	return step{current, plan.Assign(cluster, dist, current, plan.Occasion{Now: e.now, Stamp: stamp, Overrule: overrule})}, err
+	return step{current, plan.Assign(cluster, dist, current, plan.Occasion{Now: e.now, Stamp: e.nextStamp(), Overrule: overrule})}, nil
 }
 
 // serve returns what a revision comes to for one cluster.

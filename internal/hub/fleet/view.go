@@ -24,7 +24,7 @@ func ViewCluster(stored *store.Cluster, heard time.Time, scope plan.Scope) *towl
 		// The stored conditions stay as they were, so that an agent which returns makes no transition.
 		for _, c := range cluster.GetStatus().GetConditions() {
 			if c.GetType() == condition.Connected || c.GetType() == condition.Ready || c.GetType() == condition.Synced && c.GetStatus() == condition.True {
-				c.Status, c.Reason, c.Message = condition.Unknown, "HubRestarted", "the hub has just started, and expects the agent back"
+				c.Status, c.Reason, c.Message = condition.Unknown, "HubRestarted", "the hub that had its link has stopped, and the agent is expected back"
 			}
 		}
 	}
@@ -57,10 +57,10 @@ func ViewDistribution(ctx context.Context, db store.Reader, stored *store.Distri
 	}
 	for _, c := range counts {
 		s.Total += c.Count
-		switch {
-		case c.Link != store.LinkOnline:
+		switch c.Reach {
+		case store.ReachOffline:
 			s.Offline += c.Count
-		case c.APIDown:
+		case store.ReachAPIDown:
 			s.NotReady += c.Count
 		default:
 			*byState[c.State] += c.Count

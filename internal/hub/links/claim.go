@@ -1,16 +1,18 @@
 package links
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	peerv1 "github.com/towline-io/towline/gen/towline/peer/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/fleet"
@@ -24,7 +26,10 @@ import (
 // is no news about its cluster.
 var ErrStopping = status.Error(codes.Unavailable, "the hub is stopping")
 
-var errSilent = status.Error(codes.Unavailable, "the agent missed three heartbeats")
+var (
+	errSilent     = status.Error(codes.Unavailable, "the agent missed three heartbeats")
+	errHandedOver = status.Error(codes.Unavailable, "this replica of the hub is stopping; another will take the link")
+)
 
 // silence is how long a link may carry nothing.
 func (s *Server) silence() time.Duration { return protocol.MissedHeartbeats * s.heartbeat }
@@ -33,39 +38,50 @@ func (s *Server) silence() time.Duration { return protocol.MissedHeartbeats * s.
 func (s *Server) Connect(stream agentv1.AgentService_ConnectServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
+	if s.handingOver.Load() {
+		return errHandedOver
+	}
 	agent := auth.Agent(ctx)
-	if err := admit(ctx, s.admissions); err != nil {
-		return err
-	}
-	if err := s.fleet.Admit(ctx, agent); err != nil {
-		return err
-	}
-
-	l := newLink(ctx, s, agent, stream, end)
-	watchdog := time.AfterFunc(s.silence(), func() { end(errSilent) })
-	defer watchdog.Stop()
-	hellos, opened := make(chan *agentv1.Hello, 1), make(chan struct{})
-	s.goroutines.Go(func() { end(l.read(ctx, watchdog, hellos, opened)) })
-	select {
-	case l.hello = <-hellos:
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-
-	cluster, err := s.claim(ctx, l)
+	allowance, leave, err := s.enter(ctx, agent, connectCost)
 	if err != nil {
 		return err
 	}
-	close(opened)
-	l.log.Info("link opened", "replica", text.Clip(l.hello.GetReplicaId(), 100))
-	s.goroutines.Go(func() { end(l.write(ctx, cluster)) })
+	defer leave()
+	if err := admit(ctx, s.admissions, 1); err != nil {
+		return err
+	}
+	before, err := s.fleet.Admit(ctx, agent)
+	if err != nil {
+		return err
+	}
+
+	l := newLink(ctx, s, fleet.Link{Agent: agent, Replica: s.member.Term().ID}, stream, end)
+	l.allowance = allowance
+	watchdog := time.AfterFunc(s.silence(), func() { end(errSilent) })
+	defer watchdog.Stop()
+	hellos, opened := make(chan *agentv1.Hello, 1), make(chan fleet.Recollection, 1)
+	s.goroutines.Go(func() { end(l.read(ctx, watchdog, hellos, opened)) })
+	select {
+	case hello := <-hellos:
+		opening, err := s.claim(ctx, l, before, hello)
+		if err != nil {
+			return err
+		}
+		opened <- opening.Recollection
+		s.metrics.opened.Inc()
+		l.log.Info("link opened", "replica", text.Clip(hello.GetReplicaId(), 100))
+		w := newWriter(l, hello, opening.Cluster)
+		s.goroutines.Go(func() { end(w.run(ctx)) })
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 	<-ctx.Done()
 	s.release(ctx, l)
 	return context.Cause(ctx)
 }
 
-// claim makes l its cluster's link, unless a live one has a better right.
-func (s *Server) claim(ctx context.Context, l *link) (*store.Cluster, error) {
+// claim makes l its cluster's link, unless a live one has a better right. before is the cluster as it was admitted.
+func (s *Server) claim(ctx context.Context, l *link, before *store.Cluster, hello *agentv1.Hello) (none fleet.Opening, _ error) {
 	name := l.Cluster
 	s.mu.Lock()
 	busy, old := s.claiming[name] != nil, s.links[name]
@@ -74,7 +90,7 @@ func (s *Server) claim(ctx context.Context, l *link) (*store.Cluster, error) {
 	}
 	s.mu.Unlock()
 	if busy {
-		return nil, status.Error(codes.Aborted, "another link of this cluster is being opened; try again shortly")
+		return none, fleet.ErrContested
 	}
 	defer func() {
 		s.mu.Lock()
@@ -83,34 +99,49 @@ func (s *Server) claim(ctx context.Context, l *link) (*store.Cluster, error) {
 		delete(s.claiming, name)
 	}()
 
-	if old != nil && bytes.Equal(old.Key(), l.Key()) && !l.outranks(old) && old.answersProbe(ctx) {
-		old.refusedClone(fmt.Sprintf("a second agent with this cluster's key is being refused (replica %s); "+
-			"if it runs in a copy of this cluster, apply a join manifest with another name there", text.Clip(l.hello.GetReplicaId(), 100)))
-		return nil, rpcerr.New(codes.AlreadyExists, towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT,
+	challenge := &peerv1.ChallengeRequest{Link: linkOf(before), ReplicaId: text.Clip(hello.GetReplicaId(), 100), LeaseTerm: hello.GetLeaseTerm()}
+	if before.Link == store.LinkOnline && (old.withstands(ctx, challenge) || before.Replica != l.Replica && s.standsElsewhere(ctx, before.Replica, challenge)) {
+		return none, rpcerr.New(codes.AlreadyExists, towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT,
 			"another agent with this key is connected as %s; if this cluster is a copy, apply a join manifest with another name to it", name)
 	}
 
 	// The old link stays until the new one is stored, so the cluster is never seen without one.
-	cluster, err := s.fleet.OpenLink(ctx, l.Agent, l.hello)
-	if err != nil {
-		return nil, err
+	l.Generation, l.leaseTerm = before.Generation, hello.GetLeaseTerm()
+	opening, err := s.fleet.OpenLink(ctx, l.Link, hello)
+	if opening.Cluster != nil {
+		l.Generation = opening.Cluster.Generation
 	}
-	l.Generation = cluster.Generation
+	if errors.Is(err, store.ErrUncertain) && opening.Cluster != nil {
+		s.recordEnd(ctx, l, err)
+	}
+	if err != nil {
+		return none, err
+	}
 	s.mu.Lock()
 	s.links[name] = l
 	s.mu.Unlock()
 	if old != nil {
 		old.end(fleet.ErrDisplaced)
 	}
-	return cluster, nil
+	return opening, nil
 }
 
-// outranks reports whether l comes from the leader that followed old's, which has lost its API and
+// withstands reports whether l, which may be nil, is the link that is challenged and keeps its place.
+func (l *link) withstands(ctx context.Context, challenge *peerv1.ChallengeRequest) bool {
+	if l == nil || l.Generation != challenge.GetLink().GetGeneration() || l.isOutranked(challenge.GetLeaseTerm()) || !l.answersProbe(ctx) {
+		return false
+	}
+	l.refusedClone(fmt.Sprintf("a second agent with this cluster's key is being refused (replica %s); "+
+		"if it runs in a copy of this cluster, apply a join manifest with another name there", challenge.GetReplicaId()))
+	return true
+}
+
+// isOutranked reports whether a term is that of the leader which followed l's, which has lost its API and
 // so cannot know. The term alone would not do: a clone's term grows too, each time its pod is replaced.
-func (l *link) outranks(old *link) bool {
-	old.mu.Lock()
-	defer old.mu.Unlock()
-	return old.lostAPI && l.hello.GetLeaseTerm() > old.hello.GetLeaseTerm()
+func (l *link) isOutranked(term int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lostAPI && term > l.leaseTerm
 }
 
 func (l *link) answersProbe(ctx context.Context) bool {
@@ -126,17 +157,49 @@ func (l *link) answersProbe(ctx context.Context) bool {
 func (s *Server) release(ended context.Context, l *link) {
 	cause := context.Cause(ended)
 	l.log.Info("link closed", "cause", status.Convert(cause).Message())
-	if !errors.Is(cause, ErrStopping) {
-		reason, message := "LinkClosed", "the agent's link closed"
-		if errors.Is(cause, errSilent) {
-			reason, message = "HeartbeatsMissed", "the agent missed three heartbeats"
-		}
-		ctx := context.WithoutCancel(ended)
-		s.persist(ctx, func() error { return s.fleet.CloseLink(ctx, l.Link, l.lastHeard(), reason, message) })
+	s.metrics.closed.WithLabelValues(causeOf(cause)).Inc()
+	// In these two cases the whole replica is removed.
+	if !errors.Is(cause, ErrStopping) && !errors.Is(cause, fleet.ErrNoLease) {
+		s.recordEnd(ended, l, cause)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.links[l.Cluster] == l {
 		delete(s.links, l.Cluster)
+	}
+}
+
+// recordEnd tries until it works, since nobody else would, or until the link's term ends or the hub stops.
+func (s *Server) recordEnd(ctx context.Context, l *link, cause error) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(s.serving, cancel)()
+	for term := s.member.Term(); term.ID == l.Replica && term.Err() == nil; {
+		var err error
+		switch {
+		case errors.Is(cause, errHandedOver), errors.Is(cause, store.ErrUncertain):
+			err = s.fleet.AwaitLink(ctx, l.Link, l.lastHeard(), Patience(s.heartbeat))
+		case errors.Is(cause, errSilent):
+			err = s.fleet.CloseLink(ctx, l.Link, l.lastHeard(), "HeartbeatsMissed", "the agent missed three heartbeats")
+		default:
+			err = s.fleet.CloseLink(ctx, l.Link, l.lastHeard(), "LinkClosed", "the agent's link closed")
+		}
+		if err == nil || !s.retry(ctx, err) {
+			return
+		}
+	}
+}
+
+// HandOver takes no more links, and ends those that there are at an even pace, within a time. Their
+// agents go to other replicas.
+func (s *Server) HandOver(within time.Duration) {
+	s.handingOver.Store(true)
+	s.mu.Lock()
+	links := slices.Collect(maps.Values(s.links))
+	s.mu.Unlock()
+	started, interval := time.Now(), min(handOverInterval, within/time.Duration(len(links)+1))
+	for i, l := range links {
+		<-time.After(time.Until(started.Add(time.Duration(i) * interval)))
+		l.end(errHandedOver)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -12,12 +11,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
@@ -25,28 +20,26 @@ import (
 	"github.com/towline-io/towline/internal/wake"
 )
 
-const (
-	// maxSkew is more than a heartbeat can be delayed by default. The alarm ends at half of it.
-	maxSkew = time.Minute
-	// cloneHeartbeats is how long DuplicateAgent outlasts the last refusal: several of its retries.
-	cloneHeartbeats = 4 * protocol.BackoffHeartbeats
-)
-
 // link is one agent's stream. It has one reader and one writer.
 type link struct {
 	// Fixed once the link is claimed.
 	fleet.Link
-	server *Server
-	log    hclog.Logger
-	stream agentv1.AgentService_ConnectServer
-	hello  *agentv1.Hello
-	done   <-chan struct{}
-	end    context.CancelCauseFunc
-	dialer *tunnel.Dialer
+	server    *Server
+	log       hclog.Logger
+	stream    agentv1.AgentService_ConnectServer
+	leaseTerm int64
+	allowance *allowance
+	done      <-chan struct{}
+	end       context.CancelCauseFunc
+	dialer    *tunnel.Dialer
 
 	// For the writer. questions has no buffer: whoever asks waits for the writer.
-	reordered, alarmed wake.Signal
-	questions          chan *agentv1.HubMessage
+	alarmed   wake.Signal
+	news      chan news
+	questions chan *agentv1.HubMessage
+
+	// woken says that it is in the server's list, and is guarded by the server's mu.
+	woken bool
 
 	mu       sync.Mutex
 	heard    time.Time
@@ -59,10 +52,10 @@ type link struct {
 }
 
 // newLink returns a link that lasts as long as ctx.
-func newLink(ctx context.Context, s *Server, agent fleet.Agent, stream agentv1.AgentService_ConnectServer, end context.CancelCauseFunc) *link {
+func newLink(ctx context.Context, s *Server, id fleet.Link, stream agentv1.AgentService_ConnectServer, end context.CancelCauseFunc) *link {
 	l := &link{
-		Link: fleet.Link{Agent: agent}, server: s, log: s.log.With("cluster", agent.Cluster), stream: stream, done: ctx.Done(), end: end,
-		reordered: wake.New(), alarmed: wake.New(), questions: make(chan *agentv1.HubMessage),
+		Link: id, server: s, log: s.log.With("cluster", id.Cluster), stream: stream, done: ctx.Done(), end: end,
+		news: make(chan news, 1), alarmed: wake.New(), questions: make(chan *agentv1.HubMessage),
 		awaiting: map[uint64]chan *agentv1.AgentMessage{},
 	}
 	l.dialer = tunnel.NewDialer(ctx, l.tell)
@@ -70,7 +63,7 @@ func newLink(ctx context.Context, s *Server, agent fleet.Agent, stream agentv1.A
 }
 
 // receive returns the agent's next message, and notes that it is alive.
-func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
+func (l *link) receive(ctx context.Context, watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 	watchdog.Reset(l.server.silence())
 	frame, err := l.stream.Recv()
 	// The time that the hub takes over a message is no silence of the agent's.
@@ -80,7 +73,12 @@ func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	protocol.DiscardUnknown(frame)
+	if err := l.server.charge(ctx, l.allowance, costOf(frame)); err != nil {
+		return nil, err
+	}
+	if frame.GetHeartbeat() == nil { // Nothing of that is stored.
+		protocol.DiscardUnknown(frame)
+	}
 
 	now := l.server.fleet.Now()
 	l.mu.Lock()
@@ -97,29 +95,50 @@ func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 
 // read hands over the Hello, waits for the link to be opened, and then takes reports one at a time.
 // A slow store thus slows the agent down, and nothing queues here.
-func (l *link) read(ctx context.Context, watchdog *time.Timer, hellos chan<- *agentv1.Hello, opened <-chan struct{}) error {
-	first, err := l.receive(watchdog)
+func (l *link) read(ctx context.Context, watchdog *time.Timer, hellos chan<- *agentv1.Hello, opened <-chan fleet.Recollection) error {
+	first, err := l.receive(ctx, watchdog)
 	if err != nil {
 		return err
 	}
 	if first.GetHello() == nil {
 		return status.Error(codes.InvalidArgument, "a link must open with Hello")
 	}
+	if err := fleet.CheckHello(first.GetHello()); err != nil {
+		return err
+	}
 	hellos <- first.GetHello()
+	var stored fleet.Recollection
 	select {
-	case <-opened:
+	case stored = <-opened:
 	case <-ctx.Done():
 		return nil
 	}
-
-	for f := l.server.fleet; err == nil; {
-		var frame *agentv1.AgentMessage
-		frame, err = l.receive(watchdog)
+	for {
+		frame, err := l.receive(ctx, watchdog)
 		switch m := frame.GetMessage().(type) {
 		case *agentv1.AgentMessage_Heartbeat:
+			stored = nil // The first statuses have come by now.
 			l.answer(m.Heartbeat.GetProbe(), frame)
 		case *agentv1.AgentMessage_Objects:
 			l.answer(m.Objects.GetId(), frame)
+		case *agentv1.AgentMessage_Holding:
+			if !stored.Repeats(m.Holding) {
+				err = l.store(ctx, frame)
+			}
+		case nil:
+		default:
+			err = l.store(ctx, frame)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// store stores a report. The link outlasts trouble with the database, and so do the tunnels on it.
+func (l *link) store(ctx context.Context, frame *agentv1.AgentMessage) (err error) {
+	for f := l.server.fleet; ; {
+		switch m := frame.GetMessage().(type) {
 		case *agentv1.AgentMessage_Facts:
 			err = f.ReportFacts(ctx, l.Link, m.Facts)
 		case *agentv1.AgentMessage_Nodes:
@@ -131,8 +150,10 @@ func (l *link) read(ctx context.Context, watchdog *time.Timer, hellos chan<- *ag
 		case *agentv1.AgentMessage_Repairs:
 			err = f.ReportRepairs(ctx, l.Link, m.Repairs)
 		}
+		if !store.Transient(err) || !l.server.retry(ctx, err) {
+			return err
+		}
 	}
-	return err
 }
 
 func (l *link) lastHeard() time.Time {
@@ -179,92 +200,4 @@ func (l *link) refusedClone(message string) {
 	defer l.mu.Unlock()
 	l.clone, l.cloneAt = message, l.server.fleet.Now()
 	l.alarmed.Raise()
-}
-
-// writer is what the goroutine that writes to a link remembers.
-type writer struct {
-	*link
-	settings *agentv1.Settings // Nil until they have been sent.
-	// known has the stamp that the agent holds, or has been sent, under each name.
-	known map[string]*agentv1.Stamp
-	// raised has the alarms that are stored as true.
-	raised map[string]bool
-}
-
-// write welcomes the agent, and then sends whatever differs from what it is known to have.
-func (l *link) write(ctx context.Context, cluster *store.Cluster) error {
-	w := writer{link: l, known: map[string]*agentv1.Stamp{}, raised: map[string]bool{}}
-	for _, holding := range l.hello.GetHoldings() {
-		w.known[holding.GetDistribution()] = holding.GetStamp()
-	}
-	for _, kind := range []string{condition.DuplicateAgent, condition.ClockSkew} {
-		w.raised[kind] = condition.Of(cluster.Cluster, kind) == condition.True
-	}
-	err := l.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Welcome{Welcome: &agentv1.Welcome{
-		HeartbeatInterval: durationpb.New(l.server.heartbeat), Time: timestamppb.New(l.server.fleet.Now()),
-		CaBundle: l.server.fleet.CA.Bundle(), NodesDigest: cluster.NodesDigest,
-	}}})
-
-	l.reordered.Raise()
-	l.alarmed.Raise()
-	ticker := time.NewTicker(l.server.heartbeat)
-	defer ticker.Stop()
-	for err == nil {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticker.C:
-			l.alarmed.Raise()
-			err = l.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Heartbeat{Heartbeat: &agentv1.Heartbeat{}}})
-		case question := <-l.questions:
-			err = l.stream.Send(question)
-		case <-l.reordered:
-			err = w.sendOrders(ctx)
-		case <-l.alarmed:
-			err = w.storeAlarms(ctx)
-		}
-	}
-	return err
-}
-
-func (w *writer) sendOrders(ctx context.Context) error {
-	orders, err := w.server.fleet.Orders(ctx, w.Link, w.known, w.hello.GetCapabilities())
-	if err != nil {
-		return err
-	}
-	if len(orders.GetAssignments()) == 0 && proto.Equal(w.settings, orders.GetSettings()) {
-		return nil
-	}
-	w.settings = orders.GetSettings()
-	for _, a := range orders.GetAssignments() {
-		w.known[a.GetDistribution()] = a.GetStamp()
-	}
-	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Orders{Orders: orders}})
-}
-
-// storeAlarms writes to the store only when an alarm starts or ends.
-func (w *writer) storeAlarms(ctx context.Context) error {
-	alarms := map[string]string{condition.DuplicateAgent: "", condition.ClockSkew: ""}
-	w.mu.Lock()
-	if w.server.fleet.Now().Sub(w.cloneAt) < cloneHeartbeats*w.server.heartbeat {
-		alarms[condition.DuplicateAgent] = w.clone
-	}
-	if off := w.skew.Abs(); off > maxSkew || off > maxSkew/2 && w.raised[condition.ClockSkew] {
-		side := "ahead of"
-		if w.skew < 0 {
-			side = "behind"
-		}
-		alarms[condition.ClockSkew] = fmt.Sprintf("the agent's clock is %s %s the hub's; check time synchronisation on its node", off.Round(time.Second), side)
-	}
-	w.mu.Unlock()
-
-	for kind, message := range alarms {
-		if raise := message != ""; raise != w.raised[kind] {
-			if err := w.server.fleet.SetAlarm(ctx, w.Link, kind, message); err != nil {
-				return err
-			}
-			w.raised[kind] = raise
-		}
-	}
-	return nil
 }

@@ -6,44 +6,62 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/fleet"
-	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/hub/replica"
+	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/wake"
 )
 
 const (
 	// admissionsPerSecond is how fast links open in a storm, so that users are served meanwhile.
-	admissionsPerSecond = 500
+	admissionsPerSecond = 1000
 	// enrolmentsPerSecond is apart from that, since anyone can ask, and must not crowd agents out.
 	enrolmentsPerSecond = 200
 	// maxAdmissionWait is how long an agent may queue before it is told to come back later.
 	maxAdmissionWait = 10 * time.Second
-	// returnHeartbeats is how long agents get to come back after the hub has started: time to notice
+	// handOverInterval is between the links that a stopping replica ends, if it has the time.
+	handOverInterval = 20 * time.Millisecond
+	// retryInterval is the wait after trouble with the database, and readTimeout gives up on one that is silent.
+	retryInterval, readTimeout = time.Second, 10 * time.Second
+	// returnHeartbeats is how long agents get to come back after their hub has stopped: time to notice
 	// that their link is dead, to wait out a back-off, and to queue.
 	returnHeartbeats = 8
 	// chunkSize keeps a piece of content, with its framing, inside gRPC's 32 KiB buffers.
 	chunkSize = 32_000
 )
 
+// Patience returns how long agents get to come back after their hub has stopped.
+func Patience(heartbeat time.Duration) time.Duration { return returnHeartbeats * heartbeat }
+
 // Server implements AgentService.
 type Server struct {
 	agentv1.UnimplementedAgentServiceServer
-
 	fleet                  *fleet.Fleet
+	member                 *replica.Member
 	log                    hclog.Logger
 	heartbeat              time.Duration
-	stopping               <-chan struct{}
+	serving                context.Context
+	metrics                metrics
 	admissions, enrolments *rate.Limiter
+	// These keep a whole fleet from logging the same trouble.
+	complaints, peerComplaints rate.Sometimes
+	// unresponsive has the time until which a replica is not asked what it has heard, by ID.
+	unresponsive sync.Map
+	handingOver  atomic.Bool
+	// reads counts the dispatcher's queries, and wakeful tells it of woken.
+	reads   atomic.Int64
+	wakeful wake.Signal
 	// goroutines counts readers and writers. One that is blocked on its stream is released only when
 	// the handler returns, so the handler cannot wait for it: Wait does.
 	goroutines sync.WaitGroup
@@ -51,49 +69,39 @@ type Server struct {
 	mu    sync.Mutex
 	links map[string]*link
 	// claiming has the clusters for which a link is being opened, each with a channel that is closed after.
-	claiming map[string]chan struct{}
+	claiming   map[string]chan struct{}
+	woken      []*link
+	allowances map[trust.Fingerprint]*allowance
 }
 
-// NewServer returns a server that asks for a heartbeat at this interval. stopping is closed when
-// the hub stops.
-func NewServer(f *fleet.Fleet, heartbeat time.Duration, stopping <-chan struct{}, log hclog.Logger) *Server {
-	return &Server{
-		fleet: f, log: log, heartbeat: heartbeat, stopping: stopping,
-		admissions: rate.NewLimiter(admissionsPerSecond, admissionsPerSecond/5),
+// NewServer returns a server that asks for a heartbeat at this interval, and must be Run. serving
+// ends when the hub stops.
+func NewServer(serving context.Context, member *replica.Member, heartbeat time.Duration, registry prometheus.Registerer, log hclog.Logger) *Server {
+	s := &Server{
+		fleet: member.Fleet, member: member, log: log, heartbeat: heartbeat, serving: serving,
+		admissions: rate.NewLimiter(admissionsPerSecond, admissionsPerSecond/10),
 		enrolments: rate.NewLimiter(enrolmentsPerSecond, enrolmentsPerSecond/5),
-		links:      map[string]*link{}, claiming: map[string]chan struct{}{},
+		complaints: rate.Sometimes{Interval: 10 * time.Second}, peerComplaints: rate.Sometimes{Interval: 10 * time.Second}, wakeful: wake.New(),
+		links: map[string]*link{}, claiming: map[string]chan struct{}{}, allowances: map[trust.Fingerprint]*allowance{},
 	}
+	s.metrics = newMetrics(registry, func() float64 {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return float64(len(s.links))
+	})
+	return s
 }
 
-// Notify wakes the link that a change in the store concerns.
-func (s *Server) Notify(change store.Change) {
-	if change.Topic != store.TopicOrders {
-		return
+// retry waits after a failure of the database, and reports whether to try again.
+func (s *Server) retry(ctx context.Context, failure error) bool {
+	if ctx.Err() == nil {
+		s.complaints.Do(func() { s.log.Error("cannot use the database for links, retrying", "error", failure) })
 	}
-	if l := s.link(change.Cluster); l != nil {
-		l.reordered.Raise()
-	}
-}
-
-// ExpireAwaited gives the agents that the hub had when it last ran time to come back, and then
-// marks the rest as offline.
-func (s *Server) ExpireAwaited(ctx context.Context) {
 	select {
-	case <-time.After(returnHeartbeats * s.heartbeat):
-		s.persist(ctx, func() error { return s.fleet.ExpireAwaitedLinks(ctx) })
+	case <-time.After(retryInterval):
+		return true
 	case <-ctx.Done():
-	}
-}
-
-// persist retries a write that nobody else would repeat, until it works or the hub stops.
-func (s *Server) persist(ctx context.Context, write func() error) {
-	for err := write(); err != nil && ctx.Err() == nil; err = write() {
-		s.log.Error("cannot record that a link is gone", "error", err)
-		select {
-		case <-time.After(s.heartbeat):
-		case <-s.stopping:
-			return
-		}
+		return false
 	}
 }
 
@@ -106,40 +114,9 @@ func (s *Server) link(cluster string) *link {
 	return s.links[cluster]
 }
 
-// Heard returns when a cluster's link last carried anything, or zero if it has none.
-func (s *Server) Heard(cluster string) time.Time {
-	if l := s.link(cluster); l != nil {
-		return l.lastHeard()
-	}
-	return time.Time{}
-}
-
-// Objects asks a cluster's agent for a page of a distribution's objects.
-func (s *Server) Objects(ctx context.Context, cluster string, query *agentv1.ObjectsQuery) (*agentv1.ObjectsAnswer, error) {
-	offline := rpcerr.New(codes.FailedPrecondition, towlinev1.ErrorReason_ERROR_REASON_CLUSTER_OFFLINE,
-		"the cluster %s is not connected, and only its agent knows each object; try again when it is back", cluster)
-	l := s.link(cluster)
-	if l == nil {
-		return nil, offline
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, s.silence(), status.Error(codes.DeadlineExceeded, "the agent did not answer in time"))
-	defer cancel()
-	reply, answered := l.ask(ctx, func(id uint64) *agentv1.HubMessage {
-		query.Id = id
-		return &agentv1.HubMessage{Message: &agentv1.HubMessage_Objects{Objects: query}}
-	})
-	switch {
-	case answered:
-		return reply.GetObjects(), nil
-	case ctx.Err() != nil:
-		return nil, context.Cause(ctx)
-	}
-	return nil, offline
-}
-
 // Enroll implements AgentService.
 func (s *Server) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agentv1.EnrollResponse, error) {
-	if err := admit(ctx, s.enrolments); err != nil {
+	if err := admit(ctx, s.enrolments, 1); err != nil {
 		return nil, err
 	}
 	return s.fleet.Enroll(ctx, req)
@@ -147,13 +124,27 @@ func (s *Server) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agent
 
 // Renew implements AgentService.
 func (s *Server) Renew(ctx context.Context, _ *agentv1.RenewRequest) (*agentv1.RenewResponse, error) {
+	_, leave, err := s.enter(ctx, auth.Agent(ctx), renewCost)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
 	certificate, err := s.fleet.Renew(ctx, auth.Agent(ctx))
 	return &agentv1.RenewResponse{Certificate: certificate}, err
 }
 
 // FetchContent implements AgentService.
 func (s *Server) FetchContent(req *agentv1.FetchContentRequest, stream agentv1.AgentService_FetchContentServer) error {
-	return s.fleet.Content(stream.Context(), auth.Agent(stream.Context()), req, func(blob []byte) error {
+	ctx := stream.Context()
+	allowance, leave, err := s.enter(ctx, auth.Agent(ctx), min(2+len(req.GetDigests())/64, allowanceBurst))
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return s.fleet.Content(ctx, auth.Agent(ctx), req, func(blob []byte) error {
+		if err := s.charge(ctx, allowance, len(blob)/contentBytes); err != nil {
+			return err
+		}
 		left := len(blob)
 		for chunk := range slices.Chunk(blob, chunkSize) {
 			left -= len(chunk)
@@ -166,10 +157,10 @@ func (s *Server) FetchContent(req *agentv1.FetchContentRequest, stream agentv1.A
 }
 
 // admit paces agents that arrive all at once.
-func admit(ctx context.Context, pace *rate.Limiter) error {
+func admit(ctx context.Context, pace *rate.Limiter, cost int) error {
 	ctx, cancel := context.WithTimeout(ctx, maxAdmissionWait)
 	defer cancel()
-	if pace.Wait(ctx) != nil {
+	if pace.WaitN(ctx, cost) != nil {
 		return status.Error(codes.ResourceExhausted, "the hub is busy with other agents; try again shortly")
 	}
 	return nil

@@ -2,6 +2,7 @@ package links
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	peerv1 "github.com/towline-io/towline/gen/towline/peer/v1"
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/tunnel"
 )
@@ -25,22 +27,15 @@ var ErrDialTimeout = errors.New("its agent did not answer in time")
 func (s *Server) Dial(ctx context.Context, cluster string, generation int64, service string) (*tunnel.Conn, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, ErrDialTimeout)
 	defer cancel()
-	s.mu.Lock()
-	l, claimed := s.links[cluster], s.claiming[cluster]
-	s.mu.Unlock()
-	// The store has a new link a moment before this server does.
-	if claimed != nil && (l == nil || l.Generation < generation) {
-		select {
-		case <-claimed:
-			l = s.link(cluster)
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
+	id := &peerv1.Link{Cluster: cluster, Generation: generation}
+	if l := s.find(ctx, id); l != nil {
+		return l.dialer.Dial(ctx, service)
 	}
-	if l == nil || l.Generation != generation {
-		return nil, tunnel.ErrReset
+	stored, err := s.fleet.Store.Cluster(ctx, cluster)
+	if err != nil || stored.Generation != generation || !s.elsewhere(stored) {
+		return nil, cmp.Or(context.Cause(ctx), tunnel.ErrReset)
 	}
-	return l.dialer.Dial(ctx, service)
+	return s.dialElsewhere(ctx, stored.Replica, &peerv1.DialRequest{Link: id, Service: service})
 }
 
 // tell waits for the writer to take a message.

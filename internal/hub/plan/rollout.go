@@ -25,7 +25,7 @@ type Presence int
 const (
 	// Present is connected and active, with an API that answers.
 	Present Presence = iota
-	// Awaited was connected when the hub last ran, and has not had time to come back.
+	// Awaited was connected to a hub that has stopped, and has not had time to come back.
 	Awaited
 	// Silent is offline, or its API does not answer.
 	Silent
@@ -273,7 +273,7 @@ func (a *advance) waits(name string, seats []*seat) bool {
 	}{
 		{verdictDeploying, "Deploying", "wave %s waits for %s", a.accounts},
 		{verdictSilent, "Silent", "wave %s waits to hear again from %s", names},
-		{verdictWaiting, "Silent", "wave %s waits for %s to come back, since the hub has just started", names},
+		{verdictWaiting, "Silent", "wave %s waits for %s to come back, since the hub has restarted", names},
 		{verdictDeferred, "Deferred", "wave %s waits for %s", a.accounts},
 		{verdictSoaking, "Soaking", "wave %s waits for %s to stay healthy for " + a.soak.String(), names},
 	} {

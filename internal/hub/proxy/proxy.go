@@ -5,6 +5,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"strconv"
 	"strings"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/links"
+	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/protocol"
 )
@@ -34,6 +36,7 @@ const (
 type Config struct {
 	Guard  auth.Guard
 	Links  *links.Server
+	Member *replica.Member
 	Limits Limits
 	// Heartbeat is the longest that a watch is left silent.
 	Heartbeat time.Duration
@@ -108,9 +111,10 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cut := context.WithCancelCause(r.Context())
 	defer cut(nil)
 	v, changes := p.newVisit(r, cut), p.open.changes.Load()
+	term := p.Member.Term()
 	var err error
 	if v.token, err = p.identify(ctx, v.bearer); err != nil {
-		if !p.Guard.Throttle.Allow(v.source) {
+		if !errors.Is(err, errNoDatabase) && !p.Guard.Throttle.Allow(v.source) {
 			err = auth.ErrThrottled
 		}
 		kubeproxy.WriteError(w, r, err)
@@ -131,6 +135,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.review(ctx, v)
 	}
 	defer time.AfterFunc(v.token.Expires.Sub(p.Guard.Now()), func() { cut(errExpired) }).Stop()
+	defer context.AfterFunc(term.Context, func() { cut(errNoDatabase) })() // A revocation could go unheard.
 	defer v.interruptWhenDone(ctx, w)()
 	p.pass(w, r.WithContext(ctx), v)
 }

@@ -27,8 +27,9 @@ import (
 )
 
 var (
-	errExpired   = kubeproxy.Errorf(http.StatusUnauthorized, "the token has expired")
-	errNewRights = kubeproxy.Errorf(http.StatusServiceUnavailable, "an admin has changed your rights; try again")
+	errExpired    = kubeproxy.Errorf(http.StatusUnauthorized, "the token has expired")
+	errNoDatabase = kubeproxy.Errorf(http.StatusServiceUnavailable, "the hub cannot reach its database; try again shortly")
+	errNewRights  = kubeproxy.Errorf(http.StatusServiceUnavailable, "an admin has changed your rights; try again")
 )
 
 // visit is one request, from its arrival to the end of its answer.
@@ -91,6 +92,8 @@ func (p *Proxy) identify(ctx context.Context, bearer string) (store.UserToken, e
 	token, err := p.Guard.Identify(ctx, bearer)
 	if status.Code(err) == codes.Unauthenticated {
 		err = kubeproxy.Errorf(http.StatusUnauthorized, "%s", status.Convert(err).Message())
+	} else if store.Transient(err) {
+		err = errNoDatabase
 	}
 	return token, err
 }
@@ -102,6 +105,8 @@ func (p *Proxy) admit(ctx context.Context, v *visit) (int64, error) {
 	switch {
 	case errors.Is(err, store.ErrNotFound) || err == nil && !fleet.ScopeOf(user).Has(cluster.GetLabels()):
 		return 0, kubeproxy.Errorf(http.StatusNotFound, "there is no cluster %.64q; `towline get clusters` lists them", v.cluster)
+	case store.Transient(err):
+		return 0, errNoDatabase
 	case err != nil:
 		return 0, err
 	case v.forward && user.GetRole() < towlinev1.Role_ROLE_EDITOR:

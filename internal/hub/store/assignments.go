@@ -1,11 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	"encoding/json"
-	"errors"
 	"iter"
+	"slices"
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -30,16 +30,74 @@ func (p Pair) after(after Pair) *where {
 	return w
 }
 
-// Assignments returns the assignments that match filter, by distribution and then by cluster.
+const (
+	assignmentColumns = `offered, restored, agent_order, held_stamp, record, turn, depends_on`
+	selectAssignments = `SELECT ` + assignmentColumns + ` FROM assignments a`
+)
+
+var intoAssignments, replaceAssignment = upsert("assignments", "distribution, cluster", assignmentColumns+", distribution_uid, state, synced, revision")
+
+func assignmentRow(a *plan.Assignment) []any {
+	d := a.Delivery
+	return []any{
+		d.GetDistribution(), d.GetCluster(), a.Offered, a.Restored, a.Order, a.Held, d, a.Turn, strings.Join(a.DependsOn, " "),
+		d.GetDistributionUid(), int64(d.GetState()), a.Synced(), d.GetRevision(),
+	}
+}
+
+func scanAssignment(rows *sql.Rows) (*plan.Assignment, error) {
+	a := &plan.Assignment{}
+	var dependsOn string
+	err := rows.Scan(&a.Offered, &a.Restored, record(&a.Order), record(&a.Held), record(&a.Delivery), record(&a.Turn), &dependsOn)
+	a.DependsOn = strings.Fields(dependsOn)
+	return a, err
+}
+
+// Assignments returns the assignments that match a filter with at least one name, in order of the other.
+// They are not the caller's to change.
 func (r Reader) Assignments(ctx context.Context, filter Pair) ([]*plan.Assignment, error) {
-	w := filter.after(Pair{})
-	return All(query(ctx, r, func(rows *sql.Rows) (*plan.Assignment, error) {
-		a := &plan.Assignment{}
-		var dependsOn string
-		err := rows.Scan(&a.Offered, &a.Restored, record(&a.Order), record(&a.Held), record(&a.Delivery), record(&a.Turn), &dependsOn)
-		a.DependsOn = strings.Fields(dependsOn)
-		return a, err
-	}, `SELECT offered, restored, agent_order, held_stamp, record, turn, depends_on FROM assignments a`+w.String()+` ORDER BY distribution, cluster`, w.args...))
+	switch {
+	case filter == Pair{}:
+		return nil, nil
+	case r.tx != nil:
+		return r.tx.cachedAssignments(ctx, filter)
+	}
+	w := &where{}
+	w.equalIfSet("distribution", filter.Distribution)
+	w.equalIfSet("cluster", filter.Cluster)
+	return All(query(ctx, r, scanAssignment, selectAssignments+w.String()+` ORDER BY distribution, cluster`, w.args...))
+}
+
+// Standing is what a cluster's link needs to know, as of one moment.
+type Standing struct {
+	Key        []byte
+	Generation int64
+	Mode       towlinev1.ClusterMode
+	// Open has the assignments that its agent may not have yet, without their turns.
+	Open []*plan.Assignment
+}
+
+// Standings returns those of some clusters that exist, by name.
+func (r Reader) Standings(ctx context.Context, clusters []string) (map[string]Standing, error) {
+	standings := make(map[string]Standing, len(clusters))
+	_, err := All(flushed(ctx, r, func(rows *sql.Rows) (none struct{}, err error) {
+		var (
+			name, dependsOn string
+			mode            int64
+			s               Standing
+			a               plan.Assignment
+		)
+		err = rows.Scan(&name, &s.Key, &s.Generation, &mode, &a.Offered, record(&a.Order), record(&a.Delivery), &dependsOn)
+		s.Mode, s.Open, a.DependsOn = towlinev1.ClusterMode(mode), standings[name].Open, strings.Fields(dependsOn)
+		if a.Delivery != nil {
+			s.Open = append(s.Open, &a)
+		}
+		standings[name] = s
+		return none, err
+	}, `SELECT c.name, c.key_fingerprint, c.link_generation, c.mode, coalesce(a.offered, FALSE), a.agent_order, a.record, coalesce(a.depends_on, '')
+		FROM clusters c LEFT JOIN assignments a ON a.cluster = c.name AND a.state IN ($2, $3) AND a.held_stamp IS NULL WHERE c.name `+r.in(1),
+		clusters, int64(towlinev1.DeliveryState_DELIVERY_STATE_WAITING), int64(towlinev1.DeliveryState_DELIVERY_STATE_REMOVING)))
+	return standings, err
 }
 
 // Assignment returns one assignment, or nil.
@@ -63,85 +121,63 @@ type Delivery struct {
 // Deliveries yields the deliveries that match filter and sort after after.
 func (r Reader) Deliveries(ctx context.Context, filter, after Pair) iter.Seq2[Delivery, error] {
 	w := filter.after(after)
-	return query(ctx, r, func(rows *sql.Rows) (d Delivery, err error) {
+	return flushed(ctx, r, func(rows *sql.Rows) (d Delivery, err error) {
 		err = d.On.scan(rows, record(&d.Delivery))
 		return d, err
 	}, `SELECT `+summaryColumns+`, a.record FROM assignments a JOIN clusters c ON c.name = a.cluster`+
 		w.String()+` ORDER BY a.distribution, a.cluster`, w.args...)
 }
 
-// StateCount is how many of a distribution's deliveries are in one state, on clusters in one state.
-type StateCount struct {
-	State   towlinev1.DeliveryState
-	Link    LinkState
-	APIDown bool
-	Count   int32
-}
-
-// CountDeliveries counts a distribution's deliveries within a scope, with whatever else is held
-// under its name. One combination of states may come more than once.
-func (r Reader) CountDeliveries(ctx context.Context, name, uid string, scope plan.Scope) ([]StateCount, error) {
-	return All(query(ctx, r, func(rows *sql.Rows) (c StateCount, err error) {
-		var (
-			encoded []byte
-			labels  map[string]string
-		)
-		if err = rows.Scan(&c.State, &c.Link, &c.APIDown, &encoded, &c.Count); err == nil {
-			err = json.Unmarshal(encoded, &labels)
-		}
-		if !scope.Has(labels) {
-			c.Count = 0
-		}
-		return c, err
-	}, `SELECT a.state, c.link_state, c.api_down, CASE WHEN $3 THEN c.labels ELSE '{}' END, count(*)
-		FROM assignments a JOIN clusters c ON c.name = a.cluster
-		WHERE a.distribution = $1 AND (a.distribution_uid = $2 OR a.held_stamp IS NOT NULL)
-		GROUP BY 1, 2, 3, 4`, name, uid, scope.Confined()))
-}
-
 // HasAssignments reports whether any cluster has an assignment of this very distribution.
 func (r Reader) HasAssignments(ctx context.Context, name, uid string) (bool, error) {
-	return first(query(ctx, r, scanValue[bool],
-		`SELECT EXISTS (SELECT 1 FROM assignments WHERE distribution = $1 AND distribution_uid = $2)`, name, uid))
+	return first(flushed(ctx, r, scanValue[bool], `SELECT EXISTS (SELECT 1 FROM tallies WHERE distribution = $1 AND distribution_uid = $2 AND total > 0)`, name, uid))
 }
 
-// Unsynced returns the distributions that a cluster has not applied as assigned.
-func (r Reader) Unsynced(ctx context.Context, cluster string) ([]string, error) {
-	return All(query(ctx, r, scanValue[string],
-		`SELECT distribution FROM assignments WHERE cluster = $1 AND NOT synced ORDER BY distribution`, cluster))
+// Unsynced returns the distributions that each of some clusters has not applied as assigned, in order.
+func (t *Tx) Unsynced(ctx context.Context, clusters []string) (map[string][]string, error) {
+	behind := map[string][]string{}
+	if unread := slices.DeleteFunc(slices.Clone(clusters), func(name string) bool { return t.covers(Pair{Cluster: name}) }); len(unread) > 0 {
+		for p, err := range query(ctx, t.Reader, func(rows *sql.Rows) (p Pair, err error) {
+			err = rows.Scan(&p.Distribution, &p.Cluster)
+			return p, err
+		}, `SELECT distribution, cluster FROM assignments WHERE NOT synced AND cluster `+t.in(1), unread) {
+			if err != nil {
+				return nil, err
+			}
+			if t.assignments[p.Cluster][p.Distribution] == nil { // Or else the cache knows better.
+				behind[p.Cluster] = append(behind[p.Cluster], p.Distribution)
+			}
+		}
+	}
+	for _, cluster := range clusters {
+		for name, slot := range t.assignments[cluster] {
+			if slot.now != nil && !slot.now.Synced() {
+				behind[cluster] = append(behind[cluster], name)
+			}
+		}
+		slices.Sort(behind[cluster])
+	}
+	return behind, nil
 }
 
 // PutAssignment stores an assignment. reordered says that there may be something to tell its agent.
 func (t *Tx) PutAssignment(ctx context.Context, a *plan.Assignment, reordered bool) error {
-	d := a.Delivery
-	t.changed(Change{Topic: TopicDelivery, Distribution: d.GetDistribution(), Cluster: d.GetCluster()})
 	if reordered {
-		t.changed(Change{Topic: TopicOrders, Cluster: d.GetCluster()})
+		t.AnnounceOrders(a.Delivery.GetCluster())
 	}
-	return t.exec(ctx, `INSERT INTO assignments (distribution, cluster, distribution_uid, state, synced, offered, agent_order, held_stamp, record,
-			restored, revision, turn, depends_on)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
-		ON CONFLICT (distribution, cluster) DO UPDATE SET distribution_uid = $3, state = $4, synced = $5, offered = $6,
-			agent_order = $7, held_stamp = $8, record = $9, restored = $10, revision = $11, turn = $12, depends_on = $13`,
-		d.GetDistribution(), d.GetCluster(), d.GetDistributionUid(), int32(d.GetState()), a.Synced(), a.Offered, a.Order, a.Held, d,
-		a.Restored, d.GetRevision(), a.Turn, strings.Join(a.DependsOn, " "))
+	return t.setAssignment(ctx, PairOf(a.Delivery), a)
 }
 
 // DeleteAssignment deletes an assignment.
 func (t *Tx) DeleteAssignment(ctx context.Context, pair Pair) error {
-	t.changed(Change{Topic: TopicDelivery, Distribution: pair.Distribution, Cluster: pair.Cluster})
-	t.changed(Change{Topic: TopicOrders, Cluster: pair.Cluster}) // Another's removal may have waited for it.
-	return t.exec(ctx, `DELETE FROM assignments WHERE distribution = $1 AND cluster = $2`, pair.Distribution, pair.Cluster)
+	t.AnnounceOrders(pair.Cluster) // Another's removal may have waited for it.
+	return t.setAssignment(ctx, pair, nil)
 }
 
 // MarkRestored marks a cluster and its assignments, or all if it is empty, as coming from a backup.
 func (t *Tx) MarkRestored(ctx context.Context, cluster string) error {
-	return errors.Join(t.exec(ctx, `UPDATE clusters SET restored = TRUE WHERE $1 IN (name, '')`, cluster),
-		t.exec(ctx, `UPDATE assignments SET restored = TRUE WHERE $1 IN (cluster, '')`, cluster))
-}
-
-// ClearRestored takes that mark off a cluster, and reports whether it had it.
-func (t *Tx) ClearRestored(ctx context.Context, cluster string) (bool, error) {
-	cleared, err := All(query(ctx, t.Reader, scanValue[string], `UPDATE clusters SET restored = FALSE WHERE name = $1 AND restored RETURNING name`, cluster))
-	return len(cleared) > 0, err
+	if cluster != "" {
+		return cmp.Or(t.execBehind(ctx, `UPDATE clusters SET restored = TRUE WHERE name = $1`, cluster), t.exec(ctx, `UPDATE assignments SET restored = TRUE WHERE cluster = $1`, cluster))
+	}
+	return cmp.Or(t.execBehind(ctx, `UPDATE clusters SET restored = TRUE`), t.exec(ctx, `UPDATE assignments SET restored = TRUE`))
 }

@@ -1,9 +1,10 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"iter"
+	"maps"
+	"slices"
 	"time"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -27,14 +28,15 @@ func (r Reader) AuditRecords(ctx context.Context, user, cluster string, id int64
 
 // PutAuditRecords stores records, and numbers those that are new.
 func (t *Tx) PutAuditRecords(ctx context.Context, records []AuditRecord) error {
-	id, err := first(query(ctx, t.Reader, scanValue[int64], `UPDATE hub SET counter = counter + $1 RETURNING counter - $1`, len(records)))
-	for i := 0; i < len(records) && err == nil; i++ {
-		r := records[i]
-		r.Id = cmp.Or(r.GetId(), id+int64(i)+1)
-		err = t.exec(ctx, `INSERT INTO audit_records (id, created_at, user_name, cluster, weighty, record) VALUES ($1, $2, $3, $4, $5, $6)
-			ON CONFLICT (id) DO UPDATE SET record = $6`, r.GetId(), r.GetTime().AsTime().UnixMilli(), r.GetUser(), r.GetCluster(), r.Weighty, r.AuditRecord)
+	// A batch can have both the start and the end of one request, and a statement can write a row only once.
+	rows := map[int64][]any{}
+	for _, r := range records {
+		if r.GetId() == 0 {
+			r.Id = t.NextStamp().GetCounter()
+		}
+		rows[r.GetId()] = []any{r.GetId(), r.GetTime().AsTime().UnixMilli(), r.GetUser(), r.GetCluster(), r.Weighty, r.AuditRecord}
 	}
-	return err
+	return t.insert(ctx, "audit_records (id, created_at, user_name, cluster, weighty, record)", slices.Collect(maps.Values(rows)), `ON CONFLICT (id) DO UPDATE SET record = excluded.record`)
 }
 
 // TrimAuditRecords deletes the records from before a time, and all but the newest keep. Weighty ones

@@ -97,6 +97,12 @@ func (d *Distribution) Within(scope plan.Scope) bool { return scope.Covers(plan.
 // DeleteRevisions deletes a distribution's revisions up to a number, with their variants. It spares
 // those that some cluster is to have.
 func (t *Tx) DeleteRevisions(ctx context.Context, distribution string, through int64) error {
+	if through < 1 {
+		return nil
+	}
+	if err := t.flush(ctx); err != nil {
+		return err
+	}
 	return t.exec(ctx, `DELETE FROM revisions WHERE distribution = $1 AND number <= $2
 		AND number NOT IN (SELECT revision FROM assignments WHERE distribution = $1)`, distribution, through)
 }

@@ -23,24 +23,30 @@ func (r Reader) events(ctx context.Context, about Pair, bound string, id int64, 
 	w.add(bound, id)
 	w.equalIfSet("cluster", about.Cluster)
 	w.equalIfSet("distribution", about.Distribution)
-	return query(ctx, r, scanRecord[*towlinev1.Event], `SELECT record FROM events`+w.String()+` ORDER BY id `+direction, w.args...)
+	return flushed(ctx, r, scanRecord[*towlinev1.Event], `SELECT record FROM events`+w.String()+` ORDER BY id `+direction, w.args...)
 }
 
+const intoEvents = "events (id, created_at, cluster, distribution, by_user, record)"
+
 // AddEvent numbers an event and stores it.
-func (t *Tx) AddEvent(ctx context.Context, event *towlinev1.Event) error {
-	stamp, err := t.NextStamp(ctx)
-	if err != nil {
-		return err
-	}
-	event.Id = stamp.GetCounter()
+func (t *Tx) AddEvent(event *towlinev1.Event) {
+	event.Id = t.NextStamp().GetCounter()
 	t.changed(Change{Topic: TopicEvent})
-	return t.exec(ctx, `INSERT INTO events (id, created_at, cluster, distribution, by_user, record) VALUES ($1, $2, $3, $4, $5, $6)`,
-		event.GetId(), event.GetTime().AsTime().UnixMilli(), event.GetCluster(), event.GetDistribution(), event.GetUser() != "", event)
+	t.newEvents = append(t.newEvents, []any{event.GetId(), event.GetTime().AsTime().UnixMilli(), event.GetCluster(), event.GetDistribution(), event.GetUser() != "", event})
 }
 
 // TrimEvents deletes the events from before a time, and all but the newest keep. Users' writes are
-// counted apart from the rest, so that a noisy fleet cannot push out the record of who did what.
-func (t *Tx) TrimEvents(ctx context.Context, before time.Time, keep int) error {
+// counted apart from the rest, so that a noisy fleet cannot push out the record of who did what. Of
+// the rest, one cluster keeps at most perCluster, so that it cannot push out the others'.
+func (t *Tx) TrimEvents(ctx context.Context, before time.Time, keep, perCluster int) error {
+	noisy, err := All(flushed(ctx, t.Reader, scanValue[string], `SELECT cluster FROM events WHERE cluster <> '' GROUP BY cluster HAVING count(*) > $1`, perCluster))
+	for i := 0; i < len(noisy) && err == nil; i++ {
+		err = t.exec(ctx, `DELETE FROM events WHERE cluster = $1 AND NOT by_user AND
+			id <= (SELECT id FROM events WHERE cluster = $1 AND NOT by_user ORDER BY id DESC LIMIT 1 OFFSET $2)`, noisy[i], perCluster)
+	}
+	if err != nil {
+		return err
+	}
 	for _, byUser := range []bool{false, true} {
 		if err := t.exec(ctx, `DELETE FROM events WHERE by_user = $1 AND (created_at < $2 OR
 			id <= (SELECT id FROM events WHERE by_user = $1 ORDER BY id DESC LIMIT 1 OFFSET $3))`, byUser, before.UnixMilli(), keep); err != nil {

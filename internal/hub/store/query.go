@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -14,18 +15,35 @@ import (
 // Reader has the queries, which work in a transaction and outside one. A sequence that it returns
 // holds a connection while it runs: do not query or block inside the loop.
 type Reader struct {
-	db interface {
-		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	db     querier
+	engine engine
+	tx     *Tx // Nil outside a transaction.
+}
+
+// in returns the test of a column against the list of strings that is argument n.
+func (r Reader) in(n int) string { return fmt.Sprintf(r.engine.dialect().in, n) }
+
+// fail explains the failure of a statement, which is also that of its transaction.
+func (r Reader) fail(doing string, err error) error {
+	err = fmt.Errorf("%s the database: %w", doing, r.engine.classify(err))
+	if r.tx == nil {
+		return err
 	}
+	r.tx.broken = cmp.Or(r.tx.broken, err)
+	return r.tx.broken
 }
 
 // query yields what scan makes of each row.
 func query[T any](ctx context.Context, r Reader, scan func(*sql.Rows) (T, error), text string, args ...any) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		var none T
-		rows, err := r.db.QueryContext(ctx, text, args...)
+		var rows *sql.Rows
+		err := r.bind(args)
+		if err == nil {
+			rows, err = r.db.QueryContext(ctx, text, args...)
+		}
 		if err != nil {
-			yield(none, fmt.Errorf("reading the database: %w", err))
+			yield(none, r.fail("reading", err))
 			return
 		}
 		defer func() { _ = rows.Close() }()
@@ -35,7 +53,7 @@ func query[T any](ctx context.Context, r Reader, scan func(*sql.Rows) (T, error)
 			}
 		}
 		if err := rows.Err(); err != nil {
-			yield(none, fmt.Errorf("reading the database: %w", err))
+			yield(none, r.fail("reading", err))
 		}
 	}
 }
@@ -71,11 +89,12 @@ func scanRecord[M proto.Message](rows *sql.Rows) (message M, err error) {
 	return message, err
 }
 
-// exec runs a statement. A protobuf message among args is stored in its wire form, or as NULL.
-func (t *Tx) exec(ctx context.Context, text string, args ...any) error {
+// bind makes arguments fit for the driver, in place. A protobuf message becomes its wire form, or NULL.
+func (r Reader) bind(args []any) error {
 	for i, arg := range args {
 		message, ok := arg.(proto.Message)
 		if !ok {
+			args[i] = r.engine.bind(arg)
 			continue
 		}
 		args[i] = nil
@@ -86,9 +105,6 @@ func (t *Tx) exec(ctx context.Context, text string, args ...any) error {
 			}
 			args[i] = data
 		}
-	}
-	if _, err := t.tx.ExecContext(ctx, text, args...); err != nil {
-		return fmt.Errorf("writing to the database: %w", err)
 	}
 	return nil
 }

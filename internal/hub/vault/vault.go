@@ -5,6 +5,7 @@ package vault
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/ed25519"
 	"crypto/hkdf"
 	"crypto/hmac"
 	"crypto/rand"
@@ -27,6 +28,7 @@ var ErrWrongKey = errors.New("the data was not sealed with this key")
 type Vault struct {
 	aead      cipher.AEAD
 	digestKey []byte
+	peerKey   ed25519.PrivateKey
 }
 
 // NewKeyFile returns the content of a new key file.
@@ -42,7 +44,7 @@ func New(keyFile []byte) (*Vault, error) {
 	if err != nil || len(key) != keySize {
 		return nil, errors.New("a key file holds 64 hex digits")
 	}
-	derived, err := hkdf.Key(sha256.New, key, nil, "towline hub v1", 2*keySize)
+	derived, err := hkdf.Key(sha256.New, key, nil, "towline hub v1", 3*keySize)
 	if err != nil {
 		return nil, err
 	}
@@ -54,8 +56,11 @@ func New(keyFile []byte) (*Vault, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Vault{aead: aead, digestKey: derived[keySize:]}, nil
+	return &Vault{aead: aead, digestKey: derived[keySize : 2*keySize], peerKey: ed25519.NewKeyFromSeed(derived[2*keySize:])}, nil
 }
+
+// PeerKey returns the key that the hub's replicas prove to one another.
+func (v *Vault) PeerKey() ed25519.PrivateKey { return v.peerKey }
 
 // Seal encrypts data under a name, so that it cannot be passed off as something else.
 func (v *Vault) Seal(name, data []byte) []byte { return v.aead.Seal(nil, nil, data, name) }

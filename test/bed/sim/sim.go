@@ -7,9 +7,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -26,6 +24,13 @@ import (
 type Cluster struct {
 	Name, Hub, Token string
 	LeaseTerm        int64
+	// OtherHubs are the addresses to try after Hub.
+	OtherHubs []string
+	// NodeCount is how many nodes it lists.
+	NodeCount int
+	// Took, if set, is told of each assignment that the member carries out, with its objects as in Contents.
+	// The member refuses none, so this also shows one that comes out of order.
+	Took func(a *agentv1.Assignment, objects string)
 	// Skew is how far its clock is ahead.
 	Skew time.Duration
 	// Outcome is the status that it gives to whatever it holds.
@@ -38,7 +43,9 @@ type Cluster struct {
 	mu          sync.Mutex
 	identity    link.Identity
 	facts       *agentv1.Facts
-	holdings    map[string]*agentv1.Holding
+	holdings    map[string]holding
+	offers      map[string]*agentv1.Assignment
+	lastRemoval *agentv1.Stamp
 	removed     []*agentv1.Removed
 	assignments int
 }
@@ -47,8 +54,9 @@ type Cluster struct {
 func New(name, hub, token string) *Cluster {
 	return &Cluster{
 		Name: name, Hub: hub, Token: token, factsChanged: wake.New(), holdingsChanged: wake.New(),
-		facts:    &agentv1.Facts{KubernetesVersion: "v1.34.0", ClusterId: "id-" + name, NodeCount: 1, ReadyNodeCount: 1},
-		holdings: map[string]*agentv1.Holding{}, Outcome: &agentv1.HoldingStatus{State: towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, Applied: true},
+		facts:     &agentv1.Facts{KubernetesVersion: "v1.34.0", ClusterId: "id-" + name, NodeCount: 1, ReadyNodeCount: 1},
+		NodeCount: 1, holdings: map[string]holding{}, offers: map[string]*agentv1.Assignment{},
+		Outcome: &agentv1.HoldingStatus{State: towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, Applied: true},
 	}
 }
 
@@ -62,12 +70,12 @@ type Agent struct {
 // Start runs the cluster's agent.
 func (c *Cluster) Start(ctx context.Context) Agent {
 	skew := c.Skew
-	l := link.New(link.Config{
-		Hubs: []string{c.Hub}, Name: c.Name, ReplicaID: "sim", LeaseTerm: c.LeaseTerm,
-		Keeper: c, Observer: observer{c}, Holder: c, Gateway: gateway{c}, Now: func() time.Time { return time.Now().Add(skew) }, Log: hclog.NewNullLogger(),
-	})
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
+	l := link.New(link.Config{
+		Hubs: append([]string{c.Hub}, c.OtherHubs...), Name: c.Name, ReplicaID: "sim", LeaseTerm: c.LeaseTerm,
+		Keeper: c, Observer: observer{c}, Holder: holder{c, ctx, &running}, Gateway: gateway{c}, Now: func() time.Time { return time.Now().Add(skew) }, Log: hclog.NewNullLogger(),
+	})
 	running.Go(func() { _ = l.Run(ctx) }) // It fails only for a token in its Config.
 	return Agent{l, func() { cancel(); running.Wait() }}
 }
@@ -113,56 +121,6 @@ func (c *Cluster) SaveIdentity(_ context.Context, identity link.Identity) error 
 // JoinToken implements link.Keeper.
 func (c *Cluster) JoinToken(context.Context) (string, error) { return c.Token, nil }
 
-// Greet implements link.Holder.
-func (c *Cluster) Greet(hello *agentv1.Hello) { hello.Holdings = c.Statuses() }
-
-// TakeRepairs implements link.Holder.
-func (c *Cluster) TakeRepairs() *agentv1.Repairs { return nil }
-
-// Order implements link.Holder. It fetches no content, and has nothing to freeze.
-func (c *Cluster) Order(orders *agentv1.Orders, _ link.Fetch) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, a := range orders.GetAssignments() {
-		c.assign(a)
-	}
-	c.holdingsChanged.Raise()
-}
-
-func (c *Cluster) assign(a *agentv1.Assignment) {
-	c.assignments++
-	if a.GetRemove() != nil {
-		delete(c.holdings, a.GetDistribution())
-		c.removed = append(c.removed, &agentv1.Removed{Distribution: a.GetDistribution(), Uid: a.GetUid(), Stamp: a.GetStamp()})
-		return
-	}
-	c.holdings[a.GetDistribution()] = &agentv1.Holding{
-		Distribution: a.GetDistribution(), Uid: a.GetUid(), Stamp: a.GetStamp(), Content: a.GetHold().GetContent(),
-		Status: c.Outcome,
-	}
-}
-
-// Statuses implements link.Holder.
-func (c *Cluster) Statuses() []*agentv1.Holding {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(c.holdings))
-}
-
-// TakeRemoved implements link.Holder.
-func (c *Cluster) TakeRemoved() (removed []*agentv1.Removed) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	removed, c.removed = c.removed, nil
-	return removed
-}
-
-// Objects implements link.Holder.
-func (c *Cluster) Objects(string) []*towlinev1.ObjectStatus { return nil }
-
-// Changed implements link.Holder.
-func (c *Cluster) Changed() <-chan struct{} { return c.holdingsChanged }
-
 type observer struct{ cluster *Cluster }
 
 func (o observer) Facts() *agentv1.Facts {
@@ -172,7 +130,14 @@ func (o observer) Facts() *agentv1.Facts {
 }
 
 func (o observer) Nodes() map[string]*towlinev1.Node {
-	return map[string]*towlinev1.Node{"node-1": {Name: "node-1"}}
+	nodes, size := map[string]*towlinev1.Node{}, &towlinev1.Resources{CpuMillis: 4000, MemoryBytes: 16 << 30, Pods: 110}
+	for i := range o.cluster.NodeCount {
+		name := fmt.Sprint("node-", i+1)
+		nodes[name] = &towlinev1.Node{Name: name, Capacity: size, Allocatable: size, Labels: map[string]string{
+			"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
+		}}
+	}
+	return nodes
 }
 func (o observer) FirstNode() string        { return "node-1" }
 func (o observer) Changed() <-chan struct{} { return o.cluster.factsChanged }

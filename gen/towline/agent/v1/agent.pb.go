@@ -491,6 +491,7 @@ type HubMessage struct {
 	//	*HubMessage_Objects
 	//	*HubMessage_Dial
 	//	*HubMessage_Hangup
+	//	*HubMessage_Trust
 	Message       isHubMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -596,6 +597,15 @@ func (x *HubMessage) GetHangup() *Hangup {
 	return nil
 }
 
+func (x *HubMessage) GetTrust() *Trust {
+	if x != nil {
+		if x, ok := x.Message.(*HubMessage_Trust); ok {
+			return x.Trust
+		}
+	}
+	return nil
+}
+
 type isHubMessage_Message interface {
 	isHubMessage_Message()
 }
@@ -635,6 +645,11 @@ type HubMessage_Hangup struct {
 	Hangup *Hangup `protobuf:"bytes,7,opt,name=hangup,proto3,oneof"`
 }
 
+type HubMessage_Trust struct {
+	// The hub's CAs have changed.
+	Trust *Trust `protobuf:"bytes,8,opt,name=trust,proto3,oneof"`
+}
+
 func (*HubMessage_Welcome) isHubMessage_Message() {}
 
 func (*HubMessage_Heartbeat) isHubMessage_Message() {}
@@ -648,6 +663,8 @@ func (*HubMessage_Objects) isHubMessage_Message() {}
 func (*HubMessage_Dial) isHubMessage_Message() {}
 
 func (*HubMessage_Hangup) isHubMessage_Message() {}
+
+func (*HubMessage_Trust) isHubMessage_Message() {}
 
 // Hello opens a link.
 type Hello struct {
@@ -794,7 +811,7 @@ type Welcome struct {
 	HeartbeatInterval *durationpb.Duration `protobuf:"bytes,1,opt,name=heartbeat_interval,json=heartbeatInterval,proto3" json:"heartbeat_interval,omitempty"`
 	// The hub's clock, which decides when the certificate is due for renewal.
 	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
-	// The CA certificates to trust from now on, as PEM.
+	// As in Trust.
 	CaBundle []byte `protobuf:"bytes,3,opt,name=ca_bundle,json=caBundle,proto3" json:"ca_bundle,omitempty"`
 	// The digest of the last NodeReport that the hub has stored.
 	NodesDigest   []byte `protobuf:"bytes,4,opt,name=nodes_digest,json=nodesDigest,proto3" json:"nodes_digest,omitempty"`
@@ -860,6 +877,52 @@ func (x *Welcome) GetNodesDigest() []byte {
 	return nil
 }
 
+// Trust says which CAs to trust from now on.
+type Trust struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their certificates, as PEM. The first one signs, and an agent renews a certificate that is from any other.
+	CaBundle      []byte `protobuf:"bytes,1,opt,name=ca_bundle,json=caBundle,proto3" json:"ca_bundle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trust) Reset() {
+	*x = Trust{}
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trust) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trust) ProtoMessage() {}
+
+func (x *Trust) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trust.ProtoReflect.Descriptor instead.
+func (*Trust) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Trust) GetCaBundle() []byte {
+	if x != nil {
+		return x.CaBundle
+	}
+	return nil
+}
+
 // Orders is all that differs from what the agent is known to have. It is one message, so that an
 // agent which thaws acts on nothing stale, and an object can pass between distributions undeleted.
 type Orders struct {
@@ -867,14 +930,16 @@ type Orders struct {
 	// The settings as they are now.
 	Settings *Settings `protobuf:"bytes,1,opt,name=settings,proto3" json:"settings,omitempty"`
 	// The assignments that are new to the agent.
-	Assignments   []*Assignment `protobuf:"bytes,2,rep,name=assignments,proto3" json:"assignments,omitempty"`
+	Assignments []*Assignment `protobuf:"bytes,2,rep,name=assignments,proto3" json:"assignments,omitempty"`
+	// Blobs that the agent would otherwise fetch for them. A small change thus takes no round trip.
+	Blobs         []*Blob `protobuf:"bytes,3,rep,name=blobs,proto3" json:"blobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Orders) Reset() {
 	*x = Orders{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +951,7 @@ func (x *Orders) String() string {
 func (*Orders) ProtoMessage() {}
 
 func (x *Orders) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +964,7 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orders.ProtoReflect.Descriptor instead.
 func (*Orders) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Orders) GetSettings() *Settings {
@@ -916,6 +981,68 @@ func (x *Orders) GetAssignments() []*Assignment {
 	return nil
 }
 
+func (x *Orders) GetBlobs() []*Blob {
+	if x != nil {
+		return x.Blobs
+	}
+	return nil
+}
+
+// Blob is a whole piece of content.
+type Blob struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its digest.
+	Digest []byte `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	// What FetchContent would send for it.
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Blob) Reset() {
+	*x = Blob{}
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Blob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Blob) ProtoMessage() {}
+
+func (x *Blob) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Blob.ProtoReflect.Descriptor instead.
+func (*Blob) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Blob) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
+func (x *Blob) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // Settings are what the hub tells an agent about its cluster as a whole. The agent stores them.
 type Settings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -927,7 +1054,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1066,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1079,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Settings) GetFrozen() bool {
@@ -975,7 +1102,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -987,7 +1114,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1000,7 +1127,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Heartbeat) GetTime() *timestamppb.Timestamp {
@@ -1028,7 +1155,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1167,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1180,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Probe) GetNumber() uint64 {
@@ -1102,7 +1229,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1241,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1254,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Facts) GetApiError() string {
@@ -1254,7 +1381,7 @@ type NodeReport struct {
 
 func (x *NodeReport) Reset() {
 	*x = NodeReport{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1393,7 @@ func (x *NodeReport) String() string {
 func (*NodeReport) ProtoMessage() {}
 
 func (x *NodeReport) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1406,7 @@ func (x *NodeReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeReport.ProtoReflect.Descriptor instead.
 func (*NodeReport) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *NodeReport) GetUpdated() []*v1.Node {
@@ -1322,7 +1449,7 @@ func (x *NodeReport) GetDigest() []byte {
 // of its database knows every later stamp for a stranger, however far its own counter has come since.
 type Stamp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A random number that names one run of one hub.
+	// A random number, which is new whenever a hub or one of its replicas starts.
 	Epoch uint64 `protobuf:"fixed64,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// Grows, also from one epoch to the next.
 	Counter       int64 `protobuf:"varint,2,opt,name=counter,proto3" json:"counter,omitempty"`
@@ -1332,7 +1459,7 @@ type Stamp struct {
 
 func (x *Stamp) Reset() {
 	*x = Stamp{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1471,7 @@ func (x *Stamp) String() string {
 func (*Stamp) ProtoMessage() {}
 
 func (x *Stamp) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1484,7 @@ func (x *Stamp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
 func (*Stamp) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Stamp) GetEpoch() uint64 {
@@ -1403,7 +1530,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1542,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1555,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Assignment) GetDistribution() string {
@@ -1537,7 +1664,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1549,7 +1676,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1689,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Terms) GetWithheld() bool {
@@ -1632,7 +1759,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1644,7 +1771,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1657,7 +1784,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Hold) GetContent() []byte {
@@ -1727,7 +1854,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1739,7 +1866,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1752,7 +1879,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Remove) GetOrphan() bool {
@@ -1781,7 +1908,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +1920,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +1933,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Holding) GetDistribution() string {
@@ -1865,7 +1992,7 @@ type HoldingStatus struct {
 
 func (x *HoldingStatus) Reset() {
 	*x = HoldingStatus{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1877,7 +2004,7 @@ func (x *HoldingStatus) String() string {
 func (*HoldingStatus) ProtoMessage() {}
 
 func (x *HoldingStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1890,7 +2017,7 @@ func (x *HoldingStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldingStatus.ProtoReflect.Descriptor instead.
 func (*HoldingStatus) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *HoldingStatus) GetState() v1.DeliveryState {
@@ -1954,7 +2081,7 @@ type Removed struct {
 
 func (x *Removed) Reset() {
 	*x = Removed{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1966,7 +2093,7 @@ func (x *Removed) String() string {
 func (*Removed) ProtoMessage() {}
 
 func (x *Removed) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1979,7 +2106,7 @@ func (x *Removed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removed.ProtoReflect.Descriptor instead.
 func (*Removed) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Removed) GetDistribution() string {
@@ -2030,7 +2157,7 @@ type Repairs struct {
 
 func (x *Repairs) Reset() {
 	*x = Repairs{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2042,7 +2169,7 @@ func (x *Repairs) String() string {
 func (*Repairs) ProtoMessage() {}
 
 func (x *Repairs) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2055,7 +2182,7 @@ func (x *Repairs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repairs.ProtoReflect.Descriptor instead.
 func (*Repairs) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Repairs) GetRepairs() []*Repair {
@@ -2085,7 +2212,7 @@ type Repair struct {
 
 func (x *Repair) Reset() {
 	*x = Repair{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +2224,7 @@ func (x *Repair) String() string {
 func (*Repair) ProtoMessage() {}
 
 func (x *Repair) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +2237,7 @@ func (x *Repair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repair.ProtoReflect.Descriptor instead.
 func (*Repair) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Repair) GetDistribution() string {
@@ -2144,7 +2271,7 @@ type ObjectsQuery struct {
 
 func (x *ObjectsQuery) Reset() {
 	*x = ObjectsQuery{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2156,7 +2283,7 @@ func (x *ObjectsQuery) String() string {
 func (*ObjectsQuery) ProtoMessage() {}
 
 func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2169,7 +2296,7 @@ func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsQuery.ProtoReflect.Descriptor instead.
 func (*ObjectsQuery) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ObjectsQuery) GetId() uint64 {
@@ -2215,7 +2342,7 @@ type ObjectsAnswer struct {
 
 func (x *ObjectsAnswer) Reset() {
 	*x = ObjectsAnswer{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2227,7 +2354,7 @@ func (x *ObjectsAnswer) String() string {
 func (*ObjectsAnswer) ProtoMessage() {}
 
 func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2240,7 +2367,7 @@ func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsAnswer.ProtoReflect.Descriptor instead.
 func (*ObjectsAnswer) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ObjectsAnswer) GetId() uint64 {
@@ -2280,7 +2407,7 @@ type FetchContentRequest struct {
 
 func (x *FetchContentRequest) Reset() {
 	*x = FetchContentRequest{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2419,7 @@ func (x *FetchContentRequest) String() string {
 func (*FetchContentRequest) ProtoMessage() {}
 
 func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2432,7 @@ func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentRequest.ProtoReflect.Descriptor instead.
 func (*FetchContentRequest) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *FetchContentRequest) GetDistribution() string {
@@ -2343,7 +2470,7 @@ type FetchContentResponse struct {
 
 func (x *FetchContentResponse) Reset() {
 	*x = FetchContentResponse{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2355,7 +2482,7 @@ func (x *FetchContentResponse) String() string {
 func (*FetchContentResponse) ProtoMessage() {}
 
 func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2368,7 +2495,7 @@ func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentResponse.ProtoReflect.Descriptor instead.
 func (*FetchContentResponse) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FetchContentResponse) GetData() []byte {
@@ -2396,7 +2523,7 @@ type ContentIndex struct {
 
 func (x *ContentIndex) Reset() {
 	*x = ContentIndex{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2408,7 +2535,7 @@ func (x *ContentIndex) String() string {
 func (*ContentIndex) ProtoMessage() {}
 
 func (x *ContentIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2421,7 +2548,7 @@ func (x *ContentIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContentIndex.ProtoReflect.Descriptor instead.
 func (*ContentIndex) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ContentIndex) GetObjects() [][]byte {
@@ -2456,7 +2583,7 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\aremoved\x18\x06 \x01(\v2\x19.towline.agent.v1.RemovedH\x00R\aremoved\x12;\n" +
 	"\aobjects\x18\a \x01(\v2\x1f.towline.agent.v1.ObjectsAnswerH\x00R\aobjects\x125\n" +
 	"\arepairs\x18\b \x01(\v2\x19.towline.agent.v1.RepairsH\x00R\arepairsB\t\n" +
-	"\amessage\"\x8e\x03\n" +
+	"\amessage\"\xbf\x03\n" +
 	"\n" +
 	"HubMessage\x125\n" +
 	"\awelcome\x18\x01 \x01(\v2\x19.towline.agent.v1.WelcomeH\x00R\awelcome\x12;\n" +
@@ -2465,7 +2592,8 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x06orders\x18\x04 \x01(\v2\x18.towline.agent.v1.OrdersH\x00R\x06orders\x12:\n" +
 	"\aobjects\x18\x05 \x01(\v2\x1e.towline.agent.v1.ObjectsQueryH\x00R\aobjects\x12,\n" +
 	"\x04dial\x18\x06 \x01(\v2\x16.towline.agent.v1.DialH\x00R\x04dial\x122\n" +
-	"\x06hangup\x18\a \x01(\v2\x18.towline.agent.v1.HangupH\x00R\x06hangupB\t\n" +
+	"\x06hangup\x18\a \x01(\v2\x18.towline.agent.v1.HangupH\x00R\x06hangup\x12/\n" +
+	"\x05trust\x18\b \x01(\v2\x17.towline.agent.v1.TrustH\x00R\x05trustB\t\n" +
 	"\amessage\"\x84\x04\n" +
 	"\x05Hello\x12#\n" +
 	"\ragent_version\x18\x01 \x01(\tR\fagentVersion\x12@\n" +
@@ -2486,10 +2614,16 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x12heartbeat_interval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1b\n" +
 	"\tca_bundle\x18\x03 \x01(\fR\bcaBundle\x12!\n" +
-	"\fnodes_digest\x18\x04 \x01(\fR\vnodesDigest\"\x80\x01\n" +
+	"\fnodes_digest\x18\x04 \x01(\fR\vnodesDigest\"$\n" +
+	"\x05Trust\x12\x1b\n" +
+	"\tca_bundle\x18\x01 \x01(\fR\bcaBundle\"\xae\x01\n" +
 	"\x06Orders\x126\n" +
 	"\bsettings\x18\x01 \x01(\v2\x1a.towline.agent.v1.SettingsR\bsettings\x12>\n" +
-	"\vassignments\x18\x02 \x03(\v2\x1c.towline.agent.v1.AssignmentR\vassignments\"\"\n" +
+	"\vassignments\x18\x02 \x03(\v2\x1c.towline.agent.v1.AssignmentR\vassignments\x12,\n" +
+	"\x05blobs\x18\x03 \x03(\v2\x16.towline.agent.v1.BlobR\x05blobs\"2\n" +
+	"\x04Blob\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\"\n" +
 	"\bSettings\x12\x16\n" +
 	"\x06frozen\x18\x01 \x01(\bR\x06frozen\"Q\n" +
 	"\tHeartbeat\x12.\n" +
@@ -2635,7 +2769,7 @@ func file_towline_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(Capability)(0),               // 0: towline.agent.v1.Capability
 	(*EnrollRequest)(nil),         // 1: towline.agent.v1.EnrollRequest
@@ -2646,114 +2780,118 @@ var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(*HubMessage)(nil),            // 6: towline.agent.v1.HubMessage
 	(*Hello)(nil),                 // 7: towline.agent.v1.Hello
 	(*Welcome)(nil),               // 8: towline.agent.v1.Welcome
-	(*Orders)(nil),                // 9: towline.agent.v1.Orders
-	(*Settings)(nil),              // 10: towline.agent.v1.Settings
-	(*Heartbeat)(nil),             // 11: towline.agent.v1.Heartbeat
-	(*Probe)(nil),                 // 12: towline.agent.v1.Probe
-	(*Facts)(nil),                 // 13: towline.agent.v1.Facts
-	(*NodeReport)(nil),            // 14: towline.agent.v1.NodeReport
-	(*Stamp)(nil),                 // 15: towline.agent.v1.Stamp
-	(*Assignment)(nil),            // 16: towline.agent.v1.Assignment
-	(*Terms)(nil),                 // 17: towline.agent.v1.Terms
-	(*Hold)(nil),                  // 18: towline.agent.v1.Hold
-	(*Remove)(nil),                // 19: towline.agent.v1.Remove
-	(*Holding)(nil),               // 20: towline.agent.v1.Holding
-	(*HoldingStatus)(nil),         // 21: towline.agent.v1.HoldingStatus
-	(*Removed)(nil),               // 22: towline.agent.v1.Removed
-	(*Repairs)(nil),               // 23: towline.agent.v1.Repairs
-	(*Repair)(nil),                // 24: towline.agent.v1.Repair
-	(*ObjectsQuery)(nil),          // 25: towline.agent.v1.ObjectsQuery
-	(*ObjectsAnswer)(nil),         // 26: towline.agent.v1.ObjectsAnswer
-	(*FetchContentRequest)(nil),   // 27: towline.agent.v1.FetchContentRequest
-	(*FetchContentResponse)(nil),  // 28: towline.agent.v1.FetchContentResponse
-	(*ContentIndex)(nil),          // 29: towline.agent.v1.ContentIndex
-	nil,                           // 30: towline.agent.v1.Hold.ValuesEntry
-	nil,                           // 31: towline.agent.v1.Hold.SecretsEntry
-	(*Dial)(nil),                  // 32: towline.agent.v1.Dial
-	(*Hangup)(nil),                // 33: towline.agent.v1.Hangup
-	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
-	(v1.TunnelAccess)(0),          // 35: towline.v1.TunnelAccess
-	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
-	(*v1.Resources)(nil),          // 37: towline.v1.Resources
-	(*v1.Node)(nil),               // 38: towline.v1.Node
-	(*v1.Window)(nil),             // 39: towline.v1.Window
-	(*v1.Drift)(nil),              // 40: towline.v1.Drift
-	(v1.DeliveryState)(0),         // 41: towline.v1.DeliveryState
-	(*v1.ObjectCounts)(nil),       // 42: towline.v1.ObjectCounts
-	(*v1.ObjectStatus)(nil),       // 43: towline.v1.ObjectStatus
-	(*v1.Value)(nil),              // 44: towline.v1.Value
-	(*TunnelFrame)(nil),           // 45: towline.agent.v1.TunnelFrame
+	(*Trust)(nil),                 // 9: towline.agent.v1.Trust
+	(*Orders)(nil),                // 10: towline.agent.v1.Orders
+	(*Blob)(nil),                  // 11: towline.agent.v1.Blob
+	(*Settings)(nil),              // 12: towline.agent.v1.Settings
+	(*Heartbeat)(nil),             // 13: towline.agent.v1.Heartbeat
+	(*Probe)(nil),                 // 14: towline.agent.v1.Probe
+	(*Facts)(nil),                 // 15: towline.agent.v1.Facts
+	(*NodeReport)(nil),            // 16: towline.agent.v1.NodeReport
+	(*Stamp)(nil),                 // 17: towline.agent.v1.Stamp
+	(*Assignment)(nil),            // 18: towline.agent.v1.Assignment
+	(*Terms)(nil),                 // 19: towline.agent.v1.Terms
+	(*Hold)(nil),                  // 20: towline.agent.v1.Hold
+	(*Remove)(nil),                // 21: towline.agent.v1.Remove
+	(*Holding)(nil),               // 22: towline.agent.v1.Holding
+	(*HoldingStatus)(nil),         // 23: towline.agent.v1.HoldingStatus
+	(*Removed)(nil),               // 24: towline.agent.v1.Removed
+	(*Repairs)(nil),               // 25: towline.agent.v1.Repairs
+	(*Repair)(nil),                // 26: towline.agent.v1.Repair
+	(*ObjectsQuery)(nil),          // 27: towline.agent.v1.ObjectsQuery
+	(*ObjectsAnswer)(nil),         // 28: towline.agent.v1.ObjectsAnswer
+	(*FetchContentRequest)(nil),   // 29: towline.agent.v1.FetchContentRequest
+	(*FetchContentResponse)(nil),  // 30: towline.agent.v1.FetchContentResponse
+	(*ContentIndex)(nil),          // 31: towline.agent.v1.ContentIndex
+	nil,                           // 32: towline.agent.v1.Hold.ValuesEntry
+	nil,                           // 33: towline.agent.v1.Hold.SecretsEntry
+	(*Dial)(nil),                  // 34: towline.agent.v1.Dial
+	(*Hangup)(nil),                // 35: towline.agent.v1.Hangup
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(v1.TunnelAccess)(0),          // 37: towline.v1.TunnelAccess
+	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
+	(*v1.Resources)(nil),          // 39: towline.v1.Resources
+	(*v1.Node)(nil),               // 40: towline.v1.Node
+	(*v1.Window)(nil),             // 41: towline.v1.Window
+	(*v1.Drift)(nil),              // 42: towline.v1.Drift
+	(v1.DeliveryState)(0),         // 43: towline.v1.DeliveryState
+	(*v1.ObjectCounts)(nil),       // 44: towline.v1.ObjectCounts
+	(*v1.ObjectStatus)(nil),       // 45: towline.v1.ObjectStatus
+	(*v1.Value)(nil),              // 46: towline.v1.Value
+	(*TunnelFrame)(nil),           // 47: towline.agent.v1.TunnelFrame
 }
 var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	7,  // 0: towline.agent.v1.AgentMessage.hello:type_name -> towline.agent.v1.Hello
-	11, // 1: towline.agent.v1.AgentMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
-	13, // 2: towline.agent.v1.AgentMessage.facts:type_name -> towline.agent.v1.Facts
-	14, // 3: towline.agent.v1.AgentMessage.nodes:type_name -> towline.agent.v1.NodeReport
-	20, // 4: towline.agent.v1.AgentMessage.holding:type_name -> towline.agent.v1.Holding
-	22, // 5: towline.agent.v1.AgentMessage.removed:type_name -> towline.agent.v1.Removed
-	26, // 6: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
-	23, // 7: towline.agent.v1.AgentMessage.repairs:type_name -> towline.agent.v1.Repairs
+	13, // 1: towline.agent.v1.AgentMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
+	15, // 2: towline.agent.v1.AgentMessage.facts:type_name -> towline.agent.v1.Facts
+	16, // 3: towline.agent.v1.AgentMessage.nodes:type_name -> towline.agent.v1.NodeReport
+	22, // 4: towline.agent.v1.AgentMessage.holding:type_name -> towline.agent.v1.Holding
+	24, // 5: towline.agent.v1.AgentMessage.removed:type_name -> towline.agent.v1.Removed
+	28, // 6: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
+	25, // 7: towline.agent.v1.AgentMessage.repairs:type_name -> towline.agent.v1.Repairs
 	8,  // 8: towline.agent.v1.HubMessage.welcome:type_name -> towline.agent.v1.Welcome
-	11, // 9: towline.agent.v1.HubMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
-	12, // 10: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
-	9,  // 11: towline.agent.v1.HubMessage.orders:type_name -> towline.agent.v1.Orders
-	25, // 12: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
-	32, // 13: towline.agent.v1.HubMessage.dial:type_name -> towline.agent.v1.Dial
-	33, // 14: towline.agent.v1.HubMessage.hangup:type_name -> towline.agent.v1.Hangup
-	0,  // 15: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
-	34, // 16: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
-	13, // 17: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
-	20, // 18: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
-	15, // 19: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
-	35, // 20: towline.agent.v1.Hello.tunnel:type_name -> towline.v1.TunnelAccess
-	10, // 21: towline.agent.v1.Hello.settings:type_name -> towline.agent.v1.Settings
-	36, // 22: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
-	34, // 23: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
-	10, // 24: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
-	16, // 25: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
-	34, // 26: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	37, // 27: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
-	37, // 28: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
-	37, // 29: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
-	37, // 30: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
-	38, // 31: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
-	15, // 32: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
-	15, // 33: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
-	15, // 34: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
-	18, // 35: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
-	19, // 36: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
-	17, // 37: towline.agent.v1.Assignment.terms:type_name -> towline.agent.v1.Terms
-	39, // 38: towline.agent.v1.Terms.window:type_name -> towline.v1.Window
-	36, // 39: towline.agent.v1.Terms.revert_after:type_name -> google.protobuf.Duration
-	40, // 40: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
-	30, // 41: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
-	31, // 42: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
-	15, // 43: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
-	21, // 44: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
-	41, // 45: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
-	42, // 46: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
-	43, // 47: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
-	15, // 48: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
-	43, // 49: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
-	24, // 50: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
-	43, // 51: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
-	43, // 52: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
-	44, // 53: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
-	1,  // 54: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
-	3,  // 55: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
-	5,  // 56: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
-	27, // 57: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
-	45, // 58: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
-	2,  // 59: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
-	4,  // 60: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
-	6,  // 61: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
-	28, // 62: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
-	45, // 63: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
-	59, // [59:64] is the sub-list for method output_type
-	54, // [54:59] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	13, // 9: towline.agent.v1.HubMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
+	14, // 10: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
+	10, // 11: towline.agent.v1.HubMessage.orders:type_name -> towline.agent.v1.Orders
+	27, // 12: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
+	34, // 13: towline.agent.v1.HubMessage.dial:type_name -> towline.agent.v1.Dial
+	35, // 14: towline.agent.v1.HubMessage.hangup:type_name -> towline.agent.v1.Hangup
+	9,  // 15: towline.agent.v1.HubMessage.trust:type_name -> towline.agent.v1.Trust
+	0,  // 16: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
+	36, // 17: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
+	15, // 18: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
+	22, // 19: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
+	17, // 20: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
+	37, // 21: towline.agent.v1.Hello.tunnel:type_name -> towline.v1.TunnelAccess
+	12, // 22: towline.agent.v1.Hello.settings:type_name -> towline.agent.v1.Settings
+	38, // 23: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
+	36, // 24: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
+	12, // 25: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
+	18, // 26: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
+	11, // 27: towline.agent.v1.Orders.blobs:type_name -> towline.agent.v1.Blob
+	36, // 28: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	39, // 29: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
+	39, // 30: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
+	39, // 31: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
+	39, // 32: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
+	40, // 33: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
+	17, // 34: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
+	17, // 35: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
+	17, // 36: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
+	20, // 37: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
+	21, // 38: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
+	19, // 39: towline.agent.v1.Assignment.terms:type_name -> towline.agent.v1.Terms
+	41, // 40: towline.agent.v1.Terms.window:type_name -> towline.v1.Window
+	38, // 41: towline.agent.v1.Terms.revert_after:type_name -> google.protobuf.Duration
+	42, // 42: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
+	32, // 43: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
+	33, // 44: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
+	17, // 45: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
+	23, // 46: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
+	43, // 47: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
+	44, // 48: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
+	45, // 49: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
+	17, // 50: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
+	45, // 51: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
+	26, // 52: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
+	45, // 53: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
+	45, // 54: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
+	46, // 55: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
+	1,  // 56: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
+	3,  // 57: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
+	5,  // 58: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
+	29, // 59: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
+	47, // 60: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
+	2,  // 61: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
+	4,  // 62: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
+	6,  // 63: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
+	30, // 64: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
+	47, // 65: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
+	61, // [61:66] is the sub-list for method output_type
+	56, // [56:61] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_towline_agent_v1_agent_proto_init() }
@@ -2780,8 +2918,9 @@ func file_towline_agent_v1_agent_proto_init() {
 		(*HubMessage_Objects)(nil),
 		(*HubMessage_Dial)(nil),
 		(*HubMessage_Hangup)(nil),
+		(*HubMessage_Trust)(nil),
 	}
-	file_towline_agent_v1_agent_proto_msgTypes[15].OneofWrappers = []any{
+	file_towline_agent_v1_agent_proto_msgTypes[17].OneofWrappers = []any{
 		(*Assignment_Hold)(nil),
 		(*Assignment_Remove)(nil),
 	}
@@ -2791,7 +2930,7 @@ func file_towline_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_agent_v1_agent_proto_rawDesc), len(file_towline_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

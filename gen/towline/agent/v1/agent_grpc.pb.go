@@ -48,7 +48,7 @@ type AgentServiceClient interface {
 	// repeated with the same key and token, even once the token is spent.
 	Enroll(ctx context.Context, in *EnrollRequest, opts ...grpc.CallOption) (*EnrollResponse, error)
 	// Renew issues a new certificate for the caller's key. It accepts an expired one, for as long as
-	// the hub's --renewal-grace.
+	// the hub's --renewal-grace, and one from a CA that the hub no longer trusts, if it has the key on record.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
 	// Connect is the link.
 	Connect(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AgentMessage, HubMessage], error)
@@ -153,7 +153,7 @@ type AgentServiceServer interface {
 	// repeated with the same key and token, even once the token is spent.
 	Enroll(context.Context, *EnrollRequest) (*EnrollResponse, error)
 	// Renew issues a new certificate for the caller's key. It accepts an expired one, for as long as
-	// the hub's --renewal-grace.
+	// the hub's --renewal-grace, and one from a CA that the hub no longer trusts, if it has the key on record.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Connect is the link.
 	Connect(grpc.BidiStreamingServer[AgentMessage, HubMessage]) error

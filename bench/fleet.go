@@ -1,0 +1,193 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/test/bed"
+)
+
+const (
+	fleetSize = 10_000
+	// changeRounds is how many changes are timed.
+	changeRounds = 5
+)
+
+// fleetFigures are what the floor and each hub are measured by.
+type fleetFigures struct {
+	// memory is the peak in MiB, and idle is a share of one processor.
+	memory, idle    float64
+	change, restart time.Duration
+}
+
+func (f fleetFigures) String() string {
+	return fmt.Sprintf("%.0f MiB, idle %.1f%% of a CPU, a change %.2f s, a restart %.1f s", f.memory, 100*f.idle, f.change.Seconds(), f.restart.Seconds())
+}
+
+func timed(work func() error) (time.Duration, error) {
+	started := time.Now()
+	err := work()
+	return time.Since(started), err
+}
+
+func medianTime(ctx context.Context, work func() error) (time.Duration, error) {
+	samples := make([]time.Duration, changeRounds)
+	for i := range samples {
+		runtime.GC() // Or else the clients' own garbage would be collected in the middle of some.
+		pause(ctx, time.Second)
+		var err error
+		if samples[i], err = timed(work); err != nil {
+			return 0, err
+		}
+	}
+	return median(samples), nil
+}
+
+func (l *lab) idleShare(ctx context.Context, p *bed.Process) (float64, error) {
+	pause(ctx, protocol.DefaultHeartbeat)
+	before, beforeErr := p.CPU()
+	pause(ctx, l.idle)
+	after, afterErr := p.CPU()
+	return ratio(after-before, l.idle), errors.Join(beforeErr, afterErr)
+}
+
+// largeFleet measures a hub on each database beside the floor.
+func largeFleet(ctx context.Context, l *lab) error {
+	defer debug.SetGCPercent(debug.SetGCPercent(400)) // The clients should take little of the machine.
+	floor, err := l.measureFloor(ctx, fleetSize)
+	if err != nil {
+		return err
+	}
+	l.figure("the floor", "%s", floor)
+	for replicas, database := range []string{"SQLite", "PostgreSQL"} {
+		small, err := l.simulate(ctx, fleetSize/10, replicas)
+		if err != nil {
+			return err
+		}
+		smallChange, err := medianTime(ctx, func() error { return small.change(ctx) })
+		if small.close(); err != nil {
+			return err
+		}
+		hub, err := l.measureHub(ctx, database, replicas)
+		if err != nil {
+			return err
+		}
+		l.figure(database, "%s; a change to a tenth %.2f s", hub, smallChange.Seconds())
+		l.atMost(database+": memory, MiB", hub.memory, 1024)
+		l.atMost(database+": idle CPU, × the floor", hub.idle/floor.idle, 1.5)
+		l.atMost(database+": a change, × the floor", ratio(hub.change, floor.change), 5)
+		l.atMost(database+": a change, × that to a tenth", ratio(hub.change, smallChange), 12)
+		l.atMost(database+": a restart, × the floor", ratio(hub.restart, floor.restart), 3)
+	}
+	return nil
+}
+
+func (l *lab) measureHub(ctx context.Context, database string, replicas int) (figures fleetFigures, err error) {
+	s, err := l.simulate(ctx, fleetSize, replicas)
+	if err != nil {
+		return figures, err
+	}
+	defer s.close()
+	hub := s.hubs[0]
+	const commits = `towline_store_transactions_total{outcome="committed"}`
+	before, beforeErr := bed.Metric(ctx, hub.Ops, commits)
+	figures.idle, err = l.idleShare(ctx, hub.Process)
+	after, afterErr := bed.Metric(ctx, hub.Ops, commits)
+	calls, readerErr := l.startReader(ctx, hub)
+	if err := errors.Join(beforeErr, err, afterErr, readerErr); err != nil {
+		return figures, err
+	}
+	defer calls.Kill()
+	l.atMost(database+": commits while idle", after-before, 0)
+
+	if figures.change, err = medianTime(ctx, calls.during(func() error { return s.change(ctx) })); err != nil {
+		return figures, err
+	}
+	if err := errors.Join(l.holdReads(database+": reads in a change", calls), l.profile(ctx, "fleet-change-"+database, hub, func() error { return s.change(ctx) })); err != nil {
+		return figures, err
+	}
+
+	sent := s.sent()
+	first, firstErr := hub.Memory("VmHWM")
+	figures.restart, err = timed(calls.during(func() error {
+		hub.Kill()
+		return cmp.Or(hub.Resume(ctx), s.awaitHealthy(ctx))
+	}))
+	pause(ctx, 2*time.Second) // For anything that would be sent again.
+	l.atMost(database+": assignments sent again", float64(s.sent()-sent), 0)
+	err = cmp.Or(err, l.holdReads(database+": reads in a restart", calls), s.change(ctx))
+	second, secondErr := hub.Memory("VmHWM")
+	figures.memory = max(first, second)
+	return figures, errors.Join(err, firstErr, secondErr)
+}
+
+// holdReads holds the calls that were answered against their target.
+func (l *lab) holdReads(name string, calls *reader) error {
+	took, failed := calls.take()
+	if len(took) == 0 {
+		return errors.New("no read was answered")
+	}
+	l.figure(name, "%d answered, median %d ms, longest %d ms; %d failed", len(took), median(took).Milliseconds(), slices.Max(took).Milliseconds(), failed)
+	l.atMost(name+" at p99, ms", percentile(took, 99).Seconds()*1e3, 100)
+	return nil
+}
+
+// killedReplica kills the oldest of three replicas, which also does the chores.
+func killedReplica(ctx context.Context, l *lab) error {
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	s, err := l.simulate(ctx, fleetSize, 3)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	before, err := s.api.Hub.ListReplicas(ctx, &towlinev1.ListReplicasRequest{})
+	if err != nil {
+		return err
+	}
+	oldest := before.GetReplicas()[0]
+	at := slices.IndexFunc(s.hubs, func(hub *bed.Hub) bool { return hub.Address == oldest.GetAddress() })
+	victim, survivor := s.hubs[at], s.hubs[(at+1)%3]
+	_ = s.api.Close()
+	if s.api, err = survivor.Client(); err != nil {
+		return err
+	}
+	calls, readerErr := l.startReader(ctx, survivor)
+	endpoint, endpointErr := s.api.Endpoint(ctx)
+	kubectl, clientErr := rest.HTTPClientFor(&rest.Config{BearerToken: endpoint.Token, TLSClientConfig: rest.TLSClientConfig{CAData: endpoint.CA}})
+	if err := errors.Join(readerErr, endpointErr, clientErr); err != nil {
+		return err
+	}
+	pause(ctx, protocol.DefaultHeartbeat)
+
+	took, err := timed(calls.during(func() error {
+		victim.Kill()
+		if err := applyText(ctx, s.api, "app-0", configMap("after", "the kill"), false); err != nil {
+			return err
+		}
+		// Only an agent that is back can report that change. Every tenth of the victim's is then asked through the tunnel.
+		err := s.awaitHealthy(ctx)
+		for i := at; i < fleetSize && err == nil; i += 30 {
+			_, err = bed.Get(ctx, kubectl, endpoint.Server(clusterName(i))+"/version")
+		}
+		return err
+	}))
+	if err != nil {
+		return err
+	}
+	answered, failed := calls.take()
+	l.figure("links on the replica that was killed", "%d", oldest.GetClusterCount())
+	l.figure("reads meanwhile", "%d answered, %d ms at p99", len(answered), percentile(answered, 99).Milliseconds())
+	l.atMost("reads that failed", float64(failed), 0)
+	l.atMost("until its agents and their kubectl work, seconds", took.Seconds(), 30)
+	return nil
+}

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/pkg/client"
+	"github.com/towline-io/towline/test/bed"
+	"github.com/towline-io/towline/test/bed/sim"
+)
+
+const (
+	distributionsEach, nodesEach = 10, 3
+	// enrollingAtOnce keeps a new fleet within the pace at which a hub enrols.
+	enrollingAtOnce = 300
+	fleetPatience   = 5 * time.Minute
+)
+
+// simulation is a fleet of simulated clusters, each with the agent's own link code, its own key and its own connection.
+type simulation struct {
+	hubs     []*bed.Hub
+	api      *client.Client // Of the last of hubs.
+	clusters []*sim.Cluster
+	agents   []sim.Agent
+	cancel   context.CancelFunc
+	release  int
+}
+
+func clusterName(i int) string { return fmt.Sprintf("shop-%05d", i) }
+
+// simulate starts a hub on SQLite, or some replicas on PostgreSQL, and returns once a fleet holds all of its distributions.
+func (l *lab) simulate(ctx context.Context, size, replicas int) (s *simulation, err error) {
+	s = &simulation{clusters: make([]*sim.Cluster, size), agents: make([]sim.Agent, size)}
+	if s.hubs, err = l.startHubs(ctx, replicas, "--anonymous-rate=10000"); err != nil { // The whole fleet enrols from one address.
+		return nil, err
+	}
+	if s.api, err = s.hubs[len(s.hubs)-1].Client(); err != nil {
+		return nil, err
+	}
+	ctx, s.cancel = context.WithCancel(ctx)
+	for i := 0; i < distributionsEach && err == nil; i++ {
+		err = s.apply(ctx, i)
+	}
+	token, tokenErr := s.api.Access.CreateJoinToken(ctx, &towlinev1.CreateJoinTokenRequest{JoinToken: &towlinev1.JoinToken{
+		MaxUses: int32(size), Labels: map[string]string{"env": "prod", "region": "north", "size": "small"},
+	}})
+	enrolling, enrolCtx := errgroup.WithContext(ctx)
+	enrolling.SetLimit(enrollingAtOnce)
+	for i := 0; i < size && cmp.Or(err, tokenErr, enrolCtx.Err()) == nil; i++ {
+		c := sim.New(clusterName(i), s.hubs[i%len(s.hubs)].Address, token.GetToken())
+		for next := 1; next < len(s.hubs); next++ {
+			c.OtherHubs = append(c.OtherHubs, s.hubs[(i+next)%len(s.hubs)].Address)
+		}
+		c.NodeCount, s.clusters[i] = nodesEach, c
+		s.agents[i] = c.Start(ctx)
+		enrolling.Go(func() error {
+			return await(enrolCtx, func() error { return expect("distributions on "+c.Name, len(c.Statuses()), distributionsEach) })
+		})
+	}
+	if err = cmp.Or(err, tokenErr, enrolling.Wait()); err == nil {
+		err = s.awaitHealthy(ctx)
+	}
+	if err != nil {
+		s.close()
+	}
+	return s, err
+}
+
+func (l *lab) startHubs(ctx context.Context, replicas int, flags ...string) ([]*bed.Hub, error) {
+	if replicas == 0 {
+		hub, err := l.StartHub(ctx, flags...)
+		return []*bed.Hub{hub}, err
+	}
+	server, err := l.StartPostgres(ctx)
+	if err != nil {
+		return nil, err
+	}
+	database, err := server.NewDatabase(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return l.StartReplicas(ctx, replicas, database, flags...)
+}
+
+func (s *simulation) close() {
+	for _, hub := range s.hubs {
+		hub.Kill()
+	}
+	s.cancel()
+	for _, agent := range s.agents {
+		if agent.Link != nil {
+			agent.Stop()
+		}
+	}
+	_ = s.api.Close()
+	debug.FreeOSMemory()
+}
+
+// apply gives a distribution of three objects a new image.
+func (s *simulation) apply(ctx context.Context, number int) error {
+	s.release++
+	name := fmt.Sprint("app-", number)
+	return applyText(ctx, s.api, name, fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s}, spec: {selector: {matchLabels: {app: %[1]s}},
+  template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: main, image: "registry.example.com/%[1]s:%[2]d"}]}}}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: %[1]s}, spec: {selector: {app: %[1]s}, ports: [{port: 80}]}}
+---
+%[3]s`, name, s.release, configMap(name, "settings")), false)
+}
+
+// awaitHealthy waits until the hub has stored that every cluster is connected, and has applied everything.
+func (s *simulation) awaitHealthy(ctx context.Context) error {
+	return await(ctx, func() error {
+		resp, err := s.api.Distributions.ListDistributions(ctx, &towlinev1.ListDistributionsRequest{})
+		var healthy int
+		for _, d := range resp.GetDistributions() {
+			healthy += int(d.GetStatus().GetHealthy())
+		}
+		return cmp.Or(err, expect("healthy deliveries", healthy, distributionsEach*len(s.clusters)))
+	})
+}
+
+// change changes one distribution, and returns once every cluster has reported it applied.
+func (s *simulation) change(ctx context.Context) error {
+	if err := s.apply(ctx, 0); err != nil {
+		return err
+	}
+	return s.awaitHealthy(ctx)
+}
+
+// sent counts the assignments that have reached the clusters.
+func (s *simulation) sent() (count int) {
+	for _, c := range s.clusters {
+		count += c.Assignments()
+	}
+	return count
+}
+
+func expect(what string, got, want int) error {
+	if got != want {
+		return fmt.Errorf("there are %d %s, and not %d", got, what, want)
+	}
+	return nil
+}
+
+func await(ctx context.Context, check func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, fleetPatience)
+	defer cancel()
+	return bed.Poll(ctx, check)
+}

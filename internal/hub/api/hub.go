@@ -1,0 +1,80 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"fmt"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/trust"
+)
+
+type hubService struct {
+	towlinev1.UnimplementedHubServiceServer
+	fleet *fleet.Fleet
+}
+
+func (s *hubService) ListReplicas(ctx context.Context, _ *towlinev1.ListReplicasRequest) (*towlinev1.ListReplicasResponse, error) {
+	replicas, replicasErr := s.fleet.Store.Replicas(ctx)
+	census, censusErr := s.fleet.Store.Census(ctx)
+	resp := &towlinev1.ListReplicasResponse{}
+	for _, r := range replicas {
+		for _, h := range census {
+			if h.Replica == r.GetId() {
+				r.ClusterCount += h.Count
+			}
+		}
+		resp.Replicas = append(resp.Replicas, r.Replica)
+	}
+	return resp, cmp.Or(replicasErr, censusErr)
+}
+
+func (s *hubService) ListAuthorities(ctx context.Context, _ *towlinev1.ListAuthoritiesRequest) (*towlinev1.ListAuthoritiesResponse, error) {
+	stored, storedErr := s.fleet.Store.Authorities(ctx)
+	census, censusErr := s.fleet.Store.Census(ctx)
+	resp := &towlinev1.ListAuthoritiesResponse{}
+	for i, a := range stored {
+		cert, err := x509.ParseCertificate(a.Certificate)
+		if err != nil {
+			return nil, err
+		}
+		authority := &towlinev1.Authority{
+			Number: a.Number, State: towlinev1.AuthorityState_AUTHORITY_STATE_TRUSTED, Fingerprint: fmt.Sprintf("%x", trust.FingerprintOf(cert)),
+			CreateTime: timestamppb.New(a.Created), ExpireTime: timestamppb.New(cert.NotAfter),
+		}
+		if i == 0 {
+			authority.State = towlinev1.AuthorityState_AUTHORITY_STATE_SIGNING
+		} else if a.Retired {
+			authority.State = towlinev1.AuthorityState_AUTHORITY_STATE_RETIRED
+		}
+		for _, h := range census {
+			if h.Authority == a.Number {
+				authority.ClusterCount += h.Count
+			}
+		}
+		resp.Authorities = append(resp.Authorities, authority)
+	}
+	return resp, cmp.Or(storedErr, censusErr)
+}
+
+func (s *hubService) RotateAuthority(ctx context.Context, _ *towlinev1.RotateAuthorityRequest) (*towlinev1.Authority, error) {
+	if err := s.fleet.RotateCA(ctx, caller(ctx)); err != nil {
+		return nil, err
+	}
+	resp, err := s.ListAuthorities(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	return resp.GetAuthorities()[0], nil
+}
+
+func (s *hubService) RetireAuthorities(ctx context.Context, _ *towlinev1.RetireAuthoritiesRequest) (*towlinev1.ListAuthoritiesResponse, error) {
+	if err := s.fleet.RetireCAs(ctx, caller(ctx)); err != nil {
+		return nil, err
+	}
+	return s.ListAuthorities(ctx, nil)
+}

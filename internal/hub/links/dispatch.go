@@ -1,0 +1,94 @@
+package links
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/towline-io/towline/internal/hub/store"
+)
+
+// dispatchAtOnce is how many links' standings one query reads. It also paces a change to a whole
+// fleet, whose writers would otherwise all be runnable at once, ahead of every user's call.
+const dispatchAtOnce = 128
+
+// news is a cluster's standing, for its link's writer.
+type news struct {
+	store.Standing
+	// read orders it among the server's reads of orders.
+	read int64
+}
+
+// Notify wakes the link that a change in the store concerns.
+func (s *Server) Notify(change store.Change) {
+	if change.Topic != store.TopicOrders {
+		return
+	}
+	if l := s.link(change.Cluster); l != nil {
+		s.wake(l)
+	}
+}
+
+// wake has a link's standing read again.
+func (s *Server) wake(l *link) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !l.woken {
+		l.woken, s.woken = true, append(s.woken, l)
+		s.wakeful.Raise()
+	}
+}
+
+// Run tells links of their orders until ctx ends.
+func (s *Server) Run(ctx context.Context) {
+	for tidy := time.NewTicker(time.Minute); ; {
+		select {
+		case <-s.wakeful:
+			s.dispatch(ctx)
+		case <-tidy.C:
+			s.forgetAllowances()
+			s.unresponsive.Clear()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *Server) dispatch(ctx context.Context) {
+	s.mu.Lock()
+	woken := s.woken
+	s.woken = nil
+	s.mu.Unlock()
+	for batch := range slices.Chunk(woken, dispatchAtOnce) {
+		names := make([]string, len(batch))
+		s.mu.Lock()
+		for i, l := range batch {
+			names[i], l.woken = l.Cluster, false
+		}
+		s.mu.Unlock()
+		read := s.reads.Add(1)
+		standings, err := s.standings(ctx, names)
+		if err != nil {
+			return
+		}
+		for _, l := range batch {
+			select {
+			case <-l.news: // The newest wins.
+			default:
+			}
+			l.news <- news{standings[l.Cluster], read}
+		}
+	}
+}
+
+// standings fails only when ctx ends.
+func (s *Server) standings(ctx context.Context, names []string) (map[string]store.Standing, error) {
+	for {
+		trying, cancel := context.WithTimeout(ctx, readTimeout)
+		standings, err := s.fleet.Store.Standings(trying, names)
+		cancel()
+		if err == nil || !s.retry(ctx, err) {
+			return standings, err
+		}
+	}
+}

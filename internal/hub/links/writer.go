@@ -1,0 +1,146 @@
+package links
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/hub/ca"
+	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/protocol"
+)
+
+const (
+	// maxSkew is more than a heartbeat can be delayed by default. The alarm ends at half of it.
+	maxSkew = time.Minute
+	// cloneHeartbeats is how long DuplicateAgent outlasts the last refusal: several of its retries.
+	cloneHeartbeats = 4 * protocol.BackoffHeartbeats
+)
+
+// writer is what the goroutine that writes to a link remembers.
+type writer struct {
+	*link
+	recipient   fleet.Recipient
+	nodesDigest []byte
+	settings    *agentv1.Settings // Nil until they have been sent.
+	trusted     *ca.CA
+	// decided is the server's count of reads when the writer last read its orders by itself.
+	decided int64
+	// cloned and skewed are the alarms as they are stored.
+	cloned, skewed bool
+}
+
+func newWriter(l *link, hello *agentv1.Hello, cluster *store.Cluster) *writer {
+	w := &writer{
+		link: l, recipient: fleet.Recipient{Link: l.Link, Known: map[string]fleet.Known{}, Capabilities: hello.GetCapabilities()}, nodesDigest: cluster.NodesDigest,
+		cloned: condition.Of(cluster.Cluster, condition.DuplicateAgent) == condition.True, skewed: condition.Of(cluster.Cluster, condition.ClockSkew) == condition.True,
+	}
+	for _, holding := range hello.GetHoldings() {
+		w.recipient.Known[holding.GetDistribution()] = fleet.Known{Stamp: holding.GetStamp(), Content: holding.GetContent()}
+	}
+	return w
+}
+
+var heartbeatMessage = &agentv1.HubMessage{Message: &agentv1.HubMessage_Heartbeat{Heartbeat: &agentv1.Heartbeat{}}}
+
+// run welcomes the agent, and then sends whatever differs from what it is known to have.
+func (w *writer) run(ctx context.Context) error {
+	s := w.server
+	w.trusted = s.fleet.CA()
+	err := w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Welcome{Welcome: &agentv1.Welcome{
+		HeartbeatInterval: durationpb.New(s.heartbeat), Time: timestamppb.New(s.fleet.Now()), CaBundle: w.trusted.Bundle(), NodesDigest: w.nodesDigest,
+	}}})
+	s.wake(w.link)
+	w.alarmed.Raise()
+	ticker := time.NewTicker(s.heartbeat)
+	defer ticker.Stop()
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+			err = cmp.Or(w.stream.Send(heartbeatMessage), w.sendTrust(), w.storeAlarms(ctx))
+		case question := <-w.questions:
+			err = w.stream.Send(question)
+		case news := <-w.news:
+			err = w.sendOrders(ctx, news)
+		case <-w.alarmed:
+			err = w.storeAlarms(ctx)
+		}
+	}
+	return err
+}
+
+// sendTrust goes with heartbeats, which spreads a fleet's renewals over an interval.
+func (w *writer) sendTrust() error {
+	was := w.trusted
+	if w.trusted = w.server.fleet.CA(); w.trusted == was {
+		return nil
+	}
+	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Trust{Trust: &agentv1.Trust{CaBundle: w.trusted.Bundle()}}})
+}
+
+func (w *writer) sendOrders(ctx context.Context, news news) (err error) {
+	s := w.server
+	if news.read <= w.decided { // It may be older than what has been sent.
+		s.wake(w.link)
+		return nil
+	}
+	orders := w.recipient.Routine(news.Standing)
+	if orders == nil {
+		orders, err = s.fleet.Orders(ctx, w.recipient)
+		w.decided = s.reads.Load()
+	}
+	if store.Transient(err) {
+		time.AfterFunc(retryInterval, func() { s.wake(w.link) })
+		return nil
+	}
+	if err != nil || len(orders.GetAssignments()) == 0 && proto.Equal(w.settings, orders.GetSettings()) {
+		return err
+	}
+	s.fleet.Enclose(ctx, w.recipient, orders)
+	w.settings = orders.GetSettings()
+	for _, a := range orders.GetAssignments() {
+		w.recipient.Known[a.GetDistribution()] = fleet.Known{Stamp: a.GetStamp(), Content: a.GetHold().GetContent()}
+	}
+	s.metrics.orders.Add(float64(len(orders.GetAssignments())))
+	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Orders{Orders: orders}})
+}
+
+// storeAlarms writes to the store only when an alarm starts or ends.
+func (w *writer) storeAlarms(ctx context.Context) error {
+	var clone, skew string
+	w.mu.Lock()
+	if w.clone != "" && w.server.fleet.Now().Sub(w.cloneAt) < cloneHeartbeats*w.server.heartbeat {
+		clone = w.clone
+	}
+	if off := w.skew.Abs(); off > maxSkew || off > maxSkew/2 && w.skewed {
+		side := "ahead of"
+		if w.skew < 0 {
+			side = "behind"
+		}
+		skew = fmt.Sprintf("the agent's clock is %s %s the hub's; check time synchronisation on its node", off.Round(time.Second), side)
+	}
+	w.mu.Unlock()
+	return cmp.Or(w.storeAlarm(ctx, condition.DuplicateAgent, clone, &w.cloned), w.storeAlarm(ctx, condition.ClockSkew, skew, &w.skewed))
+}
+
+func (w *writer) storeAlarm(ctx context.Context, kind, message string, raised *bool) error {
+	if *raised == (message != "") {
+		return nil
+	}
+	err := w.server.fleet.SetAlarm(ctx, w.Link, kind, message)
+	if store.Transient(err) {
+		return nil // The next heartbeat tries again.
+	}
+	*raised = message != ""
+	return err
+}

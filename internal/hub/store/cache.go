@@ -1,0 +1,164 @@
+package store
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/towline-io/towline/internal/hub/plan"
+)
+
+// cache is the clusters and assignments that a transaction has read or written. A change to a whole
+// fleet, or the reports of hundreds of agents, thus read their rows in a few queries and not one by one.
+// It ends with the transaction, during which nobody else can write.
+type cache struct {
+	clusters map[string]*clusterSlot
+	// assignments is by cluster, and then by distribution.
+	assignments map[string]map[string]*assignmentSlot
+	// whole has the filters with one name set, all of whose assignments are here.
+	whole sets.Set[Pair]
+	// origins is what OriginOf has learned: the last counter of a past epoch, or -1 for a stranger.
+	origins map[uint64]int64
+	// replicas is those that are known to be there.
+	replicas sets.Set[string]
+}
+
+type clusterSlot struct {
+	name string
+	now  *Cluster // Nil if there is none.
+	// reach is the one that its assignments are tallied under.
+	reach Reach
+	dirty bool
+}
+
+type assignmentSlot struct {
+	pair Pair
+	// stored is what the database has, and now is what it will. Either may be nil.
+	stored, now *plan.Assignment
+	dirty       bool
+}
+
+func newCache() cache {
+	return cache{
+		clusters: map[string]*clusterSlot{}, assignments: map[string]map[string]*assignmentSlot{},
+		whole: sets.New[Pair](), origins: map[uint64]int64{}, replicas: sets.New[string](),
+	}
+}
+
+// Prefetch reads the clusters that some filters name, and the assignments that they match, all at once.
+func (t *Tx) Prefetch(ctx context.Context, filters ...Pair) error {
+	var clusters []string
+	byDistribution := map[string][]string{}
+	for _, filter := range filters {
+		if clusters = append(clusters, filter.Cluster); !t.covers(filter) {
+			byDistribution[filter.Distribution] = append(byDistribution[filter.Distribution], filter.Cluster)
+		}
+	}
+	for distribution, clusters := range byDistribution {
+		if err := t.loadAssignments(ctx, distribution, clusters); err != nil {
+			return err
+		}
+	}
+	return t.LoadClusters(ctx, clusters...)
+}
+
+// LoadClusters reads some clusters at once, ahead of their use.
+func (t *Tx) LoadClusters(ctx context.Context, names ...string) error {
+	var missing []string
+	for _, name := range names {
+		if t.clusters[name] == nil {
+			missing = append(missing, name)
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	for c, err := range query(ctx, t.Reader, scanCluster, selectClusters+`WHERE name `+t.in(1), missing) {
+		if err != nil {
+			return err
+		}
+		t.clusters[c.GetName()] = &clusterSlot{name: c.GetName(), now: c, reach: c.reach()}
+	}
+	for _, name := range missing {
+		if t.clusters[name] == nil {
+			t.clusters[name] = &clusterSlot{name: name}
+		}
+	}
+	return nil
+}
+
+// covers reports whether all assignments that match a filter are here.
+func (c *cache) covers(filter Pair) bool {
+	return c.assignments[filter.Cluster][filter.Distribution] != nil ||
+		c.whole.Has(Pair{Cluster: filter.Cluster}) || c.whole.Has(Pair{Distribution: filter.Distribution})
+}
+
+// loadAssignments reads those of one distribution, or of all if it is empty, on some clusters, or on all if there are none.
+func (t *Tx) loadAssignments(ctx context.Context, distribution string, clusters []string) error {
+	w := &where{}
+	if w.equalIfSet("distribution", distribution); len(clusters) > 0 {
+		w.add("cluster "+t.engine.dialect().in, clusters)
+	}
+	for a, err := range query(ctx, t.Reader, scanAssignment, selectAssignments+w.String(), w.args...) {
+		if err != nil {
+			return err
+		}
+		if pair := PairOf(a.Delivery); t.assignments[pair.Cluster][pair.Distribution] == nil {
+			slot := t.slot(pair)
+			slot.stored, slot.now = a, a
+		}
+	}
+	if len(clusters) == 0 {
+		t.whole.Insert(Pair{Distribution: distribution})
+	}
+	for _, cluster := range clusters {
+		if distribution == "" {
+			t.whole.Insert(Pair{Cluster: cluster})
+		} else {
+			t.slot(Pair{Distribution: distribution, Cluster: cluster})
+		}
+	}
+	return nil
+}
+
+// slot returns the slot of a pair that has been read.
+func (c *cache) slot(pair Pair) *assignmentSlot {
+	if c.assignments[pair.Cluster] == nil {
+		c.assignments[pair.Cluster] = map[string]*assignmentSlot{}
+	}
+	slots := c.assignments[pair.Cluster]
+	if slots[pair.Distribution] == nil {
+		slots[pair.Distribution] = &assignmentSlot{pair: pair}
+	}
+	return slots[pair.Distribution]
+}
+
+// cachedAssignments is Assignments in a transaction.
+func (t *Tx) cachedAssignments(ctx context.Context, filter Pair) (found []*plan.Assignment, _ error) {
+	var clusters []string
+	if filter.Cluster != "" {
+		clusters = []string{filter.Cluster}
+	}
+	if !t.covers(filter) {
+		if err := t.loadAssignments(ctx, filter.Distribution, clusters); err != nil {
+			return nil, err
+		}
+	}
+	if filter.Cluster == "" {
+		clusters = slices.Sorted(maps.Keys(t.assignments))
+	}
+	for _, cluster := range clusters {
+		slots, names := t.assignments[cluster], []string{filter.Distribution}
+		if filter.Distribution == "" {
+			names = slices.Sorted(maps.Keys(slots))
+		}
+		for _, name := range names {
+			if slot := slots[name]; slot != nil && slot.now != nil {
+				found = append(found, slot.now)
+			}
+		}
+	}
+	return found, nil
+}

@@ -1,0 +1,46 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"time"
+)
+
+// Headcount is how many clusters are alike in their link and their CA.
+type Headcount struct {
+	Link    LinkState
+	APIDown bool
+	// Replica is the one that they are linked to, if they are online.
+	Replica string
+	// Authority is the number of the CA that last certified them, or zero for none.
+	Authority int32
+	Count     int32
+	// FirstExpiry is that of the certificate among them which expires first.
+	FirstExpiry time.Time
+}
+
+// Census counts all clusters.
+func (r Reader) Census(ctx context.Context) ([]Headcount, error) {
+	return All(flushed(ctx, r, func(rows *sql.Rows) (h Headcount, err error) {
+		var expiry int64
+		err = rows.Scan(&h.Link, &h.APIDown, &h.Replica, &h.Authority, &h.Count, &expiry)
+		h.FirstExpiry = time.UnixMilli(expiry)
+		return h, err
+	}, `SELECT link_state, api_down, CASE WHEN link_state = $1 THEN link_replica ELSE '' END, authority, count(*), min(certified_until)
+		FROM clusters GROUP BY 1, 2, 3, 4`, int32(LinkOnline)))
+}
+
+// Connectedness says of some clusters whether they are online, by name. Those that are not come first.
+func (r Reader) Connectedness(ctx context.Context, limit int) (map[string]bool, error) {
+	online := map[string]bool{}
+	for c, err := range flushed(ctx, r, func(rows *sql.Rows) (c ClusterSummary, err error) {
+		err = rows.Scan(&c.Name, &c.Link)
+		return c, err
+	}, `SELECT name, link_state FROM clusters ORDER BY link_state = $1, name LIMIT $2`, int32(LinkOnline), limit) {
+		if err != nil {
+			return nil, err
+		}
+		online[c.Name] = c.Link == LinkOnline
+	}
+	return online, nil
+}

@@ -1,0 +1,110 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/pressly/goose/v3"
+)
+
+// copyBytes is about how much of a table is in memory at a time.
+const copyBytes = 4 << 20
+
+// ErrNotEmpty is the refusal to import into a database that a hub has used.
+var ErrNotEmpty = errors.New("the database holds a hub already")
+
+// Export copies the database, as it is at one moment, to a new SQLite file. It works while hubs
+// serve, and keeps the version of the schema.
+func (s *Store) Export(ctx context.Context, path string) (err error) {
+	if file, ok := s.engine.(*sqliteFile); ok {
+		if _, err := file.write.ExecContext(ctx, `VACUUM INTO $1`, path); err != nil {
+			return fmt.Errorf("copying the database: %w", err)
+		}
+		return nil
+	}
+	moment, err := s.postgres.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
+	if err != nil {
+		return s.engine.classify(err)
+	}
+	defer func() { _ = moment.Rollback() }()
+	from := Reader{db: moment, engine: s.engine}
+	survey, err := from.Survey(ctx)
+	if err != nil {
+		return err
+	}
+	file, err := OpenSQLite(path)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	if err := file.migrateTo(ctx, survey.Version); err != nil {
+		return err
+	}
+	return file.Update(ctx, func(tx *Tx) error { return tx.copyTables(ctx, from, file) })
+}
+
+// Import fills a database that no hub has used from a SQLite one, whole or not at all. Both have been migrated.
+func (s *Store) Import(ctx context.Context, file *Store) error {
+	return s.Update(ctx, func(tx *Tx) error {
+		if survey, err := tx.Survey(ctx); err != nil || survey.SealedKey != nil {
+			return cmp.Or(err, ErrNotEmpty)
+		}
+		return tx.copyTables(ctx, file.Reader, file)
+	})
+}
+
+// copyTables takes its list of tables from file, where each comes after those that it refers to.
+func (t *Tx) copyTables(ctx context.Context, from Reader, file *Store) error {
+	tables, err := All(query(ctx, file.Reader, scanValue[string],
+		`SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name NOT IN ('hub', 'changes', $1) ORDER BY rowid`, goose.DefaultTablename))
+	for i := 0; i < len(tables) && err == nil; i++ {
+		err = t.copyTable(ctx, from, tables[i])
+	}
+	if err != nil {
+		return err
+	}
+	t.head, err = first(query(ctx, from, scanHead, selectHead))
+	return err
+}
+
+func (t *Tx) copyTable(ctx context.Context, from Reader, table string) error {
+	var (
+		columns []*sql.ColumnType
+		batch   [][]any
+		size    int
+	)
+	scan := func(rows *sql.Rows) (row []any, err error) {
+		if columns == nil {
+			if columns, err = rows.ColumnTypes(); err != nil {
+				return nil, err
+			}
+		}
+		row, into := make([]any, len(columns)), make([]any, len(columns))
+		for i := range row {
+			into[i] = &row[i]
+		}
+		return row, rows.Scan(into...)
+	}
+	for row, err := range query(ctx, from, scan, `SELECT * FROM `+table) {
+		if err != nil {
+			return err
+		}
+		for i, value := range row {
+			if data, ok := value.([]byte); ok {
+				row[i], size = append([]byte{}, data...), size+len(data) // Empty is not NULL.
+			} else if number, ok := value.(int64); ok && columns[i].DatabaseTypeName() == "BOOLEAN" {
+				row[i] = number != 0
+			}
+		}
+		if batch, size = append(batch, row), size+16*len(row); size > copyBytes {
+			if err := t.insert(ctx, table, batch, ""); err != nil {
+				return err
+			}
+			batch, size = nil, 0
+		}
+	}
+	return t.insert(ctx, table, batch, "")
+}

@@ -1,0 +1,135 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+)
+
+const (
+	// pollInterval is how late a replica hears of a commit whose notification is lost.
+	pollInterval = time.Second
+	// pollTimeout gives up on a connection that has gone silent.
+	pollTimeout = 10 * time.Second
+	// pollRows bounds the commits that are read at a time.
+	pollRows = 64
+	channel  = "towline"
+)
+
+// ErrLostTrack says that commits have been missed, or undone. Whatever relies on subscriptions must start again.
+var ErrLostTrack = errors.New("the database has been set back, or has dropped changes that this replica had not read")
+
+// Position is a place in the commits of a shared database.
+type Position struct {
+	version, nonce int64
+}
+
+// logChanges gives the transaction the next version. It holds the lock, so versions commit in
+// order, which a sequence's numbers would not.
+func (t *Tx) logChanges(ctx context.Context) error {
+	record := &storev1.Changes{Changes: make([]*storev1.Change, 0, len(t.changes))}
+	for c := range t.changes {
+		record.Changes = append(record.Changes, &storev1.Change{Topic: int32(c.Topic), Cluster: c.Cluster, Distribution: c.Distribution, User: c.User, Token: c.Token})
+	}
+	t.head.version++
+	return t.exec(ctx, `WITH logged AS (INSERT INTO changes VALUES ($1, $2, `+t.engine.dialect().clock+`, $3)) SELECT pg_notify('`+channel+`', '')`,
+		t.head.version, random(), record)
+}
+
+// TrimChanges deletes the changes that are older than age, but for the newest of them, where a quiet follower stands.
+func (t *Tx) TrimChanges(ctx context.Context, age time.Duration) error {
+	return t.exec(ctx, `DELETE FROM changes WHERE version < (SELECT max(version) FROM changes WHERE created_at < `+t.engine.dialect().clock+` - $1)`, age.Milliseconds())
+}
+
+// Position returns the place of the newest commit that changed anything.
+func (s *Store) Position(ctx context.Context) (Position, error) {
+	return first(query(ctx, s.Reader, func(rows *sql.Rows) (p Position, err error) {
+		err = rows.Scan(&p.version, &p.nonce)
+		return p, err
+	}, `SELECT version, nonce FROM changes ORDER BY version DESC LIMIT 1`))
+}
+
+// Follow tells subscribers of every commit to a shared database after a position, until ctx ends or
+// it fails with ErrLostTrack. It outlasts other errors. After each try it calls tried, with nil if it is up to date.
+func (s *Store) Follow(ctx context.Context, at Position, tried func(error)) error {
+	var listening sync.WaitGroup
+	defer listening.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	listening.Go(func() {
+		for ctx.Err() == nil {
+			s.listen(ctx)
+			select {
+			case <-time.After(pollInterval):
+			case <-ctx.Done():
+			}
+		}
+	})
+	for poll := time.NewTicker(pollInterval); ; {
+		more, err := s.catchUp(ctx, &at)
+		if errors.Is(err, ErrLostTrack) {
+			return err
+		} else if more {
+			continue
+		}
+		tried(err)
+		select {
+		case <-s.committed:
+		case <-poll.C:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// listen passes on notifications until its connection fails. They are only hints.
+func (s *Store) listen(ctx context.Context) {
+	conn, err := pgx.ConnectConfig(ctx, s.postgres.config)
+	if err != nil {
+		return
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	for _, err = conn.Exec(ctx, "LISTEN "+channel); err == nil; _, err = conn.WaitForNotification(ctx) {
+		s.committed.Raise()
+	}
+}
+
+func (s *Store) catchUp(ctx context.Context, at *Position) (more bool, _ error) {
+	type commit struct {
+		Position
+		changes *storev1.Changes
+	}
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+	defer cancel()
+	commits, err := All(query(ctx, s.control(), func(rows *sql.Rows) (c commit, err error) {
+		err = rows.Scan(&c.version, &c.nonce, record(&c.changes))
+		return c, err
+	}, `SELECT version, nonce, CASE WHEN version > $1 THEN record END FROM changes WHERE version >= $1 ORDER BY version LIMIT $2`, at.version, pollRows))
+	if err != nil {
+		return false, err
+	}
+	if len(commits) == 0 || commits[0].Position != *at {
+		return false, ErrLostTrack
+	}
+	var changes []Change
+	for _, c := range commits[1:] {
+		for _, change := range c.changes.GetChanges() {
+			changes = append(changes, Change{Topic(change.GetTopic()), change.GetCluster(), change.GetDistribution(), change.GetUser(), change.GetToken()})
+		}
+		*at = c.Position
+	}
+	for seen := s.newest.Load(); seen < at.version && !s.newest.CompareAndSwap(seen, at.version); {
+		seen = s.newest.Load()
+	}
+	s.publish(changes)
+	return len(commits) == pollRows, nil
+}
+
+// control reads without waiting behind users' queries.
+func (s *Store) control() Reader { return Reader{db: s.postgres.control, engine: s.engine} }

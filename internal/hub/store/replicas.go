@@ -1,0 +1,111 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"time"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+)
+
+// Replica is a replica as it is stored.
+type Replica struct {
+	*towlinev1.Replica
+	// Expired says that its lease has run out, by the database's clock.
+	Expired bool
+	process string
+}
+
+// Replicas returns all replicas, oldest first.
+func (r Reader) Replicas(ctx context.Context) ([]Replica, error) {
+	return All(query(ctx, r, func(rows *sql.Rows) (replica Replica, err error) {
+		err = rows.Scan(record(&replica.Replica), &replica.process, &replica.Expired)
+		return replica, err
+	}, `SELECT record, process, expires_at < `+r.engine.dialect().clock+` FROM replicas ORDER BY seniority`))
+}
+
+// HasReplica reports whether a replica has yet to be removed.
+func (t *Tx) HasReplica(ctx context.Context, id string) (bool, error) {
+	if t.replicas.Has(id) {
+		return true, nil
+	}
+	found, err := first(query(ctx, t.Reader, scanValue[bool], `SELECT EXISTS (SELECT 1 FROM replicas WHERE id = $1)`, id))
+	if found {
+		t.replicas.Insert(id)
+	}
+	return found, err
+}
+
+// AddReplica stores a replica of this process, with a lease.
+func (t *Tx) AddReplica(ctx context.Context, replica *towlinev1.Replica, lease time.Duration) error {
+	var process string
+	if p, ok := t.engine.(*postgres); ok {
+		process = p.process
+	}
+	t.changed(Change{Topic: TopicReplica})
+	return t.exec(ctx, `INSERT INTO replicas (id, seniority, process, expires_at, record) VALUES ($1, $2, $3, `+t.engine.dialect().clock+` + $4, $5)`,
+		replica.GetId(), t.NextStamp().GetCounter(), process, lease.Milliseconds(), replica)
+}
+
+// RenewLease extends the lease of a replica in a shared database, and reports whether it still had
+// one. It does not wait for the write lock, whose holder may be frozen.
+func (s *Store) RenewLease(ctx context.Context, id string, lease time.Duration) (bool, error) {
+	clock := s.engine.dialect().clock
+	renewed, err := All(query(ctx, s.control(), scanValue[string],
+		`UPDATE replicas SET expires_at = `+clock+` + $2 WHERE id = $1 AND expires_at >= `+clock+` RETURNING id`, id, lease.Milliseconds()))
+	return len(renewed) > 0, err
+}
+
+// Fence closes the connections of another process's replica in a shared database, and so frees any lock that it holds.
+func (s *Store) Fence(ctx context.Context, replica Replica) error {
+	_, err := All(query(ctx, s.control(), scanValue[bool], `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+		WHERE application_name = $1 AND application_name <> $2 AND usename = current_user`, replica.process, s.postgres.process))
+	return err
+}
+
+// RemoveReplica deletes a replica. The clusters that were linked to it are awaited until a time.
+func (t *Tx) RemoveReplica(ctx context.Context, id string, until time.Time) error {
+	type linked struct {
+		tally
+		cluster string
+	}
+	deltas := map[tally]int64{}
+	for l, err := range flushed(ctx, t.Reader, func(rows *sql.Rows) (l linked, err error) {
+		var apiDown bool
+		err = rows.Scan(&l.cluster, &apiDown, &l.distribution, &l.uid, &l.held, &l.state)
+		l.reach = reachOf(LinkOnline, apiDown)
+		return l, err
+	}, `SELECT c.name, c.api_down, coalesce(a.distribution, ''), coalesce(a.distribution_uid, ''), a.held_stamp IS NOT NULL, coalesce(a.state, 0)
+		FROM clusters c LEFT JOIN assignments a ON a.cluster = c.name WHERE c.link_state = $1 AND c.link_replica = $2`, int32(LinkOnline), id) {
+		if err != nil {
+			return err
+		}
+		t.changed(Change{Topic: TopicCluster, Cluster: l.cluster})
+		if t.AnnounceOrders(l.cluster); l.distribution != "" {
+			t.changed(Change{Topic: TopicDelivery, Distribution: l.distribution, Cluster: l.cluster})
+			deltas[l.tally]--
+			l.reach = ReachOffline
+			deltas[l.tally]++
+		}
+	}
+	t.changed(Change{Topic: TopicReplica})
+	return cmp.Or(t.addTallies(ctx, deltas), t.exec(ctx, `DELETE FROM replicas WHERE id = $1`, id),
+		t.execBehind(ctx, `UPDATE clusters SET link_state = $1, awaited_until = $2 WHERE link_state = $3 AND link_replica = $4`,
+			int32(LinkAwaited), until.UnixMilli(), int32(LinkOnline), id))
+}
+
+// AwaitLonger gives every awaited cluster until a time.
+func (t *Tx) AwaitLonger(ctx context.Context, until time.Time) error {
+	return t.execBehind(ctx, `UPDATE clusters SET awaited_until = $1 WHERE link_state = 2 AND awaited_until < $1`, until.UnixMilli())
+}
+
+// Overdue returns some of the clusters that were awaited until before a time.
+func (r Reader) Overdue(ctx context.Context, now time.Time, limit int) ([]string, error) {
+	return All(flushed(ctx, r, scanValue[string], `SELECT name FROM clusters WHERE link_state = 2 AND awaited_until < $1 LIMIT $2`, now.UnixMilli(), limit))
+}
+
+// MarkSeen brings the last-seen time of the clusters that are linked to a replica up to now.
+func (t *Tx) MarkSeen(ctx context.Context, replica string, now time.Time) error {
+	return t.execBehind(ctx, `UPDATE clusters SET last_seen_at = $1 WHERE link_state = $2 AND link_replica = $3`, now.UnixMilli(), int32(LinkOnline), replica)
+}

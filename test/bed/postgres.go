@@ -1,0 +1,97 @@
+package bed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/towline-io/towline/test/tools"
+)
+
+// nobody is the user that PostgreSQL runs as in place of root, which it refuses.
+const nobody = 65534
+
+// Postgres is a PostgreSQL server.
+type Postgres struct {
+	*Process
+	Address   string
+	databases atomic.Int32
+}
+
+// StartPostgres starts a server with no database of a hub's.
+func (b *Bed) StartPostgres(ctx context.Context) (*Postgres, error) {
+	// The bed's own folder is closed to other users.
+	dir, err := os.MkdirTemp("", "towline-postgres-")
+	if err != nil {
+		return nil, err
+	}
+	b.onClose(func() { _ = os.RemoveAll(dir) })
+	program, err := tools.Path(ctx, "postgres")
+	if err == nil {
+		program, err = filepath.EvalSymlinks(program)
+	}
+	p := &Process{dir: dir, path: program, killSignal: syscall.SIGQUIT} // That takes its children and its shared memory along.
+	if os.Geteuid() == 0 && err == nil {
+		p.user = &syscall.Credential{Uid: nobody, Gid: nobody}
+		err = os.Chown(dir, nobody, nobody)
+		if prefix := filepath.Dir(filepath.Dir(program)); p.command(ctx, program, "--version").Run() != nil { // It is where only root can go.
+			p.path = filepath.Join(dir, "programs", "bin", "postgres")
+			err = errors.Join(err, os.CopyFS(filepath.Join(dir, "programs"), os.DirFS(prefix)))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	data := filepath.Join(dir, "data")
+	if err := Run(p.command(ctx, filepath.Join(filepath.Dir(p.path), "initdb"), "-D", data, "-U", "towline", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C"), "").Err(); err != nil {
+		return nil, fmt.Errorf("initdb: %w", err)
+	}
+	server := &Postgres{Address: FreeAddress()}
+	host, port, _ := net.SplitHostPort(server.Address)
+	p.Args = []string{"-D", data, "-h", host, "-p", port, "-k", "", "-c", "max_connections=400", "-c", "dynamic_shared_memory_type=mmap"}
+	if server.Process, err = b.spawn(dir, p); err != nil {
+		return nil, err
+	}
+	return server, server.await(ctx, server.ready)
+}
+
+func (p *Postgres) ready(ctx context.Context) error { return Exec(ctx, p.url("postgres"), "SELECT 1") }
+
+func (p *Postgres) url(database string) string {
+	return "postgres://towline@" + p.Address + "/" + database + "?sslmode=disable"
+}
+
+// Resume starts a server that was stopped or killed, and waits until it serves.
+func (p *Postgres) Resume(ctx context.Context) error {
+	if err := p.Start(); err != nil {
+		return err
+	}
+	return p.await(ctx, p.ready)
+}
+
+// NewDatabase returns the URL of an empty database.
+func (p *Postgres) NewDatabase(ctx context.Context) (string, error) {
+	name := fmt.Sprint("hub", p.databases.Add(1))
+	return p.url(name), Exec(ctx, p.url("postgres"), "CREATE DATABASE "+name+" TEMPLATE template0")
+}
+
+// Exec runs SQL in the database at a URL. into takes the columns of its one row, if any are wanted.
+func Exec(ctx context.Context, url, statement string, into ...any) error {
+	conn, err := pgx.Connect(ctx, url)
+	if err != nil {
+		return err
+	}
+	if len(into) > 0 {
+		err = conn.QueryRow(ctx, statement).Scan(into...)
+	} else {
+		_, err = conn.Exec(ctx, statement)
+	}
+	return errors.Join(err, conn.Close(ctx))
+}
