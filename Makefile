@@ -23,7 +23,7 @@ define generate_into
 	$(call tool,buf) build --as-file-descriptor-set --exclude-imports --exclude-path proto/towline/peer,proto/towline/state,proto/towline/store --output $(1)/$(DESCRIPTORS)
 endef
 
-.PHONY: help build generate baseline check test bench demo clean
+.PHONY: help build generate baseline check test chaos bench demo clean
 
 help: ## List these commands
 	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -55,6 +55,9 @@ check: ## Lint everything, and check the protos, the generated code and the modu
 test: ## Run the unit tests and the end-to-end tests, all with the race detector
 	go test -race $$(go list ./... | grep -v /test/e2e)
 	go test -race -count=1 -parallel=4 -timeout=30m ./test/e2e
+
+chaos: ## Kill, freeze and cut three replicas and their PostgreSQL for a quarter of an hour; SEED=7 repeats the faults
+	go test -race -count=1 -timeout=60m -v ./test/e2e -run '^TestChaos$$' -chaos.rounds=20 -chaos.seed=$(or $(SEED),$$RANDOM)
 
 bench: build ## Measure Towline beside its peers, on an idle machine; RUN=tunnel/get picks some
 	cd bench && for part in server agent; do CGO_ENABLED=0 go build -o ../bin/konnectivity-$$part sigs.k8s.io/apiserver-network-proxy/cmd/$$part; done

@@ -61,15 +61,15 @@ func (l *lab) idleShare(ctx context.Context, p *bed.Process) (float64, error) {
 	return ratio(after-before, l.idle), errors.Join(beforeErr, afterErr)
 }
 
-// largeFleet measures a hub on each database beside the floor.
-func largeFleet(ctx context.Context, l *lab) error {
-	defer debug.SetGCPercent(debug.SetGCPercent(400)) // The clients should take little of the machine.
-	floor, err := l.measureFloor(ctx, fleetSize)
-	if err != nil {
-		return err
-	}
-	l.figure("the floor", "%s", floor)
-	for replicas, database := range []string{"SQLite", "PostgreSQL"} {
+// largeFleet measures a hub on a database, with one replica or none for SQLite, beside the floor.
+func largeFleet(database string, replicas int) func(context.Context, *lab) error {
+	return func(ctx context.Context, l *lab) error {
+		defer debug.SetGCPercent(debug.SetGCPercent(400)) // The clients should take little of the machine.
+		floor, err := l.measureFloor(ctx, fleetSize)
+		if err != nil {
+			return err
+		}
+		l.figure("the floor", "%s", floor)
 		small, err := l.simulate(ctx, fleetSize/10, replicas)
 		if err != nil {
 			return err
@@ -88,8 +88,8 @@ func largeFleet(ctx context.Context, l *lab) error {
 		l.atMost(database+": a change, × the floor", ratio(hub.change, floor.change), 5)
 		l.atMost(database+": a change, × that to a tenth", ratio(hub.change, smallChange), 12)
 		l.atMost(database+": a restart, × the floor", ratio(hub.restart, floor.restart), 3)
+		return nil
 	}
-	return nil
 }
 
 func (l *lab) measureHub(ctx context.Context, database string, replicas int) (figures fleetFigures, err error) {

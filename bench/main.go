@@ -38,7 +38,8 @@ var benchmarks = []benchmark{
 	{"delivery/large", largeSet},
 	{"delivery/idle", idle},
 	{"delivery/scaling", scaling},
-	{"fleet/large", largeFleet},
+	{"fleet/sqlite", largeFleet("SQLite", 0)},
+	{"fleet/postgres", largeFleet("PostgreSQL", 1)},
 	{"fleet/replica-killed", killedReplica},
 }
 

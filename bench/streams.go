@@ -91,7 +91,7 @@ func (l *lab) compareBulk(ctx context.Context, routes []route, connections int) 
 	}
 	l.atLeast(name+", × konnectivity", ratio(median(rates[0]), median(rates[1])), 2.5)
 	l.atLeast(name+", × relay", ratio(median(rates[0]), median(rates[2])), 0.7)
-	return l.profile(ctx, fmt.Sprint("bulk-", l.hub, connections), func() error {
+	return l.profile(ctx, fmt.Sprint("bulk-", l.hub, connections), l.hub, func() error {
 		_, err := download(ctx, routes[0], connections)
 		return err
 	})

@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,9 +27,11 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/daemon"
 	"github.com/towline-io/towline/internal/hub/api"
@@ -65,6 +69,7 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 		ClientAuth: tls.RequestClientCert,
 		// No client of this port resumes a session, and a ticket costs a record and a system call.
 		SessionTicketsDisabled: true,
+		GetConfigForClient:     turnstile(),
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if hello.ServerName == replica.ServerName {
 				return h.identity.Certificate, nil
@@ -103,8 +108,9 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 			checkCalls,
 		),
 		grpc.ChainStreamInterceptor(
-			metrics.StreamServerInterceptor(),
-			logging.StreamServerInterceptor(callLogger(log), logOptions...),
+			exceptLinks(metrics.StreamServerInterceptor()),
+			exceptLinks(logging.StreamServerInterceptor(callLogger(log), logOptions...)),
+			logLinkFailures(callLogger(log)),
 			recovery.StreamServerInterceptor(onPanic),
 			grpcauth.StreamServerInterceptor(authorize),
 			boundStreams(serving, h.member, guard),
@@ -119,6 +125,43 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 		server.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
 	return server, nil
+}
+
+// turnstile lets agents' handshakes start one at a time, each after whatever else is ready to run. A
+// storm of them thus takes all the processor time that is spare, and keeps no user waiting.
+func turnstile() func(*tls.ClientHelloInfo) (*tls.Config, error) {
+	var turn sync.Mutex
+	return func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if slices.Contains(hello.SupportedProtos, protocol.AgentALPN) {
+			turn.Lock()
+			defer turn.Unlock()
+			runtime.Gosched()
+		}
+		return nil, nil
+	}
+}
+
+const linkMethod = agentv1.AgentService_Connect_FullMethodName
+
+// exceptLinks spares links an interceptor, which would cost each of them memory, and time for every
+// heartbeat. They have metrics of their own.
+func exceptLinks(intercept grpc.StreamServerInterceptor) grpc.StreamServerInterceptor {
+	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		if info.FullMethod == linkMethod {
+			return handler(server, stream)
+		}
+		return intercept(server, stream, info, handler)
+	}
+}
+
+func logLinkFailures(log logging.Logger) grpc.StreamServerInterceptor {
+	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		err := handler(server, stream)
+		if from, ok := peer.FromContext(stream.Context()); ok && err != nil && info.FullMethod == linkMethod {
+			log.Log(stream.Context(), levelOf(status.Code(err)), "link failed", "peer.address", from.Addr.String(), "error", err)
+		}
+		return err
+	}
 }
 
 // serve serves until ctx ends, and then gives calls under way a moment to finish.

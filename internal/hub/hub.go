@@ -114,6 +114,7 @@ func (h *hub) serve(asked context.Context) error {
 	var background sync.WaitGroup
 	background.Go(func() { h.member.Run(lasting, func(ctx context.Context) { doChores(ctx, f, h.Heartbeat, log) }) })
 	background.Go(func() { agents.Run(lasting) })
+	background.Go(func() { paceCollector(lasting) })
 	background.Go(func() { tunnels.Run(lasting) })
 	background.Go(func() { followCA(lasting, f, h.DataDir, log) })
 	background.Go(func() {

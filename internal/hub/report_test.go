@@ -60,7 +60,7 @@ func fleetInMidRollout(b *testing.B, size int) (*fleet.Fleet, fleet.Link, *agent
 		for i := 0; i < size && err == nil; i++ {
 			name := fmt.Sprint("c", i)
 			err = tx.PutCluster(ctx, &store.Cluster{
-				Cluster: &towlinev1.Cluster{Name: name, Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{}}, Key: agent(name).Key(), Link: store.LinkOnline, Generation: 1,
+				Cluster: &towlinev1.Cluster{Name: name, Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{}}, Outline: store.Outline{Key: agent(name).Key(), Link: store.LinkOnline, Generation: 1},
 			})
 		}
 		return err

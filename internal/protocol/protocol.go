@@ -18,6 +18,8 @@ const (
 	// hub relies on it to tell an agent that is on its way back from one that is gone.
 	BackoffHeartbeats = 2
 
+	// AgentALPN is what an agent offers in its handshakes beside HTTP/2, so that the hub can let users go first.
+	AgentALPN = "towline-agent"
 	// MaxProblems is how many objects a status names.
 	MaxProblems = 5
 	// MaxRepairs is how many repairs of drift an agent tells of at a time.

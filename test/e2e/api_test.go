@@ -135,6 +135,7 @@ func TestAWatchOutlivesTheHub(t *testing.T) {
 
 func TestHubFilesPortsAndLog(t *testing.T) {
 	t.Parallel()
+	needsSQLite(t)
 	f := newFleet(t, "--log-format=json")
 	for _, name := range []string{"hub.key", "hub.db", "admin.yaml"} {
 		info, err := os.Stat(filepath.Join(f.hub.DataDir, name))

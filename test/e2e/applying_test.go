@@ -195,6 +195,7 @@ func TestAFailingStoreKeepsTheLastCompleteRevision(t *testing.T) {
 // inDatabase runs a transaction behind the hub's back.
 func (f *fleet) inDatabase(fn func(*store.Tx) error) {
 	f.t.Helper()
+	needsSQLite(f.t)
 	db, err := store.OpenSQLite(filepath.Join(f.hub.DataDir, "hub.db"))
 	check(f.t, err)
 	check(f.t, errors.Join(db.Update(f.t.Context(), fn), db.Close()))

@@ -14,7 +14,7 @@ import (
 
 // hubCommand runs `towline-hub VERB --data-dir DIR ARGS`.
 func (f *fleet) hubCommand(verb, dir string, args ...string) bed.Result {
-	return bed.Run(testBed.Command(f.t.Context(), "towline-hub", append([]string{verb, "--data-dir", dir}, args...)...), "")
+	return bed.Run(testBed.Command(f.t.Context(), "towline-hub", append([]string{verb, "--data-dir", dir, "--database=" + f.database}, args...)...), "")
 }
 
 func (f *fleet) backUp() string {
@@ -29,15 +29,29 @@ func (f *fleet) restore(file string) bed.Result {
 	f.t.Helper()
 	f.hub.Kill()
 	check(f.t, os.RemoveAll(f.hub.DataDir))
+	if f.database != "" {
+		f.moveTo(newDatabase(f.t))
+	}
 	result := f.hubCommand("restore", f.hub.DataDir, file)
 	check(f.t, result.Err())
 	f.resume()
 	return result
 }
 
+// moveTo gives the hub another database from its next start on.
+func (f *fleet) moveTo(database string) {
+	f.database, f.hub.Args = database, append(f.hub.Args, "--database="+database)
+}
+
 func TestARestoreChangesNoWorkload(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
+	t.Run("SQLite", func(t *testing.T) { testRestore(t, newSite(t)) })
+	t.Run("PostgreSQL", func(t *testing.T) {
+		testRestore(t, newPostgresFleet(t).join(shared(t), "site"))
+	})
+}
+
+func testRestore(t *testing.T, s *site) {
 	for _, name := range []string{"a", "c", "same", "withdrawn"} {
 		s.ship(name+" --wait", configMap(name, "1"))
 	}
@@ -99,6 +113,7 @@ func TestARestoreThawsNoCluster(t *testing.T) {
 
 func TestABadBackupOrRestoreLosesNothing(t *testing.T) {
 	t.Parallel()
+	needsSQLite(t)
 	f, other := newFleet(t), newFleet(t)
 	f.towline("create cluster before")
 	file := f.backUp()

@@ -15,6 +15,7 @@ import (
 
 func TestEachClusterGetsItsOwnContent(t *testing.T) {
 	t.Parallel()
+	needsSQLite(t)
 	f := newFleet(t)
 	small, staging := f.join(shared(t), "small", "--label", "size=small,towline.io/region=north"), f.join(shared(t), "staging", "--label", "env=staging")
 	const password = "hunter\xff2\n"

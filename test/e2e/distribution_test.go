@@ -181,6 +181,7 @@ func TestJobs(t *testing.T) {
 
 func TestSecretValuesStaySecret(t *testing.T) {
 	t.Parallel()
+	needsSQLite(t)
 	s := newSite(t)
 	const value = "73310042991"
 	secret := func(fields string) string {

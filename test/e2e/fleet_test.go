@@ -28,6 +28,8 @@ type fleet struct {
 	t   *testing.T
 	hub *bed.Hub
 	api *client.Client
+	// database is PostgreSQL's URL, or empty for SQLite.
+	database string
 }
 
 // newFleet starts a hub. Its heartbeat is short, since agents' back-off follows from it.
@@ -38,13 +40,51 @@ func newFleet(t *testing.T, flags ...string) *fleet {
 
 func newFleetIn(t *testing.T, b *bed.Bed, flags ...string) *fleet {
 	t.Helper()
-	hub, err := b.StartHub(t.Context(), append([]string{"--heartbeat=3s", "--log-level=debug"}, flags...)...)
+	var database string
+	if allOnPostgres {
+		database = newDatabase(t)
+	}
+	hub, err := b.StartHub(t.Context(), slices.Concat(hubFlags, []string{"--database=" + database}, flags)...)
 	check(t, err)
+	return fleetOf(t, hub, database)
+}
+
+var hubFlags = []string{"--heartbeat=3s", "--log-level=debug"}
+
+func fleetOf(t *testing.T, hub *bed.Hub, database string) *fleet {
+	t.Helper()
 	supervise(t, "hub", hub.Process)
 	api, err := hub.Client()
 	check(t, err)
 	t.Cleanup(func() { check(t, api.Close()) })
-	return &fleet{t: t, hub: hub, api: api}
+	return &fleet{t: t, hub: hub, api: api, database: database}
+}
+
+func newDatabase(t *testing.T) string {
+	t.Helper()
+	server, err := sharedPostgres()
+	check(t, err)
+	database, err := server.NewDatabase(t.Context())
+	check(t, err)
+	return database
+}
+
+// newReplicas starts the replicas of one hub, all at the same moment.
+func newReplicas(t *testing.T, count int, database string, flags ...string) (replicas []*fleet) {
+	t.Helper()
+	hubs, err := testBed.StartReplicas(t.Context(), count, database, slices.Concat(hubFlags, flags)...)
+	check(t, err)
+	for _, hub := range hubs {
+		replicas = append(replicas, fleetOf(t, hub, database))
+	}
+	return replicas
+}
+
+// needsSQLite is for a test that goes to the database's file.
+func needsSQLite(t *testing.T) {
+	if allOnPostgres {
+		t.Skip("it is about SQLite's file")
+	}
 }
 
 // forbidden is what no log may hold: a race, a crash, or a token.
@@ -235,6 +275,7 @@ func (f *fleet) resume() {
 // copyDatabase copies the hub's database, and returns the function that puts the copy back.
 func (f *fleet) copyDatabase() (goBack func()) {
 	f.t.Helper()
+	needsSQLite(f.t)
 	path := filepath.Join(f.hub.DataDir, "hub.db")
 	equal(f.t, "the hub's exit code", f.hub.Stop(), 0)
 	older, err := os.ReadFile(path)

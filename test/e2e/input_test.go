@@ -118,6 +118,7 @@ func TestBadTokensEnrolNothing(t *testing.T) {
 
 func TestAHubThatCannotStartSaysWhy(t *testing.T) {
 	t.Parallel()
+	needsSQLite(t)
 	f, stopped := newFleet(t), newFleet(t)
 	stopped.hub.Stop()
 	scratch := t.TempDir()

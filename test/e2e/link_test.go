@@ -110,6 +110,7 @@ func TestASkewedClock(t *testing.T) {
 
 func TestHeartbeatsWriteNothing(t *testing.T) {
 	t.Parallel()
+	needsSQLite(t)
 	f := newFleet(t, "--heartbeat=2s")
 	f.connect(f.simulate("a"))
 	f.apply("app --all-clusters --wait", configMap("a", "1"))

@@ -32,6 +32,12 @@ var sharedMember = sync.OnceValues(func() (*bed.Member, error) {
 	return testBed.StartMember(context.Background(), bed.MemberOptions{Name: "shared", Nodes: 2})
 })
 
+// sharedPostgres serves every test that leaves it running. Each has its own database there.
+var sharedPostgres = sync.OnceValues(func() (*bed.Postgres, error) { return testBed.StartPostgres(context.Background()) })
+
+// allOnPostgres gives every test's hub a PostgreSQL database in place of SQLite.
+var allOnPostgres = os.Getenv("TOWLINE_TEST_POSTGRES") != ""
+
 // plainBed has programs without the race detector, for tests that it would slow too much or whose
 // memory it would multiply.
 var plainBed *bed.Bed

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,10 +38,12 @@ var allowed = map[string]string{
 	"Renew Connect FetchContent Tunnel":            "agent",
 	"GetHub GetCluster ListClusters WatchClusters ListNodes GetDistribution ListDistributions WatchDistributions " +
 		"ListRevisions ListDeliveries WatchDeliveries ListObjects ListEvents WatchEvents": "viewer editor admin",
-	"DiffDistribution RenderDistribution UploadManifests":   "viewer editor admin",
-	"GetRollout WatchRollout":                               "viewer editor admin",
-	"PauseRollout ResumeRollout PromoteRollout UndoRollout": "editor admin",
-	"ApplyDistribution DeleteDistribution":                  "editor admin",
+	"DiffDistribution RenderDistribution UploadManifests":            "viewer editor admin",
+	"Challenge LastHeard AskObjects Dial":                            "replicas",
+	"ListReplicas ListAuthorities RotateAuthority RetireAuthorities": "admin",
+	"GetRollout WatchRollout":                                        "viewer editor admin",
+	"PauseRollout ResumeRollout PromoteRollout UndoRollout":          "editor admin",
+	"ApplyDistribution DeleteDistribution":                           "editor admin",
 	"CreateCluster UpdateCluster BatchUpdateClusters ApproveCluster DeleteCluster CreateJoinToken CreateJoinManifest " +
 		"ListJoinTokens DeleteJoinToken CreateUser ListUsers UpdateUser DeleteUser CreateUserToken ListUserTokens DeleteUserToken ListAuditRecords": "admin",
 }
@@ -124,7 +127,10 @@ func TestEveryMethodHasAPolicy(t *testing.T) {
 			policy[method] = who
 		}
 	}
+	// The hub's own service comes last, since these calls replace the CA that the agent's certificate is from.
 	methods := servedMethods(t, anonymous)
+	isHubs := func(method string) int { return strings.Count(method, "HubService") }
+	slices.SortStableFunc(methods, func(a, b string) int { return isHubs(a) - isHubs(b) })
 	equal(t, "the number of methods, with reflection in two versions", len(methods), len(policy)+1)
 	for _, method := range methods {
 		who, stated := policy[path.Base(method)]

@@ -29,13 +29,18 @@ import (
 	"github.com/towline-io/towline/test/bed"
 )
 
-// overEachProtocol runs a test with a kubectl that speaks WebSocket, and with one that speaks SPDY.
+// overEachProtocol runs a test with a kubectl that speaks WebSocket, with one that speaks SPDY,
+// and with one whose replica of the hub is not the agent's.
 func overEachProtocol(t *testing.T, test func(t *testing.T, s *site, u *user, kubectl func(words string, more ...string) *exec.Cmd)) {
 	t.Parallel()
-	for name, webSocket := range map[string]bool{"WebSocket": true, "SPDY": false} {
+	for name, webSocket := range map[string]bool{"WebSocket": true, "SPDY": false, "one hop": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newSite(t)
+			start := func(t *testing.T) *site { return newSite(t) }
+			if name == "one hop" {
+				start = newSiteOneHopAway
+			}
+			s := start(t)
 			u := s.as(s.hub.Config)
 			test(t, s, u, func(words string, more ...string) *exec.Cmd {
 				cmd := u.command(s.in()+words, more...)

@@ -36,7 +36,7 @@ type connection struct {
 // dial returns a connection that accepts only a hub under pin, and presents certificates, if any.
 func (l *Link) dial(hub string, pin trust.Pin, certificates ...tls.Certificate) (*connection, error) {
 	config := pin.TLSConfig(l.Now)
-	config.Certificates = certificates
+	config.Certificates, config.NextProtos = certificates, []string{protocol.AgentALPN}
 	dialer, window := l.Dialer, cmp.Or(l.Window, protocol.DefaultWindow)
 	dialer.Hub = pin
 	conn, err := dialer.NewClient(hub, config,

@@ -118,11 +118,11 @@ func (f *Fleet) Apply(ctx context.Context, user *towlinev1.User, req *towlinev1.
 		if err != nil {
 			return err
 		}
-		lacking, err := e.enact(ctx, p, req, false, f.KeepRevisions)
+		clusters, lacking, err := e.enact(ctx, p, req, false, f.KeepRevisions)
 		if err != nil {
 			return err
 		}
-		count, doubts, err := reviewTargets(ctx, e.Reader, p.after, e.scope)
+		count, doubts, err := reviewTargets(clusters, p.after, e.scope)
 		if err != nil {
 			return err
 		}
@@ -134,21 +134,22 @@ func (f *Fleet) Apply(ctx context.Context, user *towlinev1.User, req *towlinev1.
 }
 
 // enact stores a proposal with all that follows from it, and drops all but the newest keep revisions.
-func (e *edit) enact(ctx context.Context, p *proposal, req *towlinev1.ApplyDistributionRequest, undo bool, keep int64) (warnings []string, _ error) {
+// It returns all clusters.
+func (e *edit) enact(ctx context.Context, p *proposal, req *towlinev1.ApplyDistributionRequest, undo bool, keep int64) (_ []plan.Cluster, warnings []string, _ error) {
 	dist := p.after
 	if err := e.revise(ctx, p, req.GetNote()); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := e.launch(ctx, p, req.GetIgnoreWindow(), undo); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	clusters, steps, err := e.planDistribution(ctx, dist, true)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	warnings, err = e.reviewHolds(ctx, dist, clusters)
 	if err := cmp.Or(err, e.take(ctx, steps...), e.guardRemovals(req.GetMaxRemovals())); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if !p.revises() && slices.ContainsFunc(steps, func(s step) bool { return s.next != s.current }) {
 		e.note(aboutDistribution(req.GetName()), "DistributionApplied", "revision %d applied again, over what was held or waiting", dist.GetRevision())
@@ -157,10 +158,10 @@ func (e *edit) enact(ctx context.Context, p *proposal, req *towlinev1.ApplyDistr
 		warnings = append(warnings, fmt.Sprintf("revision %d was rolled back, and stays so; `towline rollout resume %s` tries it again", dist.GetRevision(), dist.GetName()))
 	}
 	if _, err := e.advance(ctx, dist); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// A cluster may yet be sent to any revision from the last that completed on.
-	return warnings, e.DeleteRevisions(ctx, dist.GetName(), min(dist.GetRevision()-keep, dist.Progress.GetRollout().GetCompletedRevision()-1))
+	return clusters, warnings, e.DeleteRevisions(ctx, dist.GetName(), min(dist.GetRevision()-keep, dist.Progress.GetRollout().GetCompletedRevision()-1))
 }
 
 // revise stores what a proposal changes.
@@ -189,18 +190,16 @@ func (e *edit) revise(ctx context.Context, p *proposal, note string) error {
 
 // reviewTargets counts the clusters that are to hold a distribution, and warns of likely typos. A
 // cluster outside the user's scope counts as one that does not exist.
-func reviewTargets(ctx context.Context, db store.Reader, stored *store.Distribution, scope plan.Scope) (count int32, warnings []string, _ error) {
+func reviewTargets(clusters []plan.Cluster, stored *store.Distribution, scope plan.Scope) (count int32, warnings []string, _ error) {
 	dist, err := stored.Plan()
 	if err != nil {
 		return 0, nil, err
 	}
 	var purging, outside []string
 	missing := sets.New(stored.GetSpec().GetTargets().GetClusterNames()...)
-	for cluster, err := range db.ClusterSummaries(ctx) {
+	for _, cluster := range clusters {
 		switch {
-		case err != nil:
-			return 0, nil, err
-		case !scope.Has(cluster.Labels) || !dist.Targets.Match(cluster.Cluster):
+		case !scope.Has(cluster.Labels) || !dist.Targets.Match(cluster):
 			continue
 		case !dist.Scope.Has(cluster.Labels):
 			outside = append(outside, cluster.Name)

@@ -134,7 +134,7 @@ func (e *edit) take(ctx context.Context, steps ...step) error {
 		if s.removes() {
 			e.removals[pair.Distribution] = append(e.removals[pair.Distribution], pair.Cluster)
 		}
-		e.unsettled.Insert(pair.Cluster)
+
 	}
 	return nil
 }
@@ -147,7 +147,7 @@ func (e *edit) noteTransition(s step) {
 	}
 	switch d.GetState() {
 	case towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:
-		e.healed.Insert(d.GetCluster())
+
 		e.note(store.PairOf(d), "Healthy", "revision %d is healthy", d.GetRevision())
 	case towlinev1.DeliveryState_DELIVERY_STATE_FAILED, towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED:
 		e.warn(store.PairOf(d), text.Title(d.GetState()), "revision %d: %s", d.GetRevision(), d.GetMessage())

@@ -69,7 +69,7 @@ func (e *edit) prefetchClusters(ctx context.Context, names []string) error {
 
 // settled returns a cluster with its conditions up to date.
 func (e *edit) settled(ctx context.Context, name string) (*store.Cluster, error) {
-	if err := e.settle(ctx); err != nil {
+	if err := e.Flush(ctx); err != nil {
 		return nil, err
 	}
 	return e.Cluster(ctx, name)

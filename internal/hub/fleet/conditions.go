@@ -1,17 +1,14 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/text"
 )
 
 // setCondition sets a condition of a cluster. It reports whether anything changed, and the status
@@ -56,41 +53,9 @@ func (e *edit) setOffline(cluster *store.Cluster, reason, message string) {
 
 // save stores a cluster whose labels, mode, key or link may have changed.
 func (e *edit) save(ctx context.Context, cluster *store.Cluster) error {
-	e.unsettled.Insert(cluster.GetName())
+
 	if err := e.PutCluster(ctx, cluster); err != nil {
 		return err
 	}
 	return e.AnnounceCluster(ctx, cluster.GetName())
-}
-
-// settle works out the Synced condition of the clusters that this edit has touched.
-func (e *edit) settle(ctx context.Context) error {
-	names := sets.List(e.unsettled)
-	unsynced, err := e.Unsynced(ctx, names)
-	if err := cmp.Or(err, e.LoadClusters(ctx, names...)); err != nil {
-		return err
-	}
-	for _, name := range names {
-		cluster, err := e.Cluster(ctx, name)
-		if err != nil {
-			return err
-		}
-		behind := unsynced[name]
-		if len(behind) > 0 && e.healed.Has(name) {
-			e.AnnounceOrders(name)
-		}
-		status, reason, message := condition.True, "Applied", "every distribution is applied"
-		if len(behind) > 0 {
-			status, reason, message = condition.False, "NotApplied", "not as assigned: "+text.List(behind)
-		} else if cluster.Link == store.LinkOffline {
-			status, reason, message = condition.Unknown, "Offline", "the agent is not connected"
-		}
-		if changed, _ := e.setCondition(cluster, condition.Synced, status, reason, message); changed {
-			if err := e.PutCluster(ctx, cluster); err != nil {
-				return err
-			}
-		}
-	}
-	clear(e.unsettled)
-	return nil
 }

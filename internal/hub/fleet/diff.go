@@ -102,7 +102,7 @@ func (d *differ) compare(ctx context.Context, db store.Reader, scope plan.Scope)
 	planned, planErr := d.after.dist.Plan()
 	clusters, clustersErr := planClusters(ctx, db, &towlinev1.DistributionSpec{Substitute: d.before.dist.GetSpec().GetSubstitute() || d.after.dist.GetSpec().GetSubstitute()})
 	current, currentErr := assignmentsBy(ctx, db, aboutDistribution(planned.Name), (*towlinev1.Delivery).GetCluster)
-	_, warnings, targetsErr := reviewTargets(ctx, db, d.after.dist, scope)
+	_, warnings, targetsErr := reviewTargets(clusters, d.after.dist, scope)
 	if err := cmp.Or(planErr, clustersErr, currentErr, targetsErr); err != nil {
 		return nil, err
 	}

@@ -58,15 +58,19 @@ func tokenInvalid(format string, args ...any) error {
 
 // recognise returns the cluster that an agent's key belongs to.
 func recognise(ctx context.Context, db store.Reader, agent Agent) (*store.Cluster, error) {
-	return agent.owns(db.Cluster(ctx, agent.Cluster))
+	cluster, err := db.Cluster(ctx, agent.Cluster)
+	if err != nil {
+		return nil, agent.owns(store.Outline{}, err)
+	}
+	return cluster, agent.owns(cluster.Outline, nil)
 }
 
-// owns passes on the outcome of looking up an agent's cluster, if that has its key.
-func (a Agent) owns(cluster *store.Cluster, err error) (*store.Cluster, error) {
+// owns checks that the outcome of looking up an agent's cluster is one with its key.
+func (a Agent) owns(cluster store.Outline, err error) error {
 	if errors.Is(err, store.ErrNotFound) || err == nil && !bytes.Equal(cluster.Key, a.Key()) {
-		return nil, keyRevoked("the cluster " + a.Cluster + " was deleted, or another agent replaced this one")
+		return keyRevoked("the cluster " + a.Cluster + " was deleted, or another agent replaced this one")
 	}
-	return cluster, err
+	return err
 }
 
 // Enroll trades a join token for a certificate.

@@ -68,10 +68,7 @@ type edit struct {
 	menus  map[string]*menu
 	stamp  *agentv1.Stamp
 	events []*towlinev1.Event
-	// unsettled clusters need their Synced condition worked out again.
-	unsettled sets.Set[string]
-	// healed clusters have a delivery that has become healthy, which another may have waited for.
-	healed sets.Set[string]
+
 	// thinned distributions have lost an assignment, which may end their deletion.
 	thinned sets.Set[string]
 	// removals lists, for each distribution, the clusters that this edit takes it off.
@@ -85,7 +82,7 @@ func (f *Fleet) update(ctx context.Context, user string, dryRun bool, fn func(*e
 	err := f.Store.Update(ctx, func(tx *store.Tx) error {
 		e := &edit{
 			Tx: tx, now: f.Now(), user: user, vault: f.Vault, menus: map[string]*menu{},
-			unsettled: sets.New[string](), healed: sets.New[string](), thinned: sets.New[string](), removals: map[string][]string{},
+			thinned: sets.New[string](), removals: map[string][]string{},
 		}
 		if err := fn(e); err != nil {
 			return err
@@ -101,11 +98,9 @@ func (f *Fleet) update(ctx context.Context, user string, dryRun bool, fn func(*e
 	return err
 }
 
-// finish brings what is derived from assignments up to date, and stores the events.
+// finish ends the deletions that are done, and stores the events.
 func (e *edit) finish(ctx context.Context) error {
-	if err := e.settle(ctx); err != nil {
-		return err
-	}
+
 	for _, name := range sets.List(e.thinned) {
 		if err := e.endDeletion(ctx, name); err != nil {
 			return err

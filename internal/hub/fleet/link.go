@@ -42,23 +42,23 @@ type Link struct {
 }
 
 // report runs fn as an errand of a link that is still its cluster's newest. fn reads the assignment of one
-// distribution, or all if that is empty. It must take a copy of the cluster to change it.
-func (f *Fleet) report(ctx context.Context, link Link, distribution string, fn func(context.Context, *edit, *store.Cluster) error) error {
+// distribution, or the whole cluster if that is empty.
+func (f *Fleet) report(ctx context.Context, link Link, distribution string, fn func(context.Context, *edit) error) error {
 	return f.share(ctx, store.Pair{Cluster: link.Cluster, Distribution: distribution}, func(ctx context.Context, e *edit) error {
-		cluster, err := link.owns(e.Glance(ctx, link.Cluster))
-		if err != nil {
+		cluster, err := e.Outline(ctx, link.Cluster)
+		if err := link.owns(cluster, err); err != nil {
 			return err
 		}
 		if cluster.Generation != link.Generation || cluster.Replica != link.Replica {
 			return ErrDisplaced
 		}
-		return fn(ctx, e, cluster)
+		return fn(ctx, e)
 	})
 }
 
-// amend is report for an errand that changes the cluster's own record.
+// amend is report for an errand that needs the cluster's own record.
 func (f *Fleet) amend(ctx context.Context, link Link, fn func(context.Context, *edit, *store.Cluster) error) error {
-	return f.report(ctx, link, "", func(ctx context.Context, e *edit, _ *store.Cluster) error {
+	return f.report(ctx, link, "", func(ctx context.Context, e *edit) error {
 		cluster, err := e.Cluster(ctx, link.Cluster)
 		if err != nil {
 			return err

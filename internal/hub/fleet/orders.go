@@ -41,7 +41,7 @@ func (r Recipient) Routine(standing store.Standing) *agentv1.Orders {
 
 // Orders returns what a link should carry now.
 func (f *Fleet) Orders(ctx context.Context, r Recipient) (orders *agentv1.Orders, err error) {
-	err = f.report(ctx, r.Link, "", func(ctx context.Context, e *edit, cluster *store.Cluster) error {
+	err = f.amend(ctx, r.Link, func(ctx context.Context, e *edit, cluster *store.Cluster) error {
 		assignments, err := e.Assignments(ctx, aboutCluster(r.Cluster))
 		if err != nil {
 			return err

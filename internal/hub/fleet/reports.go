@@ -140,7 +140,7 @@ func (f *Fleet) ReportHolding(ctx context.Context, link Link, holding *agentv1.H
 		s.Reason, s.Message = clipField(s.GetReason()), text.Clip(s.GetMessage(), protocol.MaxMessage)
 		s.Problems = ClipObjects(s.GetProblems(), protocol.MaxProblems)
 	}
-	return f.report(ctx, link, holding.GetDistribution(), func(ctx context.Context, e *edit, _ *store.Cluster) error {
+	return f.report(ctx, link, holding.GetDistribution(), func(ctx context.Context, e *edit) error {
 		current, err := e.Assignment(ctx, store.Pair{Distribution: holding.GetDistribution(), Cluster: link.Cluster})
 		if err != nil {
 			return err
@@ -155,7 +155,7 @@ func (f *Fleet) ReportRemoved(ctx context.Context, link Link, removed *agentv1.R
 	if CheckName("", "", pair.Distribution) != nil {
 		return rpcerr.Invalid("removed", "a removal has no valid name")
 	}
-	return f.report(ctx, link, pair.Distribution, func(ctx context.Context, e *edit, _ *store.Cluster) error {
+	return f.report(ctx, link, pair.Distribution, func(ctx context.Context, e *edit) error {
 		current, err := e.Assignment(ctx, pair)
 		if err != nil || !plan.Confirms(current, removed) {
 			return err
@@ -190,7 +190,7 @@ func ClipObjects(objects []*towlinev1.ObjectStatus, limit int) []*towlinev1.Obje
 
 // ReportRepairs records an event for each repair of drift.
 func (f *Fleet) ReportRepairs(ctx context.Context, link Link, report *agentv1.Repairs) error {
-	return f.report(ctx, link, "", func(ctx context.Context, e *edit, _ *store.Cluster) error {
+	return f.report(ctx, link, "", func(ctx context.Context, e *edit) error {
 		for _, repair := range report.GetRepairs()[:min(len(report.GetRepairs()), protocol.MaxRepairs)] {
 			pair := store.Pair{Distribution: repair.GetDistribution(), Cluster: link.Cluster}
 			if assignment, err := e.Assignment(ctx, pair); err != nil {

@@ -145,7 +145,7 @@ func (e *edit) giveTurn(ctx context.Context, dist *store.Distribution, m plan.Me
 	if m.Assignment != nil && turn.GetRevision() == m.Assignment.GetTurn().GetRevision() {
 		return e.PutAssignment(ctx, m.Assignment.WithTurn(turn), false)
 	}
-	cluster, err := e.Glance(ctx, m.Name)
+	cluster, err := e.Cluster(ctx, m.Name)
 	if err != nil {
 		return err
 	}

@@ -114,7 +114,7 @@ func (f *Fleet) UndoRollout(ctx context.Context, user *towlinev1.User, req *towl
 		p := &proposal{before: dist, content: content}
 		p.conclude(apply)
 		e.note(aboutDistribution(dist.GetName()), "RolloutUndone", "revision %d: back to the objects of revision %d", dist.GetRevision(), earlier.GetRevision())
-		_, err = e.enact(ctx, p, apply, true, f.KeepRevisions)
+		_, _, err = e.enact(ctx, p, apply, true, f.KeepRevisions)
 		return err
 	})
 }

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -17,9 +18,8 @@ import (
 // carried anything, if it has one.
 func ViewCluster(stored *store.Cluster, heard time.Time, scope plan.Scope) *towlinev1.Cluster {
 	cluster := stored.Cluster
-	if synced := condition.Find(cluster.GetStatus().GetConditions(), condition.Synced); scope.Confined() && synced.GetStatus() == condition.False {
-		synced.Message = "some distribution is not as assigned" // It may be one that they cannot read.
-	}
+	conditions := cluster.GetStatus().GetConditions()
+	cluster.Status.Conditions = slices.Insert(conditions, min(2, len(conditions)), syncedOf(stored, scope)) // After Connected and Ready.
 	if stored.Link == store.LinkAwaited {
 		// The stored conditions stay as they were, so that an agent which returns makes no transition.
 		for _, c := range cluster.GetStatus().GetConditions() {
@@ -36,6 +36,21 @@ func ViewCluster(stored *store.Cluster, heard time.Time, scope plan.Scope) *towl
 		cluster.Status.LastSeenTime = timestamppb.New(heard)
 	}
 	return cluster
+}
+
+func syncedOf(stored *store.Cluster, scope plan.Scope) *towlinev1.Condition {
+	c := &towlinev1.Condition{Type: condition.Synced, Status: stored.Sync.Status(stored.Link), LastTransitionTime: timestamppb.New(stored.Sync.Since)}
+	switch {
+	case c.GetStatus() == condition.True:
+		c.Reason, c.Message = "Applied", "every distribution is applied"
+	case c.GetStatus() == condition.Unknown:
+		c.Reason, c.Message = "Offline", "the agent is not connected"
+	case scope.Confined(): // It may be one that they cannot read.
+		c.Reason, c.Message = "NotApplied", "some distribution is not as assigned"
+	default:
+		c.Reason, c.Message = "NotApplied", "not as assigned: "+text.List(stored.Sync.Behind)
+	}
+	return c
 }
 
 // ViewDistribution returns a stored distribution as users with a scope see it.

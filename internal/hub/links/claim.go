@@ -1,6 +1,7 @@
 package links
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,43 +42,62 @@ func (s *Server) Connect(stream agentv1.AgentService_ConnectServer) error {
 	if s.handingOver.Load() {
 		return errHandedOver
 	}
-	agent := auth.Agent(ctx)
-	allowance, leave, err := s.enter(ctx, agent, connectCost)
+	l := newLink(ctx, s, fleet.Link{Agent: auth.Agent(ctx), Replica: s.member.Term().ID}, stream, end)
+	allowance, leave, err := s.enter(ctx, l.Agent, connectCost)
 	if err != nil {
 		return err
 	}
 	defer leave()
-	if err := admit(ctx, s.admissions, 1); err != nil {
-		return err
-	}
-	before, err := s.fleet.Admit(ctx, agent)
-	if err != nil {
-		return err
-	}
-
-	l := newLink(ctx, s, fleet.Link{Agent: agent, Replica: s.member.Term().ID}, stream, end)
 	l.allowance = allowance
-	watchdog := time.AfterFunc(s.silence(), func() { end(errSilent) })
-	defer watchdog.Stop()
-	hellos, opened := make(chan *agentv1.Hello, 1), make(chan fleet.Recollection, 1)
-	s.goroutines.Go(func() { end(l.read(ctx, watchdog, hellos, opened)) })
-	select {
-	case hello := <-hellos:
-		opening, err := s.claim(ctx, l, before, hello)
-		if err != nil {
-			return err
-		}
-		opened <- opening.Recollection
-		s.metrics.opened.Inc()
-		l.log.Info("link opened", "replica", text.Clip(hello.GetReplicaId(), 100))
-		w := newWriter(l, hello, opening.Cluster)
-		s.goroutines.Go(func() { end(w.run(ctx)) })
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	// Only this handler's return interrupts a call on the stream, so it makes none. That also keeps its stack small.
+	s.goroutines.Go(l.run)
 	<-ctx.Done()
-	s.release(ctx, l)
 	return context.Cause(ctx)
+}
+
+// run is the life of a link, as its reader.
+func (l *link) run() {
+	watchdog := time.AfterFunc(time.Hour, func() { l.end(errSilent) })
+	defer watchdog.Stop()
+	stored, err := l.open(watchdog)
+	if err != nil {
+		l.end(err)
+		return
+	}
+	l.end(l.read(watchdog, stored))
+	l.server.release(l)
+	(<-l.writer).beats.Stop() // Nobody writes after this.
+}
+
+// open takes the agent's Hello, claims its cluster, and welcomes it.
+func (l *link) open(watchdog *time.Timer) (fleet.Recollection, error) {
+	s := l.server
+	if err := admit(l.ctx, s.admissions, 1); err != nil {
+		return nil, err
+	}
+	before, err := s.fleet.Admit(l.ctx, l.Agent)
+	if err != nil {
+		return nil, err
+	}
+	first, err := l.receive(watchdog)
+	if err != nil {
+		return nil, err
+	}
+	hello := first.GetHello()
+	if hello == nil {
+		return nil, status.Error(codes.InvalidArgument, "a link must open with Hello")
+	} else if err := fleet.CheckHello(hello); err != nil {
+		return nil, err
+	}
+	opening, err := s.claim(l.ctx, l, before, hello)
+	if err != nil {
+		return nil, err
+	}
+	s.metrics.opened.Inc()
+	s.log.Info("link opened", "cluster", l.Cluster, "replica", text.Clip(hello.GetReplicaId(), 100))
+	w := newWriter(l, hello, opening.Cluster)
+	l.use(w, func(w *writer) error { return cmp.Or(w.welcome(opening.Cluster.NodesDigest), w.storeAlarms()) })
+	return opening.Recollection, nil
 }
 
 // claim makes l its cluster's link, unless a live one has a better right. before is the cluster as it was admitted.
@@ -112,7 +132,7 @@ func (s *Server) claim(ctx context.Context, l *link, before *store.Cluster, hell
 		l.Generation = opening.Cluster.Generation
 	}
 	if errors.Is(err, store.ErrUncertain) && opening.Cluster != nil {
-		s.recordEnd(ctx, l, err)
+		s.recordEnd(l, err)
 	}
 	if err != nil {
 		return none, err
@@ -154,13 +174,13 @@ func (l *link) answersProbe(ctx context.Context) bool {
 }
 
 // release records the end of a link, whose context has ended. It never touches a newer link.
-func (s *Server) release(ended context.Context, l *link) {
-	cause := context.Cause(ended)
-	l.log.Info("link closed", "cause", status.Convert(cause).Message())
+func (s *Server) release(l *link) {
+	cause := context.Cause(l.ctx)
+	s.log.Info("link closed", "cluster", l.Cluster, "cause", status.Convert(cause).Message())
 	s.metrics.closed.WithLabelValues(causeOf(cause)).Inc()
 	// In these two cases the whole replica is removed.
 	if !errors.Is(cause, ErrStopping) && !errors.Is(cause, fleet.ErrNoLease) {
-		s.recordEnd(ended, l, cause)
+		s.recordEnd(l, cause)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -170,10 +190,8 @@ func (s *Server) release(ended context.Context, l *link) {
 }
 
 // recordEnd tries until it works, since nobody else would, or until the link's term ends or the hub stops.
-func (s *Server) recordEnd(ctx context.Context, l *link, cause error) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(s.serving, cancel)()
+func (s *Server) recordEnd(l *link, cause error) {
+	ctx := s.serving
 	for term := s.member.Term(); term.ID == l.Replica && term.Err() == nil; {
 		var err error
 		switch {

@@ -72,11 +72,9 @@ func (s *Server) dispatch(ctx context.Context) {
 			return
 		}
 		for _, l := range batch {
-			select {
-			case <-l.news: // The newest wins.
-			default:
+			if l.news.Swap(&news{standings[l.Cluster], read}) == nil {
+				go l.write((*writer).sendOrders)
 			}
-			l.news <- news{standings[l.Cluster], read}
 		}
 	}
 }

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -17,27 +17,25 @@ import (
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/tunnel"
-	"github.com/towline-io/towline/internal/wake"
 )
 
-// link is one agent's stream. It has one reader and one writer.
+// link is one agent's stream. It has one goroutine, which reads.
 type link struct {
 	// Fixed once the link is claimed.
 	fleet.Link
 	server    *Server
-	log       hclog.Logger
 	stream    agentv1.AgentService_ConnectServer
 	leaseTerm int64
 	allowance *allowance
-	done      <-chan struct{}
+	ctx       context.Context
 	end       context.CancelCauseFunc
 	dialer    *tunnel.Dialer
 
-	// For the writer. questions has no buffer: whoever asks waits for the writer.
-	alarmed   wake.Signal
-	news      chan news
-	questions chan *agentv1.HubMessage
-
+	// writer is there to take while nobody writes. Whoever has something to send waits for it, so nothing
+	// queues, and an idle link needs no goroutine to write.
+	writer chan *writer
+	// news is its newest standing, until a writer takes that.
+	news atomic.Pointer[news]
 	// woken says that it is in the server's list, and is guarded by the server's mu.
 	woken bool
 
@@ -53,17 +51,13 @@ type link struct {
 
 // newLink returns a link that lasts as long as ctx.
 func newLink(ctx context.Context, s *Server, id fleet.Link, stream agentv1.AgentService_ConnectServer, end context.CancelCauseFunc) *link {
-	l := &link{
-		Link: id, server: s, log: s.log.With("cluster", id.Cluster), stream: stream, done: ctx.Done(), end: end,
-		news: make(chan news, 1), alarmed: wake.New(), questions: make(chan *agentv1.HubMessage),
-		awaiting: map[uint64]chan *agentv1.AgentMessage{},
-	}
+	l := &link{Link: id, server: s, stream: stream, ctx: ctx, end: end, writer: make(chan *writer, 1), awaiting: map[uint64]chan *agentv1.AgentMessage{}}
 	l.dialer = tunnel.NewDialer(ctx, l.tell)
 	return l
 }
 
 // receive returns the agent's next message, and notes that it is alive.
-func (l *link) receive(ctx context.Context, watchdog *time.Timer) (*agentv1.AgentMessage, error) {
+func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 	watchdog.Reset(l.server.silence())
 	frame, err := l.stream.Recv()
 	// The time that the hub takes over a message is no silence of the agent's.
@@ -73,7 +67,7 @@ func (l *link) receive(ctx context.Context, watchdog *time.Timer) (*agentv1.Agen
 	} else if err != nil {
 		return nil, err
 	}
-	if err := l.server.charge(ctx, l.allowance, costOf(frame)); err != nil {
+	if err := l.server.charge(l.ctx, l.allowance, costOf(frame)); err != nil {
 		return nil, err
 	}
 	if frame.GetHeartbeat() == nil { // Nothing of that is stored.
@@ -93,28 +87,10 @@ func (l *link) receive(ctx context.Context, watchdog *time.Timer) (*agentv1.Agen
 	return frame, nil
 }
 
-// read hands over the Hello, waits for the link to be opened, and then takes reports one at a time.
-// A slow store thus slows the agent down, and nothing queues here.
-func (l *link) read(ctx context.Context, watchdog *time.Timer, hellos chan<- *agentv1.Hello, opened <-chan fleet.Recollection) error {
-	first, err := l.receive(ctx, watchdog)
-	if err != nil {
-		return err
-	}
-	if first.GetHello() == nil {
-		return status.Error(codes.InvalidArgument, "a link must open with Hello")
-	}
-	if err := fleet.CheckHello(first.GetHello()); err != nil {
-		return err
-	}
-	hellos <- first.GetHello()
-	var stored fleet.Recollection
-	select {
-	case stored = <-opened:
-	case <-ctx.Done():
-		return nil
-	}
-	for {
-		frame, err := l.receive(ctx, watchdog)
+// read takes reports one at a time. A slow store thus slows the agent down, and nothing queues here.
+func (l *link) read(watchdog *time.Timer, stored fleet.Recollection) error {
+	for ctx := l.ctx; ; {
+		frame, err := l.receive(watchdog)
 		switch m := frame.GetMessage().(type) {
 		case *agentv1.AgentMessage_Heartbeat:
 			stored = nil // The first statuses have come by now.
@@ -172,18 +148,16 @@ func (l *link) ask(ctx context.Context, build func(id uint64) *agentv1.HubMessag
 	l.mu.Unlock()
 	defer l.answer(id, nil)
 
-	for question, questions := build(id), l.questions; ; {
-		select {
-		case questions <- question:
-			questions = nil
-		case frame := <-reply:
-			return frame, true
-		case <-l.done:
-			return nil, false
-		case <-ctx.Done():
-			return nil, false
-		}
+	if l.tell(ctx, build(id)) != nil {
+		return nil, false
 	}
+	select {
+	case frame := <-reply:
+		return frame, true
+	case <-l.ctx.Done():
+	case <-ctx.Done():
+	}
+	return nil, false
 }
 
 func (l *link) answer(id uint64, frame *agentv1.AgentMessage) {
@@ -198,6 +172,9 @@ func (l *link) answer(id uint64, frame *agentv1.AgentMessage) {
 func (l *link) refusedClone(message string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	first := l.clone == "" // Or else the next heartbeat is soon enough.
 	l.clone, l.cloneAt = message, l.server.fleet.Now()
-	l.alarmed.Raise()
+	if first {
+		go l.write((*writer).storeAlarms)
+	}
 }

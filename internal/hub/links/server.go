@@ -62,7 +62,7 @@ type Server struct {
 	// reads counts the dispatcher's queries, and wakeful tells it of woken.
 	reads   atomic.Int64
 	wakeful wake.Signal
-	// goroutines counts readers and writers. One that is blocked on its stream is released only when
+	// goroutines counts readers. One that is blocked on its stream is released only when
 	// the handler returns, so the handler cannot wait for it: Wait does.
 	goroutines sync.WaitGroup
 

@@ -38,18 +38,6 @@ func (s *Server) Dial(ctx context.Context, cluster string, generation int64, ser
 	return s.dialElsewhere(ctx, stored.Replica, &peerv1.DialRequest{Link: id, Service: service})
 }
 
-// tell waits for the writer to take a message.
-func (l *link) tell(ctx context.Context, message *agentv1.HubMessage) error {
-	select {
-	case l.questions <- message:
-		return nil
-	case <-l.done:
-		return tunnel.ErrReset
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
 // Tunnel implements AgentService. A stream can answer only what was asked on its caller's own link.
 func (s *Server) Tunnel(stream agentv1.AgentService_TunnelServer) error {
 	agent := auth.Agent(stream.Context())

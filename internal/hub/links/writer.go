@@ -16,6 +16,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/tunnel"
 )
 
 const (
@@ -25,13 +26,14 @@ const (
 	cloneHeartbeats = 4 * protocol.BackoffHeartbeats
 )
 
-// writer is what the goroutine that writes to a link remembers.
+// writer is the right to write to a link, and what has been written.
 type writer struct {
 	*link
-	recipient   fleet.Recipient
-	nodesDigest []byte
-	settings    *agentv1.Settings // Nil until they have been sent.
-	trusted     *ca.CA
+	recipient fleet.Recipient
+
+	settings *agentv1.Settings // Nil until they have been sent.
+	trusted  *ca.CA
+	beats    *time.Timer
 	// decided is the server's count of reads when the writer last read its orders by itself.
 	decided int64
 	// cloned and skewed are the alarms as they are stored.
@@ -40,7 +42,7 @@ type writer struct {
 
 func newWriter(l *link, hello *agentv1.Hello, cluster *store.Cluster) *writer {
 	w := &writer{
-		link: l, recipient: fleet.Recipient{Link: l.Link, Known: map[string]fleet.Known{}, Capabilities: hello.GetCapabilities()}, nodesDigest: cluster.NodesDigest,
+		link: l, recipient: fleet.Recipient{Link: l.Link, Known: map[string]fleet.Known{}, Capabilities: hello.GetCapabilities()},
 		cloned: condition.Of(cluster.Cluster, condition.DuplicateAgent) == condition.True, skewed: condition.Of(cluster.Cluster, condition.ClockSkew) == condition.True,
 	}
 	for _, holding := range hello.GetHoldings() {
@@ -51,32 +53,50 @@ func newWriter(l *link, hello *agentv1.Hello, cluster *store.Cluster) *writer {
 
 var heartbeatMessage = &agentv1.HubMessage{Message: &agentv1.HubMessage_Heartbeat{Heartbeat: &agentv1.Heartbeat{}}}
 
-// run welcomes the agent, and then sends whatever differs from what it is known to have.
-func (w *writer) run(ctx context.Context) error {
-	s := w.server
-	w.trusted = s.fleet.CA()
-	err := w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Welcome{Welcome: &agentv1.Welcome{
-		HeartbeatInterval: durationpb.New(s.heartbeat), Time: timestamppb.New(s.fleet.Now()), CaBundle: w.trusted.Bundle(), NodesDigest: w.nodesDigest,
-	}}})
-	s.wake(w.link)
-	w.alarmed.Raise()
-	ticker := time.NewTicker(s.heartbeat)
-	defer ticker.Stop()
-	for err == nil {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticker.C:
-			err = cmp.Or(w.stream.Send(heartbeatMessage), w.sendTrust(), w.storeAlarms(ctx))
-		case question := <-w.questions:
-			err = w.stream.Send(question)
-		case news := <-w.news:
-			err = w.sendOrders(ctx, news)
-		case <-w.alarmed:
-			err = w.storeAlarms(ctx)
-		}
+// write waits for the writer, and uses it. Its caller can be any goroutine: the reader waits for the last use.
+func (l *link) write(use func(*writer) error) {
+	select {
+	case w := <-l.writer:
+		l.use(w, use)
+	case <-l.ctx.Done():
 	}
-	return err
+}
+
+// use gives the writer back afterwards. An error ends the link.
+func (l *link) use(w *writer, use func(*writer) error) {
+	if err := use(w); err != nil {
+		l.end(err)
+	}
+	l.writer <- w
+}
+
+// tell waits for the writer, and not for the sending of its message.
+func (l *link) tell(ctx context.Context, message *agentv1.HubMessage) error {
+	select {
+	case w := <-l.writer:
+		go l.use(w, func(w *writer) error { return w.stream.Send(message) })
+		return nil
+	case <-l.ctx.Done():
+		return tunnel.ErrReset
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (w *writer) beat() error {
+	w.beats.Reset(w.server.heartbeat)
+	return cmp.Or(w.stream.Send(heartbeatMessage), w.sendTrust(), w.storeAlarms())
+}
+
+// welcome is the first use, and starts the others.
+func (w *writer) welcome(nodesDigest []byte) error {
+	s := w.server
+	w.beats = time.AfterFunc(s.heartbeat, func() { w.write((*writer).beat) })
+	s.wake(w.link)
+	w.trusted = s.fleet.CA()
+	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Welcome{Welcome: &agentv1.Welcome{
+		HeartbeatInterval: durationpb.New(s.heartbeat), Time: timestamppb.New(s.fleet.Now()), CaBundle: w.trusted.Bundle(), NodesDigest: nodesDigest,
+	}}})
 }
 
 // sendTrust goes with heartbeats, which spreads a fleet's renewals over an interval.
@@ -88,8 +108,9 @@ func (w *writer) sendTrust() error {
 	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Trust{Trust: &agentv1.Trust{CaBundle: w.trusted.Bundle()}}})
 }
 
-func (w *writer) sendOrders(ctx context.Context, news news) (err error) {
-	s := w.server
+// sendOrders sends whatever differs from what the agent is known to have.
+func (w *writer) sendOrders() (err error) {
+	s, ctx, news := w.server, w.ctx, w.news.Swap(nil)
 	if news.read <= w.decided { // It may be older than what has been sent.
 		s.wake(w.link)
 		return nil
@@ -116,7 +137,7 @@ func (w *writer) sendOrders(ctx context.Context, news news) (err error) {
 }
 
 // storeAlarms writes to the store only when an alarm starts or ends.
-func (w *writer) storeAlarms(ctx context.Context) error {
+func (w *writer) storeAlarms() error {
 	var clone, skew string
 	w.mu.Lock()
 	if w.clone != "" && w.server.fleet.Now().Sub(w.cloneAt) < cloneHeartbeats*w.server.heartbeat {
@@ -130,14 +151,14 @@ func (w *writer) storeAlarms(ctx context.Context) error {
 		skew = fmt.Sprintf("the agent's clock is %s %s the hub's; check time synchronisation on its node", off.Round(time.Second), side)
 	}
 	w.mu.Unlock()
-	return cmp.Or(w.storeAlarm(ctx, condition.DuplicateAgent, clone, &w.cloned), w.storeAlarm(ctx, condition.ClockSkew, skew, &w.skewed))
+	return cmp.Or(w.storeAlarm(condition.DuplicateAgent, clone, &w.cloned), w.storeAlarm(condition.ClockSkew, skew, &w.skewed))
 }
 
-func (w *writer) storeAlarm(ctx context.Context, kind, message string, raised *bool) error {
+func (w *writer) storeAlarm(kind, message string, raised *bool) error {
 	if *raised == (message != "") {
 		return nil
 	}
-	err := w.server.fleet.SetAlarm(ctx, w.Link, kind, message)
+	err := w.server.fleet.SetAlarm(w.ctx, w.Link, kind, message)
 	if store.Transient(err) {
 		return nil // The next heartbeat tries again.
 	}

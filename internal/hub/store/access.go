@@ -100,7 +100,9 @@ func (r Reader) JoinToken(ctx context.Context, id string) (JoinToken, error) {
 
 // JoinTokens yields the join tokens whose IDs sort after after.
 func (r Reader) JoinTokens(ctx context.Context, after string) iter.Seq2[*towlinev1.JoinToken, error] {
-	return query(ctx, r, scanRecord[*towlinev1.JoinToken], `SELECT record FROM join_tokens WHERE id > $1 ORDER BY id`, after)
+	return paged(after, (*towlinev1.JoinToken).GetId, func(after, limit string) iter.Seq2[*towlinev1.JoinToken, error] {
+		return query(ctx, r, scanRecord[*towlinev1.JoinToken], `SELECT record FROM join_tokens WHERE id > $1 ORDER BY id`+limit, after)
+	})
 }
 
 // PutJoinToken stores a new join token, or the use of one.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"iter"
-	"slices"
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -24,7 +23,11 @@ func PairOf(delivery *towlinev1.Delivery) Pair {
 
 func (p Pair) after(after Pair) *where {
 	w := &where{}
-	w.add("(a.distribution, a.cluster) > ($%d, $%d)", after.Distribution, after.Cluster)
+	if p.Distribution != "" && p.Distribution == after.Distribution { // An index can go straight to this.
+		w.add("a.cluster > $%d", after.Cluster)
+	} else {
+		w.add("(a.distribution, a.cluster) > ($%d, $%d)", after.Distribution, after.Cluster)
+	}
 	w.equalIfSet("a.distribution", p.Distribution)
 	w.equalIfSet("a.cluster", p.Cluster)
 	return w
@@ -35,13 +38,13 @@ const (
 	selectAssignments = `SELECT ` + assignmentColumns + ` FROM assignments a`
 )
 
-var intoAssignments, replaceAssignment = upsert("assignments", "distribution, cluster", assignmentColumns+", distribution_uid, state, synced, revision")
+var intoAssignments, replaceAssignment = upsert("assignments", "distribution, cluster", assignmentColumns+", distribution_uid, state, revision")
 
 func assignmentRow(a *plan.Assignment) []any {
 	d := a.Delivery
 	return []any{
 		d.GetDistribution(), d.GetCluster(), a.Offered, a.Restored, a.Order, a.Held, d, a.Turn, strings.Join(a.DependsOn, " "),
-		d.GetDistributionUid(), int64(d.GetState()), a.Synced(), d.GetRevision(),
+		d.GetDistributionUid(), int64(d.GetState()), d.GetRevision(),
 	}
 }
 
@@ -95,8 +98,7 @@ func (r Reader) Standings(ctx context.Context, clusters []string) (map[string]St
 		standings[name] = s
 		return none, err
 	}, `SELECT c.name, c.key_fingerprint, c.link_generation, c.mode, coalesce(a.offered, FALSE), a.agent_order, a.record, coalesce(a.depends_on, '')
-		FROM clusters c LEFT JOIN assignments a ON a.cluster = c.name AND a.state IN ($2, $3) AND a.held_stamp IS NULL WHERE c.name `+r.in(1),
-		clusters, int64(towlinev1.DeliveryState_DELIVERY_STATE_WAITING), int64(towlinev1.DeliveryState_DELIVERY_STATE_REMOVING)))
+		FROM clusters c LEFT JOIN assignments a ON a.cluster = c.name AND a.state IN (1, 7) WHERE c.name `+r.in(1), clusters))
 	return standings, err
 }
 
@@ -120,44 +122,19 @@ type Delivery struct {
 
 // Deliveries yields the deliveries that match filter and sort after after.
 func (r Reader) Deliveries(ctx context.Context, filter, after Pair) iter.Seq2[Delivery, error] {
-	w := filter.after(after)
-	return flushed(ctx, r, func(rows *sql.Rows) (d Delivery, err error) {
-		err = d.On.scan(rows, record(&d.Delivery))
-		return d, err
-	}, `SELECT `+summaryColumns+`, a.record FROM assignments a JOIN clusters c ON c.name = a.cluster`+
-		w.String()+` ORDER BY a.distribution, a.cluster`, w.args...)
+	return paged(after, func(d Delivery) Pair { return PairOf(d.Delivery) }, func(after Pair, limit string) iter.Seq2[Delivery, error] {
+		w := filter.after(after)
+		return flushed(ctx, r, func(rows *sql.Rows) (d Delivery, err error) {
+			err = d.On.scan(rows, record(&d.Delivery))
+			return d, err
+		}, `SELECT `+summaryColumns+`, a.record FROM assignments a JOIN clusters c ON c.name = a.cluster`+
+			w.String()+` ORDER BY a.distribution, a.cluster`+limit, w.args...)
+	})
 }
 
 // HasAssignments reports whether any cluster has an assignment of this very distribution.
 func (r Reader) HasAssignments(ctx context.Context, name, uid string) (bool, error) {
 	return first(flushed(ctx, r, scanValue[bool], `SELECT EXISTS (SELECT 1 FROM tallies WHERE distribution = $1 AND distribution_uid = $2 AND total > 0)`, name, uid))
-}
-
-// Unsynced returns the distributions that each of some clusters has not applied as assigned, in order.
-func (t *Tx) Unsynced(ctx context.Context, clusters []string) (map[string][]string, error) {
-	behind := map[string][]string{}
-	if unread := slices.DeleteFunc(slices.Clone(clusters), func(name string) bool { return t.covers(Pair{Cluster: name}) }); len(unread) > 0 {
-		for p, err := range query(ctx, t.Reader, func(rows *sql.Rows) (p Pair, err error) {
-			err = rows.Scan(&p.Distribution, &p.Cluster)
-			return p, err
-		}, `SELECT distribution, cluster FROM assignments WHERE NOT synced AND cluster `+t.in(1), unread) {
-			if err != nil {
-				return nil, err
-			}
-			if t.assignments[p.Cluster][p.Distribution] == nil { // Or else the cache knows better.
-				behind[p.Cluster] = append(behind[p.Cluster], p.Distribution)
-			}
-		}
-	}
-	for _, cluster := range clusters {
-		for name, slot := range t.assignments[cluster] {
-			if slot.now != nil && !slot.now.Synced() {
-				behind[cluster] = append(behind[cluster], name)
-			}
-		}
-		slices.Sort(behind[cluster])
-	}
-	return behind, nil
 }
 
 // PutAssignment stores an assignment. reordered says that there may be something to tell its agent.

@@ -19,11 +19,13 @@ type AuditRecord struct {
 
 // AuditRecords yields the records with IDs below id, newest first. An empty user or cluster matches all.
 func (r Reader) AuditRecords(ctx context.Context, user, cluster string, id int64) iter.Seq2[*towlinev1.AuditRecord, error] {
-	w := &where{}
-	w.add("id < $%d", id)
-	w.equalIfSet("user_name", user)
-	w.equalIfSet("cluster", cluster)
-	return query(ctx, r, scanRecord[*towlinev1.AuditRecord], `SELECT record FROM audit_records`+w.String()+` ORDER BY id DESC`, w.args...)
+	return paged(id, (*towlinev1.AuditRecord).GetId, func(id int64, limit string) iter.Seq2[*towlinev1.AuditRecord, error] {
+		w := &where{}
+		w.add("id < $%d", id)
+		w.equalIfSet("user_name", user)
+		w.equalIfSet("cluster", cluster)
+		return query(ctx, r, scanRecord[*towlinev1.AuditRecord], `SELECT record FROM audit_records`+w.String()+` ORDER BY id DESC`+limit, w.args...)
+	})
 }
 
 // PutAuditRecords stores records, and numbers those that are new.

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -27,10 +30,16 @@ type cache struct {
 
 type clusterSlot struct {
 	name string
-	now  *Cluster // Nil if there is none.
+	// outline is nil if there is no such cluster. whole is nil then too, and until it is read.
+	outline *Outline
+	whole   *Cluster
+	dirty   bool
 	// reach is the one that its assignments are tallied under.
 	reach Reach
-	dirty bool
+	// sync is as of the last flush, and the other two as of the start of the transaction.
+	sync        Sync
+	firstStatus string
+	firstSince  time.Time
 }
 
 type assignmentSlot struct {
@@ -47,12 +56,18 @@ func newCache() cache {
 	}
 }
 
-// Prefetch reads the clusters that some filters name, and the assignments that they match, all at once.
+// Prefetch reads what some filters match, all at once: one assignment with the outline of its
+// cluster, or a whole cluster with all of its assignments.
 func (t *Tx) Prefetch(ctx context.Context, filters ...Pair) error {
-	var clusters []string
+	var wholes, outlines []string
 	byDistribution := map[string][]string{}
 	for _, filter := range filters {
-		if clusters = append(clusters, filter.Cluster); !t.covers(filter) {
+		if filter.Distribution == "" {
+			wholes = append(wholes, filter.Cluster)
+		} else {
+			outlines = append(outlines, filter.Cluster)
+		}
+		if !t.covers(filter) {
 			byDistribution[filter.Distribution] = append(byDistribution[filter.Distribution], filter.Cluster)
 		}
 	}
@@ -61,29 +76,41 @@ func (t *Tx) Prefetch(ctx context.Context, filters ...Pair) error {
 			return err
 		}
 	}
-	return t.LoadClusters(ctx, clusters...)
+	return cmp.Or(t.LoadClusters(ctx, wholes...), t.loadOutlines(ctx, outlines...))
 }
 
 // LoadClusters reads some clusters at once, ahead of their use.
 func (t *Tx) LoadClusters(ctx context.Context, names ...string) error {
+	return t.load(ctx, names, clusterColumns, scanCluster, func(slot *clusterSlot) bool { return slot.outline != nil && slot.whole == nil })
+}
+
+func (t *Tx) loadOutlines(ctx context.Context, names ...string) error {
+	return t.load(ctx, names, outlineColumns, scanOutline, func(*clusterSlot) bool { return false })
+}
+
+// load reads those of some clusters that have no slot, or one that is lacking.
+func (t *Tx) load(ctx context.Context, names []string, columns string, scan func(*sql.Rows) (*Cluster, error), lacking func(*clusterSlot) bool) error {
 	var missing []string
 	for _, name := range names {
-		if t.clusters[name] == nil {
+		if slot := t.clusters[name]; slot == nil {
+			t.clusters[name], missing = &clusterSlot{name: name}, append(missing, name)
+		} else if lacking(slot) {
 			missing = append(missing, name)
 		}
 	}
 	if len(missing) == 0 {
 		return nil
 	}
-	for c, err := range query(ctx, t.Reader, scanCluster, selectClusters+`WHERE name `+t.in(1), missing) {
+	for c, err := range query(ctx, t.Reader, scan, `SELECT `+columns+fromClusters+`WHERE c.name `+t.in(1), missing) {
 		if err != nil {
-			return err
+			return t.fail("reading", err)
 		}
-		t.clusters[c.GetName()] = &clusterSlot{name: c.GetName(), now: c, reach: c.reach()}
-	}
-	for _, name := range missing {
-		if t.clusters[name] == nil {
-			t.clusters[name] = &clusterSlot{name: name}
+		slot := t.clusters[c.name]
+		if slot.outline == nil {
+			slot.outline, slot.reach, slot.sync, slot.firstStatus, slot.firstSince = new(c.Outline), c.reach(), c.Sync, c.Sync.Status(c.Link), c.Sync.Since
+		}
+		if c.Cluster != nil {
+			slot.whole = c
 		}
 	}
 	return nil

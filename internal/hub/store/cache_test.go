@@ -9,9 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
-
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
 )
@@ -84,7 +81,7 @@ func (m model) compare(t *testing.T, r Reader, name string) {
 	same(t, "the tallies", got, want)
 }
 
-func (m model) compareUnsynced(t *testing.T, tx *Tx) {
+func (m model) compareSyncs(t *testing.T, r Reader) {
 	want := map[string][]string{}
 	for pair, state := range m.states {
 		if state != towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY {
@@ -92,11 +89,14 @@ func (m model) compareUnsynced(t *testing.T, tx *Tx) {
 			slices.Sort(want[pair.Cluster])
 		}
 	}
-	got, err := tx.Unsynced(t.Context(), slices.Collect(maps.Keys(m.links)))
-	check(t, err)
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		t.Fatal(diff)
+	got := map[string][]string{}
+	for c, err := range r.Clusters(t.Context(), "") {
+		check(t, err)
+		if same(t, "a link", c.Link, m.links[c.GetName()]); len(c.Sync.Behind) > 0 {
+			got[c.GetName()] = c.Sync.Behind
+		}
 	}
+	same(t, "what is behind", got, want)
 }
 
 func TestWritesThatAreKeptBackReadAsIfTheyWereNot(t *testing.T) {
@@ -110,11 +110,12 @@ func TestWritesThatAreKeptBackReadAsIfTheyWereNot(t *testing.T) {
 					case 0:
 						m.compare(t, tx.Reader, fmt.Sprint("d", random.IntN(3)))
 					case 1:
-						m.compareUnsynced(t, tx)
+						m.compareSyncs(t, tx.Reader)
 					}
 				}
 				return nil
 			})
+			m.compareSyncs(t, s.Reader)
 			for i := range 3 {
 				m.compare(t, s.Reader, fmt.Sprint("d", i))
 			}

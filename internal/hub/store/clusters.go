@@ -15,7 +15,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/plan"
 )
 
@@ -30,20 +29,31 @@ const (
 	LinkAwaited LinkState = 2
 )
 
-// Cluster is a cluster as it is stored.
-type Cluster struct {
-	*towlinev1.Cluster
+// Outline is the little of a cluster that its agent's reports are checked against.
+type Outline struct {
 	// Key is the fingerprint of the agent's key, or nil until one enrols.
-	Key []byte
-	// JoinTokenHash lets the enrolment be repeated, whatever has become of the token.
-	JoinTokenHash []byte
-	// DetectedLabels have had their one chance to be written from the agent's facts.
-	DetectedLabels []string
-	Link           LinkState
+	Key  []byte
+	Link LinkState
 	// Generation names the newest link. Reports from any other are refused.
 	Generation int64
 	// Replica holds that link, while it is online.
 	Replica string
+	name    string
+	apiDown bool
+}
+
+func (o *Outline) reach() Reach { return reachOf(o.Link, o.apiDown) }
+
+// Cluster is a cluster as it is stored. Its conditions lack Synced.
+type Cluster struct {
+	*towlinev1.Cluster
+	Outline
+	// Sync is only ever read.
+	Sync Sync
+	// JoinTokenHash lets the enrolment be repeated, whatever has become of the token.
+	JoinTokenHash []byte
+	// DetectedLabels have had their one chance to be written from the agent's facts.
+	DetectedLabels []string
 	// AwaitedUntil is when an awaited cluster counts as offline.
 	AwaitedUntil time.Time
 	// Authority is the number of the CA that last issued it a certificate.
@@ -62,10 +72,6 @@ func (c *Cluster) Plan() plan.Cluster {
 	return plan.Cluster{Name: c.GetName(), Labels: c.GetLabels(), Purging: c.GetPurging(), TimeZone: c.GetTimeZone(), Values: c.GetValues(), Secrets: c.Secrets}
 }
 
-func (c *Cluster) apiDown() bool { return condition.Of(c.Cluster, condition.Ready) == condition.False }
-
-func (c *Cluster) reach() Reach { return reachOf(c.Link, c.apiDown()) }
-
 func (c *Cluster) clone() *Cluster {
 	copied := *c
 	copied.Cluster, copied.DetectedLabels, copied.Secrets = proto.CloneOf(c.Cluster), slices.Clone(c.DetectedLabels), maps.Clone(c.Secrets)
@@ -73,61 +79,83 @@ func (c *Cluster) clone() *Cluster {
 }
 
 const (
-	// clusterColumns are those that are read back. The rest are copies for queries.
-	clusterColumns = `record, key_fingerprint, join_token_hash, detected_labels, link_state, link_generation, link_replica,
-		awaited_until, authority, restored, last_seen_at, nodes_digest, secrets`
-	selectClusters = `SELECT ` + clusterColumns + ` FROM clusters `
+	// outlineFields and otherFields are the columns that are read back. The rest are copies for queries.
+	outlineFields = `key_fingerprint, link_state, link_generation, link_replica, api_down`
+	otherFields   = `record, join_token_hash, detected_labels, awaited_until, authority, restored, last_seen_at, nodes_digest, secrets`
+
+	outlineColumns = `c.name, behind, since, ` + outlineFields
+	clusterColumns = outlineColumns + `, ` + otherFields
+	fromClusters   = ` FROM clusters c JOIN syncs s ON s.cluster = c.name `
+	selectClusters = `SELECT ` + clusterColumns + fromClusters
 )
 
-var intoClusters, replaceCluster = upsert("clusters", "name", clusterColumns+", labels, mode, purging, api_down, certified_until")
+var intoClusters, replaceCluster = upsert("clusters", "name", outlineFields+", "+otherFields+", labels, mode, purging, certified_until")
 
 func (c *Cluster) row() ([]any, error) {
 	labels, labelsErr := json.Marshal(c.GetLabels())
 	secrets, secretsErr := json.Marshal(c.Secrets)
 	return []any{
-		c.GetName(), c.Cluster, c.Key, c.JoinTokenHash, strings.Join(c.DetectedLabels, " "), int64(c.Link), c.Generation, c.Replica,
-		c.AwaitedUntil.UnixMilli(), int64(c.Authority), c.Restored, max(c.LastSeen.UnixMilli(), 0), c.NodesDigest, string(secrets),
-		string(labels), int64(c.GetMode()), c.GetPurging(), c.apiDown(), c.GetStatus().GetCertificateExpireTime().AsTime().UnixMilli(),
+		c.GetName(), c.Key, int64(c.Link), c.Generation, c.Replica, c.apiDown,
+		c.Cluster, c.JoinTokenHash, strings.Join(c.DetectedLabels, " "), c.AwaitedUntil.UnixMilli(), int64(c.Authority), c.Restored,
+		max(c.LastSeen.UnixMilli(), 0), c.NodesDigest, string(secrets),
+		string(labels), int64(c.GetMode()), c.GetPurging(), c.GetStatus().GetCertificateExpireTime().AsTime().UnixMilli(),
 	}, errors.Join(labelsErr, secretsErr)
+}
+
+// scan reads outlineColumns, and then more.
+func (c *Cluster) scan(rows *sql.Rows, more ...any) error {
+	var (
+		behind      string
+		since, link int64
+	)
+	err := rows.Scan(append([]any{&c.name, &behind, &since, &c.Key, &link, &c.Generation, &c.Replica, &c.apiDown}, more...)...)
+	c.Link, c.Sync = LinkState(link), Sync{strings.Fields(behind), time.UnixMilli(since)}
+	return err
+}
+
+func scanOutline(rows *sql.Rows) (*Cluster, error) {
+	c := &Cluster{}
+	return c, c.scan(rows)
 }
 
 func scanCluster(rows *sql.Rows) (*Cluster, error) {
 	var (
-		c                                  Cluster
-		detected                           string
-		link, authority, awaited, lastSeen int64
-		secrets                            []byte
+		c                            Cluster
+		detected                     string
+		authority, awaited, lastSeen int64
+		secrets                      []byte
 	)
-	err := rows.Scan(record(&c.Cluster), &c.Key, &c.JoinTokenHash, &detected, &link, &c.Generation, &c.Replica,
-		&awaited, &authority, &c.Restored, &lastSeen, &c.NodesDigest, &secrets)
+	err := c.scan(rows, record(&c.Cluster), &c.JoinTokenHash, &detected, &awaited, &authority, &c.Restored, &lastSeen, &c.NodesDigest, &secrets)
 	if err == nil {
 		err = json.Unmarshal(secrets, &c.Secrets)
 	}
-	c.DetectedLabels, c.Link, c.Authority, c.AwaitedUntil = strings.Fields(detected), LinkState(link), int32(authority), time.UnixMilli(awaited)
+	c.DetectedLabels, c.Authority, c.AwaitedUntil = strings.Fields(detected), int32(authority), time.UnixMilli(awaited)
 	if lastSeen > 0 {
 		c.LastSeen = time.UnixMilli(lastSeen)
 	}
 	return &c, err
 }
 
-// Cluster returns a cluster by name, which is the caller's to change.
+// Cluster returns a cluster by name, which is the caller's to change. In a transaction, its Sync is as of the last [Tx.Flush].
 func (r Reader) Cluster(ctx context.Context, name string) (*Cluster, error) {
 	if r.tx == nil {
 		return first(query(ctx, r, scanCluster, selectClusters+`WHERE name = $1`, name))
 	}
-	c, err := r.tx.Glance(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	return c.clone(), nil
-}
-
-// Glance is Cluster without the cost of a copy, for a caller that changes nothing in it.
-func (t *Tx) Glance(ctx context.Context, name string) (*Cluster, error) {
-	if err := t.LoadClusters(ctx, name); err != nil || t.clusters[name].now == nil {
+	if err := r.tx.LoadClusters(ctx, name); err != nil || r.tx.clusters[name].whole == nil {
 		return nil, cmp.Or(err, ErrNotFound)
 	}
-	return t.clusters[name].now, nil
+	slot := r.tx.clusters[name]
+	c := slot.whole.clone()
+	c.Sync = slot.sync
+	return c, nil
+}
+
+// Outline returns that of a cluster.
+func (t *Tx) Outline(ctx context.Context, name string) (Outline, error) {
+	if err := t.loadOutlines(ctx, name); err != nil || t.clusters[name].outline == nil {
+		return Outline{}, cmp.Or(err, ErrNotFound)
+	}
+	return *t.clusters[name].outline, nil
 }
 
 // ClusterByKey returns the cluster whose agent has a key.
@@ -137,7 +165,9 @@ func (r Reader) ClusterByKey(ctx context.Context, key []byte) (*Cluster, error) 
 
 // Clusters yields the clusters whose names sort after after.
 func (r Reader) Clusters(ctx context.Context, after string) iter.Seq2[*Cluster, error] {
-	return flushed(ctx, r, scanCluster, selectClusters+`WHERE name > $1 ORDER BY name`, after)
+	return paged(after, (*Cluster).GetName, func(after, limit string) iter.Seq2[*Cluster, error] {
+		return flushed(ctx, r, scanCluster, selectClusters+`WHERE name > $1 AND s.cluster > $1 ORDER BY name`+limit, after)
+	})
 }
 
 // ClusterSummary is the little of a cluster that is cheap to read for a whole fleet.
@@ -202,5 +232,5 @@ func (t *Tx) AnnounceCluster(ctx context.Context, name string) error {
 
 // DeleteCluster deletes a cluster with its nodes and assignments.
 func (t *Tx) DeleteCluster(ctx context.Context, name string) error {
-	return cmp.Or(t.AnnounceCluster(ctx, name), t.setCluster(ctx, name, nil), t.flush(ctx))
+	return cmp.Or(t.AnnounceCluster(ctx, name), t.setCluster(ctx, name, nil), t.Flush(ctx))
 }

@@ -100,7 +100,7 @@ func (t *Tx) DeleteRevisions(ctx context.Context, distribution string, through i
 	if through < 1 {
 		return nil
 	}
-	if err := t.flush(ctx); err != nil {
+	if err := t.Flush(ctx); err != nil {
 		return err
 	}
 	return t.exec(ctx, `DELETE FROM revisions WHERE distribution = $1 AND number <= $2

@@ -19,11 +19,13 @@ func (r Reader) EventsAfter(ctx context.Context, about Pair, id int64) iter.Seq2
 }
 
 func (r Reader) events(ctx context.Context, about Pair, bound string, id int64, direction string) iter.Seq2[*towlinev1.Event, error] {
-	w := &where{}
-	w.add(bound, id)
-	w.equalIfSet("cluster", about.Cluster)
-	w.equalIfSet("distribution", about.Distribution)
-	return flushed(ctx, r, scanRecord[*towlinev1.Event], `SELECT record FROM events`+w.String()+` ORDER BY id `+direction, w.args...)
+	return paged(id, (*towlinev1.Event).GetId, func(id int64, limit string) iter.Seq2[*towlinev1.Event, error] {
+		w := &where{}
+		w.add(bound, id)
+		w.equalIfSet("cluster", about.Cluster)
+		w.equalIfSet("distribution", about.Distribution)
+		return flushed(ctx, r, scanRecord[*towlinev1.Event], `SELECT record FROM events`+w.String()+` ORDER BY id `+direction+limit, w.args...)
+	})
 }
 
 const intoEvents = "events (id, created_at, cluster, distribution, by_user, record)"

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"iter"
 
+	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/plan"
 )
 
@@ -17,11 +18,15 @@ type pending struct {
 }
 
 func (t *Tx) setCluster(ctx context.Context, name string, c *Cluster) error {
-	if err := t.LoadClusters(ctx, name); err != nil {
+	if err := t.loadOutlines(ctx, name); err != nil {
 		return err
 	}
 	slot := t.clusters[name]
-	if slot.now = c; !slot.dirty {
+	if slot.whole, slot.outline = c, nil; c != nil {
+		c.apiDown = condition.Of(c.Cluster, condition.Ready) == condition.False
+		slot.outline = new(c.Outline)
+	}
+	if !slot.dirty {
 		slot.dirty, t.dirtyClusters = true, append(t.dirtyClusters, slot)
 	}
 	t.writes++
@@ -48,23 +53,24 @@ func (p *pending) rewrite(slot *assignmentSlot) *assignmentSlot {
 	return slot
 }
 
-// flush makes the pending writes.
-func (t *Tx) flush(ctx context.Context) error {
+// Flush makes the pending writes, and brings what follows from them up to date.
+func (t *Tx) Flush(ctx context.Context) error {
 	deltas, err := t.retally(ctx)
 	if err != nil {
 		return err
 	}
 	var (
+		syncs                 = t.resync()
 		clusters, assignments [][]any
 		goneClusters          []string
 		goneAssignments       = map[string][]string{}
 	)
 	for _, slot := range t.dirtyClusters {
-		if slot.dirty = false; slot.now == nil {
+		if slot.dirty = false; slot.whole == nil {
 			goneClusters = append(goneClusters, slot.name)
 			continue
 		}
-		row, err := slot.now.row()
+		row, err := slot.whole.row()
 		if err != nil {
 			return err
 		}
@@ -82,7 +88,7 @@ func (t *Tx) flush(ctx context.Context) error {
 	t.pending = pending{}
 
 	err = cmp.Or(t.insert(ctx, intoClusters, clusters, replaceCluster), t.insert(ctx, intoAssignments, assignments, replaceAssignment),
-		t.addTallies(ctx, deltas), t.insert(ctx, intoEvents, events, ""))
+		t.insert(ctx, intoSyncs, syncs, replaceSync), t.addTallies(ctx, deltas), t.insert(ctx, intoEvents, events, ""))
 	for distribution, clusters := range goneAssignments {
 		if err == nil {
 			err = t.exec(ctx, `DELETE FROM assignments WHERE distribution = $1 AND cluster `+t.in(2), distribution, clusters)
@@ -96,7 +102,7 @@ func (t *Tx) flush(ctx context.Context) error {
 
 // execBehind runs a statement that changes clusters or assignments behind the cache's back.
 func (t *Tx) execBehind(ctx context.Context, text string, args ...any) error {
-	if err := t.flush(ctx); err != nil {
+	if err := t.Flush(ctx); err != nil {
 		return err
 	}
 	t.cache = newCache()
@@ -106,7 +112,7 @@ func (t *Tx) execBehind(ctx context.Context, text string, args ...any) error {
 // flushed is [query] for the tables whose writes a transaction keeps back: clusters, assignments, tallies and events.
 func flushed[T any](ctx context.Context, r Reader, scan func(*sql.Rows) (T, error), text string, args ...any) iter.Seq2[T, error] {
 	if r.tx != nil {
-		if err := r.tx.flush(ctx); err != nil {
+		if err := r.tx.Flush(ctx); err != nil {
 			return func(yield func(T, error) bool) { yield(*new(T), err) }
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"reflect"
+	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -54,6 +55,24 @@ func query[T any](ctx context.Context, r Reader, scan func(*sql.Rows) (T, error)
 		}
 		if err := rows.Err(); err != nil {
 			yield(none, r.fail("reading", err))
+		}
+	}
+}
+
+// pageRows is how many rows of a long list one query reads: a page of the API's default size, and one to see that more follow.
+const pageRows = 101
+
+// paged yields a list after a key, from one query after another. PostgreSQL sends all of an answer, however few rows are taken.
+func paged[T, K any](after K, key func(T) K, read func(after K, limit string) iter.Seq2[T, error]) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for after, count := after, pageRows; count == pageRows; {
+			count = 0
+			for item, err := range read(after, " LIMIT "+strconv.Itoa(pageRows)) {
+				if !yield(item, err) || err != nil {
+					return
+				}
+				after, count = key(item), count+1
+			}
 		}
 	}
 }

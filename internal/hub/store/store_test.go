@@ -114,7 +114,7 @@ func TestOnlyACommitIsSeenAndAnnounced(t *testing.T) {
 			name := fmt.Sprint("c-", outcome == nil)
 			err := s.Update(t.Context(), func(tx *Tx) error {
 				check(t, tx.PutCluster(t.Context(), named(name)))
-				check(t, tx.flush(t.Context()))
+				check(t, tx.Flush(t.Context()))
 				return outcome
 			})
 			if _, readErr := s.Cluster(t.Context(), name); !errors.Is(err, outcome) || errors.Is(readErr, ErrNotFound) != (outcome != nil) {

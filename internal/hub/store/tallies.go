@@ -46,7 +46,7 @@ func tallyOf(a *plan.Assignment, reach Reach) tally {
 func (t *Tx) retally(ctx context.Context) (map[tally]int64, error) {
 	var moved []Pair
 	for _, slot := range t.dirtyClusters {
-		if slot.now == nil || slot.now.reach() != slot.reach {
+		if slot.outline == nil || slot.outline.reach() != slot.reach {
 			moved = append(moved, Pair{Cluster: slot.name})
 		}
 	}
@@ -54,7 +54,7 @@ func (t *Tx) retally(ctx context.Context) (map[tally]int64, error) {
 	for i, slot := range t.dirtyAssignments {
 		names[i] = slot.pair.Cluster
 	}
-	if err := cmp.Or(t.Prefetch(ctx, moved...), t.LoadClusters(ctx, names...)); err != nil {
+	if err := cmp.Or(t.Prefetch(ctx, moved...), t.loadOutlines(ctx, names...)); err != nil {
 		return nil, err
 	}
 	for _, on := range moved {
@@ -65,19 +65,19 @@ func (t *Tx) retally(ctx context.Context) (map[tally]int64, error) {
 	deltas := map[tally]int64{}
 	for _, slot := range t.dirtyAssignments {
 		on := t.clusters[slot.pair.Cluster]
-		if on.now == nil {
+		if on.outline == nil {
 			slot.now = nil
 		}
 		if slot.stored != nil {
 			deltas[tallyOf(slot.stored, on.reach)]--
 		}
 		if slot.now != nil {
-			deltas[tallyOf(slot.now, on.now.reach())]++
+			deltas[tallyOf(slot.now, on.outline.reach())]++
 		}
 	}
 	for _, on := range moved {
-		if slot := t.clusters[on.Cluster]; slot.now != nil {
-			slot.reach = slot.now.reach()
+		if slot := t.clusters[on.Cluster]; slot.outline != nil {
+			slot.reach = slot.outline.reach()
 		}
 	}
 	return deltas, nil

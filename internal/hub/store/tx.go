@@ -34,6 +34,7 @@ type Tx struct {
 	Reader
 	session session
 	head    head
+	now     time.Time
 	changes map[Change]struct{}
 	writes  int
 	// broken is the first failure of a statement. SQLite may have rolled back by itself, and would
@@ -68,6 +69,7 @@ func (s *Store) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 		return err
 	}
 	before, began := t.head, time.Now()
+	t.now = began.Truncate(time.Millisecond)
 	s.waits.Observe(began.Sub(asked).Seconds())
 	defer func() { s.holds.Observe(time.Since(began).Seconds()) }()
 
@@ -100,7 +102,7 @@ func (s *Store) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 
 // conclude writes what a transaction has kept back.
 func (s *Store) conclude(ctx context.Context, t *Tx, before head) error {
-	if err := t.flush(ctx); err != nil {
+	if err := t.Flush(ctx); err != nil {
 		return err
 	}
 	if s.Shared() && len(t.changes) > 0 {

@@ -90,6 +90,13 @@ CREATE TABLE clusters (
 
 CREATE INDEX awaited_clusters ON clusters (awaited_until) WHERE link_state = 2;
 
+-- A cluster's Synced condition. It is apart, and small, since a change to a whole fleet writes each row twice.
+CREATE TABLE syncs (
+    cluster KEY_TEXT PRIMARY KEY REFERENCES clusters (name) ON DELETE CASCADE,
+    behind  TEXT NOT NULL, -- names of distributions, separated by spaces
+    since   BIGINT NOT NULL
+);
+
 CREATE TABLE revoked_keys (
     key_fingerprint BYTEA PRIMARY KEY,
     revoked_at      BIGINT NOT NULL
@@ -148,7 +155,6 @@ CREATE TABLE assignments (
     cluster          KEY_TEXT NOT NULL REFERENCES clusters (name) ON DELETE CASCADE,
     distribution_uid TEXT NOT NULL,
     state            INTEGER NOT NULL,
-    synced           BOOLEAN NOT NULL,
     offered          BOOLEAN NOT NULL,
     restored         BOOLEAN NOT NULL,
     agent_order      BYTEA, -- towline.agent.v1.Assignment
@@ -160,6 +166,7 @@ CREATE TABLE assignments (
     PRIMARY KEY (distribution, cluster)
 );
 CREATE INDEX assignments_by_cluster ON assignments (cluster, distribution);
+CREATE INDEX open_assignments ON assignments (cluster) WHERE state IN (1, 7); -- waiting or removing
 
 -- The assignments, counted. Every write keeps it exact, so a distribution's status costs the same in any fleet.
 CREATE TABLE tallies (
