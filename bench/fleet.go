@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -121,7 +122,7 @@ func (l *lab) measureHub(ctx context.Context, database string, replicas int) (fi
 	first, firstErr := hub.Memory("VmHWM")
 	figures.restart, err = timed(calls.during(func() error {
 		hub.Kill()
-		return cmp.Or(hub.Resume(ctx), s.awaitHealthy(ctx))
+		return s.restart(ctx, hub)
 	}))
 	pause(ctx, 2*time.Second) // For anything that would be sent again.
 	l.atMost(database+": assignments sent again", float64(s.sent()-sent), 0)
@@ -131,14 +132,20 @@ func (l *lab) measureHub(ctx context.Context, database string, replicas int) (fi
 	return figures, errors.Join(err, firstErr, secondErr)
 }
 
-// holdReads holds the calls that were answered against their target.
+// holdReads holds the slowest kind of call against the target. Only those before the first answer may fail: the hub was not there.
 func (l *lab) holdReads(name string, calls *reader) error {
 	took, failed := calls.take()
-	if len(took) == 0 {
-		return errors.New("no read was answered")
+	if len(took) != len(readKinds) {
+		return errors.New("some kind of read was never answered")
 	}
-	l.figure(name, "%d answered, median %d ms, longest %d ms; %d failed", len(took), median(took).Milliseconds(), slices.Max(took).Milliseconds(), failed)
-	l.atMost(name+" at p99, ms", percentile(took, 99).Seconds()*1e3, 100)
+	var worst time.Duration
+	for _, kind := range slices.Sorted(maps.Keys(took)) {
+		p99 := percentile(took[kind], 99)
+		l.figure(name+", "+kind, "%d answered, median %d ms, p99 %d ms", len(took[kind]), median(took[kind]).Milliseconds(), p99.Milliseconds())
+		worst = max(worst, p99)
+	}
+	l.atMost(name+" that failed", float64(failed), 0)
+	l.atMost(name+" at p99, ms", worst.Seconds()*1e3, 100)
 	return nil
 }
 
@@ -184,7 +191,8 @@ func killedReplica(ctx context.Context, l *lab) error {
 	if err != nil {
 		return err
 	}
-	answered, failed := calls.take()
+	byKind, failed := calls.take()
+	answered := slices.Concat(slices.Collect(maps.Values(byKind))...)
 	l.figure("links on the replica that was killed", "%d", oldest.GetClusterCount())
 	l.figure("reads meanwhile", "%d answered, %d ms at p99", len(answered), percentile(answered, 99).Milliseconds())
 	l.atMost("reads that failed", float64(failed), 0)

@@ -14,10 +14,34 @@ import (
 	"github.com/towline-io/towline/test/bed"
 )
 
-// readInterval is the pause between a reader's calls.
-const readInterval = 20 * time.Millisecond
+// readInterval is between the starts of a reader's calls.
+const readInterval = 25 * time.Millisecond
 
-// read calls Get and List in turn until ctx ends, and prints when each began, how long it took and whether it worked.
+// readKinds are called in turn. A page has 100 items.
+var readKinds = []struct {
+	name string
+	call func(ctx context.Context, api *client.Client, turn int) error
+}{
+	{"GetCluster", func(ctx context.Context, api *client.Client, turn int) error {
+		_, err := api.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: clusterName(turn % 1000)})
+		return err
+	}},
+	{"ListClusters", func(ctx context.Context, api *client.Client, _ int) error {
+		_, err := api.Clusters.ListClusters(ctx, &towlinev1.ListClustersRequest{})
+		return err
+	}},
+	{"ListDistributions", func(ctx context.Context, api *client.Client, _ int) error {
+		_, err := api.Distributions.ListDistributions(ctx, &towlinev1.ListDistributionsRequest{})
+		return err
+	}},
+	{"ListDeliveries", func(ctx context.Context, api *client.Client, _ int) error {
+		_, err := api.Distributions.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: "app-0"})
+		return err
+	}},
+}
+
+// read makes calls on a schedule until ctx ends, and prints each one's kind, when it was due, how long after that it ended and
+// whether it worked. No call waits for another, so a stall counts for as many calls as it lasts.
 // It has a process of its own, since its goroutine would wait behind those of ten thousand agents.
 func read(ctx context.Context, configFile string) error {
 	config, err := client.LoadConfig(configFile)
@@ -28,22 +52,13 @@ func read(ctx context.Context, configFile string) error {
 	if err != nil {
 		return err
 	}
-	for turn := 0; ctx.Err() == nil; turn++ {
-		started := time.Now()
-		switch turn % 5 {
-		case 0:
-			_, err = api.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: clusterName(turn % 1000)})
-		case 1:
-			_, err = api.Clusters.ListClusters(ctx, &towlinev1.ListClustersRequest{})
-		case 2:
-			_, err = api.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: "app-0"})
-		case 3:
-			_, err = api.Distributions.ListDistributions(ctx, &towlinev1.ListDistributionsRequest{})
-		case 4:
-			_, err = api.Distributions.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: "app-0"})
-		}
-		fmt.Println(started.UnixNano(), int64(time.Since(started)), err == nil)
-		pause(ctx, readInterval)
+	for turn, due := 0, time.Now(); ctx.Err() == nil; turn, due = turn+1, due.Add(readInterval) {
+		pause(ctx, time.Until(due))
+		go func() {
+			kind := readKinds[turn%len(readKinds)]
+			err := kind.call(ctx, api, turn)
+			fmt.Println(kind.name, due.UnixNano(), int64(time.Since(due)), err == nil)
+		}()
 	}
 	return api.Close()
 }
@@ -76,20 +91,22 @@ func (r *reader) during(work func() error) func() error {
 	}
 }
 
-// take returns how long the calls that count took, and how many more failed. It then forgets their periods.
-func (r *reader) take() (took []time.Duration, failed int) {
+// take returns how long the calls that count took, by kind, and how many failed once one had worked. It then forgets their periods.
+func (r *reader) take() (took map[string][]time.Duration, failed int) {
+	took = map[string][]time.Duration{}
 	for line := range strings.Lines(r.Log()) {
 		var (
-			began  int64
+			kind   string
+			due    int64
 			lasted time.Duration
 			worked bool
 		)
-		_, err := fmt.Sscan(line, &began, &lasted, &worked)
+		_, err := fmt.Sscan(line, &kind, &due, &lasted, &worked)
 		switch {
-		case err != nil || !slices.ContainsFunc(r.periods, func(p [2]time.Time) bool { return began >= p[0].UnixNano() && began <= p[1].UnixNano() }):
+		case err != nil || !slices.ContainsFunc(r.periods, func(p [2]time.Time) bool { return due >= p[0].UnixNano() && due <= p[1].UnixNano() }):
 		case worked:
-			took = append(took, lasted)
-		default:
+			took[kind] = append(took[kind], lasted)
+		case len(took) > 0:
 			failed++
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/pkg/client"
 	"github.com/towline-io/towline/test/bed"
@@ -20,6 +21,8 @@ const (
 	// enrollingAtOnce keeps a new fleet within the pace at which a hub enrols.
 	enrollingAtOnce = 300
 	fleetPatience   = 5 * time.Minute
+	// timingInterval is between the checks of something that is being timed.
+	timingInterval = 10 * time.Millisecond
 )
 
 // simulation is a fleet of simulated clusters, each with the agent's own link code, its own key and its own connection.
@@ -58,6 +61,8 @@ func (l *lab) simulate(ctx context.Context, size, replicas int) (s *simulation, 
 			c.OtherHubs = append(c.OtherHubs, s.hubs[(i+next)%len(s.hubs)].Address)
 		}
 		c.NodeCount, s.clusters[i] = nodesEach, c
+		c.SetFacts(&agentv1.Facts{KubernetesVersion: "v1.34.0", ClusterId: c.Name, NodeCount: nodesEach, ReadyNodeCount: nodesEach})
+		c.Outcome.Objects = &towlinev1.ObjectCounts{Total: 3, Applied: 3, Healthy: 3}
 		s.agents[i] = c.Start(ctx)
 		enrolling.Go(func() error {
 			return await(enrolCtx, func() error { return expect("distributions on "+c.Name, len(c.Statuses()), distributionsEach) })
@@ -116,14 +121,41 @@ func (s *simulation) apply(ctx context.Context, number int) error {
 
 // awaitHealthy waits until the hub has stored that every cluster is connected, and has applied everything.
 func (s *simulation) awaitHealthy(ctx context.Context) error {
-	return await(ctx, func() error {
-		resp, err := s.api.Distributions.ListDistributions(ctx, &towlinev1.ListDistributionsRequest{})
-		var healthy int
-		for _, d := range resp.GetDistributions() {
-			healthy += int(d.GetStatus().GetHealthy())
+	for i := range distributionsEach {
+		if err := s.awaitApplied(ctx, i); err != nil {
+			return err
 		}
-		return cmp.Or(err, expect("healthy deliveries", healthy, distributionsEach*len(s.clusters)))
-	})
+	}
+	return nil
+}
+
+func (s *simulation) awaitApplied(ctx context.Context, number int) error {
+	ctx, cancel := context.WithTimeout(ctx, fleetPatience)
+	defer cancel()
+	for ; ; pause(ctx, timingInterval) {
+		d, err := s.api.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: fmt.Sprint("app-", number)})
+		if err = cmp.Or(err, expect("healthy deliveries", int(d.GetStatus().GetHealthy()), len(s.clusters))); err == nil || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// restart starts a hub that was killed, and waits until it holds every link. The rows of a replica that was
+// killed read as connected until its lease has run out.
+func (s *simulation) restart(ctx context.Context, hub *bed.Hub) error {
+	started := time.Now()
+	err := hub.Resume(ctx)
+	return cmp.Or(err, await(ctx, func() error {
+		pause(ctx, 250*time.Millisecond) // This counts the whole fleet.
+		resp, err := s.api.Hub.ListReplicas(ctx, &towlinev1.ListReplicasRequest{})
+		links := 0
+		for _, replica := range resp.GetReplicas() {
+			if replica.GetStartTime().AsTime().After(started) {
+				links += int(replica.GetClusterCount())
+			}
+		}
+		return cmp.Or(err, expect("links", links, len(s.clusters)))
+	}), s.awaitHealthy(ctx))
 }
 
 // change changes one distribution, and returns once every cluster has reported it applied.
@@ -131,7 +163,7 @@ func (s *simulation) change(ctx context.Context) error {
 	if err := s.apply(ctx, 0); err != nil {
 		return err
 	}
-	return s.awaitHealthy(ctx)
+	return s.awaitApplied(ctx, 0)
 }
 
 // sent counts the assignments that have reached the clusters.

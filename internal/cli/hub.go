@@ -74,7 +74,7 @@ func (a *app) rotateCommand() *cobra.Command {
 		Use: "ca", Short: "Make a new CA, which signs from now on", Example: "  towline rotate ca", Args: arguments(0, 0),
 		Long: `Make a new CA, which signs from now on.
 
-No cluster has to join again, however long it is offline, and users' configurations keep working.
+No cluster has to join again, even if it is offline meanwhile, and users' configurations keep working.
 The earlier CAs stay trusted until "towline retire cas".`,
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, _ []string) error {
 			ca, err := a.hub.Hub.RotateAuthority(ctx, &towlinev1.RotateAuthorityRequest{})

@@ -61,7 +61,7 @@ func openDatabase(ctx context.Context, config Config, create bool) (_ *database,
 			return nil, fmt.Errorf("--database: %w", err)
 		}
 		d.name = "the PostgreSQL database"
-	case noFile != nil && noMark == nil:
+	case noMark == nil:
 		return nil, fmt.Errorf("the data folder %s is that of a hub on PostgreSQL; give --database, or another --data-dir for a new hub", config.DataDir)
 	case noFile != nil && !create:
 		return nil, fmt.Errorf("%w; give --data-dir the folder that the hub serves from", noFile)
@@ -93,9 +93,10 @@ func openFleet(ctx context.Context, config Config, firstStart func(*fleet.Fleet)
 			return d.explain(err)
 		}
 		isNew := d.survey.SealedKey == nil
-		if _, err := os.Stat(filepath.Join(config.DataDir, databaseFile)); err == nil && isNew && d.Shared() {
-			return fmt.Errorf("%s has a hub on SQLite, and PostgreSQL is empty; move the hub with `towline-hub backup` and `towline-hub restore --database`, "+
-				"or give another --data-dir for a new hub", config.DataDir)
+		if isNew && d.Shared() {
+			if err := checkUnused(config.DataDir); err != nil {
+				return err
+			}
 		}
 		keys, err := d.keys(config.keyFile())
 		if err != nil {
@@ -119,6 +120,19 @@ func openFleet(ctx context.Context, config Config, firstStart func(*fleet.Fleet)
 		return nil, errors.Join(err, d.Close())
 	}
 	return f, nil
+}
+
+// checkUnused refuses to make a new hub on PostgreSQL in the data folder of another.
+func checkUnused(dir string) error {
+	if _, err := os.Stat(filepath.Join(dir, postgresMark)); err == nil {
+		return fmt.Errorf("%s is the folder of a hub on PostgreSQL, and this database is empty; check --database, restore a backup into it, "+
+			"or give another --data-dir for a new hub", dir)
+	}
+	if _, err := os.Stat(filepath.Join(dir, databaseFile)); err == nil {
+		return fmt.Errorf("%s has a hub on SQLite, and PostgreSQL is empty; move the hub with `towline-hub backup` and `towline-hub restore --database`, "+
+			"or give another --data-dir for a new hub", dir)
+	}
+	return nil
 }
 
 // keys returns the vault of a key file that opens the database. For a new database it makes the file if need be.

@@ -40,6 +40,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/hub/wire"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/socket"
@@ -99,7 +100,7 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 		grpc.ReadBufferSize(0), // TLS buffers already, and this would cost 32 KiB for each agent.
 		grpc.WaitForHandlers(true),
 		experimental.BufferPool(tunnel.Buffers),
-		grpc.ForceServerCodecV2(tunnel.Codec),
+		grpc.ForceServerCodecV2(wire.Codec),
 		grpc.ChainUnaryInterceptor(
 			metrics.UnaryServerInterceptor(),
 			logging.UnaryServerInterceptor(callLogger(log), logOptions...),
@@ -110,7 +111,7 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 		grpc.ChainStreamInterceptor(
 			exceptLinks(metrics.StreamServerInterceptor()),
 			exceptLinks(logging.StreamServerInterceptor(callLogger(log), logOptions...)),
-			logLinkFailures(callLogger(log)),
+			noteLinkEnds(callLogger(log), registry),
 			recovery.StreamServerInterceptor(onPanic),
 			grpcauth.StreamServerInterceptor(authorize),
 			boundStreams(serving, h.member, guard),
@@ -154,10 +155,16 @@ func exceptLinks(intercept grpc.StreamServerInterceptor) grpc.StreamServerInterc
 	}
 }
 
-func logLinkFailures(log logging.Logger) grpc.StreamServerInterceptor {
+// noteLinkEnds also sees the links that are refused before they open.
+func noteLinkEnds(log logging.Logger, registry prometheus.Registerer) grpc.StreamServerInterceptor {
+	ends := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "towline_link_calls_total", Help: "Agents' calls for a link that have ended or were refused, by gRPC code.",
+	}, []string{"code"})
+	registry.MustRegister(ends)
 	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		err := handler(server, stream)
 		if from, ok := peer.FromContext(stream.Context()); ok && err != nil && info.FullMethod == linkMethod {
+			ends.WithLabelValues(status.Code(err).String()).Inc()
 			log.Log(stream.Context(), levelOf(status.Code(err)), "link failed", "peer.address", from.Addr.String(), "error", err)
 		}
 		return err

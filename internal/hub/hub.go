@@ -95,7 +95,7 @@ func (h *hub) serve(asked context.Context) error {
 
 	agents := links.NewServer(ctx, h.member, h.Heartbeat, registry, log.Named("links"))
 	defer f.Store.Subscribe(agents.Notify)()
-	guard := auth.Guard{Store: f.Store, CA: f.CA, Replicas: h.identity, Now: f.Now, Throttle: h.throttle}
+	guard := auth.Guard{Store: f.Store, CA: f.CA, Replicas: h.identity, Member: h.member, Now: f.Now, Throttle: h.throttle}
 	certificate := ca.ServerCertificate(f.CA, h.addresses.hosts, f.Now)
 	server, err := h.newGRPCServer(ctx, api.Config{
 		Fleet: f, Links: agents, GRPCAddress: h.addresses.grpc, HTTPSAddress: h.addresses.https, AgentImage: h.AgentImage,

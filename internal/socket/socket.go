@@ -1,7 +1,11 @@
 // Package socket tunes the TCP connections that links and tunnels run on.
 package socket
 
-import "net"
+import (
+	"net"
+	"syscall"
+	"time"
+)
 
 // maxUnsent is how many bytes may wait in the kernel for their turn on the network. Whatever
 // waits there is ahead of the next heartbeat, and by default that is megabytes.
@@ -53,4 +57,17 @@ func Reset(conn net.Conn) {
 	}
 	Linger(conn, false)
 	_ = conn.Close()
+}
+
+// Impatient returns a dialer whose connections fail once the other end has acknowledged nothing for a
+// while. TCP by itself goes on sending for a quarter of an hour.
+func Impatient(connect, silence time.Duration) *net.Dialer {
+	const probes = 3
+	return &net.Dialer{
+		Timeout:         connect,
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: silence / (probes + 1), Interval: silence / (probes + 1), Count: probes},
+		Control: func(_, _ string, raw syscall.RawConn) error {
+			return raw.Control(func(fd uintptr) { limitUnacknowledged(fd, silence) })
+		},
+	}
 }

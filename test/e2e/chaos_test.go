@@ -72,11 +72,19 @@ var faults = map[string]func(*chaos, *fleet){
 		check(c.t, c.postgres.Resume(c.t.Context()))
 	},
 	"cut links": func(c *chaos, _ *fleet) { c.balancer.CutAfter(1 + c.random.IntN(2000)) },
-	"stall links": func(c *chaos, _ *fleet) {
-		way := 1 + c.random.IntN(3)
+	"stall links until they are found dead": func(c *chaos, _ *fleet) {
+		c.replicas[0].awaitReplicas(len(c.replicas), chaosClusters)
+		way, before := 1+c.random.IntN(3), c.linksOpened()
 		defer c.balancer.Stall(way&1 != 0, way&2 != 0)()
-		c.ledger.awaitWrites(20)
+		eventually(c.t, "new links", func() (int, bool) { n := c.linksOpened() - before; return n, n >= chaosClusters/2 })
 	},
+}
+
+func (c *chaos) linksOpened() (count int) {
+	for _, r := range c.replicas {
+		count += metric(c.t, r.hub.Ops, "towline_links_opened_total")
+	}
+	return count
 }
 
 func TestChaos(t *testing.T) {
@@ -85,11 +93,11 @@ func TestChaos(t *testing.T) {
 	var database string
 	c.postgres, database = ownPostgres(t)
 	c.replicas = newReplicas(t, 3, database, "--heartbeat=1s", "--lease=4s", "--keep-revisions=1000000", "--log-level=info")
+	c.ledger = newLedger(t, c.replicas)
 	baseline := 0
 	for _, r := range c.replicas {
-		baseline = max(baseline, goroutines(t, r.hub.Ops))
+		baseline = max(baseline, ownGoroutines(t, r.hub.Ops))
 	}
-	c.ledger = newLedger(t, c.replicas)
 	balancer, clusters, agents := balanced(t, c.replicas, chaosClusters, c.ledger.witness)
 	c.balancer = balancer
 
@@ -119,11 +127,25 @@ func TestChaos(t *testing.T) {
 	for _, agent := range agents {
 		agent.Stop()
 	}
-	const forPeersAndChores = 30
+
 	for _, r := range c.replicas {
 		eventually(t, fmt.Sprint("goroutines to be back at ", baseline), func() (int, bool) {
-			n := goroutines(t, r.hub.Ops)
-			return n, n <= baseline+forPeersAndChores
+			n := ownGoroutines(t, r.hub.Ops)
+			return n, n <= baseline
 		})
 	}
+}
+
+// ownGoroutines counts those of a hub that have its own code on their stacks. The others go with the
+// connections that it keeps to its peers and its database.
+func ownGoroutines(t *testing.T, ops string) (count int) {
+	t.Helper()
+	dump, err := bed.Get(t.Context(), http.DefaultClient, "http://"+ops+"/debug/pprof/goroutine?debug=2")
+	check(t, err)
+	for stack := range strings.SplitSeq(dump, "\n\n") {
+		if strings.Contains(stack, "towline/internal/hub") || strings.Contains(stack, "towline/internal/tunnel.") {
+			count++
+		}
+	}
+	return count
 }

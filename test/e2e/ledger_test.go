@@ -3,9 +3,11 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,10 +17,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/client-go/rest"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/pkg/client"
+	"github.com/towline-io/towline/test/bed"
 	"github.com/towline-io/towline/test/bed/sim"
 )
 
@@ -42,20 +46,32 @@ var chaosSpecs = map[string]*towlinev1.DistributionSpec{
 type ledger struct {
 	t                *testing.T
 	replicas         []*fleet
+	endpoints        []client.Endpoint
+	kubectl          *http.Client
 	writes, failures atomic.Int64
 
 	mu sync.Mutex
-	// editions has that of each acknowledged revision, and created has the acknowledged clusters.
-	editions map[string]map[int64]string
-	created  []string
+	// revisions has that of each acknowledged edition, and created has the acknowledged clusters.
+	revisions map[string]map[string]int64
+	// labels has the outcome of a cluster's last relabelling, if that was acknowledged.
+	labels  map[string]string
+	created []string
 	// unlabelled counts the times that a cluster's label may have been taken off, less the removals there.
 	unlabelled map[string]int
 }
 
 func newLedger(t *testing.T, replicas []*fleet) *ledger {
-	l := &ledger{t: t, replicas: replicas, editions: map[string]map[int64]string{}, unlabelled: map[string]int{}}
+	l := &ledger{t: t, replicas: replicas, revisions: map[string]map[string]int64{}, labels: map[string]string{}, unlabelled: map[string]int{}}
+	for _, r := range replicas {
+		endpoint, err := r.api.Endpoint(t.Context())
+		check(t, err)
+		l.endpoints = append(l.endpoints, endpoint)
+	}
+	var err error
+	l.kubectl, err = rest.HTTPClientFor(&rest.Config{BearerToken: l.endpoints[0].Token, TLSClientConfig: rest.TLSClientConfig{CAData: l.endpoints[0].CA}})
+	check(t, err)
 	for name := range chaosSpecs {
-		l.editions[name] = map[int64]string{}
+		l.revisions[name] = map[string]int64{}
 		check(t, l.apply(t.Context(), replicas[0].api, name, "", 0))
 	}
 	return l
@@ -69,7 +85,7 @@ func (l *ledger) apply(ctx context.Context, api *client.Client, name, etag strin
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil {
-		l.editions[name][resp.GetDistribution().GetRevision()] = fmt.Sprint(edition)
+		l.revisions[name][fmt.Sprint(edition)] = resp.GetDistribution().GetRevision()
 	}
 	return err
 }
@@ -77,7 +93,7 @@ func (l *ledger) apply(ctx context.Context, api *client.Client, name, etag strin
 // write starts the users, and returns the function that stops them.
 func (l *ledger) write(seed uint64) (stop func()) {
 	type user func(ctx context.Context, api *client.Client, random *rand.Rand, turn int) error
-	users := []user{l.create, l.relabel}
+	users := []user{l.create, l.relabel, l.look}
 	for _, name := range slices.Sorted(maps.Keys(chaosSpecs)) {
 		users = append(users, func(ctx context.Context, api *client.Client, _ *rand.Rand, turn int) error {
 			now, err := api.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: name})
@@ -107,6 +123,9 @@ func (l *ledger) write(seed uint64) (stop func()) {
 }
 
 func (l *ledger) count(outcome error) {
+	if errors.Is(outcome, errNoWrite) {
+		return
+	}
 	switch status.Code(outcome) {
 	case codes.OK:
 		l.writes.Add(1)
@@ -134,16 +153,44 @@ func (l *ledger) relabel(ctx context.Context, api *client.Client, random *rand.R
 	if err != nil {
 		return err
 	}
+	l.checkLabel(now)
 	change := &towlinev1.ClusterChange{SetLabels: map[string]string{optional: "yes"}}
-	if now.GetLabels()[optional] != "" {
+	l.mu.Lock()
+	if delete(l.labels, name); now.GetLabels()[optional] != "" {
 		change = &towlinev1.ClusterChange{RemoveLabels: []string{optional}}
-		l.mu.Lock()
 		l.unlabelled[name]++
-		l.mu.Unlock()
 	}
+	l.mu.Unlock()
 	_, err = api.Clusters.UpdateCluster(ctx, &towlinev1.UpdateClusterRequest{Name: name, Etag: now.GetEtag(), Change: change, MaxRemovals: 1})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil {
+		l.labels[name] = change.GetSetLabels()[optional]
+	}
 	return err
 }
+
+func (l *ledger) checkLabel(cluster *towlinev1.Cluster) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if want, known := l.labels[cluster.GetName()]; known && cluster.GetLabels()[optional] != want {
+		l.t.Errorf("%s has the labels %v, after a change to %q was acknowledged", cluster.GetName(), cluster.GetLabels(), want)
+	}
+}
+
+// look has a watch and a tunnel open when faults strike. It writes nothing, and any answer must be the right cluster's.
+func (l *ledger) look(ctx context.Context, api *client.Client, random *rand.Rand, _ int) error {
+	if watch, err := api.Distributions.WatchDeliveries(ctx, &towlinev1.WatchDeliveriesRequest{}); err == nil {
+		_, _ = watch.Recv()
+	}
+	name, through := fmt.Sprint("c", random.IntN(chaosClusters)), l.endpoints[random.IntN(len(l.endpoints))]
+	if id, err := bed.Get(ctx, l.kubectl, through.Server(name)+"/version"); err == nil && id != "id-"+name {
+		l.t.Errorf("%s was asked, and %s answered", name, id)
+	}
+	return errNoWrite
+}
+
+var errNoWrite = errors.New("no write")
 
 func (l *ledger) awaitWrites(more int)   { l.await("acknowledged writes", &l.writes, more) }
 func (l *ledger) awaitFailures(more int) { l.await("failed writes", &l.failures, more) }
@@ -188,17 +235,20 @@ func (l *ledger) witness(cluster *sim.Cluster) {
 
 func (l *ledger) checkAcknowledged() {
 	f := l.replicas[0]
-	for name, acknowledged := range l.editions {
+	for name, acknowledged := range l.revisions {
 		stored := map[int64]string{}
 		for _, revision := range all(l.t, f.api.ListRevisions(l.t.Context(), &towlinev1.ListRevisionsRequest{Distribution: name})) {
 			stored[revision.GetNumber()] = revision.GetNote()
 		}
-		for number, edition := range acknowledged {
+		for edition, number := range acknowledged {
 			equal(l.t, fmt.Sprintf("the edition in revision %d of %s", number, name), stored[number], edition)
 		}
 	}
 	for _, name := range l.created {
 		f.cluster(name)
+	}
+	for name := range l.labels {
+		l.checkLabel(f.cluster(name))
 	}
 	l.t.Logf("%d writes were acknowledged, and %d were not", l.writes.Load(), l.failures.Load())
 }

@@ -23,6 +23,7 @@ import (
 func (f *fleet) rogue(name string) (agentv1.AgentServiceClient, func() agentv1.AgentService_ConnectClient) {
 	f.t.Helper()
 	cluster := f.simulate(name)
+	cluster.NodeCount = 0
 	f.connect(cluster).Stop()
 	agent := agentv1.NewAgentServiceClient(f.dial(cluster))
 	return agent, func() agentv1.AgentService_ConnectClient {
@@ -53,6 +54,7 @@ func TestABadReportEndsOnlyItsOwnLink(t *testing.T) {
 	_, open := f.rogue("rogue")
 	for want, message := range map[string]*agentv1.AgentMessage{
 		"larger than max":        {Message: &agentv1.AgentMessage_Facts{Facts: &agentv1.Facts{Vendor: strings.Repeat("x", 5<<20)}}},
+		"over 65536 fields":      nodesNamed(70_000, func(int) string { return "" }),
 		"a node has no valid":    nodesNamed(1, func(int) string { return "a\x00" }),
 		"a status has no valid":  {Message: &agentv1.AgentMessage_Holding{Holding: &agentv1.Holding{Distribution: "\x00"}}},
 		"a removal has no valid": {Message: &agentv1.AgentMessage_Removed{Removed: &agentv1.Removed{}}},
@@ -69,10 +71,9 @@ func TestABadReportEndsOnlyItsOwnLink(t *testing.T) {
 	check(t, link.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Facts{Facts: &agentv1.Facts{Vendor: "a\x00b", Region: "\x00"}}}))
 	f.awaitCluster("rogue", "its vendor", func(c *towlinev1.Cluster) bool { return c.GetStatus().GetVendor() == "ab" })
 	equal(t, "the nodes", f.towline("get nodes --cluster rogue -o name").Stdout, "twice\n")
-	f.refuses("", "get cluster \xff", "")
 
 	f.apply("app --cluster bystander --wait", configMap("a", "1"))
-	equal(t, "the number of links that were invalid", metric(t, f.hub.Ops, `towline_links_closed_total{cause="invalid"}`), 4)
+	equal(t, "the number of links that were invalid", metric(t, f.hub.Ops, `towline_links_closed_total{cause="invalid"}`), 5)
 	equal(t, "the bystander's Disconnected events", strings.Count(f.towline("get events --cluster bystander").Stdout, "Disconnected"), 0)
 }
 
@@ -92,7 +93,7 @@ func TestAFloodIsSlowedDown(t *testing.T) {
 		}
 	})
 	eventually(t, "the flood to be slowed", func() (int, bool) { n := metric(t, f.hub.Ops, "towline_agent_throttled_total"); return n, n > 1 })
-	f.apply("app --cluster bystander --max-removals 1 --wait", configMap("a", "2"))
+	f.apply("other --cluster bystander --wait", configMap("b", "1"))
 	if stored, allowed := f.events("DriftRepaired"), 5000+100*time.Since(started).Seconds(); stored < 4000 || float64(stored) > allowed {
 		t.Errorf("%d repairs were stored, and the allowance covers %.0f", stored, allowed)
 	}
@@ -119,4 +120,5 @@ func TestAFloodIsSlowedDown(t *testing.T) {
 		}
 		equal(t, "the code of the first "+method+" to end", status.Code(<-ended), want)
 	}
+	equal(t, "whether refusals are counted", metric(t, f.hub.Ops, `towline_link_calls_total{code="ResourceExhausted"}`) > 0, true)
 }

@@ -97,6 +97,7 @@ func TestADatabaseThatIsNotThisHubsIsLeftUntouched(t *testing.T) {
 	before, elsewhere := marks(), t.TempDir()
 	refusedWith(t, f.serveOnce(elsewhere), "cannot read the key file", "all replicas need the same one")
 	refusedWith(t, f.serveOnce(elsewhere, "--key-file", writeTemp(t, "key", strings.Repeat("ab", 32))), "does not open this database")
+	refusedWith(t, f.serveOnce(f.hub.DataDir, "--database", newDatabase(t)), "this database is empty")
 	equal(t, "the database's marks", marks(), before)
 
 	check(t, f.hubCommand("restore", f.hub.DataDir, "--in-place").Err())

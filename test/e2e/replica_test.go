@@ -1,8 +1,15 @@
 package e2e
 
 import (
+	"bytes"
+	"compress/gzip"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,8 +17,15 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+
+	peerv1 "github.com/towline-io/towline/gen/towline/peer/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/hub/replica"
+	"github.com/towline-io/towline/internal/hub/vault"
 	"github.com/towline-io/towline/test/bed"
 	"github.com/towline-io/towline/test/bed/sim"
 )
@@ -93,6 +107,39 @@ func TestAnyReplicaServesAnything(t *testing.T) {
 	eventually(t, "the hop's goroutines to end", func() (int, bool) { n := goroutines(t, a.hub.Ops); return n, n <= before })
 	c.towline("delete cluster site")
 	logs(t, s.agent.Process, "was deleted")
+}
+
+func TestTheKeyFileAloneMakesNoReplica(t *testing.T) {
+	t.Parallel()
+	f := newPostgresFleet(t)
+	key, err := os.ReadFile(filepath.Join(f.hub.DataDir, "hub.key"))
+	check(t, err)
+	keys, err := vault.New(key)
+	check(t, err)
+	identity, err := replica.NewIdentity(keys.PeerKey())
+	check(t, err)
+	roots := x509.NewCertPool()
+	bundle, err := os.ReadFile(filepath.Join(f.hub.DataDir, "ca.crt"))
+	check(t, err)
+	roots.AppendCertsFromPEM(bundle)
+	conn, err := grpc.NewClient(f.hub.Address, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{*identity.Certificate}})))
+	check(t, err)
+	defer func() { check(t, conn.Close()) }()
+	_, err = peerv1.NewPeerServiceClient(conn).LastHeard(t.Context(), &peerv1.LastHeardRequest{})
+	contains(t, fmt.Sprint(err), "another replica serves at this address")
+
+	var pass string
+	check(t, bed.Exec(t.Context(), f.database, `SELECT pass FROM replicas`, &pass))
+	_, err = peerv1.NewPeerServiceClient(conn).LastHeard(metadata.AppendToOutgoingContext(t.Context(), "towline-replica-pass", pass), &peerv1.LastHeardRequest{})
+	check(t, err)
+	backup, err := os.Open(f.backUp())
+	check(t, err)
+	defer func() { check(t, backup.Close()) }()
+	archive, err := gzip.NewReader(backup)
+	check(t, err)
+	content, err := io.ReadAll(archive)
+	check(t, err)
+	equal(t, "whether a backup has the pass", bytes.Contains(content, []byte(pass)), false)
 }
 
 func TestReplicasTellACloneFromASuccessor(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
@@ -238,4 +239,31 @@ func TestAConfinedUserKnowsNoOtherRollout(t *testing.T) {
 		f.refuses("", "rollout "+verb+" theirs --config "+config, `there is no distribution "theirs"`)
 	}
 	f.refuses("", "apply --config "+config+" -f "+everywhere(t, "dependsOn: [theirs]", canary), "there is no distribution theirs")
+}
+
+func TestAClusterWhoseAnswerIsLostKeepsItsRevision(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "--heartbeat=1m")
+	relay, cluster := f.relay(), f.simulate("a")
+	took := make(chan int, 10)
+	cluster.Hub, cluster.Took = relay.Address, func(_ *agentv1.Assignment, objects string) { took <- editionOf(objects) }
+	f.connect(cluster)
+	apply := func(edition, flags string) {
+		f.towline("apply " + flags + " -f " + distributionFile(t, "app", fmt.Sprintf(
+			"targets: {allClusters: true}\nsources: [{path: %q}]\nrollout: {waves: [{name: first, size: 1}]}", writeTemp(t, "objects.yaml", configMap("a", edition)))))
+	}
+	apply("1", "--wait")
+	equal(t, "the first edition", <-took, 1)
+	cut := relay.Stall(true, false)
+	relay.Refuse(true)
+	apply("2", "")
+	equal(t, "the second edition", <-took, 2)
+	f.towline("rollout pause app")
+	cut()
+	eventually(t, "its turn to be taken away", func() (int64, bool) {
+		revision := all(t, f.api.ListDeliveries(t.Context(), &towlinev1.ListDeliveriesRequest{Distribution: "app"}))[0].GetRevision()
+		return revision, revision == 1
+	})
+	relay.Refuse(false)
+	equal(t, "the edition after its return", <-took, 2)
 }

@@ -68,6 +68,20 @@ func TestTheCAIsRotatedWithNoNewEnrolment(t *testing.T) {
 	equal(t, "the number of enrolments", f.events("Enrolled"), 3)
 }
 
+func TestALinkOutlastsTheCAThatItOpenedWith(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "--heartbeat=3s")
+	cluster := f.simulate("a")
+	f.connect(cluster)
+	f.towline("rotate ca")
+	f.awaitCAs("signing=1 trusted=0")
+	f.towline("retire cas")
+	awaitTrust(t, cluster, 1)
+	equal(t, "the answer through the tunnel", f.as(f.hub.Config).get("/clusters/a/version").body, "id-a")
+	f.apply("app --all-clusters --wait", bulkySecret())
+	equal(t, "the number of links that were opened", metric(t, f.hub.Ops, "towline_links_opened_total"), 1)
+}
+
 func TestABackupFromBeforeARotationStillServes(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
@@ -95,4 +109,6 @@ func TestARetiredCAVouchesForNobody(t *testing.T) {
 		contains(t, fmt.Sprint(call(t.Context(), f.dial(cluster), method)), "not from this hub's CA")
 	}
 	equal(t, "the clusters", f.towline("get clusters -o name").Stdout, "")
+	cluster.Token = f.token("")
+	f.connect(cluster)
 }

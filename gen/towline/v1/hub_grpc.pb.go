@@ -36,7 +36,7 @@ type HubServiceClient interface {
 	// ListAuthorities returns the hub's certificate authorities, newest first.
 	ListAuthorities(ctx context.Context, in *ListAuthoritiesRequest, opts ...grpc.CallOption) (*ListAuthoritiesResponse, error)
 	// RotateAuthority makes a new CA, which signs from now on, and destroys the key of the one before.
-	// Agents change over by themselves, however long they are offline, and users' configurations keep working.
+	// Agents change over by themselves, also those that are offline meanwhile, and users' configurations keep working.
 	RotateAuthority(ctx context.Context, in *RotateAuthorityRequest, opts ...grpc.CallOption) (*Authority, error)
 	// RetireAuthorities tells agents to trust only the newest CA. A backup from before that one was made
 	// is then of no use to them.
@@ -102,7 +102,7 @@ type HubServiceServer interface {
 	// ListAuthorities returns the hub's certificate authorities, newest first.
 	ListAuthorities(context.Context, *ListAuthoritiesRequest) (*ListAuthoritiesResponse, error)
 	// RotateAuthority makes a new CA, which signs from now on, and destroys the key of the one before.
-	// Agents change over by themselves, however long they are offline, and users' configurations keep working.
+	// Agents change over by themselves, also those that are offline meanwhile, and users' configurations keep working.
 	RotateAuthority(context.Context, *RotateAuthorityRequest) (*Authority, error)
 	// RetireAuthorities tells agents to trust only the newest CA. A backup from before that one was made
 	// is then of no use to them.

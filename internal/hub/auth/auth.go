@@ -33,6 +33,7 @@ type Guard struct {
 	Store    *store.Store
 	CA       func() *ca.CA
 	Replicas replica.Identity
+	Member   *replica.Member
 	Now      func() time.Time
 	Throttle *Throttle
 }
@@ -72,7 +73,7 @@ func (g Guard) authorize(ctx context.Context, method string) (context.Context, e
 	case audience.anyone:
 		return ctx, nil
 	case audience.replicas && g.Replicas.Is(clientCertificate(ctx)):
-		return ctx, nil
+		return ctx, g.Member.CheckPass(ctx)
 	case audience.replicas:
 		return nil, status.Error(codes.Unauthenticated, "this method is for the hub's own replicas, which share its key file")
 	case audience.agents:
@@ -112,6 +113,7 @@ func (g Guard) agent(ctx context.Context, allowUnvouched bool) (fleet.Agent, err
 		case readErr != nil && !errors.Is(readErr, store.ErrNotFound):
 			return agent, readErr
 		case readErr != nil || !bytes.Equal(stored.Key, agent.Key()):
+			return agent, fleet.KeyRevoked(err.Error())
 		case allowUnvouched:
 			return agent, nil
 		default:

@@ -14,18 +14,20 @@ import (
 type audience struct {
 	anyone, agents, replicas bool
 	// unvouched also lets in an agent whose key is on record, and whose certificate is from a CA that is not trusted.
+	// A link that outlasts a rotation goes on presenting such a one.
 	unvouched bool
 	// role is the least role of the users who may, if any may.
 	role towlinev1.Role
 }
 
 var (
-	anyone   = audience{anyone: true}
-	agents   = audience{agents: true}
-	replicas = audience{replicas: true}
-	viewers  = audience{role: towlinev1.Role_ROLE_VIEWER}
-	editors  = audience{role: towlinev1.Role_ROLE_EDITOR}
-	admins   = audience{role: towlinev1.Role_ROLE_ADMIN}
+	anyone       = audience{anyone: true}
+	agents       = audience{agents: true}
+	keysOnRecord = audience{agents: true, unvouched: true}
+	replicas     = audience{replicas: true}
+	viewers      = audience{role: towlinev1.Role_ROLE_VIEWER}
+	editors      = audience{role: towlinev1.Role_ROLE_EDITOR}
+	admins       = audience{role: towlinev1.Role_ROLE_ADMIN}
 )
 
 // policy has every method. One that is missing is refused to all.
@@ -37,10 +39,10 @@ var policy = map[string]audience{
 	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: anyone,
 
 	agentv1.AgentService_Enroll_FullMethodName:       anyone, // The request has a join token.
-	agentv1.AgentService_Renew_FullMethodName:        {agents: true, unvouched: true},
+	agentv1.AgentService_Renew_FullMethodName:        keysOnRecord,
 	agentv1.AgentService_Connect_FullMethodName:      agents,
-	agentv1.AgentService_FetchContent_FullMethodName: agents,
-	agentv1.AgentService_Tunnel_FullMethodName:       agents,
+	agentv1.AgentService_FetchContent_FullMethodName: keysOnRecord,
+	agentv1.AgentService_Tunnel_FullMethodName:       keysOnRecord,
 
 	peerv1.PeerService_Challenge_FullMethodName:  replicas,
 	peerv1.PeerService_LastHeard_FullMethodName:  replicas,

@@ -48,7 +48,8 @@ func nameInUse(name string) error {
 		"the name %[1]s belongs to a cluster that has joined already; choose another, or take it over with `towline join %[1]s --replace`", name)
 }
 
-func keyRevoked(why string) error {
+// KeyRevoked tells an agent that it needs a new join token.
+func KeyRevoked(why string) error {
 	return rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED, "%s; to join again, apply a new manifest from `towline join`", why)
 }
 
@@ -68,7 +69,7 @@ func recognise(ctx context.Context, db store.Reader, agent Agent) (*store.Cluste
 // owns checks that the outcome of looking up an agent's cluster is one with its key.
 func (a Agent) owns(cluster store.Outline, err error) error {
 	if errors.Is(err, store.ErrNotFound) || err == nil && !bytes.Equal(cluster.Key, a.Key()) {
-		return keyRevoked("the cluster " + a.Cluster + " was deleted, or another agent replaced this one")
+		return KeyRevoked("the cluster " + a.Cluster + " was deleted, or another agent replaced this one")
 	}
 	return err
 }
@@ -92,7 +93,7 @@ func (f *Fleet) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agentv
 			cluster, err = e.redeem(ctx, presented, key, req)
 		case err != nil:
 		case !presented.Matches(cluster.JoinTokenHash):
-			err = keyRevoked("this key was enrolled with another token")
+			err = KeyRevoked("this key was enrolled with another token")
 		default: // The agent did not get the first answer.
 			err = f.checkGrace(cluster.GetStatus().GetCertificateExpireTime().AsTime())
 		}
@@ -151,7 +152,7 @@ func (e *edit) redeem(ctx context.Context, presented token.Join, key []byte, req
 		return nil, err
 	}
 	if revoked, err := e.KeyRevoked(ctx, key); err != nil || revoked {
-		return nil, cmp.Or(err, keyRevoked("this key has been revoked"))
+		return nil, cmp.Or(err, KeyRevoked("this key has been revoked"))
 	}
 	name := cmp.Or(req.GetName(), grant.GetCluster(), req.GetFallbackName())
 	if name == "" {
@@ -240,7 +241,7 @@ func (f *Fleet) Renew(ctx context.Context, agent Agent) (certificate []byte, err
 
 func (f *Fleet) checkGrace(expired time.Time) error {
 	if f.Now().After(expired.Add(f.RenewalGrace)) {
-		return keyRevoked("the agent's certificate expired on " + expired.Format(time.DateOnly) + ", too long ago to renew")
+		return KeyRevoked("the agent's certificate expired on " + expired.Format(time.DateOnly) + ", too long ago to renew")
 	}
 	return nil
 }

@@ -186,11 +186,13 @@ func (e *edit) meet(ctx context.Context, cluster *store.Cluster, greeting plan.G
 		cluster.Mode = towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED
 		e.warn(aboutCluster(cluster.GetName()), "StillFrozen", "the agent was frozen after the backup that the hub was restored from, so the cluster is suspended")
 	}
-	// What was Held has missed any change since, and a purge also takes what the agent brings.
+	// What was Held has missed any change since, a purge also takes what the agent brings, and a turn may come back.
 	replan := cluster.GetPurging()
 	for name := range sets.KeySet(current).Union(sets.KeySet(greeting.Holdings)) {
 		s := step{current[name], plan.Meet(cluster.GetName(), name, current[name], greeting, e.now)}
-		replan = replan || s.current != nil && s.current.Held != nil
+		met := s.next
+		s.next = plan.Reinstate(met, greeting.Holdings[name])
+		replan = replan || s.current != nil && s.current.Held != nil || s.next != met
 		if err := e.take(ctx, s); err != nil {
 			return err
 		}

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/store"
 )
 
 // overdueAtOnce bounds the edit that marks clusters as offline.
@@ -15,7 +15,7 @@ const overdueAtOnce = 500
 
 // Join gives a replica a lease. former is the ID that its process had before, if any. The agents of
 // replicas that are gone have patience to come back.
-func (f *Fleet) Join(ctx context.Context, replica *towlinev1.Replica, former string, lease, patience time.Duration) error {
+func (f *Fleet) Join(ctx context.Context, replica store.Replica, former string, lease, patience time.Duration) error {
 	return f.update(ctx, "", false, func(e *edit) error {
 		others, err := e.Replicas(ctx)
 		served, until := false, e.now.Add(patience)

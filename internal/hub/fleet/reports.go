@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/url"
@@ -24,10 +25,11 @@ import (
 
 // Limits on what the hub stores on an agent's word.
 const (
-	maxField     = 256
-	maxNodes     = 20_000
-	maxNodeBytes = 32 << 10
-	maxDigest    = 64
+	maxField      = 256
+	maxNodes      = 20_000
+	maxNodeBytes  = 32 << 10
+	maxNodesBytes = 64 << 20
+	maxDigest     = 64
 )
 
 func clipField(s string) string { return text.Clip(s, maxField) }
@@ -94,41 +96,56 @@ func (e *edit) detectLabels(ctx context.Context, cluster *store.Cluster) error {
 	return e.replanCluster(ctx, cluster)
 }
 
-// ReportNodes stores a difference in a cluster's nodes.
-func (f *Fleet) ReportNodes(ctx context.Context, link Link, report *agentv1.NodeReport) error {
+// ReportNodes stores a difference in a cluster's nodes. It returns how many it had to read for that.
+func (f *Fleet) ReportNodes(ctx context.Context, link Link, report *agentv1.NodeReport) (read int, err error) {
 	if len(report.GetDigest()) > maxDigest || len(report.GetUpdated()) > maxNodes || len(report.GetRemoved()) > maxNodes {
-		return rpcerr.Invalid("nodes", "the node report is too large")
+		return 0, rpcerr.Invalid("nodes", "the node report is too large")
 	}
 	updated := map[string]*towlinev1.Node{}
 	for _, node := range report.GetUpdated() {
 		if len(validation.IsDNS1123Subdomain(node.GetName())) > 0 {
-			return rpcerr.Invalid("nodes", "a node has no valid name")
+			return 0, rpcerr.Invalid("nodes", "a node has no valid name")
 		}
 		if proto.Size(node) > maxNodeBytes {
 			node = &towlinev1.Node{Name: node.GetName(), Capacity: node.GetCapacity(), Allocatable: node.GetAllocatable()}
 		}
 		updated[node.GetName()] = node
 	}
-	return f.amend(ctx, link, func(ctx context.Context, e *edit, cluster *store.Cluster) error {
+	err = f.amend(ctx, link, func(ctx context.Context, e *edit, cluster *store.Cluster) error {
+		sizes, err := e.NodeSizes(ctx, link.Cluster)
+		if read = len(sizes); err != nil {
+			return err
+		}
 		gone := report.GetRemoved()
 		if report.GetComplete() {
-			stored, err := e.NodeNames(ctx, link.Cluster)
-			if err != nil {
-				return err
-			}
-			gone = sets.New(stored...).Delete(report.GetNames()...).UnsortedList()
+			gone = sets.KeySet(sizes).Delete(report.GetNames()...).UnsortedList()
 		}
-		if err := e.ChangeNodes(ctx, link.Cluster, gone, slices.Collect(maps.Values(updated))); err != nil {
+		// This comes before any write, so that a refusal does not undo other agents' reports.
+		if err := checkNodes(sizes, gone, updated); err != nil {
 			return err
-		}
-		if count, err := e.CountNodes(ctx, link.Cluster); err != nil {
-			return err
-		} else if count > maxNodes {
-			return rpcerr.Invalid("nodes", "the cluster has over %d nodes", maxNodes)
 		}
 		cluster.NodesDigest = report.GetDigest()
-		return e.PutCluster(ctx, cluster)
+		return cmp.Or(e.ChangeNodes(ctx, link.Cluster, gone, slices.Collect(maps.Values(updated))), e.PutCluster(ctx, cluster))
 	})
+	return read, err
+}
+
+// checkNodes refuses a change that takes a cluster's nodes past their limits. It changes sizes, which has the stored ones'.
+func checkNodes(sizes map[string]int, gone []string, updated map[string]*towlinev1.Node) error {
+	for _, name := range gone {
+		delete(sizes, name)
+	}
+	for name, node := range updated {
+		sizes[name] = proto.Size(node)
+	}
+	total := 0
+	for _, size := range sizes {
+		total += size
+	}
+	if len(sizes) > maxNodes || total > maxNodesBytes {
+		return rpcerr.Invalid("nodes", "the cluster has over %d nodes, or over %d MiB of them", maxNodes, maxNodesBytes>>20)
+	}
+	return nil
 }
 
 // ReportHolding stores the status of one distribution on a cluster.
@@ -145,7 +162,15 @@ func (f *Fleet) ReportHolding(ctx context.Context, link Link, holding *agentv1.H
 		if err != nil {
 			return err
 		}
-		return e.take(ctx, step{current, plan.Report(current, holding, e.now)})
+		next := plan.Reinstate(current, holding)
+		if next == current {
+			return e.take(ctx, step{current, plan.Report(current, holding, e.now)})
+		}
+		cluster, err := e.Cluster(ctx, link.Cluster)
+		if err := cmp.Or(err, e.take(ctx, step{current, next})); err != nil {
+			return err
+		}
+		return e.replanCluster(ctx, cluster)
 	})
 }
 

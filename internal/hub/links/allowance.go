@@ -8,7 +8,6 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/hub/fleet"
@@ -24,10 +23,12 @@ const (
 	allowanceBurst = 5000
 	connectCost    = 20
 	renewCost      = 100
-	// reportBytes and contentBytes are what one unit pays for.
-	reportBytes, contentBytes = 4 << 10, 256 << 10
+	// One unit pays for so many bytes of a report or of content, or for a look at so many stored nodes.
+	reportBytes, contentBytes, nodesRead = 4 << 10, 256 << 10, 500
 	// maxCalls is how many calls an agent may have open, besides tunnels.
 	maxCalls = 4 * protocol.MaxFetches
+	// connectCalls is how many of those a link counts as, since it holds a message while it waits.
+	connectCalls = 4
 )
 
 // allowance belongs to one key, and outlasts its links.
@@ -36,8 +37,8 @@ type allowance struct {
 	calls int // Guarded by the server's mu.
 }
 
-// enter charges an agent for the start of a call. Call leave at its end.
-func (s *Server) enter(ctx context.Context, agent fleet.Agent, cost int) (_ *allowance, leave func(), _ error) {
+// enter charges an agent for the start of a call, which counts as several of its calls. Call leave at its end.
+func (s *Server) enter(ctx context.Context, agent fleet.Agent, calls, cost int) (_ *allowance, leave func(), _ error) {
 	key := trust.FingerprintOf(agent.Certificate)
 	s.mu.Lock()
 	a := s.allowances[key]
@@ -45,13 +46,13 @@ func (s *Server) enter(ctx context.Context, agent fleet.Agent, cost int) (_ *all
 		a = &allowance{Limiter: rate.NewLimiter(allowancePerSecond, allowanceBurst)}
 		s.allowances[key] = a
 	}
-	a.calls++
+	a.calls += calls
 	crowded := a.calls > maxCalls
 	s.mu.Unlock()
 	leave = func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		a.calls--
+		a.calls -= calls
 	}
 	if crowded || admit(ctx, a.Limiter, cost) != nil {
 		leave()
@@ -77,11 +78,8 @@ func (s *Server) forgetAllowances() {
 	maps.DeleteFunc(s.allowances, func(_ trust.Fingerprint, a *allowance) bool { return a.calls == 0 && a.Tokens() >= allowanceBurst })
 }
 
-func costOf(frame *agentv1.AgentMessage) int {
-	if frame.GetHeartbeat() != nil {
-		return 1
-	}
+func costOf(frame *agentv1.AgentMessage, bytes int) int {
 	nodes := frame.GetNodes()
-	return 1 + proto.Size(frame)/reportBytes + len(frame.GetHello().GetHoldings())/2 + len(frame.GetRepairs().GetRepairs()) +
+	return 1 + bytes/reportBytes + len(frame.GetHello().GetHoldings())/2 + len(frame.GetRepairs().GetRepairs()) +
 		(len(nodes.GetUpdated())+len(nodes.GetRemoved()))/4
 }

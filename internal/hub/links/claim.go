@@ -43,7 +43,7 @@ func (s *Server) Connect(stream agentv1.AgentService_ConnectServer) error {
 		return errHandedOver
 	}
 	l := newLink(ctx, s, fleet.Link{Agent: auth.Agent(ctx), Replica: s.member.Term().ID}, stream, end)
-	allowance, leave, err := s.enter(ctx, l.Agent, connectCost)
+	allowance, leave, err := s.enter(ctx, l.Agent, connectCalls, connectCost)
 	if err != nil {
 		return err
 	}
@@ -64,8 +64,13 @@ func (l *link) run() {
 		l.end(err)
 		return
 	}
-	l.end(l.read(watchdog, stored))
-	l.server.release(l)
+	err = l.read(watchdog, stored)
+	l.end(err)
+	// gRPC cancels the stream itself over a message that it cannot read, and that would hide why.
+	if cause := context.Cause(l.ctx); !errors.Is(cause, context.Canceled) {
+		err = cause
+	}
+	l.server.release(l, err)
 	(<-l.writer).beats.Stop() // Nobody writes after this.
 }
 
@@ -170,12 +175,11 @@ func (l *link) answersProbe(ctx context.Context) bool {
 	_, answered := l.ask(ctx, func(number uint64) *agentv1.HubMessage {
 		return &agentv1.HubMessage{Message: &agentv1.HubMessage_Probe{Probe: &agentv1.Probe{Number: number}}}
 	})
-	return answered
+	return answered || l.storing.Load() && l.ctx.Err() == nil
 }
 
 // release records the end of a link, whose context has ended. It never touches a newer link.
-func (s *Server) release(l *link) {
-	cause := context.Cause(l.ctx)
+func (s *Server) release(l *link, cause error) {
 	s.log.Info("link closed", "cluster", l.Cluster, "cause", status.Convert(cause).Message())
 	s.metrics.closed.WithLabelValues(causeOf(cause)).Inc()
 	// In these two cases the whole replica is removed.

@@ -15,6 +15,7 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/hub/wire"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/tunnel"
 )
@@ -36,6 +37,8 @@ type link struct {
 	writer chan *writer
 	// news is its newest standing, until a writer takes that.
 	news atomic.Pointer[news]
+	// storing says that the reader waits for the database, and so can take no answer.
+	storing atomic.Bool
 	// woken says that it is in the server's list, and is guarded by the server's mu.
 	woken bool
 
@@ -59,7 +62,9 @@ func newLink(ctx context.Context, s *Server, id fleet.Link, stream agentv1.Agent
 // receive returns the agent's next message, and notes that it is alive.
 func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 	watchdog.Reset(l.server.silence())
-	frame, err := l.stream.Recv()
+	frame := &agentv1.AgentMessage{}
+	received := &wire.Metered{Message: frame}
+	err := l.stream.RecvMsg(received)
 	// The time that the hub takes over a message is no silence of the agent's.
 	watchdog.Stop()
 	if errors.Is(err, io.EOF) {
@@ -67,7 +72,7 @@ func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := l.server.charge(l.ctx, l.allowance, costOf(frame)); err != nil {
+	if err := l.server.charge(l.ctx, l.allowance, costOf(frame, received.Bytes)); err != nil {
 		return nil, err
 	}
 	if frame.GetHeartbeat() == nil { // Nothing of that is stored.
@@ -113,12 +118,16 @@ func (l *link) read(watchdog *time.Timer, stored fleet.Recollection) error {
 
 // store stores a report. The link outlasts trouble with the database, and so do the tunnels on it.
 func (l *link) store(ctx context.Context, frame *agentv1.AgentMessage) (err error) {
+	l.storing.Store(true)
+	defer l.storing.Store(false)
 	for f := l.server.fleet; ; {
 		switch m := frame.GetMessage().(type) {
 		case *agentv1.AgentMessage_Facts:
 			err = f.ReportFacts(ctx, l.Link, m.Facts)
 		case *agentv1.AgentMessage_Nodes:
-			err = f.ReportNodes(ctx, l.Link, m.Nodes)
+			var read int
+			read, err = f.ReportNodes(ctx, l.Link, m.Nodes)
+			l.allowance.ReserveN(time.Now(), read/nodesRead) // The next message waits for it.
 		case *agentv1.AgentMessage_Holding:
 			err = f.ReportHolding(ctx, l.Link, m.Holding)
 		case *agentv1.AgentMessage_Removed:

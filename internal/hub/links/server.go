@@ -124,7 +124,7 @@ func (s *Server) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agent
 
 // Renew implements AgentService.
 func (s *Server) Renew(ctx context.Context, _ *agentv1.RenewRequest) (*agentv1.RenewResponse, error) {
-	_, leave, err := s.enter(ctx, auth.Agent(ctx), renewCost)
+	_, leave, err := s.enter(ctx, auth.Agent(ctx), 1, renewCost)
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +136,7 @@ func (s *Server) Renew(ctx context.Context, _ *agentv1.RenewRequest) (*agentv1.R
 // FetchContent implements AgentService.
 func (s *Server) FetchContent(req *agentv1.FetchContentRequest, stream agentv1.AgentService_FetchContentServer) error {
 	ctx := stream.Context()
-	allowance, leave, err := s.enter(ctx, auth.Agent(ctx), min(2+len(req.GetDigests())/64, allowanceBurst))
+	allowance, leave, err := s.enter(ctx, auth.Agent(ctx), 1, min(2+len(req.GetDigests())/64, allowanceBurst))
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ type fleet struct {
 	contents []string
 	members  []*Member
 	next     time.Time
+	// taken is what the agent that was last sent something holds.
+	taken *agentv1.Holding
 }
 
 func (f *fleet) member(name string) *Member {

@@ -161,36 +161,31 @@ func (a *advance) forward() {
 	}
 }
 
-// recall takes the turn from clusters that have not started on their revision, where they might later
-// do so unwatched: they are away, or it has been stopped or replaced. A cluster that has a revision
-// which was replaced keeps it until its next wave, unless it has failed there.
-func (a *advance) recall() {
-	for _, s := range a.seats {
-		if s.turn.GetRevision() <= a.rollout.GetCompletedRevision() {
-			continue
-		}
-		replaced := s.turn.GetRevision() != a.rollout.GetRevision()
-		if !s.started() && (replaced || s.Presence == Silent || s.Presence == Frozen || halted(a.Progress) && s.Assignment.deferred()) {
-			s.withdraw()
-		} else if replaced && !a.Progress.GetSameObjects() && s.Assignment.delivery().GetState() == towlinev1.DeliveryState_DELIVERY_STATE_FAILED {
-			s.turn = nil
-		}
-	}
-}
-
 // admit gives the revision to those in some waves that can take it, and reports whether there were any.
 func (a *advance) admit(waves [][]*seat) (some bool) {
 	for i, wave := range waves {
 		for _, s := range wave {
 			if s.turn.GetRevision() != a.rollout.GetRevision() && s.eligible() {
-				kept := s.turn.GetRevision()
-				if s.turn, some = (&storev1.Turn{Revision: a.rollout.GetRevision(), Wave: int32(i)}), true; kept > a.rollout.GetCompletedRevision() {
-					s.turn.Kept = kept
-				}
+				s.give(&storev1.Turn{Revision: a.rollout.GetRevision(), Wave: int32(i)}, a.rollout.GetCompletedRevision())
+				some = true
 			}
 		}
 	}
 	return some
+}
+
+// give replaces a seat's turn, and notes in the new one what the cluster has, or may have, beyond the base revision.
+func (s *seat) give(turn *storev1.Turn, base int64) {
+	if s.turn.GetRevision() > base && !s.started() {
+		s.withdraw()
+	}
+	if s.turn.GetRevision() > base {
+		turn.Kept = s.turn.GetRevision()
+	}
+	if s.Assignment.waiting() {
+		turn.Recalls = s.turn.GetRecalls()
+	}
+	s.turn = turn
 }
 
 // survey gives each seat its verdict, and counts them.
@@ -308,6 +303,7 @@ func (a *advance) back() {
 		} else if given {
 			s.withdraw()
 		}
+		s.forget(a.rollout.GetRevision())
 		if s.turn.GetWave() == returningWave && s.turn.GetRevision() == base {
 			if s.verdict = a.judge.judge(s); !s.eligible() && s.Presence != Awaited {
 				s.verdict = verdictOffline

@@ -29,6 +29,8 @@ import (
 //	join NAME[:ENV], leave NAME, label NAME ENV, held NAME
 //	online|offline|suspend NAME...
 //	healthy|progressing|applying|failed|reverted|window NAME...    agents report
+//	sent NAME                  its link carries the assignment, which the agent takes without a word
+//	hello NAME                 that agent connects again
 //	after DURATION             time passes
 //	restart DURATION           the hub is down for so long
 //	pause, resume, promote [force]
@@ -110,6 +112,14 @@ func (f *fleet) step(t *testing.T, verb string, args []string) error {
 		stamp := &agentv1.Stamp{Epoch: 7, Counter: 1000}
 		greeting := Greeting{Holdings: map[string]*agentv1.Holding{"d": {Stamp: stamp}}, Foreign: map[string]*agentv1.Stamp{"d": stamp}}
 		f.member(rest).Assignment = Meet(rest, "d", f.member(rest).Assignment, greeting, f.now)
+	case "sent":
+		m := f.member(rest)
+		m.Assignment, _ = Offer(m.Assignment, nil, []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY})
+		f.taken = &agentv1.Holding{Stamp: m.Assignment.Order.GetStamp(), Content: m.Assignment.Order.GetHold().GetContent()}
+	case "hello":
+		m := f.member(rest)
+		m.Presence, m.Assignment = Present, Reinstate(Meet(rest, "d", m.Assignment, Greeting{Holdings: map[string]*agentv1.Holding{"d": f.taken}}, f.now), f.taken)
+		f.assign(m, m.Assignment.Turn, false)
 	case "after":
 		f.pass(elapsed)
 	case "restart":

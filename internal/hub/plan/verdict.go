@@ -143,19 +143,6 @@ func (j *judge) weigh(s *seat) verdict {
 	return verdictPassed
 }
 
-// started reports whether a cluster may have any of its turn's revision.
-func (s *seat) started() bool {
-	return s.turn.GetStarted() || !s.Assignment.waiting() || s.Assignment.Delivery.GetAppliedRevision() == s.turn.GetRevision()
-}
-
-// withdraw takes a cluster's turn away, and leaves it with what it had.
-func (s *seat) withdraw() {
-	kept := s.turn.GetKept()
-	if s.turn = nil; kept != 0 {
-		s.turn = &storev1.Turn{Revision: kept, Started: true}
-	}
-}
-
 // untaken is the verdict on a cluster whose clock is not running.
 func (s *seat) untaken() verdict {
 	switch a := s.Assignment; {

@@ -104,6 +104,9 @@ func (a *auditor) run(ctx context.Context) {
 	}
 }
 
+// auditTimeout gives up on a database that has gone silent, since every other write waits behind this one.
+const auditTimeout = time.Minute
+
 func (a *auditor) commit(ctx context.Context, batch []auditEntry) {
 	if len(batch) == 0 {
 		return
@@ -112,6 +115,8 @@ func (a *auditor) commit(ctx context.Context, batch []auditEntry) {
 	for i, entry := range batch {
 		records[i] = entry.AuditRecord
 	}
+	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
+	defer cancel()
 	err := a.db.Update(ctx, func(tx *store.Tx) error { return tx.PutAuditRecords(ctx, records) })
 	if err != nil {
 		a.log.Error("cannot store audit records", "count", len(records), "error", err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -60,7 +61,7 @@ func (p *Peers) Client(ctx context.Context, id string) (peerv1.PeerServiceClient
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.conns[id] == nil {
-		if conn, err = p.dial(replicas[at].GetAddress()); err != nil {
+		if conn, err = p.dial(replicas[at]); err != nil {
 			return nil, err
 		}
 		p.conns[id] = conn
@@ -68,10 +69,10 @@ func (p *Peers) Client(ctx context.Context, id string) (peerv1.PeerServiceClient
 	return peerv1.NewPeerServiceClient(p.conns[id]), nil
 }
 
-func (p *Peers) dial(address string) (*grpc.ClientConn, error) {
+func (p *Peers) dial(to store.Replica) (*grpc.ClientConn, error) {
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, time.Second
-	return grpc.NewClient("passthrough:///"+address, grpc.WithNoProxy(), grpc.WithAuthority(ServerName),
+	return grpc.NewClient("passthrough:///"+to.GetAddress(), grpc.WithPerRPCCredentials(pass(to.Pass)), grpc.WithNoProxy(), grpc.WithAuthority(ServerName),
 		grpc.WithTransportCredentials(credentials.NewTLS(p.identity.clientConfig())),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: connectTimeout}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingInterval}),
@@ -79,12 +80,19 @@ func (p *Peers) dial(address string) (*grpc.ClientConn, error) {
 		experimental.WithBufferPool(tunnel.Buffers))
 }
 
-// keepOnly closes the connections to all but some replicas, and so ends the calls on them.
-func (p *Peers) keepOnly(live []store.Replica) {
+// ids returns those of the replicas that there is a connection to.
+func (p *Peers) ids() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for id, conn := range p.conns {
-		if !slices.ContainsFunc(live, func(r store.Replica) bool { return r.GetId() == id }) {
+	return slices.Collect(maps.Keys(p.conns))
+}
+
+// drop closes the connections to some replicas, and so ends the calls on them.
+func (p *Peers) drop(ids []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, id := range ids {
+		if conn := p.conns[id]; conn != nil {
 			_ = conn.Close()
 			delete(p.conns, id)
 		}
@@ -92,4 +100,4 @@ func (p *Peers) keepOnly(live []store.Replica) {
 }
 
 // Close closes every connection.
-func (p *Peers) Close() { p.keepOnly(nil) }
+func (p *Peers) Close() { p.drop(p.ids()) }

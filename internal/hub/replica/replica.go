@@ -26,8 +26,12 @@ import (
 	"github.com/towline-io/towline/internal/version"
 )
 
-// renewalsPerLease lets several in a row fail.
-const renewalsPerLease = 5
+const (
+	// renewalsPerLease lets an outage take most of a lease, whenever it starts.
+	renewalsPerLease = 5
+	// retryRenewal is the wait after one that fails.
+	retryRenewal = 200 * time.Millisecond
+)
 
 // Config is what a Member works with.
 type Config struct {
@@ -46,6 +50,7 @@ type Term struct {
 	ID string
 
 	end      context.CancelCauseFunc
+	pass     pass
 	began    time.Time
 	position store.Position
 }
@@ -66,14 +71,14 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 func (m *Member) Term() *Term { return m.term.Load() }
 
 func (m *Member) join(ctx context.Context, former string) (err error) {
-	t, db := &Term{ID: strings.ToLower(rand.Text()[:10]), began: time.Now()}, m.Fleet.Store
+	t, db := &Term{ID: strings.ToLower(rand.Text()[:10]), pass: pass(rand.Text()), began: time.Now()}, m.Fleet.Store
 	if db.Shared() { // One that froze while it wrote has the lock that joining needs.
 		if _, err := m.fenceExpired(ctx); err != nil {
 			return err
 		}
 	}
 	record := &towlinev1.Replica{Id: t.ID, Address: m.Address, Version: version.String(), StartTime: timestamppb.New(t.began)}
-	if err := m.Fleet.Join(ctx, record, former, m.Lease, m.Patience); err != nil {
+	if err := m.Fleet.Join(ctx, store.Replica{Replica: record, Pass: string(t.pass)}, former, m.Lease, m.Patience); err != nil {
 		return err
 	}
 	if db.Shared() {

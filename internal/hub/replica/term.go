@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,7 +34,7 @@ func (m *Member) serve(t *Term, chores func(context.Context)) {
 func (m *Member) renew(t *Term) {
 	expiry := time.AfterFunc(m.Lease-time.Since(t.began), func() { t.end(errors.New("it could not be renewed in time")) })
 	defer expiry.Stop()
-	for ; t.Err() == nil; pause(t, m.Lease/renewalsPerLease) {
+	for failures := 0; t.Err() == nil; {
 		asked := time.Now()
 		trying, cancel := context.WithTimeout(t, m.Lease/2)
 		renewed, err := m.Fleet.Store.RenewLease(trying, t.ID, m.Lease)
@@ -41,10 +42,15 @@ func (m *Member) renew(t *Term) {
 		switch {
 		case renewed:
 			expiry.Reset(m.Lease - time.Since(asked))
+			failures = 0
+			pause(t, m.Lease/renewalsPerLease)
 		case err == nil:
 			t.end(errors.New("the database no longer has it"))
 		case t.Err() == nil:
-			m.Log.Warn("cannot renew the lease, retrying", "error", err)
+			if failures++; failures == 1 {
+				m.Log.Warn("cannot renew the lease, retrying", "error", err)
+			}
+			pause(t, retryRenewal)
 		}
 	}
 }
@@ -64,6 +70,7 @@ func (m *Member) follow(t *Term) {
 func (m *Member) tidy(t *Term) bool {
 	ctx, cancel := context.WithTimeout(t, m.Lease)
 	defer cancel()
+	gone := m.Peers.ids() // Any that come later may be too new for the list.
 	replicas, err := m.fenceExpired(ctx)
 	if err != nil {
 		m.Log.Debug("cannot look for replicas that are gone", "error", err)
@@ -72,18 +79,18 @@ func (m *Member) tidy(t *Term) bool {
 	var live []store.Replica
 	for _, r := range replicas {
 		if !r.Expired {
-			live = append(live, r)
+			live, gone = append(live, r), slices.DeleteFunc(gone, func(id string) bool { return id == r.GetId() })
 		} else if err := m.Fleet.Leave(ctx, r.GetId(), m.Patience); err == nil {
 			m.Log.Warn("removed a replica whose lease ran out", "replica", r.GetId(), "address", r.GetAddress())
 		} else if t.Err() == nil {
 			m.Log.Warn("cannot remove a replica whose lease ran out, retrying", "replica", r.GetId(), "error", err)
 		}
 	}
-	m.Peers.keepOnly(live)
+	m.Peers.drop(gone)
 	return len(live) > 0 && live[0].GetId() == t.ID
 }
 
-// fenceExpired cuts the members whose leases have run out off from the database, and returns all members.
+// fenceExpired frees whatever lock the members whose leases have run out still hold, and returns all members.
 func (m *Member) fenceExpired(ctx context.Context) ([]store.Replica, error) {
 	replicas, err := m.Fleet.Store.Replicas(ctx)
 	for _, r := range replicas {

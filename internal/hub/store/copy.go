@@ -97,6 +97,8 @@ func (t *Tx) copyTable(ctx context.Context, from Reader, table string) error {
 				row[i], size = append([]byte{}, data...), size+len(data) // Empty is not NULL.
 			} else if number, ok := value.(int64); ok && columns[i].DatabaseTypeName() == "BOOLEAN" {
 				row[i] = number != 0
+			} else if table == "replicas" && columns[i].Name() == "pass" {
+				row[i] = ""
 			}
 		}
 		if batch, size = append(batch, row), size+16*len(row); size > copyBytes {

@@ -91,7 +91,8 @@ func (t *Tx) Flush(ctx context.Context) error {
 		t.insert(ctx, intoSyncs, syncs, replaceSync), t.addTallies(ctx, deltas), t.insert(ctx, intoEvents, events, ""))
 	for distribution, clusters := range goneAssignments {
 		if err == nil {
-			err = t.exec(ctx, `DELETE FROM assignments WHERE distribution = $1 AND cluster `+t.in(2), distribution, clusters)
+			err = cmp.Or(t.exec(ctx, `DELETE FROM assignments WHERE distribution = $1 AND cluster `+t.in(2), distribution, clusters),
+				t.exec(ctx, `DELETE FROM tallies WHERE distribution = $1 AND total = 0`, distribution))
 		}
 	}
 	if err != nil || goneClusters == nil {

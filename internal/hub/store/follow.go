@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,6 +31,26 @@ type Position struct {
 	version, nonce int64
 }
 
+// unread is this process's commits. A failover can lose one before any replica has read it, and an
+// agent does not repeat what it has reported.
+type unread struct {
+	mu      sync.Mutex
+	commits []Position
+}
+
+func (u *unread) add(commits ...Position) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.commits = append(u.commits, commits...)
+}
+
+func (u *unread) take() (commits []Position) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	commits, u.commits = u.commits, nil
+	return commits
+}
+
 // logChanges gives the transaction the next version. It holds the lock, so versions commit in
 // order, which a sequence's numbers would not.
 func (t *Tx) logChanges(ctx context.Context) error {
@@ -37,9 +58,9 @@ func (t *Tx) logChanges(ctx context.Context) error {
 	for c := range t.changes {
 		record.Changes = append(record.Changes, &storev1.Change{Topic: int32(c.Topic), Cluster: c.Cluster, Distribution: c.Distribution, User: c.User, Token: c.Token})
 	}
-	t.head.version++
+	t.head.version, t.nonce = t.head.version+1, random()
 	return t.exec(ctx, `WITH logged AS (INSERT INTO changes VALUES ($1, $2, `+t.engine.dialect().clock+`, $3)) SELECT pg_notify('`+channel+`', '')`,
-		t.head.version, random(), record)
+		t.head.version, t.nonce, record)
 }
 
 // TrimChanges deletes the changes that are older than age, but for the newest of them, where a quiet follower stands.
@@ -47,8 +68,9 @@ func (t *Tx) TrimChanges(ctx context.Context, age time.Duration) error {
 	return t.exec(ctx, `DELETE FROM changes WHERE version < (SELECT max(version) FROM changes WHERE created_at < `+t.engine.dialect().clock+` - $1)`, age.Milliseconds())
 }
 
-// Position returns the place of the newest commit that changed anything.
+// Position returns the place of the newest commit that changed anything, to follow from.
 func (s *Store) Position(ctx context.Context) (Position, error) {
+	s.unread.take()
 	return first(query(ctx, s.Reader, func(rows *sql.Rows) (p Position, err error) {
 		err = rows.Scan(&p.version, &p.nonce)
 		return p, err
@@ -107,6 +129,8 @@ func (s *Store) catchUp(ctx context.Context, at *Position) (more bool, _ error) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
+	own := s.unread.take()
+	defer func() { s.unread.add(own...) }()
 	commits, err := All(query(ctx, s.control(), func(rows *sql.Rows) (c commit, err error) {
 		err = rows.Scan(&c.version, &c.nonce, record(&c.changes))
 		return c, err
@@ -115,6 +139,13 @@ func (s *Store) catchUp(ctx context.Context, at *Position) (more bool, _ error) 
 		return false, err
 	}
 	if len(commits) == 0 || commits[0].Position != *at {
+		return false, ErrLostTrack
+	}
+	own = slices.DeleteFunc(own, func(p Position) bool {
+		return p.version < at.version || slices.ContainsFunc(commits, func(c commit) bool { return c.Position == p })
+	})
+	more = len(commits) == pollRows
+	if slices.ContainsFunc(own, func(p Position) bool { return !more || p.version <= commits[pollRows-1].version }) {
 		return false, ErrLostTrack
 	}
 	var changes []Change
@@ -128,7 +159,7 @@ func (s *Store) catchUp(ctx context.Context, at *Position) (more bool, _ error) 
 		seen = s.newest.Load()
 	}
 	s.publish(changes)
-	return len(commits) == pollRows, nil
+	return more, nil
 }
 
 // control reads without waiting behind users' queries.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"database/sql"
 	"iter"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -14,14 +15,19 @@ func (r Reader) Nodes(ctx context.Context, cluster, after string) iter.Seq2[*tow
 	})
 }
 
-// NodeNames returns the names of a cluster's nodes.
-func (r Reader) NodeNames(ctx context.Context, cluster string) ([]string, error) {
-	return All(query(ctx, r, scanValue[string], `SELECT name FROM nodes WHERE cluster = $1`, cluster))
-}
-
-// CountNodes counts a cluster's nodes.
-func (r Reader) CountNodes(ctx context.Context, cluster string) (int, error) {
-	return first(query(ctx, r, scanValue[int], `SELECT count(*) FROM nodes WHERE cluster = $1`, cluster))
+// NodeSizes returns the size in bytes of each of a cluster's nodes, by name.
+func (r Reader) NodeSizes(ctx context.Context, cluster string) (map[string]int, error) {
+	sizes := map[string]int{}
+	_, err := All(query(ctx, r, func(rows *sql.Rows) (none struct{}, err error) {
+		var (
+			name string
+			size int
+		)
+		err = rows.Scan(&name, &size)
+		sizes[name] = size
+		return none, err
+	}, `SELECT name, length(record) FROM nodes WHERE cluster = $1`, cluster))
+	return sizes, err
 }
 
 // ChangeNodes deletes some nodes of a cluster from an earlier transaction, and then stores others, whose names differ.

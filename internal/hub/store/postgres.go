@@ -13,23 +13,28 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
+
+	"github.com/towline-io/towline/internal/socket"
 )
 
 const (
 	connectTimeout = 10 * time.Second
+	// silenceTimeout gives up on a server whose machine has vanished, and the server on such a holder of setupLock.
+	silenceTimeout = 20 * time.Second
 	// setupLock is the advisory lock that replicas take turns under when they start: "towline" in ASCII.
 	setupLock = 0x746f776c696e65
 )
 
 var postgresDialect = dialect{
 	goose: goose.DialectPostgres, in: "= ANY($%d::text[])", lock: " FOR UPDATE", clock: "(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
-	hasTable: `SELECT to_regclass($1) IS NOT NULL`, rowsAtOnce: 128,
+	hasTable: `SELECT to_regclass($1) IS NOT NULL`, rowsAtOnce: 128, started: "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint",
 }
 
 // sessionSettings are those of every connection, unless the URL has others.
@@ -62,6 +67,10 @@ func OpenPostgres(address string) (*Store, error) {
 	}
 	p := &postgres{config: config, process: "towline-hub-" + strings.ToLower(rand.Text()[:10])}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
+	config.DialFunc = socket.Impatient(config.ConnectTimeout, silenceTimeout).DialContext
+	if !strings.Contains(address, "target_session_attrs=") { // Around a failover, a name may lead to a standby for a while.
+		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
 	config.RuntimeParams["application_name"] = p.process
 	for name, value := range sessionSettings {
 		config.RuntimeParams[name] = cmp.Or(config.RuntimeParams[name], value)
@@ -141,8 +150,22 @@ func (s *Store) Alone(ctx context.Context, fn func() error) error {
 		return s.engine.classify(err)
 	}
 	defer func() { _ = conn.Close(context.WithoutCancel(ctx)) }() // That ends the lock.
-	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock($1)`, int64(setupLock)); err != nil {
+	if _, err := conn.Exec(ctx, fmt.Sprintf(`SET idle_session_timeout = %d; SELECT pg_advisory_lock(%d)`, silenceTimeout.Milliseconds(), int64(setupLock))); err != nil {
 		return s.engine.classify(err)
 	}
+	var pinging sync.WaitGroup
+	defer pinging.Wait()
+	done := make(chan struct{})
+	defer close(done)
+	pinging.Go(func() {
+		for tick := time.NewTicker(silenceTimeout / 10); ; {
+			select {
+			case <-tick.C:
+				_ = conn.Ping(ctx) // If the server is gone, fn finds that out.
+			case <-done:
+				return
+			}
+		}
+	})
 	return fn()
 }

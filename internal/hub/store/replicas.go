@@ -14,15 +14,19 @@ type Replica struct {
 	*towlinev1.Replica
 	// Expired says that its lease has run out, by the database's clock.
 	Expired bool
+	// Pass is what the others must show when they call it. No backup has it.
+	Pass string
+
 	process string
+	expires int64
 }
 
 // Replicas returns all replicas, oldest first.
 func (r Reader) Replicas(ctx context.Context) ([]Replica, error) {
 	return All(query(ctx, r, func(rows *sql.Rows) (replica Replica, err error) {
-		err = rows.Scan(record(&replica.Replica), &replica.process, &replica.Expired)
+		err = rows.Scan(record(&replica.Replica), &replica.Pass, &replica.process, &replica.expires, &replica.Expired)
 		return replica, err
-	}, `SELECT record, process, expires_at < `+r.engine.dialect().clock+` FROM replicas ORDER BY seniority`))
+	}, `SELECT record, pass, process, expires_at, expires_at < `+r.engine.dialect().clock+` FROM replicas ORDER BY seniority`))
 }
 
 // HasReplica reports whether a replica has yet to be removed.
@@ -38,14 +42,14 @@ func (t *Tx) HasReplica(ctx context.Context, id string) (bool, error) {
 }
 
 // AddReplica stores a replica of this process, with a lease.
-func (t *Tx) AddReplica(ctx context.Context, replica *towlinev1.Replica, lease time.Duration) error {
+func (t *Tx) AddReplica(ctx context.Context, replica Replica, lease time.Duration) error {
 	var process string
 	if p, ok := t.engine.(*postgres); ok {
 		process = p.process
 	}
 	t.changed(Change{Topic: TopicReplica})
-	return t.exec(ctx, `INSERT INTO replicas (id, seniority, process, expires_at, record) VALUES ($1, $2, $3, `+t.engine.dialect().clock+` + $4, $5)`,
-		replica.GetId(), t.NextStamp().GetCounter(), process, lease.Milliseconds(), replica)
+	return t.exec(ctx, `INSERT INTO replicas (id, seniority, process, expires_at, record, pass) VALUES ($1, $2, $3, `+t.engine.dialect().clock+` + $4, $5, $6)`,
+		replica.GetId(), t.NextStamp().GetCounter(), process, lease.Milliseconds(), replica.Replica, replica.Pass)
 }
 
 // RenewLease extends the lease of a replica in a shared database, and reports whether it still had
@@ -57,10 +61,12 @@ func (s *Store) RenewLease(ctx context.Context, id string, lease time.Duration) 
 	return len(renewed) > 0, err
 }
 
-// Fence closes the connections of another process's replica in a shared database, and so frees any lock that it holds.
+// Fence ends the transactions that another process began before its lease in a shared database ran out,
+// and so frees the lock. A later one is that process joining again, and is left alone unless it stands still.
 func (s *Store) Fence(ctx context.Context, replica Replica) error {
 	_, err := All(query(ctx, s.control(), scanValue[bool], `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-		WHERE application_name = $1 AND application_name <> $2 AND usename = current_user`, replica.process, s.postgres.process))
+		WHERE application_name = $1 AND application_name <> $2 AND usename = current_user AND xact_start IS NOT NULL
+		AND (xact_start < to_timestamp($3::bigint / 1000.0) OR query_start < now() - interval '30 seconds')`, replica.process, s.postgres.process, replica.expires))
 	return err
 }
 

@@ -66,16 +66,61 @@ func TestAFailoverThatLosesCommitsIsNoticed(t *testing.T) {
 	}
 }
 
+func TestALostCommitThatNobodyHasReadIsNoticed(t *testing.T) {
+	s := initialised(t, openers["PostgreSQL"](t))
+	at, err := s.Position(t.Context())
+	check(t, err)
+	write(t, s, func(tx *Tx) error { return tx.PutCluster(t.Context(), named("lost")) })
+	_, err = s.postgres.ExecContext(t.Context(), `DELETE FROM changes WHERE version > 1; UPDATE hub SET version = 1`)
+	check(t, err)
+	if _, err := s.catchUp(t.Context(), &at); !errors.Is(err, ErrLostTrack) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnotherServerGetsAnotherEpoch(t *testing.T) {
+	s := initialised(t, openers["PostgreSQL"](t))
+	epoch := func() (epoch uint64) {
+		write(t, s, func(tx *Tx) error { epoch = tx.NextStamp().GetEpoch(); return nil })
+		return epoch
+	}
+	first := epoch()
+	same(t, "the epoch on one server", epoch(), first)
+	s.server--
+	second := epoch()
+	same(t, "whether the epoch has changed", second != first, true)
+	same(t, "the epoch after that", epoch(), second)
+}
+
+func TestAStandbyIsNotUsed(t *testing.T) {
+	open := openers["PostgreSQL"](t)
+	s := initialised(t, open)
+	_, err := s.postgres.ExecContext(t.Context(), `ALTER DATABASE `+s.postgres.config.Database+` SET default_transaction_read_only = on`)
+	check(t, err)
+	late, err := OpenPostgres(s.postgres.config.ConnString())
+	check(t, err)
+	_, err = late.Replicas(t.Context())
+	check(t, late.Close())
+	same(t, "whether it counts as unavailable", errors.Is(err, ErrUnavailable), true)
+}
+
 func TestAFenceFreesTheLockOfAFrozenReplica(t *testing.T) {
 	open := openers["PostgreSQL"](t)
 	frozen, other := initialised(t, open), migrated(t, open)
-	write(t, frozen, func(tx *Tx) error { return tx.AddReplica(t.Context(), &towlinev1.Replica{Id: "frozen"}, -time.Second) })
+	write(t, frozen, func(tx *Tx) error {
+		return tx.AddReplica(t.Context(), Replica{Replica: &towlinev1.Replica{Id: "frozen"}}, -time.Second)
+	})
 	renewed, err := frozen.RenewLease(t.Context(), "frozen", time.Minute)
 	check(t, err)
 	same(t, "whether a lease that has run out is renewed", renewed, false)
+	replicas, err := other.Replicas(t.Context())
+	check(t, err)
+	// Replicas that join again after an outage must not cut one another short.
+	write(t, frozen, func(tx *Tx) error {
+		return errors.Join(other.Fence(t.Context(), replicas[0]), tx.PutCluster(t.Context(), named("joining")))
+	})
 	err = frozen.Update(t.Context(), func(tx *Tx) error {
-		replicas, err := other.Replicas(t.Context())
-		check(t, err)
+		replicas[0].expires += time.Hour.Milliseconds() // As if this had begun within the lease.
 		check(t, other.Fence(t.Context(), replicas[0]))
 		write(t, other, func(tx *Tx) error { return tx.RemoveReplica(t.Context(), "frozen", time.Now()) })
 		return tx.PutCluster(t.Context(), named("late"))

@@ -18,7 +18,7 @@ import (
 
 var sqliteDialect = dialect{
 	goose: goose.DialectSQLite3, in: "IN (SELECT value FROM json_each($%d))", clock: "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
-	hasTable: `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)`,
+	started: "0", hasTable: `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)`,
 	// A statement costs no round trip here, and the driver binds many arguments in quadratic time.
 	rowsAtOnce: 1,
 }

@@ -52,6 +52,8 @@ type dialect struct {
 	in string
 	// lock follows a SELECT, and keeps other writers out until the transaction ends.
 	lock string
+	// started is when the server started, which tells it from one that has taken its place.
+	started string
 	// clock is the database's own time.
 	clock string
 	// hasTable asks whether the table $1 exists.
@@ -85,6 +87,10 @@ type Store struct {
 	turn chan struct{}
 	// newest is the highest version that this process has seen.
 	newest atomic.Int64
+	// server is when the PostgreSQL server of the last commit started. It belongs to whoever has the turn.
+	server int64
+	// unread has this process's commits, until Follow has read them back.
+	unread unread
 	// committed tells Follow not to wait for the database's word.
 	committed wake.Signal
 

@@ -37,6 +37,8 @@ type Tx struct {
 	now     time.Time
 	changes map[Change]struct{}
 	writes  int
+	// nonce is that of its row of changes.
+	nonce int64
 	// broken is the first failure of a statement. SQLite may have rolled back by itself, and would
 	// commit each later statement alone, so none is run.
 	broken error
@@ -65,7 +67,11 @@ func (s *Store) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 		}
 	}()
 	t.Reader = Reader{db: t.session, engine: s.engine, tx: t}
-	if t.head, err = first(query(ctx, t.Reader, scanHead, selectHead+s.engine.dialect().lock)); err != nil {
+	server, err := first(query(ctx, t.Reader, func(rows *sql.Rows) (server int64, err error) {
+		err = rows.Scan(&t.head.epoch, &t.head.counter, &t.head.version, &server)
+		return server, err
+	}, `SELECT epoch, counter, version, `+s.engine.dialect().started+` FROM hub WHERE id = 1`+s.engine.dialect().lock))
+	if err != nil {
 		return err
 	}
 	before, began := t.head, time.Now()
@@ -73,8 +79,8 @@ func (s *Store) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 	s.waits.Observe(began.Sub(asked).Seconds())
 	defer func() { s.holds.Observe(time.Since(began).Seconds()) }()
 
-	// A failover has lost commits, and their stamps must not be given out again.
-	if t.head.version < s.newest.Load() {
+	// A failover has lost commits, or may have, and their stamps must not be given out again.
+	if t.head.version < s.newest.Load() || s.server != 0 && s.server != server {
 		if err := t.StartEpoch(ctx); err != nil {
 			return err
 		}
@@ -91,7 +97,10 @@ func (s *Store) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 		return fmt.Errorf("%w: %w", ErrUncertain, err)
 	}
 	ended = true
-	if s.Shared() {
+	if s.server = server; s.Shared() {
+		if t.head.version > before.version {
+			s.unread.add(Position{t.head.version, t.nonce})
+		}
 		s.newest.Store(t.head.version)
 		s.committed.Raise()
 	} else {

@@ -145,7 +145,9 @@ type Turn struct {
 	// The unfinished revision that it had before, and keeps if this turn is taken away. Zero for none.
 	Kept int64 `protobuf:"varint,9,opt,name=kept,proto3" json:"kept,omitempty"`
 	// When it was found to have failed. That stands until it is healthy, also across the hub's restarts.
-	Failed        *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=failed,proto3" json:"failed,omitempty"`
+	Failed *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=failed,proto3" json:"failed,omitempty"`
+	// Earlier turns that were taken away before its agent answered, oldest first.
+	Recalls       []*Recall `protobuf:"bytes,11,rep,name=recalls,proto3" json:"recalls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +252,68 @@ func (x *Turn) GetFailed() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Turn) GetRecalls() []*Recall {
+	if x != nil {
+		return x.Recalls
+	}
+	return nil
+}
+
+// Recall is a turn that was taken away. Its agent may have started on it all the same.
+type Recall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The counter of the stamp that the agent would then hold.
+	Stamp int64 `protobuf:"varint,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	// The turn as it was.
+	Turn          *Turn `protobuf:"bytes,2,opt,name=turn,proto3" json:"turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recall) Reset() {
+	*x = Recall{}
+	mi := &file_towline_store_v1_progress_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recall) ProtoMessage() {}
+
+func (x *Recall) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_store_v1_progress_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recall.ProtoReflect.Descriptor instead.
+func (*Recall) Descriptor() ([]byte, []int) {
+	return file_towline_store_v1_progress_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Recall) GetStamp() int64 {
+	if x != nil {
+		return x.Stamp
+	}
+	return 0
+}
+
+func (x *Recall) GetTurn() *Turn {
+	if x != nil {
+		return x.Turn
+	}
+	return nil
+}
+
 var File_towline_store_v1_progress_proto protoreflect.FileDescriptor
 
 const file_towline_store_v1_progress_proto_rawDesc = "" +
@@ -263,7 +327,7 @@ const file_towline_store_v1_progress_proto_rawDesc = "" +
 	"\x04undo\x18\x04 \x01(\bR\x04undo\x12\x18\n" +
 	"\afailure\x18\x05 \x01(\tR\afailure\x124\n" +
 	"\aresumed\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aresumed\x12!\n" +
-	"\fsame_objects\x18\a \x01(\bR\vsameObjects\"\xeb\x02\n" +
+	"\fsame_objects\x18\a \x01(\bR\vsameObjects\"\x9f\x03\n" +
 	"\x04Turn\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04wave\x18\x02 \x01(\x05R\x04wave\x120\n" +
@@ -276,7 +340,11 @@ const file_towline_store_v1_progress_proto_rawDesc = "" +
 	"\astarted\x18\b \x01(\bR\astarted\x12\x12\n" +
 	"\x04kept\x18\t \x01(\x03R\x04kept\x122\n" +
 	"\x06failed\x18\n" +
-	" \x01(\v2\x1a.google.protobuf.TimestampR\x06failedB<Z:github.com/towline-io/towline/gen/towline/store/v1;storev1b\x06proto3"
+	" \x01(\v2\x1a.google.protobuf.TimestampR\x06failed\x122\n" +
+	"\arecalls\x18\v \x03(\v2\x18.towline.store.v1.RecallR\arecalls\"J\n" +
+	"\x06Recall\x12\x14\n" +
+	"\x05stamp\x18\x01 \x01(\x03R\x05stamp\x12*\n" +
+	"\x04turn\x18\x02 \x01(\v2\x16.towline.store.v1.TurnR\x04turnB<Z:github.com/towline-io/towline/gen/towline/store/v1;storev1b\x06proto3"
 
 var (
 	file_towline_store_v1_progress_proto_rawDescOnce sync.Once
@@ -290,26 +358,29 @@ func file_towline_store_v1_progress_proto_rawDescGZIP() []byte {
 	return file_towline_store_v1_progress_proto_rawDescData
 }
 
-var file_towline_store_v1_progress_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_towline_store_v1_progress_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_towline_store_v1_progress_proto_goTypes = []any{
 	(*Progress)(nil),              // 0: towline.store.v1.Progress
 	(*Turn)(nil),                  // 1: towline.store.v1.Turn
-	(*v1.Rollout)(nil),            // 2: towline.v1.Rollout
-	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
+	(*Recall)(nil),                // 2: towline.store.v1.Recall
+	(*v1.Rollout)(nil),            // 3: towline.v1.Rollout
+	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
 }
 var file_towline_store_v1_progress_proto_depIdxs = []int32{
-	2, // 0: towline.store.v1.Progress.rollout:type_name -> towline.v1.Rollout
-	3, // 1: towline.store.v1.Progress.clock_start:type_name -> google.protobuf.Timestamp
-	3, // 2: towline.store.v1.Progress.resumed:type_name -> google.protobuf.Timestamp
-	3, // 3: towline.store.v1.Turn.taken:type_name -> google.protobuf.Timestamp
-	3, // 4: towline.store.v1.Turn.silent:type_name -> google.protobuf.Timestamp
-	3, // 5: towline.store.v1.Turn.soak_floor:type_name -> google.protobuf.Timestamp
-	3, // 6: towline.store.v1.Turn.failed:type_name -> google.protobuf.Timestamp
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	3, // 0: towline.store.v1.Progress.rollout:type_name -> towline.v1.Rollout
+	4, // 1: towline.store.v1.Progress.clock_start:type_name -> google.protobuf.Timestamp
+	4, // 2: towline.store.v1.Progress.resumed:type_name -> google.protobuf.Timestamp
+	4, // 3: towline.store.v1.Turn.taken:type_name -> google.protobuf.Timestamp
+	4, // 4: towline.store.v1.Turn.silent:type_name -> google.protobuf.Timestamp
+	4, // 5: towline.store.v1.Turn.soak_floor:type_name -> google.protobuf.Timestamp
+	4, // 6: towline.store.v1.Turn.failed:type_name -> google.protobuf.Timestamp
+	2, // 7: towline.store.v1.Turn.recalls:type_name -> towline.store.v1.Recall
+	1, // 8: towline.store.v1.Recall.turn:type_name -> towline.store.v1.Turn
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_towline_store_v1_progress_proto_init() }
@@ -323,7 +394,7 @@ func file_towline_store_v1_progress_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_store_v1_progress_proto_rawDesc), len(file_towline_store_v1_progress_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -28,6 +28,7 @@ CREATE TABLE replicas (
     seniority  BIGINT NOT NULL, -- the counter when it joined
     process    TEXT NOT NULL, -- the application_name of its connections
     expires_at BIGINT NOT NULL, -- by the database's clock
+    pass       TEXT NOT NULL, -- what other replicas must show when they call it
     record     BYTEA NOT NULL -- towline.v1.Replica
 );
 
