@@ -28,6 +28,7 @@ linters:
           deny:
             - {pkg: github.com/towline-io/towline/internal/agent, desc: the hub and the agent share only the protocol}
             - {pkg: k8s.io/client-go, desc: the hub never calls a member}
+            - {pkg: github.com/towline-io/towline/pkg, desc: the SDK would bring client-go along}
         agent:
           files: ["**/internal/agent/**", "**/cmd/agent/**"]
           deny:

@@ -114,7 +114,7 @@ func (l *lab) measureHub(ctx context.Context, database string, replicas int) (fi
 	if figures.change, err = medianTime(ctx, calls.during(func() error { return s.change(ctx) })); err != nil {
 		return figures, err
 	}
-	if err := errors.Join(l.holdReads(database+": reads in a change", calls), l.profile(ctx, "fleet-change-"+database, hub, func() error { return s.change(ctx) })); err != nil {
+	if err := errors.Join(l.holdReads(database+": reads in a change", calls, false), l.profile(ctx, "fleet-change-"+database, hub, func() error { return s.change(ctx) })); err != nil {
 		return figures, err
 	}
 
@@ -126,15 +126,15 @@ func (l *lab) measureHub(ctx context.Context, database string, replicas int) (fi
 	}))
 	pause(ctx, 2*time.Second) // For anything that would be sent again.
 	l.atMost(database+": assignments sent again", float64(s.sent()-sent), 0)
-	err = cmp.Or(err, l.holdReads(database+": reads in a restart", calls), s.change(ctx))
+	err = cmp.Or(err, l.holdReads(database+": reads in a restart", calls, true), s.change(ctx))
 	second, secondErr := hub.Memory("VmHWM")
 	figures.memory = max(first, second)
 	return figures, errors.Join(err, firstErr, secondErr)
 }
 
-// holdReads holds the slowest kind of call against the target. Only those before the first answer may fail: the hub was not there.
-func (l *lab) holdReads(name string, calls *reader) error {
-	took, failed := calls.take()
+// holdReads holds the slowest kind of call against the target.
+func (l *lab) holdReads(name string, calls *reader, restart bool) error {
+	took, failed := calls.take(restart)
 	if len(took) != len(readKinds) {
 		return errors.New("some kind of read was never answered")
 	}
@@ -191,7 +191,7 @@ func killedReplica(ctx context.Context, l *lab) error {
 	if err != nil {
 		return err
 	}
-	byKind, failed := calls.take()
+	byKind, failed := calls.take(false)
 	answered := slices.Concat(slices.Collect(maps.Values(byKind))...)
 	l.figure("links on the replica that was killed", "%d", oldest.GetClusterCount())
 	l.figure("reads meanwhile", "%d answered, %d ms at p99", len(answered), percentile(answered, 99).Milliseconds())

@@ -41,6 +41,7 @@ var benchmarks = []benchmark{
 	{"fleet/sqlite", largeFleet("SQLite", 0)},
 	{"fleet/postgres", largeFleet("PostgreSQL", 1)},
 	{"fleet/replica-killed", killedReplica},
+	{"fleet/query", fleetQuery},
 }
 
 func main() {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -91,9 +92,14 @@ func (r *reader) during(work func() error) func() error {
 	}
 }
 
-// take returns how long the calls that count took, by kind, and how many failed once one had worked. It then forgets their periods.
-func (r *reader) take() (took map[string][]time.Duration, failed int) {
+// take returns how long the calls that count took, by kind, and how many failed. It then forgets their periods.
+// In a restart, calls count from the first answer on: before that there is no hub.
+func (r *reader) take(restart bool) (took map[string][]time.Duration, failed int) {
 	took = map[string][]time.Duration{}
+	var from int64
+	if restart {
+		from = math.MaxInt64
+	}
 	for line := range strings.Lines(r.Log()) {
 		var (
 			kind   string
@@ -104,9 +110,13 @@ func (r *reader) take() (took map[string][]time.Duration, failed int) {
 		_, err := fmt.Sscan(line, &kind, &due, &lasted, &worked)
 		switch {
 		case err != nil || !slices.ContainsFunc(r.periods, func(p [2]time.Time) bool { return due >= p[0].UnixNano() && due <= p[1].UnixNano() }):
+		case due < from:
+			if worked && due > r.periods[0][0].Add(readInterval).UnixNano() { // Not the last answer of the hub that was killed.
+				from = min(from, due+int64(lasted))
+			}
 		case worked:
 			took[kind] = append(took[kind], lasted)
-		case len(took) > 0:
+		default:
 			failed++
 		}
 	}

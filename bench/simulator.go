@@ -38,7 +38,7 @@ type simulation struct {
 func clusterName(i int) string { return fmt.Sprintf("shop-%05d", i) }
 
 // simulate starts a hub on SQLite, or some replicas on PostgreSQL, and returns once a fleet holds all of its distributions.
-func (l *lab) simulate(ctx context.Context, size, replicas int) (s *simulation, err error) {
+func (l *lab) simulate(ctx context.Context, size, replicas int, prepare ...func(int, *sim.Cluster)) (s *simulation, err error) {
 	s = &simulation{clusters: make([]*sim.Cluster, size), agents: make([]sim.Agent, size)}
 	if s.hubs, err = l.startHubs(ctx, replicas, "--anonymous-rate=10000"); err != nil { // The whole fleet enrols from one address.
 		return nil, err
@@ -63,6 +63,9 @@ func (l *lab) simulate(ctx context.Context, size, replicas int) (s *simulation, 
 		c.NodeCount, s.clusters[i] = nodesEach, c
 		c.SetFacts(&agentv1.Facts{KubernetesVersion: "v1.34.0", ClusterId: c.Name, NodeCount: nodesEach, ReadyNodeCount: nodesEach})
 		c.Outcome.Objects = &towlinev1.ObjectCounts{Total: 3, Applied: 3, Healthy: 3}
+		for _, p := range prepare {
+			p(i, c)
+		}
 		s.agents[i] = c.Start(ctx)
 		enrolling.Go(func() error {
 			return await(enrolCtx, func() error { return expect("distributions on "+c.Name, len(c.Statuses()), distributionsEach) })

@@ -56,6 +56,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	if a.say("error: %s", status.Convert(err).Message()); ran.Name() == "diff" {
 		return 2
+	} else if errors.Is(err, errPartial) {
+		return exitPartial
 	}
 	return 1
 }
@@ -65,7 +67,7 @@ func (a *app) rootCommand() *cobra.Command {
   towline apply shop -f manifests/ --cluster-selector env=prod --wait
   towline get clusters`,
 		a.joinCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.labelCommand(), a.setCommand(),
-		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.rolloutCommand(), a.waitCommand(), a.deleteCommand(), a.kubeconfigCommand(), a.forwardCommand(),
+		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.rolloutCommand(), a.waitCommand(), a.deleteCommand(), a.queryCommand(), a.kubeconfigCommand(), a.forwardCommand(),
 		a.rotateCommand(), a.retireCommand(), a.versionCommand(), completionCommand())
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true

@@ -11,9 +11,9 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/hashicorp/go-hclog"
+	"sigs.k8s.io/yaml"
 
 	"github.com/towline-io/towline/internal/hub/fleet"
-	"github.com/towline-io/towline/pkg/client"
 )
 
 const (
@@ -92,7 +92,8 @@ func writeFirstFiles(ctx context.Context, f *fleet.Fleet, dir, address string, l
 	path := filepath.Join(dir, adminFile)
 	log.Info("writing the first admin's configuration", "path", path)
 	return f.IssueAdminToken(ctx, firstAdmin, AdminTokenTTL, func(token string) error {
-		data, err := client.Config{Hub: address, CA: string(f.CA().Bundle()), Token: token}.Marshal()
+		// This is the SDK's Config, whose package would bring client-go into the hub.
+		data, err := yaml.Marshal(map[string]string{"hub": address, "ca": string(f.CA().Bundle()), "token": token})
 		if err != nil {
 			return err
 		}

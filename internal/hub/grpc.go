@@ -64,13 +64,21 @@ type grpcServer struct {
 // newGRPCServer returns the server for agents, users and other replicas. Its streams end when serving does.
 func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard auth.Guard, certificate func() (*tls.Certificate, error), registry *prometheus.Registry) (*grpcServer, error) {
 	log, window := h.log.Named("api"), h.Window
+	var hellos, proofs, calls turnstile
 	tlsConfig := &tls.Config{
 		MinVersion: tls.VersionTLS13,
 		// Users have no certificate, and an agent's may have expired, so package auth does the checking.
 		ClientAuth: tls.RequestClientCert,
 		// No client of this port resumes a session, and a ticket costs a record and a system call.
 		SessionTicketsDisabled: true,
-		GetConfigForClient:     turnstile(),
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			hellos.passIf(slices.Contains(hello.SupportedProtos, protocol.AgentALPN))
+			return nil, nil
+		},
+		VerifyConnection: func(state tls.ConnectionState) error {
+			proofs.passIf(len(state.PeerCertificates) > 0 && state.ServerName != replica.ServerName)
+			return nil
+		},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if hello.ServerName == replica.ServerName {
 				return h.identity.Certificate, nil
@@ -112,6 +120,10 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 			exceptLinks(metrics.StreamServerInterceptor()),
 			exceptLinks(logging.StreamServerInterceptor(callLogger(log), logOptions...)),
 			noteLinkEnds(callLogger(log), registry),
+			func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+				calls.passIf(info.FullMethod == linkMethod)
+				return handler(server, stream)
+			},
 			recovery.StreamServerInterceptor(onPanic),
 			grpcauth.StreamServerInterceptor(authorize),
 			boundStreams(serving, h.member, guard),
@@ -128,17 +140,15 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 	return server, nil
 }
 
-// turnstile lets agents' handshakes start one at a time, each after whatever else is ready to run. A
-// storm of them thus takes all the processor time that is spare, and keeps no user waiting.
-func turnstile() func(*tls.ClientHelloInfo) (*tls.Config, error) {
-	var turn sync.Mutex
-	return func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		if slices.Contains(hello.SupportedProtos, protocol.AgentALPN) {
-			turn.Lock()
-			defer turn.Unlock()
-			runtime.Gosched()
-		}
-		return nil, nil
+// turnstile lets agents into one costly step of connecting one at a time, each after whatever else is ready
+// to run. A storm of them thus takes the processor time that is spare, and users do not queue behind it.
+type turnstile struct{ turn sync.Mutex }
+
+func (t *turnstile) passIf(agent bool) {
+	if agent {
+		t.turn.Lock()
+		defer t.turn.Unlock()
+		runtime.Gosched()
 	}
 }
 

@@ -97,8 +97,9 @@ func (h *hub) serve(asked context.Context) error {
 	defer f.Store.Subscribe(agents.Notify)()
 	guard := auth.Guard{Store: f.Store, CA: f.CA, Replicas: h.identity, Member: h.member, Now: f.Now, Throttle: h.throttle}
 	certificate := ca.ServerCertificate(f.CA, h.addresses.hosts, f.Now)
+	tunnels := proxy.New(proxy.Config{Guard: guard, Links: agents, Member: h.member, Limits: h.Tunnels, Heartbeat: h.Heartbeat, Metrics: registry, Log: log})
 	server, err := h.newGRPCServer(ctx, api.Config{
-		Fleet: f, Links: agents, GRPCAddress: h.addresses.grpc, HTTPSAddress: h.addresses.https, AgentImage: h.AgentImage,
+		Fleet: f, Links: agents, Tunnels: tunnels, GRPCAddress: h.addresses.grpc, HTTPSAddress: h.addresses.https, AgentImage: h.AgentImage,
 		HTTPSCA: func() []byte { return h.https.bundle(f.CA().Bundle()) },
 	}, guard, certificate, registry)
 	if err != nil {
@@ -106,7 +107,6 @@ func (h *hub) serve(asked context.Context) error {
 	}
 	ops := daemon.OpsMux(registry, func(ctx context.Context) error { return h.ready(ctx, asked) })
 	daemon.AddProfiles(ops)
-	tunnels := proxy.New(proxy.Config{Guard: guard, Links: agents, Member: h.member, Limits: h.Tunnels, Heartbeat: h.Heartbeat, Metrics: registry, Log: log})
 	webSockets := tunnel.NewListener()
 	log.Info("serving", "version", version.String(), "advertise", h.addresses.grpc, "replica", h.member.Term().ID,
 		"grpc", h.ports.grpc.Addr().String(), "https", h.ports.https.Addr().String(), "ops", h.ports.ops.Addr().String())

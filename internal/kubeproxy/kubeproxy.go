@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/url"
@@ -75,13 +76,27 @@ func CheckPath(u *url.URL) error {
 type Error struct {
 	Code    int
 	Message string
+	// Reason is set where the code does not say enough.
+	Reason towlinev1.ErrorReason
 }
 
 func (e *Error) Error() string { return e.Message }
 
 // Errorf returns an Error.
 func Errorf(code int, format string, args ...any) error {
-	return &Error{code, fmt.Sprintf(format, args...)}
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Unavailable returns an Error for a cluster that cannot be reached for now.
+func Unavailable(reason towlinev1.ErrorReason, format string, args ...any) error {
+	return &Error{http.StatusServiceUnavailable, fmt.Sprintf(format, args...), reason}
+}
+
+// ReadError returns an answer that is no success as an Error, with the message of its Status if it has one.
+func ReadError(resp *http.Response) error {
+	answer := metav1.Status{Message: "the answer is " + resp.Status}
+	_ = json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&answer)
+	return &Error{Code: resp.StatusCode, Message: strings.TrimPrefix(answer.Message, "towline: ")}
 }
 
 var reasons = map[int]metav1.StatusReason{
@@ -97,7 +112,7 @@ var reasons = map[int]metav1.StatusReason{
 
 // WriteError answers with a Kubernetes Status, and returns its code.
 func WriteError(w http.ResponseWriter, r *http.Request, err error) int {
-	e := &Error{http.StatusInternalServerError, err.Error()}
+	e := &Error{Code: http.StatusInternalServerError, Message: err.Error()}
 	errors.As(err, &e)
 	status := metav1.Status{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusFailure,

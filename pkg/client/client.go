@@ -1,4 +1,3 @@
-// Package client is the Go SDK for a Towline hub. Its errors from the hub are gRPC statuses.
 package client
 
 import (
@@ -18,8 +17,6 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/rpcerr"
-	"github.com/towline-io/towline/internal/token"
 	"github.com/towline-io/towline/internal/trust"
 	"github.com/towline-io/towline/internal/version"
 )
@@ -33,7 +30,7 @@ const (
 )
 
 // Client calls one hub as one user. It is safe for concurrent use. The service fields have every
-// method of the API, and the methods of Client add paging, uploads, resumed watches and waiting.
+// method of the API, and the methods of Client add paging, uploads, resumed watches and the way to clusters.
 type Client struct {
 	Clusters      towlinev1.ClusterServiceClient
 	Distributions towlinev1.DistributionServiceClient
@@ -41,10 +38,12 @@ type Client struct {
 	Access        towlinev1.AccessServiceClient
 	Events        towlinev1.EventServiceClient
 	Hub           towlinev1.HubServiceClient
+	Queries       towlinev1.QueryServiceClient
 
-	conn   *dial.Client
-	config Config
-	dialer dial.Dialer
+	conn       *dial.Client
+	config     Config
+	dialer     dial.Dialer
+	credential *credential
 
 	route atomic.Pointer[forwardRoute]
 }
@@ -58,13 +57,10 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the configuration's ca: %w; copy it from the hub's ca.crt", err)
 	}
-	user, err := token.ParseUser(config.Token)
-	if err != nil {
-		return nil, fmt.Errorf("the configuration's token: %w", err)
-	}
-
-	config.Token = user.Reveal()
 	c := &Client{config: config, dialer: dial.Dialer{Hub: pin}}
+	if c.credential, err = newCredential(config); err != nil {
+		return nil, err
+	}
 	if c.dialer.Proxy, err = dial.ProxyFromEnvironment(); err != nil {
 		return nil, err
 	}
@@ -78,16 +74,19 @@ func New(config Config) (*Client, error) {
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 200*time.Millisecond, maxReconnectDelay
 	c.conn, err = c.dialer.NewClient(config.Hub, pin.TLSConfig(time.Now),
-		grpc.WithPerRPCCredentials(bearer{user}),
+		grpc.WithPerRPCCredentials(c.credential),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: connectTimeout}),
 		grpc.WithUserAgent("towline/"+version.String()),
 		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			return c.explain(invoke(ctx, method, req, reply, conn, options...))
+			return classify(c.explain(invoke(ctx, method, req, reply, conn, options...)))
 		}),
 		grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
 			stream, err := open(ctx, desc, conn, method, options...)
-			return stream, c.explain(err)
+			if err != nil {
+				return nil, classify(c.explain(err))
+			}
+			return classifiedStream{stream}, nil
 		}),
 	)
 	if err != nil {
@@ -95,6 +94,7 @@ func New(config Config) (*Client, error) {
 	}
 	c.Clusters, c.Distributions = towlinev1.NewClusterServiceClient(c.conn), towlinev1.NewDistributionServiceClient(c.conn)
 	c.Rollouts, c.Hub = towlinev1.NewRolloutServiceClient(c.conn), towlinev1.NewHubServiceClient(c.conn)
+	c.Queries = towlinev1.NewQueryServiceClient(c.conn)
 	c.Access, c.Events = towlinev1.NewAccessServiceClient(c.conn), towlinev1.NewEventServiceClient(c.conn)
 	return c, nil
 }
@@ -113,14 +113,3 @@ func (c *Client) explain(err error) error {
 
 	return status.Errorf(codes.Unavailable, "cannot reach the hub at %s (%s); check that it is running, and the address in the configuration", c.config.Hub, status.Convert(err).Message())
 }
-
-// Reason returns why a call failed, where the hub says more than the status code does.
-func Reason(err error) towlinev1.ErrorReason { return rpcerr.Reason(err) }
-
-type bearer struct{ token token.User }
-
-func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	return map[string]string{"authorization": "Bearer " + b.token.Reveal()}, nil
-}
-
-func (bearer) RequireTransportSecurity() bool { return true }

@@ -25,7 +25,10 @@ type Config struct {
 	// CA is the hub's CA certificates, as PEM. The hub is recognised by them, not by its host name.
 	CA string `json:"ca"`
 	// Token is a user's token.
-	Token string `json:"token"`
+	Token string `json:"token,omitempty"`
+	// TokenFile has the token, in place of Token. It may be replaced while a client runs: write the new
+	// token before the old one is deleted or expires. In a configuration file, it is relative to that.
+	TokenFile string `json:"tokenFile,omitempty"`
 	// ProxyCA is the CA certificates, as PEM, of any proxy or load balancer that ends TLS on the way.
 	// The proxy itself is the one in $HTTPS_PROXY.
 	ProxyCA string `json:"proxyCA,omitempty"`
@@ -50,10 +53,13 @@ func LoadConfig(path string) (Config, error) {
 	}
 	var config Config
 	// The parser's own error might quote the token.
-	if yaml.Unmarshal(data, &config) != nil || config.Hub == "" || config.CA == "" || config.Token == "" {
+	if yaml.Unmarshal(data, &config) != nil || config.Hub == "" || config.CA == "" || config.Token+config.TokenFile == "" {
 		return Config{}, fmt.Errorf("%s is not a Towline configuration, which is YAML with hub, ca and token; %s", path, where)
 	}
-	return config, nil
+	if config.TokenFile != "" && !filepath.IsAbs(config.TokenFile) {
+		config.TokenFile, err = filepath.Abs(filepath.Join(filepath.Dir(path), config.TokenFile))
+	}
+	return config, err
 }
 
 // Marshal returns the content of a configuration file.

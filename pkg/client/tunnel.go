@@ -45,7 +45,7 @@ func (c *Client) Endpoint(ctx context.Context) (Endpoint, error) {
 	}
 	e := Endpoint{
 		Address: hub.GetHttpsAddress(), CA: []byte(hub.GetHttpsCaBundle() + c.config.ProxyCA), Public: hub.GetHttpsCaBundle() == "",
-		User: hub.GetCaller().GetName(), Token: c.config.Token,
+		User: hub.GetCaller().GetName(), Token: c.credential.current(),
 	}
 	// Whoever needs a WebSocket has the one address that works from where they are.
 	if address, _ := protocol.ParseAddress(c.config.Hub); address.WebSocket {
@@ -70,16 +70,16 @@ func (c *Client) Forward(ctx context.Context, cluster, service string) (net.Conn
 	secured, err := route.dialer.TLS(ctx, route.address)
 	if err != nil {
 		c.route.Store(nil) // The hub may have another address or certificate by now.
-		return nil, status.Errorf(codes.Unavailable, "cannot reach the hub's HTTPS port: %v", err)
+		return nil, failure(codes.Unavailable, nil, "cannot reach the hub's HTTPS port: %v", err)
 	}
 	conn, err := dial.Upgrade(ctx, secured, &http.Request{
 		Method: http.MethodGet, URL: &url.URL{Path: protocol.ForwardPrefix + cluster + "/" + service}, Host: route.address,
-		Header: http.Header{"Authorization": {"Bearer " + c.config.Token}, "Connection": {"Upgrade"}, "Upgrade": {protocol.ForwardProtocol}},
+		Header: http.Header{"Authorization": {"Bearer " + c.credential.current()}, "Connection": {"Upgrade"}, "Upgrade": {protocol.ForwardProtocol}},
 	}, checkForward)
 	if _, isStatus := status.FromError(err); !isStatus {
 		err = status.Errorf(cmp.Or(status.FromContextError(ctx.Err()).Code(), codes.Unavailable), "the hub did not answer the forward: %v", err)
 	}
-	return conn, err
+	return conn, classify(err)
 }
 
 // forwardRoute is the way to the hub's HTTPS port.

@@ -2,19 +2,19 @@ package client
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"maps"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
-// rewatchDelay is the pause before a broken watch starts again.
+// rewatchDelay is the pause before a broken watch starts again. gRPC has its own back-off for the connection.
 const rewatchDelay = 250 * time.Millisecond
 
 // Update is one step of a watch. Resource is nil for WATCH_EVENT_TYPE_SYNCED, and is as it was last
@@ -22,7 +22,7 @@ const rewatchDelay = 250 * time.Millisecond
 //
 // A watch yields every matching resource, then SYNCED, and then changes. If it breaks after that, it
 // starts again by itself: it yields every resource again, DELETED for those that went meanwhile, and
-// another SYNCED. It ends with an error when its context ends, or when the hub refuses it.
+// another SYNCED. It ends with an error when its context ends, or when the hub refuses it. A token that has been replaced in its file is no refusal.
 type Update[T any] struct {
 	Type     towlinev1.WatchEventType
 	Resource T
@@ -37,11 +37,12 @@ type watchResponse interface {
 func updates[Resp any, P interface {
 	*Resp
 	watchResponse
-}, T any](ctx context.Context, open func(context.Context) (grpc.ServerStreamingClient[Resp], error), resource func(P) T, restarted func()) iter.Seq2[Update[T], error] {
+}, T any](ctx context.Context, as *credential, open func(context.Context) (grpc.ServerStreamingClient[Resp], error), resource func(P) T, restarted func()) iter.Seq2[Update[T], error] {
 	return func(yield func(Update[T], error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		for synced := false; ; restarted() {
+			token := as.current()
 			stream, err := open(ctx)
 			for err == nil {
 				var resp P
@@ -53,13 +54,12 @@ func updates[Resp any, P interface {
 					return
 				}
 			}
-			if synced && (status.Code(err) == codes.Unavailable || Reason(err) == towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED) {
-				select {
-				case <-time.After(rewatchDelay):
+			renewed := errors.Is(err, ErrUnauthenticated) && as.current() != token
+			if renewed || synced && (errors.Is(err, ErrUnavailable) || Reason(err) == towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED) {
+				if err = pause(ctx, rewatchDelay); err == nil {
 					continue
-				case <-ctx.Done():
-					err = status.FromContextError(ctx.Err()).Err()
 				}
+				err = classify(status.FromContextError(err).Err())
 			}
 			yield(Update[T]{}, err)
 			return
@@ -71,12 +71,12 @@ func updates[Resp any, P interface {
 func watch[Req, Resp any, P interface {
 	*Resp
 	watchResponse
-}, T any](ctx context.Context, method func(context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Resp], error), req Req, resource func(P) T, key func(T) string) iter.Seq2[Update[T], error] {
+}, T any](ctx context.Context, as *credential, method func(context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Resp], error), req Req, resource func(P) T, key func(T) string) iter.Seq2[Update[T], error] {
 	return func(yield func(Update[T], error) bool) {
 		// unconfirmed is what was seen before a restart, and not since.
 		seen, unconfirmed := map[string]T{}, map[string]T{}
 		open := func(ctx context.Context) (grpc.ServerStreamingClient[Resp], error) { return method(ctx, req) }
-		for update, err := range updates(ctx, open, resource, func() { maps.Copy(unconfirmed, seen) }) {
+		for update, err := range updates(ctx, as, open, resource, func() { maps.Copy(unconfirmed, seen) }) {
 			switch name := key(update.Resource); update.Type {
 			case towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT:
 				seen[name] = update.Resource
@@ -103,23 +103,23 @@ func watch[Req, Resp any, P interface {
 
 // WatchClusters watches clusters, as [Update] describes.
 func (c *Client) WatchClusters(ctx context.Context, req *towlinev1.WatchClustersRequest) iter.Seq2[Update[*towlinev1.Cluster], error] {
-	return watch(ctx, c.Clusters.WatchClusters, req, (*towlinev1.WatchClustersResponse).GetCluster, (*towlinev1.Cluster).GetName)
+	return watch(ctx, c.credential, c.Clusters.WatchClusters, req, (*towlinev1.WatchClustersResponse).GetCluster, (*towlinev1.Cluster).GetName)
 }
 
 // WatchDistributions watches distributions, as [Update] describes.
 func (c *Client) WatchDistributions(ctx context.Context, req *towlinev1.WatchDistributionsRequest) iter.Seq2[Update[*towlinev1.Distribution], error] {
-	return watch(ctx, c.Distributions.WatchDistributions, req, (*towlinev1.WatchDistributionsResponse).GetDistribution, (*towlinev1.Distribution).GetName)
+	return watch(ctx, c.credential, c.Distributions.WatchDistributions, req, (*towlinev1.WatchDistributionsResponse).GetDistribution, (*towlinev1.Distribution).GetName)
 }
 
 // WatchDeliveries watches deliveries, as [Update] describes.
 func (c *Client) WatchDeliveries(ctx context.Context, req *towlinev1.WatchDeliveriesRequest) iter.Seq2[Update[*towlinev1.Delivery], error] {
 	key := func(d *towlinev1.Delivery) string { return d.GetDistribution() + "/" + d.GetCluster() }
-	return watch(ctx, c.Distributions.WatchDeliveries, req, (*towlinev1.WatchDeliveriesResponse).GetDelivery, key)
+	return watch(ctx, c.credential, c.Distributions.WatchDeliveries, req, (*towlinev1.WatchDeliveriesResponse).GetDelivery, key)
 }
 
 // WatchRollout watches the rollout of one distribution, as [Update] describes.
 func (c *Client) WatchRollout(ctx context.Context, req *towlinev1.WatchRolloutRequest) iter.Seq2[Update[*towlinev1.Rollout], error] {
-	return watch(ctx, c.Rollouts.WatchRollout, req, (*towlinev1.WatchRolloutResponse).GetRollout, (*towlinev1.Rollout).GetDistribution)
+	return watch(ctx, c.credential, c.Rollouts.WatchRollout, req, (*towlinev1.WatchRolloutResponse).GetRollout, (*towlinev1.Rollout).GetDistribution)
 }
 
 // WatchEvents watches events. After a break it resumes where it was, so it yields each event once.
@@ -130,7 +130,7 @@ func (c *Client) WatchEvents(ctx context.Context, req *towlinev1.WatchEventsRequ
 		open := func(ctx context.Context) (towlinev1.EventService_WatchEventsClient, error) {
 			return c.Events.WatchEvents(ctx, next)
 		}
-		for update, err := range updates(ctx, open, (*towlinev1.WatchEventsResponse).GetEvent, func() {}) {
+		for update, err := range updates(ctx, c.credential, open, (*towlinev1.WatchEventsResponse).GetEvent, func() {}) {
 			next.AfterId = max(next.GetAfterId(), update.Resource.GetId())
 			if !yield(update, err) {
 				return

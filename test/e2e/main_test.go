@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -67,32 +66,17 @@ func run(m *testing.M) (code int, err error) {
 		return 0, err
 	}
 	// The programs get the race detector whenever the tests have it.
-	if err := build(ctx, testBed, racing(), "towline-hub", "towline-agent", "towline", "demo"); err != nil {
+	if err := testBed.Build(ctx, racing(), "towline-hub", "towline-agent", "towline", "demo", "controller", "deploy"); err != nil {
 		return 0, err
 	}
 	if plainBed, err = bed.New(ctx, ""); err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, plainBed.Close()) }()
-	if err := build(ctx, plainBed, false, "towline-hub", "towline-agent", "towline"); err != nil {
+	if err := plainBed.Build(ctx, false, "towline-hub", "towline-agent", "towline"); err != nil {
 		return 0, err
 	}
 	return m.Run(), nil
-}
-
-func build(ctx context.Context, b *bed.Bed, race bool, programs ...string) error {
-	sources := map[string]string{"towline-hub": "./cmd/hub", "towline-agent": "./cmd/agent", "towline": "./cmd/towline", "demo": "./test/demo"}
-	b.Bin = filepath.Join(b.Dir, "bin")
-	for _, program := range programs {
-		cmd := exec.CommandContext(ctx, "go", "build", fmt.Sprintf("-race=%t", race), "-o", filepath.Join(b.Bin, program), sources[program])
-		if cmd.Dir = root; !race {
-			cmd.Env = append(os.Environ(), "CGO_ENABLED=0") // As `make build` does.
-		}
-		if err := bed.Run(cmd, "").Err(); err != nil {
-			return fmt.Errorf("building %s: %w", program, err)
-		}
-	}
-	return nil
 }
 
 func racing() bool {

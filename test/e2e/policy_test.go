@@ -41,7 +41,7 @@ var allowed = map[string]string{
 	"DiffDistribution RenderDistribution UploadManifests":            "viewer editor admin",
 	"Challenge LastHeard AskObjects Dial":                            "replicas",
 	"ListReplicas ListAuthorities RotateAuthority RetireAuthorities": "admin",
-	"GetRollout WatchRollout":                                        "viewer editor admin",
+	"GetRollout WatchRollout Query":                                  "viewer editor admin",
 	"PauseRollout ResumeRollout PromoteRollout UndoRollout":          "editor admin",
 	"ApplyDistribution DeleteDistribution":                           "editor admin",
 	"CreateCluster UpdateCluster BatchUpdateClusters ApproveCluster DeleteCluster CreateJoinToken CreateJoinManifest " +

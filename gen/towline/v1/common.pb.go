@@ -60,6 +60,8 @@ const (
 	ErrorReason_ERROR_REASON_DATABASE_UNAVAILABLE ErrorReason = 14
 	// The database's disk is full. The write was not stored, and nothing else has changed.
 	ErrorReason_ERROR_REASON_DISK_FULL ErrorReason = 15
+	// The cluster is in maintenance.
+	ErrorReason_ERROR_REASON_CLUSTER_IN_MAINTENANCE ErrorReason = 16
 )
 
 // Enum value maps for ErrorReason.
@@ -81,24 +83,26 @@ var (
 		13: "ERROR_REASON_DUPLICATE_AGENT",
 		14: "ERROR_REASON_DATABASE_UNAVAILABLE",
 		15: "ERROR_REASON_DISK_FULL",
+		16: "ERROR_REASON_CLUSTER_IN_MAINTENANCE",
 	}
 	ErrorReason_value = map[string]int32{
-		"ERROR_REASON_UNSPECIFIED":          0,
-		"ERROR_REASON_INVALID_MANIFEST":     1,
-		"ERROR_REASON_EMPTY_MANIFESTS":      2,
-		"ERROR_REASON_TOO_MANY_REMOVALS":    3,
-		"ERROR_REASON_ETAG_MISMATCH":        4,
-		"ERROR_REASON_WATCH_EXPIRED":        5,
-		"ERROR_REASON_CLUSTER_OFFLINE":      6,
-		"ERROR_REASON_PURGE_INCOMPLETE":     7,
-		"ERROR_REASON_TOKEN_INVALID":        8,
-		"ERROR_REASON_TOKEN_SPENT":          9,
-		"ERROR_REASON_NAME_IN_USE":          10,
-		"ERROR_REASON_KEY_REVOKED":          11,
-		"ERROR_REASON_CERTIFICATE_EXPIRED":  12,
-		"ERROR_REASON_DUPLICATE_AGENT":      13,
-		"ERROR_REASON_DATABASE_UNAVAILABLE": 14,
-		"ERROR_REASON_DISK_FULL":            15,
+		"ERROR_REASON_UNSPECIFIED":            0,
+		"ERROR_REASON_INVALID_MANIFEST":       1,
+		"ERROR_REASON_EMPTY_MANIFESTS":        2,
+		"ERROR_REASON_TOO_MANY_REMOVALS":      3,
+		"ERROR_REASON_ETAG_MISMATCH":          4,
+		"ERROR_REASON_WATCH_EXPIRED":          5,
+		"ERROR_REASON_CLUSTER_OFFLINE":        6,
+		"ERROR_REASON_PURGE_INCOMPLETE":       7,
+		"ERROR_REASON_TOKEN_INVALID":          8,
+		"ERROR_REASON_TOKEN_SPENT":            9,
+		"ERROR_REASON_NAME_IN_USE":            10,
+		"ERROR_REASON_KEY_REVOKED":            11,
+		"ERROR_REASON_CERTIFICATE_EXPIRED":    12,
+		"ERROR_REASON_DUPLICATE_AGENT":        13,
+		"ERROR_REASON_DATABASE_UNAVAILABLE":   14,
+		"ERROR_REASON_DISK_FULL":              15,
+		"ERROR_REASON_CLUSTER_IN_MAINTENANCE": 16,
 	}
 )
 
@@ -194,7 +198,7 @@ var File_towline_v1_common_proto protoreflect.FileDescriptor
 const file_towline_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"\x17towline/v1/common.proto\x12\n" +
-	"towline.v1*\x9e\x04\n" +
+	"towline.v1*\xc7\x04\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12!\n" +
 	"\x1dERROR_REASON_INVALID_MANIFEST\x10\x01\x12 \n" +
@@ -212,7 +216,8 @@ const file_towline_v1_common_proto_rawDesc = "" +
 	" ERROR_REASON_CERTIFICATE_EXPIRED\x10\f\x12 \n" +
 	"\x1cERROR_REASON_DUPLICATE_AGENT\x10\r\x12%\n" +
 	"!ERROR_REASON_DATABASE_UNAVAILABLE\x10\x0e\x12\x1a\n" +
-	"\x16ERROR_REASON_DISK_FULL\x10\x0f*\x87\x01\n" +
+	"\x16ERROR_REASON_DISK_FULL\x10\x0f\x12'\n" +
+	"#ERROR_REASON_CLUSTER_IN_MAINTENANCE\x10\x10*\x87\x01\n" +
 	"\x0eWatchEventType\x12 \n" +
 	"\x1cWATCH_EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14WATCH_EVENT_TYPE_PUT\x10\x01\x12\x1c\n" +

@@ -10,6 +10,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/kubeproxy"
+	"github.com/towline-io/towline/internal/query"
 )
 
 // prefix starts every name that is impersonated. It is added here, so that no hub can name one of
@@ -20,6 +21,10 @@ const prefix = "towline:"
 var onNode = map[string]bool{"proxy": true, "log": true, "exec": true, "attach": true, "portforward": true}
 
 func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
+	if r.Header[query.Header] != nil {
+		p.serveQuery(w, r)
+		return
+	}
 	user := kubeproxy.User(r.Header)
 	groups, err := p.admit(r, user)
 	if err != nil {
@@ -28,15 +33,7 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
 	}
 	kubeproxy.Relay{
 		Transport: p.transport,
-		Rewrite: func(out *http.Request) {
-			out.URL.Scheme, out.URL.Host = p.server.Scheme, p.server.Host
-			out.URL.Path, out.URL.RawPath = strings.TrimSuffix(p.server.Path, "/")+r.URL.Path, ""
-			out.Header["X-Forwarded-For"] = r.Header["X-Forwarded-For"]
-			out.Header.Set(transport.ImpersonateUserHeader, prefix+user.GetName())
-			for _, group := range groups {
-				out.Header.Add(transport.ImpersonateGroupHeader, prefix+group)
-			}
-		},
+		Rewrite:   func(out *http.Request) { p.address(out, r, user.GetName(), groups) },
 		Inspect: func(resp *http.Response) error {
 			// The user would be told to log in, which cannot help. A kubelet or a pod has its own reasons.
 			if _, _, subresource := parsePath(r.URL.Path); resp.StatusCode == http.StatusUnauthorized && !onNode[subresource] {
@@ -49,6 +46,17 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
 			kubeproxy.WriteError(w, r, kubeproxy.Errorf(http.StatusServiceUnavailable, "the agent cannot reach the cluster's API: %v", err))
 		},
 	}.ServeHTTP(w, r)
+}
+
+// address turns out to the cluster's API, on behalf of the user who has sent in.
+func (p *Proxy) address(out, in *http.Request, user string, groups []string) {
+	out.URL.Scheme, out.URL.Host = p.server.Scheme, p.server.Host
+	out.URL.Path, out.URL.RawPath = strings.TrimSuffix(p.server.Path, "/")+out.URL.Path, ""
+	out.Header["X-Forwarded-For"] = in.Header["X-Forwarded-For"]
+	out.Header.Set(transport.ImpersonateUserHeader, prefix+user)
+	for _, group := range groups {
+		out.Header.Add(transport.ImpersonateGroupHeader, prefix+group)
+	}
 }
 
 // admit refuses a request, or returns the groups that it is made in.

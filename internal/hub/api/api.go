@@ -22,12 +22,14 @@ import (
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/proxy"
 )
 
 // Config is what the services work with.
 type Config struct {
-	Fleet *fleet.Fleet
-	Links *links.Server
+	Fleet   *fleet.Fleet
+	Links   *links.Server
+	Tunnels *proxy.Proxy
 	// GRPCAddress and HTTPSAddress are what the hub advertises.
 	GRPCAddress, HTTPSAddress string
 	// HTTPSCA returns the CA certificates to trust at HTTPSAddress, which are empty for the system's.
@@ -41,6 +43,7 @@ func Register(server *grpc.Server, config Config) error {
 	towlinev1.RegisterClusterServiceServer(server, &clusters{Config: config})
 	towlinev1.RegisterDistributionServiceServer(server, &distributions{Config: config})
 	towlinev1.RegisterRolloutServiceServer(server, &rollouts{Config: config})
+	towlinev1.RegisterQueryServiceServer(server, &queries{Config: config})
 	towlinev1.RegisterAccessServiceServer(server, &access{Config: config})
 	towlinev1.RegisterHubServiceServer(server, &hubService{fleet: config.Fleet})
 	towlinev1.RegisterEventServiceServer(server, &events{db: config.Fleet.Store})

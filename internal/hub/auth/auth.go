@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"net/netip"
 	"path"
 	"time"
 
@@ -55,11 +56,19 @@ func Agent(ctx context.Context) fleet.Agent {
 	return agent
 }
 
+// Source returns the address that a call comes from.
+func Source(ctx context.Context) netip.Addr {
+	if p, ok := peer.FromContext(ctx); ok {
+		return addressOf(p.Addr.String())
+	}
+	return netip.Addr{}
+}
+
 // Authorize refuses a call, or returns its context with the caller in it.
 func (g Guard) Authorize(ctx context.Context) (context.Context, error) {
 	method, _ := grpc.Method(ctx)
 	authorized, err := g.authorize(ctx, method)
-	if p, ok := peer.FromContext(ctx); ok && (policy[method].anyone || status.Code(err) == codes.Unauthenticated) && !g.Throttle.Allow(addressOf(p.Addr.String())) {
+	if (policy[method].anyone || status.Code(err) == codes.Unauthenticated) && !g.Throttle.Allow(Source(ctx)) {
 		return nil, errThrottled
 	}
 	return authorized, err

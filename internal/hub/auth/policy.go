@@ -99,6 +99,8 @@ var policy = map[string]audience{
 	towlinev1.AccessService_DeleteUserToken_FullMethodName:    admins,
 	towlinev1.AccessService_ListAuditRecords_FullMethodName:   admins,
 
+	towlinev1.QueryService_Query_FullMethodName: viewers, // Each cluster's RBAC decides the rest.
+
 	towlinev1.EventService_ListEvents_FullMethodName:  viewers,
 	towlinev1.EventService_WatchEvents_FullMethodName: viewers,
 }

@@ -263,7 +263,7 @@ var ErrRenewFirst = rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERRO
 // Admit checks that an agent may open a link, and returns its cluster. A valid certificate that the hub
 // has no record of, as after the loss of recent data, makes its cluster pending.
 func (f *Fleet) Admit(ctx context.Context, agent Agent) (*store.Cluster, error) {
-	cluster, unknown := recognise(ctx, f.Store.Reader, agent)
+	cluster, unknown := recognise(ctx, f.Store.ForAgents, agent)
 	if f.Now().After(agent.Certificate.NotAfter) {
 		return nil, cmp.Or(unknown, ErrRenewFirst)
 	}
@@ -273,7 +273,7 @@ func (f *Fleet) Admit(ctx context.Context, agent Agent) (*store.Cluster, error) 
 	if err := f.record(ctx, agent, unknown); err != nil {
 		return nil, err
 	}
-	return recognise(ctx, f.Store.Reader, agent)
+	return recognise(ctx, f.Store.ForAgents, agent)
 }
 
 // record gives an agent that the hub does not know its cluster, or else returns unknown.

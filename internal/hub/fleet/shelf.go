@@ -102,11 +102,11 @@ func seal(keys *vault.Vault, name, data []byte) ([]byte, error) {
 // Content calls send with each compressed blob that an agent asks for, if all of them belong to
 // what its cluster is assigned.
 func (f *Fleet) Content(ctx context.Context, agent Agent, req *agentv1.FetchContentRequest, send func([]byte) error) error {
-	cluster, err := recognise(ctx, f.Store.Reader, agent)
+	cluster, err := recognise(ctx, f.Store.ForAgents, agent)
 	if err != nil {
 		return err
 	}
-	assignment, err := f.Store.Assignment(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: agent.Cluster})
+	assignment, err := f.Store.ForAgents.Assignment(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: agent.Cluster})
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (f *Fleet) Content(ctx context.Context, agent Agent, req *agentv1.FetchCont
 		len(req.GetContent()) == 0 || !bytes.Equal(assignment.Order.GetHold().GetContent(), req.GetContent()) {
 		return denied
 	}
-	blobs := newShelf(ctx, f.Store.Reader, f.Vault)
+	blobs := newShelf(ctx, f.Store.ForAgents, f.Vault)
 	allowed, err := blobs.digestsOf(assignment.Order.GetHold())
 	if err != nil {
 		return err

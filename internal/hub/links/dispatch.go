@@ -2,14 +2,14 @@ package links
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"time"
 
 	"github.com/towline-io/towline/internal/hub/store"
 )
 
-// dispatchAtOnce is how many links' standings one query reads. It also paces a change to a whole
-// fleet, whose writers would otherwise all be runnable at once, ahead of every user's call.
+// dispatchAtOnce is how many links' standings one query reads, and how many are told at a time.
 const dispatchAtOnce = 128
 
 // news is a cluster's standing, for its link's writer.
@@ -75,6 +75,11 @@ func (s *Server) dispatch(ctx context.Context) {
 			if l.news.Swap(&news{standings[l.Cluster], read}) == nil {
 				go l.write((*writer).sendOrders)
 			}
+		}
+		// Go runs goroutines in turn, so a whole fleet's at once would stand ahead of every user's call, each with a
+		// write buffer. These let the batch's writers run, then gRPC's own, which yield once before they flush.
+		for range 3 {
+			runtime.Gosched()
 		}
 	}
 }

@@ -110,8 +110,7 @@ func Handles(path string) bool {
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cut := context.WithCancelCause(r.Context())
 	defer cut(nil)
-	v, changes := p.newVisit(r, cut), p.open.changes.Load()
-	term := p.Member.Term()
+	v, since := p.newVisit(r, cut), p.now()
 	var err error
 	if v.token, err = p.identify(ctx, v.bearer); err != nil {
 		if !errors.Is(err, errNoDatabase) && !p.Guard.Throttle.Allow(v.source) {
@@ -120,24 +119,45 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		kubeproxy.WriteError(w, r, err)
 		return
 	}
+	var leave func()
 	if err = v.checkForm(r); err == nil {
-		v.generation, err = p.admit(ctx, v)
-	}
-	if err == nil {
-		err = p.open.add(v)
+		leave, err = p.enter(ctx, v, since)
 	}
 	if err != nil {
 		p.answered(v, kubeproxy.WriteError(w, r, err))
 		return
 	}
-	defer p.open.remove(v)
-	if p.open.changes.Load() != changes { // Something came between the checks and the registration.
-		p.review(ctx, v)
-	}
-	defer time.AfterFunc(v.token.Expires.Sub(p.Guard.Now()), func() { cut(errExpired) }).Stop()
-	defer context.AfterFunc(term.Context, func() { cut(errNoDatabase) })() // A revocation could go unheard.
+	defer leave()
 	defer v.interruptWhenDone(ctx, w)()
 	p.pass(w, r.WithContext(ctx), v)
+}
+
+// moment is what a visit must hear of every change since.
+type moment struct {
+	term    *replica.Term
+	changes int64
+}
+
+func (p *Proxy) now() moment { return moment{p.Member.Term(), p.open.changes.Load()} }
+
+// enter admits a visit whose token was read after a moment. From then until leave, it is cut when it would no longer be admitted.
+func (p *Proxy) enter(ctx context.Context, v *visit, since moment) (leave func(), err error) {
+	if v.generation, err = p.admit(ctx, v); err != nil {
+		return nil, err
+	}
+	if err := p.open.add(v); err != nil {
+		return nil, err
+	}
+	if p.open.changes.Load() != since.changes { // Something came between the checks and the registration.
+		p.review(ctx, v)
+	}
+	expiry := time.AfterFunc(v.token.Expires.Sub(p.Guard.Now()), func() { v.cut(errExpired) })
+	stop := context.AfterFunc(since.term.Context, func() { v.cut(errNoDatabase) }) // A revocation could go unheard.
+	return func() {
+		stop()
+		expiry.Stop()
+		p.open.remove(v)
+	}, nil
 }
 
 // pass passes on a request that has been admitted.

@@ -25,14 +25,7 @@ var unsafeHeaders = []string{
 func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request, v *visit, fail func(error)) {
 	kubeproxy.Relay{
 		Transport: p.transport,
-		Rewrite: func(out *http.Request) {
-			// The transport pools by host, so a connection is never used for another link.
-			out.URL.Scheme, out.URL.Host = "http", strconv.FormatInt(v.generation, 10)+"."+v.cluster
-			out.URL.Path, out.URL.RawPath = v.path, ""
-			kubeproxy.SetUser(out.Header, v.token.User)
-			out.Header.Set("X-Forwarded-For", v.source.String())
-			out.Header.Set("Audit-Id", v.auditID)
-		},
+		Rewrite:   v.address,
 		Inspect: func(resp *http.Response) error {
 			v.confine(resp.Header)
 			if r.Header["Impersonate-User"] != nil {
@@ -47,6 +40,16 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request, v *visit, fail 
 		Join: v.join,
 		Fail: fail,
 	}.ServeHTTP(finalOnly{w}, r)
+}
+
+// address turns a request to the visit's link, on behalf of its user.
+func (v *visit) address(out *http.Request) {
+	// The transport pools by host, so a connection is never used for another link.
+	out.URL.Scheme, out.URL.Host = "http", strconv.FormatInt(v.generation, 10)+"."+v.cluster
+	out.URL.Path, out.URL.RawPath = v.path, ""
+	kubeproxy.SetUser(out.Header, v.token.User)
+	out.Header.Set("X-Forwarded-For", v.source.String())
+	out.Header.Set("Audit-Id", v.auditID)
 }
 
 func (p *Proxy) dialAPI(ctx context.Context, _, address string) (net.Conn, error) {

@@ -114,9 +114,9 @@ func (p *Proxy) admit(ctx context.Context, v *visit) (int64, error) {
 	case cluster.GetMode() == towlinev1.ClusterMode_CLUSTER_MODE_PENDING:
 		return 0, kubeproxy.Errorf(http.StatusForbidden, "the cluster %[1]s awaits approval; an admin can run `towline approve cluster %[1]s`", v.cluster)
 	case cluster.GetMode() == towlinev1.ClusterMode_CLUSTER_MODE_MAINTENANCE && user.GetRole() < towlinev1.Role_ROLE_ADMIN:
-		return 0, kubeproxy.Errorf(http.StatusServiceUnavailable, "the cluster %s is in maintenance, and only admins can reach it until that ends", v.cluster)
+		return 0, kubeproxy.Unavailable(towlinev1.ErrorReason_ERROR_REASON_CLUSTER_IN_MAINTENANCE, "the cluster %s is in maintenance, and only admins can reach it until that ends", v.cluster)
 	case cluster.Link != store.LinkOnline:
-		return 0, kubeproxy.Errorf(http.StatusServiceUnavailable, "the cluster %[1]s is offline; `towline describe cluster %[1]s` says since when", v.cluster)
+		return 0, kubeproxy.Unavailable(towlinev1.ErrorReason_ERROR_REASON_CLUSTER_OFFLINE, "the cluster %[1]s is offline; `towline describe cluster %[1]s` says since when", v.cluster)
 	case cluster.GetStatus().GetTunnel() == towlinev1.TunnelAccess_TUNNEL_ACCESS_UNSPECIFIED:
 		return 0, kubeproxy.Errorf(http.StatusServiceUnavailable, "the agent of %s offers no tunnel; upgrade it", v.cluster)
 	}

@@ -49,8 +49,8 @@ var sessionSettings = map[string]string{
 type postgres struct {
 	// The embedded pool reads. control is apart from it, so that a lease never waits behind users' queries.
 	*sql.DB
-	write, control *sql.DB
-	config         *pgx.ConnConfig
+	agents, write, control *sql.DB
+	config                 *pgx.ConnConfig
 	// process is the application_name of all of them.
 	process string
 }
@@ -81,13 +81,13 @@ func OpenPostgres(address string) (*Store, error) {
 		db.SetMaxIdleConns(connections)
 		return db
 	}
-	p.DB, p.control = open(readers), open(3)
+	p.DB, p.agents, p.control = open(readers), open(agentReaders), open(3)
 	p.write = open(1, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
 		// An acknowledged write must be on disk, whatever the server's default. Any other level has that.
 		_, err := conn.Exec(ctx, `SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'`)
 		return err
 	}))
-	s := newStore(p)
+	s := newStore(p, p.agents)
 	s.postgres = p
 	return s, nil
 }
@@ -98,7 +98,9 @@ func (p *postgres) begin(ctx context.Context) (session, error) {
 	return p.write.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 }
 
-func (p *postgres) close() error { return errors.Join(p.Close(), p.write.Close(), p.control.Close()) }
+func (p *postgres) close() error {
+	return errors.Join(p.Close(), p.agents.Close(), p.write.Close(), p.control.Close())
+}
 
 func (p *postgres) migrator(ctx context.Context) (*sql.DB, error) {
 	_, err := p.ExecContext(ctx, `DO $$ BEGIN

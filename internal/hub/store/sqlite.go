@@ -26,7 +26,7 @@ var sqliteDialect = dialect{
 // sqliteFile is a database in one file.
 type sqliteFile struct {
 	*statements
-	read, write *sql.DB
+	read, agents, write *sql.DB
 	// conn is the one connection that writes, and writes has its statements. Both are nil before the first transaction.
 	conn   *sql.Conn
 	writes *statements
@@ -63,8 +63,11 @@ func OpenSQLite(path string) (*Store, error) {
 	if f.read, err = open(readers, "query_only(ON)"); err != nil {
 		return nil, errors.Join(err, f.write.Close())
 	}
+	if f.agents, err = open(agentReaders, "query_only(ON)"); err != nil {
+		return nil, errors.Join(err, f.read.Close(), f.write.Close())
+	}
 	f.statements = &statements{prepare: f.read.PrepareContext}
-	return newStore(f), nil
+	return newStore(f, &statements{prepare: f.agents.PrepareContext}), nil
 }
 
 func (*sqliteFile) dialect() *dialect { return &sqliteDialect }
@@ -76,7 +79,7 @@ func (f *sqliteFile) close() (err error) {
 		f.writes.close()
 		err = f.conn.Close()
 	}
-	return errors.Join(err, f.read.Close(), f.write.Close())
+	return errors.Join(err, f.read.Close(), f.agents.Close(), f.write.Close())
 }
 
 func (*sqliteFile) bind(arg any) any {

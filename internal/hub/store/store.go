@@ -17,8 +17,8 @@ import (
 	"github.com/towline-io/towline/internal/wake"
 )
 
-// readers is how many queries can run at once, beside the one writer.
-const readers = 8
+// readers is how many queries can run at once, beside the one writer, and agentReaders is how many more for [Store.ForAgents].
+const readers, agentReaders = 8, 3
 
 var (
 	// ErrNotFound is the answer for a row that is not there.
@@ -80,6 +80,8 @@ type engine interface {
 // Store is an open database. Its own methods read what has been committed.
 type Store struct {
 	Reader
+	// ForAgents reads the same, on connections of its own. A whole fleet can queue for those, and no user waits behind it.
+	ForAgents Reader
 	// postgres is nil for SQLite.
 	postgres *postgres
 	metrics
@@ -98,9 +100,10 @@ type Store struct {
 	subscribers map[*func(Change)]struct{}
 }
 
-func newStore(e engine) *Store {
+func newStore(e engine, forAgents querier) *Store {
 	return &Store{
-		Reader: Reader{db: e, engine: e}, metrics: newMetrics(), turn: make(chan struct{}, 1), committed: wake.New(),
+		Reader: Reader{db: e, engine: e}, ForAgents: Reader{db: forAgents, engine: e},
+		metrics: newMetrics(), turn: make(chan struct{}, 1), committed: wake.New(),
 		subscribers: map[*func(Change)]struct{}{},
 	}
 }

@@ -50,6 +50,11 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	return c.CodecV2.Unmarshal(data, v)
 }
 
+// Unmarshal decodes a message of an agent's that has not come over gRPC.
+func Unmarshal(data []byte, into proto.Message) error {
+	return Codec.Unmarshal(mem.BufferSlice{mem.SliceBuffer(data)}, &Metered{Message: into})
+}
+
 // countFields stops at anything malformed, as the decoder will. Too deep a message counts as too many.
 func countFields(data []byte, message protoreflect.MessageDescriptor, depth int) (count int) {
 	for ; len(data) > 0 && count <= maxFields; count++ {

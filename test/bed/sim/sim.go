@@ -31,6 +31,8 @@ type Cluster struct {
 	// Took, if set, is told of each assignment that the member carries out, with its objects as in Contents.
 	// The member refuses none, so this also shows one that comes out of order.
 	Took func(a *agentv1.Assignment, objects string)
+	// API, if set, is behind the agent's real end of the tunnel. Otherwise every answer there is the cluster's ID.
+	API API
 	// Skew is how far its clock is ahead.
 	Skew time.Duration
 	// Outcome is the status that it gives to whatever it holds.
@@ -72,9 +74,13 @@ func (c *Cluster) Start(ctx context.Context) Agent {
 	skew := c.Skew
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
+	var tunnel link.Gateway = gateway{c}
+	if c.API != nil {
+		tunnel = c.API.gateway(ctx, &running)
+	}
 	l := link.New(link.Config{
 		Hubs: append([]string{c.Hub}, c.OtherHubs...), Name: c.Name, ReplicaID: "sim", LeaseTerm: c.LeaseTerm,
-		Keeper: c, Observer: observer{c}, Holder: holder{c, ctx, &running}, Gateway: gateway{c}, Now: func() time.Time { return time.Now().Add(skew) }, Log: hclog.NewNullLogger(),
+		Keeper: c, Observer: observer{c}, Holder: holder{c, ctx, &running}, Gateway: tunnel, Now: func() time.Time { return time.Now().Add(skew) }, Log: hclog.NewNullLogger(),
 	})
 	running.Go(func() { _ = l.Run(ctx) }) // It fails only for a token in its Config.
 	return Agent{l, func() { cancel(); running.Wait() }}

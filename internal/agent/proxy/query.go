@@ -1,0 +1,39 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/towline-io/towline/internal/agent/lister"
+	"github.com/towline-io/towline/internal/kubeproxy"
+	"github.com/towline-io/towline/internal/query"
+)
+
+// serveQuery answers a query. Each request that it takes is admitted and made as if the user had sent it.
+func (p *Proxy) serveQuery(w http.ResponseWriter, r *http.Request) {
+	q, err := query.Decode(r.Header.Get(query.Header))
+	if err != nil {
+		kubeproxy.WriteError(w, r, kubeproxy.Errorf(http.StatusBadRequest, "%s", status.Convert(err).Message()))
+		return
+	}
+	get := func(ctx context.Context, target *url.URL, accept string) (*http.Response, error) {
+		out := (&http.Request{Method: http.MethodGet, URL: target, Header: http.Header{"Accept": {accept}, "Audit-Id": r.Header["Audit-Id"]}}).WithContext(ctx)
+		user := kubeproxy.User(r.Header)
+		groups, err := p.admit(out, user)
+		if err != nil {
+			return nil, err
+		}
+		p.address(out, r, user.GetName(), groups)
+		resp, err := p.transport.RoundTrip(out)
+		if err != nil {
+			return nil, fmt.Errorf("its agent cannot reach its API: %w", err)
+		}
+		return resp, nil
+	}
+	w.Header().Set("Content-Type", query.ContentType)
+	_ = lister.Answer(r.Context(), get, q, query.NewWriter(w, http.NewResponseController(w).Flush)) // It fails only when the hub has gone.
+}

@@ -1,0 +1,128 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"time"
+
+	"github.com/google/uuid"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/wire"
+	"github.com/towline-io/towline/internal/kubeproxy"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/query"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// queryPath is in no API, and is followed by the resource for the sake of the audit record.
+const queryPath = "/towline/query/"
+
+// Question is a query from a user.
+type Question struct {
+	*query.Query
+	Bearer string
+	Source netip.Addr
+	// Timeout is how long a cluster may keep it waiting, in all.
+	Timeout time.Duration
+}
+
+// Ask puts a question to one cluster, as a request through the tunnel like any other. It gives each part
+// of the answer to send, whose time is not the cluster's, and returns how that ended.
+func (p *Proxy) Ask(ctx context.Context, cluster string, q Question, send func(*towlinev1.QueryRows) error) *towlinev1.QueryEnd {
+	ctx, cut := context.WithCancelCause(ctx)
+	defer cut(nil)
+	v := &visit{
+		arrived: p.Guard.Now(), source: q.Source, bearer: q.Bearer, auditID: uuid.NewString(), cut: cut,
+		method: http.MethodGet, cluster: cluster, path: queryPath + q.GetResource(),
+	}
+	deadline := time.Now().Add(q.Timeout)
+	timer := time.AfterFunc(q.Timeout, func() { cut(kubeproxy.Errorf(http.StatusGatewayTimeout, "no whole answer within %s", q.Timeout)) })
+	defer timer.Stop()
+	end, err := p.ask(ctx, v, q.Query, func(rows *towlinev1.QueryRows) error {
+		left := time.Until(deadline)
+		timer.Stop()
+		err := send(rows)
+		deadline = time.Now().Add(left)
+		timer.Reset(left)
+		return err
+	})
+	code := cmp.Or(outcomeCodes[end.GetOutcome()], http.StatusBadGateway)
+	if err != nil {
+		failure, _ := errors.AsType[*kubeproxy.Error](v.explain(ctx, err))
+		code, end = failure.Code, &towlinev1.QueryEnd{Outcome: outcomeOf(failure), Message: failure.Message}
+	}
+	if v.token.User != nil {
+		p.answered(v, code)
+	}
+	return &towlinev1.QueryEnd{Outcome: cmp.Or(end.GetOutcome(), towlinev1.QueryOutcome_QUERY_OUTCOME_FAILED), Message: text.Clip(end.GetMessage(), protocol.MaxMessage)}
+}
+
+func (p *Proxy) ask(ctx context.Context, v *visit, q *query.Query, send func(*towlinev1.QueryRows) error) (_ *towlinev1.QueryEnd, err error) {
+	since := p.now()
+	if v.token, err = p.identify(ctx, v.bearer); err != nil {
+		return nil, err
+	}
+	encoded, err := q.Encode()
+	if err != nil {
+		return nil, err
+	}
+	leave, err := p.enter(ctx, v, since)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	// A whole fleet's connections would push those that kubectl uses out of the pool.
+	out := &http.Request{Method: http.MethodGet, URL: &url.URL{}, Header: http.Header{query.Header: {encoded}}, Close: true}
+	v.address(out)
+	resp, err := p.transport.RoundTrip(out.WithContext(ctx))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	switch {
+	case resp.StatusCode == http.StatusBadRequest:
+		return nil, kubeproxy.ReadError(resp)
+	case resp.Header.Get("Content-Type") != query.ContentType:
+		return nil, kubeproxy.Errorf(http.StatusNotImplemented, "its agent knows no queries; upgrade it")
+	}
+	for data, err := range query.Parts(resp.Body) {
+		var part towlinev1.QueryResponse
+		if err := cmp.Or(err, wire.Unmarshal(data, &part)); err != nil {
+			return nil, err
+		} else if part.GetEnd() != nil {
+			return part.GetEnd(), nil
+		}
+		if protocol.DiscardUnknown(&part); len(part.GetRows().GetRows()) > 0 {
+			if err := send(part.GetRows()); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return nil, io.ErrUnexpectedEOF
+}
+
+// outcomeCodes are what the audit record has for an agent's outcomes.
+var outcomeCodes = map[towlinev1.QueryOutcome]int{
+	towlinev1.QueryOutcome_QUERY_OUTCOME_ANSWERED: http.StatusOK, towlinev1.QueryOutcome_QUERY_OUTCOME_FORBIDDEN: http.StatusForbidden,
+	towlinev1.QueryOutcome_QUERY_OUTCOME_UNKNOWN_RESOURCE: http.StatusNotFound,
+}
+
+func outcomeOf(failure *kubeproxy.Error) towlinev1.QueryOutcome {
+	switch {
+	case failure.Reason == towlinev1.ErrorReason_ERROR_REASON_CLUSTER_OFFLINE:
+		return towlinev1.QueryOutcome_QUERY_OUTCOME_OFFLINE
+	case failure.Reason == towlinev1.ErrorReason_ERROR_REASON_CLUSTER_IN_MAINTENANCE:
+		return towlinev1.QueryOutcome_QUERY_OUTCOME_MAINTENANCE
+	case failure.Code == http.StatusGatewayTimeout:
+		return towlinev1.QueryOutcome_QUERY_OUTCOME_TIMED_OUT
+	case failure.Code == http.StatusForbidden:
+		return towlinev1.QueryOutcome_QUERY_OUTCOME_FORBIDDEN
+	}
+	return towlinev1.QueryOutcome_QUERY_OUTCOME_FAILED
+}

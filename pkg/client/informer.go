@@ -1,0 +1,126 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	kwatch "k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+)
+
+var errStopped = errors.New("the informer was stopped with its cluster")
+
+// informerKey has a namespace, since a user may read only some, and a link may be metered.
+type informerKey struct {
+	resource  schema.GroupVersionResource
+	namespace string
+}
+
+// informer keeps one resource in memory. If it fails before it has synced, it ends, and the next read starts another.
+type informer struct {
+	informerKey
+	// settled is closed once it has synced or failed. The rest are set before.
+	settled chan struct{}
+	err     error
+	objects cache.Indexer
+}
+
+func newInformer(key informerKey) *informer {
+	return &informer{informerKey: key, settled: make(chan struct{})}
+}
+
+func (i *informer) isSettled() bool {
+	select {
+	case <-i.settled:
+		return true
+	default:
+		return false
+	}
+}
+
+func (i *informer) synced() bool { return i.isSettled() && i.err == nil }
+func (i *informer) failed() bool { return i.isSettled() && i.err != nil }
+
+func (i *informer) lister(key informerKey) cache.GenericNamespaceLister {
+	all := cache.NewGenericLister(i.objects, key.resource.GroupResource())
+	if key.namespace == "" {
+		return all
+	}
+	return all.ByNamespace(key.namespace)
+}
+
+// run returns when the informer has stopped.
+func (i *informer) run(cluster context.Context, c *Client, name string) {
+	ctx, fail := context.WithCancelCause(cluster)
+	defer fail(nil)
+	var running sync.WaitGroup
+	defer running.Wait()
+	var synced <-chan struct{}
+	if shared, err := i.build(ctx, c, name, fail); err != nil {
+		fail(err)
+	} else {
+		i.objects, synced = shared.GetIndexer(), shared.HasSyncedChecker().Done()
+		running.Go(func() { shared.RunWithContext(ctx) })
+	}
+	select {
+	case <-synced:
+	case <-ctx.Done():
+	}
+	if i.err = context.Cause(ctx); cluster.Err() != nil {
+		i.err = errStopped
+	}
+	close(i.settled)
+}
+
+func (i *informer) build(ctx context.Context, c *Client, name string, fail func(error)) (cache.SharedIndexInformer, error) {
+	config, err := c.restConfig(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	api, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	objects := api.Resource(i.resource).Namespace(i.namespace)
+	shared := cache.NewSharedIndexInformerWithOptions(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return objects.List(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (kwatch.Interface, error) {
+			return objects.Watch(ctx, options)
+		},
+	}, &unstructured.Unstructured{}, cache.SharedIndexInformerOptions{
+		Indexers: cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}, ObjectDescription: name + "/" + i.resource.String(),
+	})
+	return shared, shared.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
+		if shared.LastSyncResourceVersion() == "" {
+			fail(i.explain(name, err))
+		} else {
+			cache.DefaultWatchErrorHandler(ctx, r, err)
+		}
+	})
+}
+
+// explain keeps a 404 for the list from passing for that of an object.
+func (i *informer) explain(cluster string, err error) error {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case !ok || !apierrors.IsNotFound(err):
+		return err
+	case strings.HasPrefix(refusal.Error(), "towline: "):
+		return failure(codes.NotFound, ErrClusterUnknown, "there is no cluster %q", cluster)
+	case i.namespace != "":
+		return fmt.Errorf("%w, or none with namespaces: %s on %s", ErrUnknownResource, i.resource, cluster)
+	}
+	return fmt.Errorf("%w: %s on %s", ErrUnknownResource, i.resource, cluster)
+}

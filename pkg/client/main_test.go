@@ -1,0 +1,58 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"log"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/towline-io/towline/pkg/client"
+	"github.com/towline-io/towline/test/bed"
+)
+
+// TestMain gives the examples a real hub, with oslo on a real member, and bergen offline.
+func TestMain(m *testing.M) {
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
+	b, err := bed.New(ctx, "")
+	if err != nil {
+		log.Fatal(err)
+	}
+	code := 1
+	if err = startFleet(ctx, b); err == nil {
+		code = m.Run()
+	}
+	if err := errors.Join(err, b.Close()); err != nil {
+		code = 1
+		log.Print(err)
+	}
+	cancel()
+	os.Exit(code)
+}
+
+func startFleet(ctx context.Context, b *bed.Bed) error {
+	if err := b.Build(ctx, false, "towline-hub", "towline-agent", "towline"); err != nil {
+		return err
+	}
+	hub, err := b.StartHub(ctx)
+	if err != nil {
+		return err
+	}
+	member, err := b.StartMember(ctx, bed.MemberOptions{Name: "oslo"})
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.Setenv(client.ConfigEnv, hub.Config), member.Install(ctx, hub, "oslo", "--label", "env=prod", "--namespace", "towline"),
+		bed.Run(hub.CLI(ctx, "create", "cluster", "bergen", "--label", "env=prod"), "").Err()); err != nil {
+		return err
+	}
+	if _, err := member.StartAgent(ctx, "towline"); err != nil {
+		return err
+	}
+	api := connect()
+	return errors.Join(bed.Poll(ctx, func() error {
+		_, err := api.RESTConfig(ctx, "oslo")
+		return err
+	}), api.Close())
+}

@@ -1,0 +1,133 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/condition"
+)
+
+// stage is a supervisor on a clock of its own. A goroutine that outlives it fails the test.
+type stage struct {
+	t       *testing.T
+	updates chan Update[*towlinev1.Cluster]
+	mu      sync.Mutex
+	said    []string
+}
+
+func onStage(t *testing.T, run func(context.Context, Member) error, script func(*stage)) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &stage{t: t, updates: make(chan Update[*towlinev1.Cluster])}
+		supervisor := &supervisor{
+			run: run, first: time.Second, most: 8 * time.Second, keepers: map[string]*keeper{},
+			config: func(context.Context, string) (*rest.Config, error) { return &rest.Config{}, nil },
+			hook: func(t Transition) {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				s.said = append(s.said, t.Cluster+":"+string(t.To))
+			},
+		}
+		refused, ended := errors.New("refused"), make(chan error)
+		go func() {
+			ended <- supervisor.follow(t.Context(), func(yield func(Update[*towlinev1.Cluster], error) bool) {
+				for update := range s.updates {
+					yield(update, nil)
+				}
+				yield(Update[*towlinev1.Cluster]{}, refused)
+			})
+		}()
+		script(s)
+		close(s.updates)
+		if err := <-ended; !errors.Is(err, refused) || len(supervisor.keepers) > 0 {
+			t.Errorf("it ended with %v, and %d keepers", err, len(supervisor.keepers))
+		}
+	})
+}
+
+func (s *stage) put(name, uid, hardware, connected string) {
+	s.updates <- Update[*towlinev1.Cluster]{towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT, &towlinev1.Cluster{
+		Name: name, Uid: uid, Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{
+			ClusterId: hardware, Tunnel: towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL,
+			Conditions: []*towlinev1.Condition{{Type: condition.Connected, Status: connected}, {Type: condition.Ready, Status: connected}},
+		},
+	}}
+}
+
+func (s *stage) remove(name string) {
+	s.updates <- Update[*towlinev1.Cluster]{towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED, &towlinev1.Cluster{Name: name}}
+}
+
+// after lets time pass, and checks the transitions since the last call.
+func (s *stage) after(d time.Duration, want string) {
+	s.t.Helper()
+	<-time.After(d)
+	synctest.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if got := strings.Join(s.said, " "); got != want {
+		s.t.Errorf("got %q, want %q", got, want)
+	}
+	s.said = nil
+}
+
+func TestARunWaitsForTheLastAndHoldsUpNoOther(t *testing.T) {
+	slowToStop := func(ctx context.Context, _ Member) error {
+		<-ctx.Done()
+		<-time.After(time.Minute)
+		return ctx.Err()
+	}
+	onStage(t, slowToStop, func(s *stage) {
+		s.put("a", "1", "x", condition.True)
+		s.after(0, "a:running")
+		s.put("a", "1", "x", condition.Unknown) // The hub has restarted.
+		s.after(time.Hour, "")
+		s.put("a", "1", "other hardware", condition.True)
+		s.after(0, "a:stopping")
+		s.put("b", "2", "y", condition.True)
+		s.after(59*time.Second, "b:running")
+		s.after(time.Second, "a:running")
+
+		s.remove("a")
+		s.after(0, "a:stopping")
+		s.put("a", "3", "other hardware", condition.True)
+		s.after(59*time.Second, "")
+		s.after(time.Second, "a:running")
+		s.put("a", "3", "other hardware", condition.False)
+		s.after(time.Minute, "a:stopping a:offline")
+		s.remove("a")
+		s.after(0, "a:gone")
+	})
+}
+
+func TestARunThatEndsBadlyStartsAgainAfterABackoff(t *testing.T) {
+	for name, end := range map[string]func() error{
+		"error": func() error { return errors.New("broken") }, "panic": func() error { panic("broken") }, "Goexit": func() error { runtime.Goexit(); return nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			var starts []time.Time
+			onStage(t, func(context.Context, Member) error {
+				if starts = append(starts, time.Now()); len(starts) == 7 {
+					return nil
+				}
+				return end()
+			}, func(s *stage) {
+				s.put("a", "1", "x", condition.True)
+				s.after(time.Hour, strings.Repeat("a:running a:failed ", 6)+"a:running a:finished")
+			})
+			for i, most := range []time.Duration{1, 2, 4, 8, 8, 8} {
+				if wait := starts[i+1].Sub(starts[i]); wait < most*time.Second/2 || wait > most*time.Second {
+					t.Errorf("wait %d is %s", i, wait)
+				}
+			}
+		})
+	}
+}

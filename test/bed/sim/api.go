@@ -1,0 +1,61 @@
+package sim
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+	"k8s.io/client-go/rest"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/agent/link"
+	"github.com/towline-io/towline/internal/agent/proxy"
+)
+
+// API stands in for a member's API server. It writes the body of a 200, and ends with ctx.
+type API func(ctx context.Context, path string, body io.Writer)
+
+// RoundTrip implements http.RoundTripper.
+func (api API) RoundTrip(req *http.Request) (*http.Response, error) {
+	body, writer := io.Pipe()
+	go func() {
+		api(req.Context(), req.URL.Path, writer)
+		_ = writer.CloseWithError(req.Context().Err())
+	}()
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: body, ContentLength: -1, Request: req}, nil
+}
+
+// gateway runs the agent's real proxy in front of the API.
+func (api API) gateway(ctx context.Context, running *sync.WaitGroup) link.Gateway {
+	p, _ := proxy.New(proxy.Config{ // This configuration has nothing to fail over.
+		Access: towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL, API: &rest.Config{Host: "http://member.invalid", Transport: api}, Log: hclog.NewNullLogger(),
+	})
+	running.Go(func() { p.Run(ctx) })
+	return p
+}
+
+// Hung is an API that never answers.
+func Hung(ctx context.Context, _ string, _ io.Writer) { <-ctx.Done() }
+
+// Pods returns an API with a number of pods in every namespace. Each has a kilobyte that does not compress.
+func Pods(count int) API {
+	return func(_ context.Context, path string, body io.Writer) {
+		if !strings.HasSuffix(path, "/pods") {
+			_, _ = io.WriteString(body, `{"resources": [{"name": "pods", "kind": "Pod", "namespaced": true, "verbs": ["list"]}]}`)
+			return
+		}
+		_, err := io.WriteString(body, `{"items": [`)
+		for i, noise := 0, make([]byte, 1<<10); i < count && err == nil; i++ {
+			_, _ = rand.Read(noise)
+			_, err = fmt.Fprintf(body, `%.*s{"metadata": {"name": "web-%d", "namespace": "default", "annotations": {"noise": %q}},
+				"spec": {"containers": [{"name": "main", "image": "nginx:1.25"}]}}`, min(i, 1), ",", i, base64.StdEncoding.EncodeToString(noise))
+		}
+		_, _ = io.WriteString(body, `]}`)
+	}
+}
