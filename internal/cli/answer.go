@@ -119,15 +119,18 @@ func (p *answerPrinter) printText(cluster, lines string) error {
 }
 
 func (p *answerPrinter) printObject(cluster, object string) error {
+	if !json.Valid([]byte(object)) {
+		p.say("warning: %s sent an object that is not JSON", cluster)
+		return nil
+	}
 	var document bytes.Buffer
 	encoder := json.NewEncoder(&document)
 	encoder.SetEscapeHTML(false)
-	if encoder.Encode(struct {
+	if err := encoder.Encode(struct {
 		Cluster string          `json:"cluster"`
 		Object  json.RawMessage `json:"object"`
-	}{cluster, json.RawMessage(object)}) != nil {
-		p.say("warning: %s sent an object that is not JSON", cluster)
-		return nil
+	}{cluster, json.RawMessage(object)}); err != nil {
+		return err
 	}
 	if p.format == outputYAML {
 		_, _ = fmt.Fprintln(p.stdout, "---")

@@ -44,7 +44,7 @@ func evaluate(template string, use func(*jsonpath.JSONPath) error) error {
 	}
 	// As in kubectl, what an object lacks is nothing, and so is the second container of a pod that has one.
 	if err := contain(func() error { return use(path) }); err != nil && !strings.Contains(err.Error(), "array index out of bounds") {
-		return fmt.Errorf("the JSONPath %.64q fails: %.200s", template, err)
+		return fmt.Errorf("the JSONPath %.64q fails: %.200s", template, err.Error()) // It may quote the whole object.
 	}
 	return nil
 }

@@ -128,7 +128,7 @@ func (c *Cache) note(cluster *towlinev1.Cluster, gone bool) {
 		delete(c.usable, name)
 	}
 	if c.usable[name] == nil && !gone && unusable(cluster) == nil {
-		ctx, stop := context.WithCancel(c.ctx) //nolint:gosec // It is called above.
+		ctx, stop := context.WithCancel(c.ctx)
 		c.usable[name] = &cachedCluster{cluster, ctx, stop, map[informerKey]*informer{}}
 	}
 }

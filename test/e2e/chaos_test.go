@@ -112,7 +112,7 @@ func TestChaos(t *testing.T) {
 			c.ledger.awaitWrites(5 + c.random.IntN(15))
 			// The fleet need not have come back before the next fault, but each replica has.
 			for _, r := range c.replicas {
-				eventually(t, "a replica to be ready", func() (error, bool) {
+				eventually(t, "a replica to be ready", func() (any, bool) {
 					_, err := bed.Get(t.Context(), http.DefaultClient, "http://"+r.hub.Ops+"/readyz")
 					return err, err == nil
 				})

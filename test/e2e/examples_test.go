@@ -72,7 +72,7 @@ func TestTheExampleControllerFollowsTheFleet(t *testing.T) {
 	await("site maintenance")
 	f.towline("set cluster site --mode active")
 	await("site running")
-	f.towline("label cluster site env=test --overwrite")
+	f.towline("label cluster site env=test")
 	await("site gone")
 	f.towline("delete cluster broken")
 	await("broken gone")

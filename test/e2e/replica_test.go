@@ -196,14 +196,15 @@ func TestAgentsMoveWhenTheirReplicaGoes(t *testing.T) {
 			staying.towline("apply --wait -f " + distributionFile(t, "app", fmt.Sprintf(
 				"targets: {allClusters: true}\nsources: [{path: %q}]\nrollout: {waves: [{name: first, size: 1}], soak: 1s}", writeTemp(t, "objects.yaml", configMap("a", "2")))))
 
-			if name == "stopped" {
+			switch name {
+			case "stopped":
 				ends := regexp.MustCompile(`(?m)^(\S+) .*link closed.*another will take`).FindAllStringSubmatch(going.hub.Log(), -1)
 				equal(t, "the number of links that were handed over", len(ends), count)
 				first, firstErr := time.Parse("2006-01-02T15:04:05.000Z0700", ends[0][1])
 				last, lastErr := time.Parse("2006-01-02T15:04:05.000Z0700", ends[count-1][1])
 				check(t, errors.Join(firstErr, lastErr))
 				equal(t, "whether they were spread out", last.Sub(first) > 100*time.Millisecond, true)
-			} else if name == "frozen" {
+			case "frozen":
 				check(t, going.hub.Signal(syscall.SIGCONT))
 				staying.awaitReplicas(2, count)
 				equal(t, "the number of Disconnected events after the thaw", staying.events("Disconnected"), 0)

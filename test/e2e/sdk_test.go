@@ -119,12 +119,12 @@ func TestClientsOutlastAReconnectARestartAndANewToken(t *testing.T) {
 	}()
 	works := func(name string, wantRuns int32) {
 		t.Helper()
-		eventually(t, "a write", func() (error, bool) {
+		eventually(t, "a write", func() (any, bool) {
 			_, err := typed.ConfigMaps(s.ns).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 			return err, err == nil
 		})
 		check(t, errorOf(untyped.Get(ctx, name, metav1.GetOptions{})))
-		eventually(t, "the informer and the cache to have "+name, func() (error, bool) {
+		eventually(t, "the informer and the cache to have "+name, func() (any, bool) {
 			_, seen, _ := informer.GetStore().GetByKey(s.ns + "/" + name)
 			_, err := cached.Get(ctx, s.name, configMaps, s.ns, name)
 			return err, seen && err == nil && runs.Load() >= wantRuns
@@ -145,7 +145,7 @@ func TestClientsOutlastAReconnectARestartAndANewToken(t *testing.T) {
 	works("after-a-new-token", 2)
 	s.towline("delete user ci")
 	is(t, <-ended, client.ErrUnauthenticated)
-	eventually(t, "the cache to give nothing more", func() (error, bool) {
+	eventually(t, "the cache to give nothing more", func() (any, bool) {
 		_, err := cached.Get(ctx, s.name, configMaps, s.ns, "at-first")
 		return err, errors.Is(err, client.ErrUnauthenticated)
 	})

@@ -11,27 +11,25 @@ import (
 	"github.com/towline-io/towline/internal/hub/store"
 )
 
-// setCondition sets a condition of a cluster. It reports whether anything changed, and the status
-// that the condition had before, which is empty if it had none.
-func (e *edit) setCondition(cluster *store.Cluster, kind, status, reason, message string) (changed bool, was string) {
+// setCondition sets a condition of a cluster. It returns the status that it had before, which is empty if it had none.
+func (e *edit) setCondition(cluster *store.Cluster, kind, status, reason, message string) (was string) {
 	c := condition.Find(cluster.GetStatus().GetConditions(), kind)
 	if c == nil {
 		c = &towlinev1.Condition{Type: kind}
 		cluster.Status.Conditions = append(cluster.Status.Conditions, c)
 	}
-	changed, was = c.GetStatus() != status || c.GetReason() != reason || c.GetMessage() != message, c.GetStatus()
-	if was != status {
+	if was = c.GetStatus(); was != status {
 		c.LastTransitionTime = timestamppb.New(e.now)
 	}
 	c.Status, c.Reason, c.Message = status, reason, message
-	return changed, was
+	return was
 }
 
 // setAlarm sets a condition that exists only while it is true. An empty message clears it.
 func (e *edit) setAlarm(cluster *store.Cluster, kind, message string) {
 	about := aboutCluster(cluster.GetName())
 	if message != "" {
-		if _, was := e.setCondition(cluster, kind, condition.True, kind, message); was == "" {
+		if was := e.setCondition(cluster, kind, condition.True, kind, message); was == "" {
 			e.warn(about, kind, "%s", message)
 		}
 	} else if condition.Find(cluster.GetStatus().GetConditions(), kind) != nil {

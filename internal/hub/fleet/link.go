@@ -126,7 +126,7 @@ func (f *Fleet) OpenLink(ctx context.Context, link Link, hello *agentv1.Hello) (
 		cluster.Link, cluster.Replica, cluster.Generation, cluster.LastSeen = store.LinkOnline, link.Replica, e.nextStamp().GetCounter(), e.now
 		cluster.Status.AgentVersion = clipField(hello.GetAgentVersion())
 		cluster.Status.Tunnel, cluster.Status.Services = hello.GetTunnel(), validServices(hello.GetServices())
-		if _, was := e.setCondition(cluster, condition.Connected, condition.True, "Linked", "the agent is connected"); was != condition.True {
+		if was := e.setCondition(cluster, condition.Connected, condition.True, "Linked", "the agent is connected"); was != condition.True {
 			e.note(aboutCluster(agent.Cluster), "Connected", "agent %s connected, as the replica %s", cluster.GetStatus().GetAgentVersion(), clipField(hello.GetReplicaId()))
 		}
 		if err := e.meet(ctx, cluster, greeting, hello.GetSettings()); err != nil {

@@ -48,12 +48,12 @@ func (e *edit) takeFacts(ctx context.Context, cluster *store.Cluster, facts *age
 	about := aboutCluster(cluster.GetName())
 	if problem := text.Clip(facts.GetApiError(), protocol.MaxMessage); problem != "" {
 		// The other facts stay as they were last known.
-		if _, was := e.setCondition(cluster, condition.Ready, condition.False, "APIUnreachable", problem); was != condition.False {
+		if was := e.setCondition(cluster, condition.Ready, condition.False, "APIUnreachable", problem); was != condition.False {
 			e.warn(about, "NotReady", "the cluster's API does not answer: %s", problem)
 		}
 		return nil
 	}
-	if _, was := e.setCondition(cluster, condition.Ready, condition.True, "APIAnswers", "the cluster's API answers"); was == condition.False {
+	if was := e.setCondition(cluster, condition.Ready, condition.True, "APIAnswers", "the cluster's API answers"); was == condition.False {
 		e.note(about, "Ready", "the cluster's API answers again")
 	}
 
