@@ -88,7 +88,7 @@ func parseWhere(test string) (*towlinev1.QueryFilter, error) {
 		} else if strings.ContainsRune("}]", r) {
 			depth--
 		}
-		return depth == 0 && strings.ContainsRune("=!~", r)
+		return depth == 0 && strings.ContainsRune("=!~<>", r)
 	})
 	if at < 0 {
 		at = len(test)
@@ -99,15 +99,23 @@ func parseWhere(test string) (*towlinev1.QueryFilter, error) {
 	switch {
 	case filter.GetPath() == "{.}" || strings.HasPrefix(rest, "=~"):
 	case strings.HasPrefix(rest, "="):
-		filter.Test = &towlinev1.QueryFilter_Equals{Equals: strings.TrimSpace(strings.TrimPrefix(rest[1:], "="))}
+		filter.Test = &towlinev1.QueryFilter_Equals{Equals: unquoted(strings.TrimPrefix(rest[1:], "="))}
 		return filter, nil
 	case strings.HasPrefix(rest, "~"):
-		filter.Test = &towlinev1.QueryFilter_Matches{Matches: strings.TrimSpace(rest[1:])}
+		filter.Test = &towlinev1.QueryFilter_Matches{Matches: unquoted(rest[1:])}
 		return filter, nil
 	case at == len(test):
 		return filter, nil
 	}
 	return nil, errors.New("write it as PATH=VALUE, PATH!=VALUE, PATH~REGEXP, PATH!~REGEXP or PATH, with a path such as .spec.replicas")
+}
+
+func unquoted(value string) string {
+	value = strings.TrimSpace(value)
+	if last := len(value) - 1; last > 0 && value[0] == value[last] && strings.ContainsAny(value[:1], `"'`) {
+		return value[1:last]
+	}
+	return value
 }
 
 // braced takes a path as kubectl's custom columns do: with or without its braces and its first dot.
@@ -123,10 +131,35 @@ func imageFilter(image string) (*towlinev1.QueryFilter, error) {
 	if image = strings.TrimSpace(image); image == "" {
 		return nil, errors.New("name an image, as in nginx or nginx:1.25")
 	}
-	// A pod's spec may say "nginx" for the image that a user knows by its full name.
-	short := strings.TrimPrefix(strings.TrimPrefix(image, "docker.io/"), "library/")
 	return &towlinev1.QueryFilter{
 		Path: "{..spec['containers','initContainers','ephemeralContainers'][*].image}",
-		Test: &towlinev1.QueryFilter_Matches{Matches: "(^|[/@])" + regexp.QuoteMeta(short) + "($|[:@][^/]*$)"},
+		Test: &towlinev1.QueryFilter_Matches{Matches: imagePattern(image)},
 	}, nil
+}
+
+// imagePattern matches the ways to write an image. A registry, a tag or a digest that is left out can be any.
+func imagePattern(image string) string {
+	if strings.HasPrefix(image, "sha256:") {
+		return "@" + regexp.QuoteMeta(image) + "$"
+	}
+	name, digest, _ := strings.Cut(image, "@")
+	tag := ""
+	if at := strings.LastIndex(name, ":"); at > strings.LastIndex(name, "/") {
+		name, tag = name[:at], name[at+1:]
+	}
+	pattern := "(^|/)" + regexp.QuoteMeta(name)
+	if registry, rest, ok := strings.Cut(name, "/"); registry == "docker.io" {
+		pattern = `^(docker\.io/)?(library/)?` + regexp.QuoteMeta(strings.TrimPrefix(rest, "library/"))
+	} else if ok && strings.ContainsAny(registry, ".:") {
+		pattern = "^" + regexp.QuoteMeta(name)
+	}
+	switch {
+	case digest != "": // It says all, whatever the tag.
+		return pattern + "(:[^/@]*)?@" + regexp.QuoteMeta(digest) + "$"
+	case tag == "":
+		return pattern + "([:@][^/]*)?$"
+	case tag == "latest":
+		return pattern + "(:latest(@.*)?)?$"
+	}
+	return pattern + ":" + regexp.QuoteMeta(tag) + "(@.*)?$"
 }

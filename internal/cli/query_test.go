@@ -17,7 +17,8 @@ func TestWhere(t *testing.T) {
 		`..image!~^a=b`:       `path: "{..image}" matches: "^a=b" negate: true`,
 		`.a[?(@.b=="c")].d!=`: `path: "{.a[?(@.b==\"c\")].d}" equals: "" negate: true`,
 		`{.spec.nodeName}`:    `path: "{.spec.nodeName}"`,
-		`=0`:                  "", `.a!`: "", `.a=~b`: "",
+		`=0`:                  "", `.a!`: "", `.a=~b`: "", `.a>0`: "", `.a>=2`: "",
+		`.a="b c"`: `path: "{.a}" equals: "b c"`,
 	} {
 		filter, err := parseWhere(test)
 		wanted := &towlinev1.QueryFilter{}
@@ -31,6 +32,8 @@ func TestAnImageMatchesWithOrWithoutItsRegistryAndTag(t *testing.T) {
 	for pair, want := range map[[2]string]bool{
 		{"nginx", "nginx"}: true, {"nginx", "docker.io/library/nginx:1.25"}: true, {"nginx:1.25", "nginx:1.25@sha256:ab"}: true,
 		{"docker.io/library/nginx:1.25", "nginx:1.25"}: true, {"sha256:ab", "nginx@sha256:ab"}: true,
+		{"nginx:latest", "nginx"}: true, {"nginx@sha256:ab", "nginx:1.25@sha256:ab"}: true, {"host:5000/web", "host:5000/web:1"}: true,
+		{"docker.io/library/nginx", "quay.io/x/nginx"}: false, {"nginx:latest", "nginx:1"}: false, {"quay.io/web", "mirror/quay.io/web"}: false,
 		{"nginx:1.25", "nginx:1.25.3"}: false, {"nginx", "ingress-nginx:1"}: false, {"nginx", "nginx/agent:1"}: false, {"nginx", "nginx:5000/web"}: false,
 	} {
 		filter, err := imageFilter(pair[0])

@@ -1,7 +1,9 @@
 package query
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,77 +11,137 @@ import (
 	"k8s.io/client-go/util/jsonpath"
 )
 
-// Each descent and each union multiplies the work, which a small agent must do for every object.
-const maxPath, maxDescents, maxCommas = 1 << 10, 2, 8
+const maxPath = 1 << 10
 
-// parsePath returns a template that is good for one use: a range changes it as it runs.
-func parsePath(template string) (*jsonpath.JSONPath, error) {
+// path is a JSONPath template. client-go parses it, and [walk] runs it: client-go's own evaluator has no bound on
+// time or memory, quotes objects in its errors, and fails a whole template over one index that is out of range.
+type path []action
+
+// action is text, an expression, or a range over one.
+type action struct {
+	node jsonpath.Node
+	body path // Not nil for a range.
+}
+
+func parsePath(template string) (p path, err error) {
 	switch {
-	case len(template) > maxPath || strings.Count(template, "..") > maxDescents || strings.Count(template, ",") > maxCommas:
-		return nil, fmt.Errorf(`a JSONPath can have at most 1 KiB, %d ".." and %d commas`, maxDescents, maxCommas)
+	case len(template) > maxPath:
+		return nil, errors.New("a JSONPath can have at most 1 KiB")
 	case !strings.Contains(template, "{"):
 		return nil, fmt.Errorf("%.64q is not a JSONPath; write it as in {.spec.replicas}", template)
 	}
-	path := jsonpath.New("path").AllowMissingKeys(true)
-	if err := contain(func() error { return path.Parse(template) }); err != nil {
-		return nil, fmt.Errorf("the JSONPath %.64q is not valid: %w", template, err)
-	}
-	return path, nil
-}
-
-// contain turns the library's panics over odd templates into errors.
-func contain(work func() error) (err error) {
 	defer func() {
-		if cause := recover(); cause != nil {
+		if cause := recover(); cause != nil { // The parser has panics of its own.
 			err = fmt.Errorf("%v", cause)
 		}
+		if err != nil {
+			err = fmt.Errorf("the JSONPath %.64q is not valid: %w", template, err)
+		}
 	}()
-	return work()
+	parsed, err := jsonpath.Parse("path", template)
+	if err != nil {
+		return nil, err
+	}
+	return nest(&parsed.Root.Nodes, false)
 }
 
-func evaluate(template string, use func(*jsonpath.JSONPath) error) error {
-	path, err := parsePath(template)
-	if err != nil {
-		return err
+// nest takes actions off the front of nodes, up to the end of a range. The last may lack its end.
+func nest(nodes *[]jsonpath.Node, inRange bool) (path, error) {
+	p := path{}
+	for len(*nodes) > 0 {
+		next := action{node: (*nodes)[0]}
+		*nodes = (*nodes)[1:]
+		var err error
+		switch word, rest := keyword(next.node); {
+		case word == "end" && inRange:
+			return p, nil
+		case word == "range":
+			next.node = rest
+			next.body, err = nest(nodes, true)
+		}
+		if err := cmp.Or(err, checkNode(next.node)); err != nil {
+			return nil, err
+		}
+		p = append(p, next)
 	}
-	// As in kubectl, what an object lacks is nothing, and so is the second container of a pod that has one.
-	if err := contain(func() error { return use(path) }); err != nil && !strings.Contains(err.Error(), "array index out of bounds") {
-		return fmt.Errorf("the JSONPath %.64q fails: %.200s", template, err.Error()) // It may quote the whole object.
+	return p, nil
+}
+
+func keyword(node jsonpath.Node) (word string, rest jsonpath.Node) {
+	if list, ok := node.(*jsonpath.ListNode); ok && len(list.Nodes) > 0 {
+		if identifier, ok := list.Nodes[0].(*jsonpath.IdentifierNode); ok {
+			return identifier.Name, &jsonpath.ListNode{Nodes: list.Nodes[1:]}
+		}
+	}
+	return "", nil
+}
+
+// checkNode refuses what the parser takes and has no meaning.
+func checkNode(node jsonpath.Node) (err error) {
+	switch n := node.(type) {
+	case *jsonpath.IdentifierNode:
+		return fmt.Errorf("%q means nothing there; a field starts with a dot", n.Name)
+	case *jsonpath.ArrayNode:
+		if step := n.Params[2]; step.Known && step.Value <= 0 {
+			return errors.New("a step must be more than zero")
+		}
+	case *jsonpath.FilterNode:
+		if _, known := comparisons[n.Operator]; !known && n.Operator != "exists" {
+			return fmt.Errorf("%s is not an operator", n.Operator)
+		}
+		return cmp.Or(checkNode(n.Left), checkNode(n.Right))
+	case *jsonpath.UnionNode:
+		for _, inner := range n.Nodes {
+			err = cmp.Or(err, checkNode(inner))
+		}
+	case *jsonpath.ListNode:
+		for _, inner := range n.Nodes {
+			err = cmp.Or(err, checkNode(inner))
+		}
+	}
+	return err
+}
+
+// wantsList reports whether a template is one of kubectl's, which start from a list's items.
+func (p path) wantsList() bool {
+	return slices.ContainsFunc(p, func(a action) bool {
+		list, _ := a.node.(*jsonpath.ListNode)
+		if list == nil || len(list.Nodes) == 0 {
+			return false
+		}
+		field, ok := list.Nodes[0].(*jsonpath.FieldNode)
+		return ok && field.Value == "items"
+	})
+}
+
+// run calls emit with the values of each expression in turn: strings as they are, and others as JSON.
+func (p path) run(object map[string]any, emit func(values []string)) error {
+	w := &walk{left: maxSteps}
+	if p.runAt(w, object, emit); w.left < 0 {
+		return errTooMuch
 	}
 	return nil
 }
 
-// valuesAt returns strings as they are, and other values as JSON.
-func valuesAt(template string, object map[string]any) (values []string, err error) {
-	err = evaluate(template, func(path *jsonpath.JSONPath) error {
-		results, err := path.FindResults(object)
-		for _, result := range slices.Concat(results...) {
-			if s, ok := result.Interface().(string); ok {
-				values = append(values, s)
-			} else if encoded, _ := json.Marshal(result.Interface()); string(encoded) != "null" { // It came from JSON.
-				values = append(values, string(encoded))
+func (p path) runAt(w *walk, at any, emit func([]string)) {
+	for _, a := range p {
+		var texts []string
+		for _, value := range w.follow(a.node, []any{at}) {
+			if a.body != nil {
+				a.body.runAt(w, value, emit)
+			} else if value != nil && w.left >= 0 {
+				texts = append(texts, textOf(value))
+				w.left -= len(texts[len(texts)-1]) / bytesPerStep
 			}
 		}
-		return err
-	})
-	return values, err
+		emit(texts)
+	}
 }
 
-// Text returns what the query's template makes of an object.
-func (q *Query) Text(object map[string]any) (string, error) {
-	if strings.Contains(q.GetJsonpath(), ".items") && !strings.Contains(q.GetJsonpath(), "..items") {
-		object = map[string]any{"apiVersion": "v1", "kind": "List", "items": []any{object}}
+func textOf(value any) string {
+	if s, ok := value.(string); ok {
+		return s
 	}
-	var out boundedText
-	err := evaluate(q.GetJsonpath(), func(path *jsonpath.JSONPath) error { return path.Execute(&out, object) })
-	return out.String(), err
-}
-
-type boundedText struct{ strings.Builder }
-
-func (b *boundedText) Write(p []byte) (int, error) {
-	if b.Len()+len(p) > MaxRow {
-		return 0, ErrRowTooLarge
-	}
-	return b.Builder.Write(p)
+	encoded, _ := json.Marshal(value) // It came from JSON.
+	return string(encoded)
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"regexp/syntax"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -19,6 +21,8 @@ const (
 	maxFilters = 16
 	// maxSelector and maxPattern keep a query small enough for a header.
 	maxSelector, maxPattern = 4 << 10, 1 << 10
+	// maxInstructions bounds a regular expression with its repeats written out.
+	maxInstructions = 2000
 )
 
 var resourceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.-]{0,300}$`)
@@ -26,7 +30,14 @@ var resourceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.-]{0,300}$`)
 // Query is a question that has been checked.
 type Query struct {
 	*towlinev1.ResourceQuery
-	patterns []*regexp.Regexp // One for each filter, or nil.
+	filters  []filter
+	template path
+}
+
+type filter struct {
+	*towlinev1.QueryFilter
+	path    path
+	pattern *regexp.Regexp // Nil unless it is to match.
 }
 
 // Compile checks a question. Its errors name the field.
@@ -54,29 +65,47 @@ func Compile(q *towlinev1.ResourceQuery) (*Query, error) {
 	if _, err := fields.ParseSelector(q.GetFieldSelector()); err != nil {
 		return nil, rpcerr.Invalid("query.field_selector", "the field selector is not valid: %v", err)
 	}
-	if _, err := parsePath(q.GetJsonpath()); err != nil && q.GetJsonpath() != "" {
+	template, err := parsePath(q.GetJsonpath())
+	if err != nil && q.GetJsonpath() != "" {
 		return nil, rpcerr.Invalid("query.jsonpath", "%v", err)
 	}
-	compiled := &Query{ResourceQuery: q, patterns: make([]*regexp.Regexp, len(q.GetFilters()))}
-	for i, filter := range q.GetFilters() {
-		var err error
-		if compiled.patterns[i], err = compileFilter(filter); err != nil {
+	compiled := &Query{ResourceQuery: q, template: template, filters: make([]filter, len(q.GetFilters()))}
+	for i, f := range q.GetFilters() {
+		if compiled.filters[i], err = compileFilter(f); err != nil {
 			return nil, rpcerr.Invalid(fmt.Sprintf("query.filters[%d]", i), "%v", err)
 		}
 	}
 	return compiled, nil
 }
 
-func compileFilter(filter *towlinev1.QueryFilter) (*regexp.Regexp, error) {
-	switch _, err := parsePath(filter.GetPath()); {
-	case err != nil:
-		return nil, err
-	case len(filter.GetEquals())+len(filter.GetMatches()) > maxPattern:
-		return nil, errors.New("a filter's value is over the limit of 1 KiB")
-	case filter.GetMatches() == "":
-		return nil, nil
+func compileFilter(given *towlinev1.QueryFilter) (f filter, err error) {
+	f.QueryFilter = given
+	switch f.path, err = parsePath(f.GetPath()); {
+	case len(f.GetEquals())+len(f.GetMatches()) > maxPattern:
+		return f, errors.New("a filter's value is over the limit of 1 KiB")
+	case err != nil || f.GetMatches() == "":
+		return f, err
 	}
-	return regexp.Compile(filter.GetMatches())
+	if parsed, err := syntax.Parse(f.GetMatches(), syntax.Perl); err == nil && instructions(parsed) > maxInstructions {
+		return f, errors.New("the regular expression is too large with its repeats written out; use * or + for them")
+	}
+	f.pattern, err = regexp.Compile(f.GetMatches())
+	return f, err
+}
+
+// instructions is about how many an expression compiles to. The parser keeps the product of nested repeats to 1,000.
+func instructions(re *syntax.Regexp) int {
+	count := 1
+	if re.Op == syntax.OpLiteral {
+		count = len(re.Rune)
+	}
+	for _, sub := range re.Sub {
+		count += instructions(sub)
+	}
+	if re.Op == syntax.OpRepeat {
+		count *= max(re.Min, re.Max, 1)
+	}
+	return count
 }
 
 // Tabular reports whether rows have cells.
@@ -84,18 +113,29 @@ func (q *Query) Tabular() bool { return q.GetFormat() <= towlinev1.QueryFormat_Q
 
 // Passes reports whether an object passes every filter.
 func (q *Query) Passes(object map[string]any) (bool, error) {
-	for i, filter := range q.GetFilters() {
-		values, err := valuesAt(filter.GetPath(), object)
-		if err != nil {
+	for _, f := range q.filters {
+		found := false
+		err := f.path.run(object, func(values []string) { found = found || slices.ContainsFunc(values, f.takes) })
+		if err != nil || found == f.GetNegate() {
 			return false, err
-		}
-		_, exact := filter.GetTest().(*towlinev1.QueryFilter_Equals)
-		found := slices.ContainsFunc(values, func(value string) bool {
-			return (!exact || value == filter.GetEquals()) && (q.patterns[i] == nil || q.patterns[i].MatchString(value))
-		})
-		if found == filter.GetNegate() {
-			return false, nil
 		}
 	}
 	return true, nil
+}
+
+func (f filter) takes(value string) bool {
+	if _, exact := f.GetTest().(*towlinev1.QueryFilter_Equals); exact {
+		return value == f.GetEquals()
+	}
+	return f.pattern == nil || f.pattern.MatchString(value)
+}
+
+// Text returns what the query's template makes of an object.
+func (q *Query) Text(object map[string]any) (string, error) {
+	if q.template.wantsList() {
+		object = map[string]any{"apiVersion": "v1", "kind": "List", "items": []any{object}}
+	}
+	var text strings.Builder
+	err := q.template.run(object, func(values []string) { text.WriteString(strings.Join(values, " ")) })
+	return text.String(), err
 }

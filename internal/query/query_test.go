@@ -12,13 +12,14 @@ import (
 
 	"google.golang.org/protobuf/encoding/prototext"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/util/jsonpath"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
 func pod(t testing.TB) (object map[string]any) {
 	if err := kjson.Unmarshal([]byte(`{"metadata": {"name": "web", "labels": {"app.kubernetes.io/name": "shop"}},
-		"spec": {"priority": 9007199254740993, "hostPID": false, "nodeName": "", "gone": null, "containers": [{"name": "a", "image": "nginx:1.25"}, {"name": "b", "image": "redis"}]}}`), &object); err != nil {
+		"spec": {"priority": 9007199254740993, "hostPID": false, "nodeName": "", "gone": null, "containers": [{"name": "a", "image": "nginx:1.25"}, {"name": "b", "image": "redis", "cpu": 10}]}}`), &object); err != nil {
 		t.Fatal(err)
 	}
 	return object
@@ -62,7 +63,8 @@ func TestFilters(t *testing.T) {
 func TestATemplateIsForAnObjectOrAListAndCanBeUsedAgain(t *testing.T) {
 	for template, want := range map[string]string{
 		`{.metadata.name}`: "web", `{.items[*].metadata.name}`: "web", `{..image}`: "nginx:1.25 redis",
-		`{range .spec.containers[*]}{.name}={.image}{"\n"}{end}`: "a=nginx:1.25\nb=redis\n",
+		`{.metadata.name} {.spec.containers[2].image}{.spec.volumes[*].configMap.items}`: "web ",
+		`{range .spec.containers[*]}{.name}={.image}{"\n"}{end}`:                         "a=nginx:1.25\nb=redis\n",
 	} {
 		q, err := Compile(&towlinev1.ResourceQuery{Resource: "pods", Format: towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH, Jsonpath: template})
 		if err != nil {
@@ -73,6 +75,43 @@ func TestATemplateIsForAnObjectOrAListAndCanBeUsedAgain(t *testing.T) {
 				t.Errorf("%s: %q, %v", template, got, err)
 			}
 		}
+	}
+}
+
+func TestTemplatesGiveWhatKubectlsDo(t *testing.T) {
+	for _, template := range []string{
+		`{.spec.containers[-1].name}`, `{.spec.containers[0:2:2].name} {.spec.containers[1:].name} {.spec.containers[:-1]}`, `{.spec.containers[0,1].name}`,
+		`{.spec.containers[0]['name','image']}`, `{.metadata.labels.*}`, `{.metadata}`, `a{"b"}{.spec.hostPID}`, `{$.spec.priority}`, `{..containers[*].name}`,
+		`{.spec.containers[?(@.name!="a")].image}`, `{.spec.containers[?(@.name<"b")].image}`, `{.spec.containers[?(@.image)].name}`, `{.spec.containers[?(@.port==1)]}`,
+		`{range .spec.containers[*]}[{range @}{.name}{end}]{end}!`, `{range .spec.containers[*]}{@.name},{end}`, `{.spec.containers[?(@.cpu>9)].name}`,
+	} {
+		var want strings.Builder
+		theirs := jsonpath.New("").AllowMissingKeys(true)
+		q, err := Compile(&towlinev1.ResourceQuery{Resource: "pods", Format: towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH, Jsonpath: template})
+		if err := errors.Join(err, theirs.Parse(template), theirs.Execute(&want, pod(t))); err != nil {
+			t.Fatal(template, err)
+		}
+		if got, err := q.Text(pod(t)); got != want.String() || err != nil {
+			t.Errorf("%s: %q and %v, want %q", template, got, err, want.String())
+		}
+	}
+}
+
+func TestWorkIsBounded(t *testing.T) {
+	object := pod(t)
+	object["data"] = strings.Repeat("x", 1<<20)
+	for _, template := range []string{strings.Repeat("{range ['','']}", 60), strings.Repeat("{@}", 340), "{.spec" + strings.Repeat("['.']", 200) + "}"} {
+		q, err := Compile(&towlinev1.ResourceQuery{Resource: "pods", Format: towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH, Jsonpath: template})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if text, err := q.Text(object); !errors.Is(err, errTooMuch) || len(text) > 10<<20 {
+			t.Errorf("%.40s: %d bytes, and %v", template, len(text), err)
+		}
+	}
+	bomb := &towlinev1.QueryFilter{Path: "{@}", Test: &towlinev1.QueryFilter_Matches{Matches: "(?:" + strings.Repeat("a", 1000) + "){1000}"}}
+	if _, err := Compile(&towlinev1.ResourceQuery{Resource: "pods", Filters: []*towlinev1.QueryFilter{bomb}}); !strings.Contains(fmt.Sprint(err), "too large") {
+		t.Errorf("a million instructions give %v", err)
 	}
 }
 
@@ -89,7 +128,7 @@ func FuzzJSONPath(f *testing.F) {
 		}
 		object := pod(t)
 		_, _ = q.Passes(object)
-		if text, _ := q.Text(object); len(text) > MaxRow || !reflect.DeepEqual(object, pod(t)) {
+		if text, _ := q.Text(object); len(text) > maxSteps*2*bytesPerStep || !reflect.DeepEqual(object, pod(t)) {
 			t.Errorf("it made %d bytes, and left %v", len(text), object)
 		}
 	})

@@ -167,7 +167,7 @@ func (c *Cache) informer(name string, key informerKey) *informer {
 	if all := cluster.informers[informerKey{resource: key.resource}]; all != nil && all.synced() {
 		return all
 	}
-	if i := cluster.informers[key]; i != nil && !i.failed() {
+	if i := cluster.informers[key]; i != nil && !i.ended.Load() {
 		return i
 	}
 	i := newInformer(key)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	kwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
@@ -26,30 +28,28 @@ type informerKey struct {
 	namespace string
 }
 
-// informer keeps one resource in memory. If it fails before it has synced, it ends, and the next read starts another.
+// informer keeps one resource in memory. If it fails before it has synced, or is refused later, it ends, and the next read starts another.
 type informer struct {
 	informerKey
 	// settled is closed once it has synced or failed. The rest are set before.
 	settled chan struct{}
 	err     error
 	objects cache.Indexer
+	ended   atomic.Bool
 }
 
 func newInformer(key informerKey) *informer {
 	return &informer{informerKey: key, settled: make(chan struct{})}
 }
 
-func (i *informer) isSettled() bool {
+func (i *informer) synced() bool {
 	select {
 	case <-i.settled:
-		return true
+		return i.err == nil && !i.ended.Load()
 	default:
 		return false
 	}
 }
-
-func (i *informer) synced() bool { return i.isSettled() && i.err == nil }
-func (i *informer) failed() bool { return i.isSettled() && i.err != nil }
 
 func (i *informer) lister(key informerKey) cache.GenericNamespaceLister {
 	all := cache.NewGenericLister(i.objects, key.resource.GroupResource())
@@ -61,8 +61,12 @@ func (i *informer) lister(key informerKey) cache.GenericNamespaceLister {
 
 // run returns when the informer has stopped.
 func (i *informer) run(cluster context.Context, c *Client, name string) {
-	ctx, fail := context.WithCancelCause(cluster)
-	defer fail(nil)
+	ctx, cancel := context.WithCancelCause(cluster)
+	defer cancel(nil)
+	fail := func(err error) {
+		i.ended.Store(true)
+		cancel(err)
+	}
 	var running sync.WaitGroup
 	defer running.Wait()
 	var synced <-chan struct{}
@@ -92,18 +96,24 @@ func (i *informer) build(ctx context.Context, c *Client, name string, fail func(
 		return nil, err
 	}
 	objects := api.Resource(i.resource).Namespace(i.namespace)
-	shared := cache.NewSharedIndexInformerWithOptions(&cache.ListWatch{
+	var shared cache.SharedIndexInformer
+	shared = cache.NewSharedIndexInformerWithOptions(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			return objects.List(ctx, options)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (kwatch.Interface, error) {
-			return objects.Watch(ctx, options)
+			watching, err := objects.Watch(ctx, options)
+			// client-go tries these again without a word, while a read waits.
+			if (apierrors.IsTooManyRequests(err) || utilnet.IsConnectionRefused(err)) && shared.LastSyncResourceVersion() == "" {
+				fail(err)
+			}
+			return watching, err
 		},
 	}, &unstructured.Unstructured{}, cache.SharedIndexInformerOptions{
 		Indexers: cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}, ObjectDescription: name + "/" + i.resource.String(),
 	})
 	return shared, shared.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
-		if shared.LastSyncResourceVersion() == "" {
+		if shared.LastSyncResourceVersion() == "" || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 			fail(i.explain(name, err))
 		} else {
 			cache.DefaultWatchErrorHandler(ctx, r, err)

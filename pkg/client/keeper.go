@@ -88,10 +88,12 @@ func (k *keeper) serve(ctx context.Context, cluster *towlinev1.Cluster) {
 	for ctx.Err() == nil {
 		select {
 		case <-due:
-			if now := k.latest.Load(); outlasts(cluster, now) {
-				k.enter(StateRunning, nil)
-				started, ended = time.Now(), k.start(ctx, now)
+			now := k.latest.Load()
+			if !outlasts(cluster, now) {
+				return
 			}
+			k.enter(StateRunning, nil)
+			started, ended = time.Now(), k.start(ctx, now)
 		case err := <-ended:
 			if ended = nil; ctx.Err() != nil || !outlasts(cluster, k.latest.Load()) {
 				return

@@ -41,9 +41,8 @@ func (b *Bed) StartPostgres(ctx context.Context) (*Postgres, error) {
 	if os.Geteuid() == 0 && err == nil {
 		p.user = &syscall.Credential{Uid: nobody, Gid: nobody}
 		err = os.Chown(dir, nobody, nobody)
-		if prefix := filepath.Dir(filepath.Dir(program)); p.command(ctx, program, "--version").Run() != nil { // It is where only root can go.
-			p.path = filepath.Join(dir, "programs", "bin", "postgres")
-			err = errors.Join(err, os.CopyFS(filepath.Join(dir, "programs"), os.DirFS(prefix)))
+		if p.command(ctx, program, "--version").Run() != nil { // A copy would still look for its files there.
+			err = fmt.Errorf("PostgreSQL refuses to run as root, and no other user can reach %s; install the system's postgresql, or move the checkout", program)
 		}
 	}
 	if err != nil {

@@ -58,7 +58,7 @@ func TestAQueryPrintsWhatKubectlDoes(t *testing.T) {
 		"nothings": `site: unknown resource: it has no resource "nothings"`, "tokenreviews": "cannot be listed", "pods,svc": "is not a resource",
 		"pods --field-selector spec.x=1": "field label not supported", "pods -l a=(": "label selector is not valid", "pods -A -n x": "not both",
 		"pods -n ../x": "not the name of a namespace", "pods --where .a~(": "missing closing )", "pods -o jsonpath={.a[": "is not valid",
-		"pods --where ..a..b..c": "at most", "pods --cluster nowhere": "no cluster", "pods --cluster-selector a=b": "a=b",
+		"pods --where .a>1": "PATH=VALUE", "pods --cluster nowhere": "no cluster", "pods --cluster-selector a=b": "a=b",
 		"pods --timeout 1h": "at most 10 minutes", "pods --concurrency 999": "between 1 and 256", "pods -o xml": "jsonpath=TEMPLATE",
 	} {
 		s.refuses("", "query "+command, want)
@@ -158,6 +158,7 @@ func TestASlowReaderCostsNoClusterItsTimeAndIsCutWithItsToken(t *testing.T) {
 	parts := all(t, f.api.Query(t.Context(), &towlinev1.QueryRequest{Timeout: ask.GetTimeout(), Query: &towlinev1.ResourceQuery{Resource: "pods", Filters: []*towlinev1.QueryFilter{{Path: "{.none}"}}}}))
 	equal(t, "the other's outcome", parts[0].GetEnd().GetOutcome(), towlinev1.QueryOutcome_QUERY_OUTCOME_TIMED_OUT)
 	equal(t, "the number of open requests", metric(t, f.hub.Ops, "towline_tunnel_open_requests"), 1)
+	contains(t, words(f.towline("get audit --user eve").Stdout), "a 200 GET /towline/query/pods")
 
 	f.towline("delete user eve")
 	eventually(t, "its request to end", func() (int, bool) { n := metric(t, f.hub.Ops, "towline_tunnel_open_requests"); return n, n == 0 })

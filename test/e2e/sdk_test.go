@@ -185,6 +185,12 @@ func TestTheCacheStartsAtFirstUseAndStopsWithItsCluster(t *testing.T) {
 	equal(t, "whether an unknown resource passes for a missing object", apierrors.IsNotFound(unknown), false)
 	equal(t, "whether Secrets are forbidden", apierrors.IsForbidden(get(schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, "a")), true)
 
+	secrets := schema.GroupVersionResource{Version: "v1", Resource: "secrets"}
+	s.towline("set user ann --role editor")
+	eventually(t, "an editor to read Secrets", func() (any, bool) { err := get(secrets, "a"); return err, apierrors.IsNotFound(err) })
+	s.towline("set user ann --role viewer")
+	eventually(t, "a viewer to lose them", func() (any, bool) { err := get(secrets, "a"); return err, apierrors.IsForbidden(err) })
+
 	s.goOffline()
 	awaitStop(client.ErrClusterOffline)
 	s.kubectl("", "create", "configmap", "c")

@@ -45,7 +45,7 @@ func Path(ctx context.Context, name string) (string, error) {
 		return "", err
 	}
 	dir := filepath.Join(root, ".tools")
-	if err := os.MkdirAll(dir, 0o750); err != nil {
+	if err := os.MkdirAll(dir, 0o755); err != nil { //nolint:gosec // Under root, PostgreSQL runs from here as another user.
 		return "", err
 	}
 	lock := flock.New(filepath.Join(dir, "lock"))

@@ -166,7 +166,7 @@ type QueryRequest struct {
 	// What to ask each.
 	Query *ResourceQuery `protobuf:"bytes,3,opt,name=query,proto3" json:"query,omitempty"`
 	// How long each cluster has, from when it is asked. The time that the caller takes to read does not
-	// count. The default is 15 seconds, and the most is 10 minutes.
+	// count, up to five minutes at a stretch. The default is 15 seconds, and the most is 10 minutes.
 	Timeout *durationpb.Duration `protobuf:"bytes,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// How many clusters are asked at a time. The default is 64, and the most is 256.
 	Concurrency   int32 `protobuf:"varint,5,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
@@ -256,8 +256,8 @@ type ResourceQuery struct {
 	Filters []*QueryFilter `protobuf:"bytes,6,rep,name=filters,proto3" json:"filters,omitempty"`
 	// What each row has. The default is a table.
 	Format QueryFormat `protobuf:"varint,7,opt,name=format,proto3,enum=towline.v1.QueryFormat" json:"format,omitempty"`
-	// The template for QUERY_FORMAT_JSONPATH, as in "{.spec.replicas}". One that mentions ".items" is given a
-	// list of one object, so that kubectl's templates work. It has the limits of a filter's path.
+	// The template for QUERY_FORMAT_JSONPATH, as in "{.spec.replicas}". One with an expression that starts
+	// with ".items" is given a list of one object, so that kubectl's templates work. At most 1 KiB.
 	Jsonpath      string `protobuf:"bytes,8,opt,name=jsonpath,proto3" json:"jsonpath,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -352,8 +352,8 @@ func (x *ResourceQuery) GetJsonpath() string {
 // QueryFilter passes an object that has a value at a path.
 type QueryFilter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A JSONPath template, as in "{.spec.containers[*].image}". It has at most 1 KiB, two ".." and eight
-	// commas. Values that are no strings are compared as JSON.
+	// A JSONPath template, as in "{.spec.containers[*].image}". At most 1 KiB. Values that are no strings are
+	// compared as JSON, and what an object lacks gives no value.
 	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// What any one of the values must be. With neither, there need only be one.
 	//

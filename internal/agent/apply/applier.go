@@ -204,7 +204,11 @@ func (a *Applier) Greet(hello *agentv1.Hello) {
 			h.wake.Raise()
 		}
 		if h.shared.stored != nil {
-			hello.Holdings = append(hello.Holdings, holdingOf(h.shared.stored, nil))
+			var reverted *agentv1.HoldingStatus
+			if h.shared.report.GetStatus().GetReason() == protocol.ReasonReverted {
+				reverted = h.shared.report.GetStatus()
+			}
+			hello.Holdings = append(hello.Holdings, holdingOf(h.shared.stored, reverted))
 		}
 	}
 	hello.LastRemoval, hello.Settings = a.lastRemoval, a.settings

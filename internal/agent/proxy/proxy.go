@@ -41,6 +41,8 @@ type Proxy struct {
 	server    *url.URL
 	transport http.RoundTripper
 	listener  *tunnel.Listener
+	// queries holds a token for each that is being answered.
+	queries chan struct{}
 }
 
 // New returns a proxy, which reaches the API only while it is Run.
@@ -51,7 +53,8 @@ func New(config Config) (*Proxy, error) {
 	api.DisableCompression = true // That is between the user and the API server.
 	transport, transportErr := rest.TransportFor(api)
 	server, _, serverErr := rest.DefaultServerUrlFor(api)
-	return &Proxy{Config: config, server: server, transport: transport, listener: tunnel.NewListener()}, errors.Join(transportErr, serverErr)
+	p := &Proxy{Config: config, server: server, transport: transport, listener: tunnel.NewListener(), queries: make(chan struct{}, maxQueries)}
+	return p, errors.Join(transportErr, serverErr)
 }
 
 // Run serves the connections to the API until ctx ends.

@@ -13,11 +13,20 @@ import (
 	"github.com/towline-io/towline/internal/query"
 )
 
+// maxQueries is how many are answered at a time. Each can take several times its largest object.
+const maxQueries = 8
+
 // serveQuery answers a query. Each request that it takes is admitted and made as if the user had sent it.
 func (p *Proxy) serveQuery(w http.ResponseWriter, r *http.Request) {
 	q, err := query.Decode(r.Header.Get(query.Header))
 	if err != nil {
 		kubeproxy.WriteError(w, r, kubeproxy.Errorf(http.StatusBadRequest, "%s", status.Convert(err).Message()))
+		return
+	}
+	select {
+	case p.queries <- struct{}{}:
+		defer func() { <-p.queries }()
+	case <-r.Context().Done():
 		return
 	}
 	get := func(ctx context.Context, target *url.URL, accept string) (*http.Response, error) {

@@ -65,7 +65,7 @@ func (s *queries) Query(req *towlinev1.QueryRequest, stream towlinev1.QueryServi
 }
 
 func (s *queries) askAll(ctx context.Context, clusters []string, q proxy.Question, concurrency int, parts chan<- *towlinev1.QueryResponse) {
-	send := func(part *towlinev1.QueryResponse) error {
+	send := func(ctx context.Context, part *towlinev1.QueryResponse) error {
 		select {
 		case parts <- part:
 			return nil
@@ -78,10 +78,10 @@ func (s *queries) askAll(ctx context.Context, clusters []string, q proxy.Questio
 	for i := 0; i < len(clusters) && ctx.Err() == nil; i++ {
 		name := clusters[i]
 		asking.Go(func() error {
-			end := s.Tunnels.Ask(ctx, name, q, func(rows *towlinev1.QueryRows) error {
-				return send(&towlinev1.QueryResponse{Cluster: name, Part: &towlinev1.QueryResponse_Rows{Rows: rows}})
+			end := s.Tunnels.Ask(ctx, name, q, func(ctx context.Context, rows *towlinev1.QueryRows) error {
+				return send(ctx, &towlinev1.QueryResponse{Cluster: name, Part: &towlinev1.QueryResponse_Rows{Rows: rows}})
 			})
-			return send(&towlinev1.QueryResponse{Cluster: name, Part: &towlinev1.QueryResponse_End{End: end}})
+			return send(ctx, &towlinev1.QueryResponse{Cluster: name, Part: &towlinev1.QueryResponse_End{End: end}})
 		})
 	}
 	_ = asking.Wait() // It fails only with ctx.

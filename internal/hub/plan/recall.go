@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -8,6 +9,7 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
 )
 
 // maxRecalls is how many revisions in a row an agent may have left unanswered.
@@ -53,11 +55,14 @@ func (s *seat) withdraw() {
 	}
 }
 
-// forget keeps a revision that was given up from being reinstated.
-func (s *seat) forget(revision int64) {
-	given := func(r *storev1.Recall) bool { return r.GetTurn().GetRevision() == revision }
-	if slices.ContainsFunc(s.turn.GetRecalls(), given) {
-		s.note(func(t *storev1.Turn) { t.Recalls = slices.DeleteFunc(t.Recalls, given) })
+// giveUpRecalls makes a cluster that turns out to have started on any of them go back to the base revision.
+func (s *seat) giveUpRecalls(base int64) {
+	if len(s.turn.GetRecalls()) > 0 {
+		s.note(func(t *storev1.Turn) {
+			for _, r := range t.Recalls {
+				r.Turn = &storev1.Turn{Revision: base, Wave: returningWave}
+			}
+		})
 	}
 }
 
@@ -66,16 +71,23 @@ func (s *seat) forget(revision int64) {
 func Reinstate(current *Assignment, holding *agentv1.Holding) *Assignment {
 	recalls := current.GetTurn().GetRecalls()
 	at := slices.IndexFunc(recalls, func(r *storev1.Recall) bool { return r.GetStamp() == holding.GetStamp().GetCounter() })
-	if at < 0 || current.Held != nil || !current.waiting() || holding.GetStatus().GetState() == towlinev1.DeliveryState_DELIVERY_STATE_WAITING {
+	status := holding.GetStatus()
+	if at < 0 || current.Held != nil || !current.waiting() || proto.Equal(current.Order.GetStamp(), holding.GetStamp()) ||
+		status.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_WAITING || status.GetReason() == protocol.ReasonReverted {
 		return current
 	}
-	turn := proto.CloneOf(recalls[at].GetTurn())
-	if taken := turn.GetRevision(); current.Turn.GetRevision() > taken {
-		turn = proto.CloneOf(current.Turn)
-		turn.Kept = taken
-	} else {
-		turn.Started = true
+	next := current.WithTurn(proto.CloneOf(recalls[at].GetTurn()))
+	switch taken := next.Turn.GetRevision(); {
+	case current.Turn.GetRevision() > taken:
+		next.Turn = proto.CloneOf(current.Turn)
+		next.Turn.Kept = taken
+	case next.Turn.GetWave() == returningWave: // The order that its agent has yet to take is a rollback after all.
+		next.Order = proto.CloneOf(current.Order)
+		next.Order.Terms = cmp.Or(next.Order.GetTerms(), &agentv1.Terms{})
+		next.Order.Terms.Rollback = true
+	default:
+		next.Turn.Started = true
 	}
-	turn.Recalls = recalls[at+1:]
-	return current.WithTurn(turn)
+	next.Turn.Recalls = recalls[at+1:]
+	return next
 }

@@ -303,7 +303,7 @@ func (a *advance) back() {
 		} else if given {
 			s.withdraw()
 		}
-		s.forget(a.rollout.GetRevision())
+		s.giveUpRecalls(base)
 		if s.turn.GetWave() == returningWave && s.turn.GetRevision() == base {
 			if s.verdict = a.judge.judge(s); !s.eligible() && s.Presence != Awaited {
 				s.verdict = verdictOffline

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -23,6 +24,11 @@ import (
 // queryPath is in no API, and is followed by the resource for the sake of the audit record.
 const queryPath = "/towline/query/"
 
+// maxStall is how long a caller may leave a part unread, since its cluster answers only a few queries at a time.
+const maxStall = 5 * time.Minute
+
+var errStalled = kubeproxy.Errorf(http.StatusRequestTimeout, "its answer was left unread for %s", maxStall)
+
 // Question is a query from a user.
 type Question struct {
 	*query.Query
@@ -34,7 +40,7 @@ type Question struct {
 
 // Ask puts a question to one cluster, as a request through the tunnel like any other. It gives each part
 // of the answer to send, whose time is not the cluster's, and returns how that ended.
-func (p *Proxy) Ask(ctx context.Context, cluster string, q Question, send func(*towlinev1.QueryRows) error) *towlinev1.QueryEnd {
+func (p *Proxy) Ask(ctx context.Context, cluster string, q Question, send func(context.Context, *towlinev1.QueryRows) error) *towlinev1.QueryEnd {
 	ctx, cut := context.WithCancelCause(ctx)
 	defer cut(nil)
 	v := &visit{
@@ -44,10 +50,13 @@ func (p *Proxy) Ask(ctx context.Context, cluster string, q Question, send func(*
 	deadline := time.Now().Add(q.Timeout)
 	timer := time.AfterFunc(q.Timeout, func() { cut(kubeproxy.Errorf(http.StatusGatewayTimeout, "no whole answer within %s", q.Timeout)) })
 	defer timer.Stop()
+	var record sync.Once // With the first rows, or else with the end.
 	end, err := p.ask(ctx, v, q.Query, func(rows *towlinev1.QueryRows) error {
+		record.Do(func() { p.answered(v, http.StatusOK) })
 		left := time.Until(deadline)
 		timer.Stop()
-		err := send(rows)
+		defer time.AfterFunc(maxStall, func() { cut(errStalled) }).Stop()
+		err := send(ctx, rows)
 		deadline = time.Now().Add(left)
 		timer.Reset(left)
 		return err
@@ -58,7 +67,7 @@ func (p *Proxy) Ask(ctx context.Context, cluster string, q Question, send func(*
 		code, end = failure.Code, &towlinev1.QueryEnd{Outcome: outcomeOf(failure), Message: failure.Message}
 	}
 	if v.token.User != nil {
-		p.answered(v, code)
+		record.Do(func() { p.answered(v, code) })
 	}
 	return &towlinev1.QueryEnd{Outcome: cmp.Or(end.GetOutcome(), towlinev1.QueryOutcome_QUERY_OUTCOME_FAILED), Message: text.Clip(end.GetMessage(), protocol.MaxMessage)}
 }

@@ -682,7 +682,7 @@ type Hello struct {
 	Time *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
 	// The cluster as it is now.
 	Facts *Facts `protobuf:"bytes,6,opt,name=facts,proto3" json:"facts,omitempty"`
-	// Every distribution that the agent holds, without its status: that follows.
+	// Every distribution that the agent holds, without its status: that follows. Only one that it has reverted has it here too.
 	Holdings []*Holding `protobuf:"bytes,7,rep,name=holdings,proto3" json:"holdings,omitempty"`
 	// The stamp of the last removal that the agent carried out. If the hub does not know it, what the
 	// agent lacks may have been removed on purpose.
