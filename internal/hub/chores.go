@@ -22,7 +22,15 @@ const sweepInterval = time.Hour
 func doChores(ctx context.Context, f *fleet.Fleet, heartbeat time.Duration, log hclog.Logger) {
 	var chores sync.WaitGroup
 	defer chores.Wait()
-	chores.Go(func() { repeat(ctx, sweepInterval, log, "cannot delete old records", f.Sweep) })
+	chores.Go(func() {
+		repeat(ctx, sweepInterval, log, "cannot delete old records", func(ctx context.Context) error {
+			err := f.Sweep(ctx)
+			if err == nil {
+				log.Debug("deleted old records")
+			}
+			return err
+		})
+	})
 	chores.Go(func() { repeat(ctx, heartbeat, log, "cannot record which agents are gone", f.ExpireAwaited) })
 	f.DriveRollouts(ctx, log.Named("rollouts"))
 }

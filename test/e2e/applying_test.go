@@ -186,6 +186,7 @@ func TestAFailingStoreKeepsTheLastCompleteRevision(t *testing.T) {
 		}
 		return err
 	})
+	s.restart() // It remembers small content that it has sent.
 	s.comeBack()
 	s.awaitDelivery("app", s.name, applying, "fetching the objects")
 	s.settle()

@@ -182,13 +182,17 @@ func TestOldRevisionsAndUnusedContentAreCollected(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "--keep-revisions=2")
 	blobs := func() (count int) {
-		s.hub.Stop() // It sweeps as it stops.
+		const swept = "deleted old records"
+		logs(t, s.hub.Process, swept)
+		s.hub.Kill()
+		before := strings.Count(s.hub.Log(), swept)
+		s.resume() // It sweeps as it starts.
+		eventually(t, "a sweep", func() (any, bool) { return nil, strings.Count(s.hub.Log(), swept) > before })
 		s.inDatabase(func(tx *store.Tx) error {
 			digests, err := tx.BlobDigests(t.Context())
 			count = len(digests)
 			return err
 		})
-		s.resume()
 		return count
 	}
 	ship := func(i int) {

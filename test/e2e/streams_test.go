@@ -85,13 +85,28 @@ func TestExecAttachCopyAndPortForward(t *testing.T) {
 	})
 }
 
+// milestone is a writer that says when it has been given a number of bytes.
+type milestone struct {
+	left    int
+	reached func() error
+}
+
+func (m *milestone) Write(p []byte) (int, error) {
+	if m.left -= len(p); m.left > 0 {
+		return len(p), nil
+	}
+	return len(p), m.reached()
+}
+
 func TestAHundredMegabytesThroughExec(t *testing.T) {
 	overEachProtocol(t, func(t *testing.T, s *site, _ *user, kubectl func(string, ...string) *exec.Cmd) {
-		s.pod()
+		dir := s.pod()
 		sent, received, stderr := sha256.New(), sha256.New(), &bytes.Buffer{}
+		arrived := &milestone{left: 100e6, reached: func() error { return os.WriteFile(filepath.Join(dir, "arrived"), nil, 0o600) }}
 		// The pod takes it all before it sends any, so the EOF must arrive.
-		cmd := kubectl("exec -i shell -- sh -c", "cat > file; cat file; rm file; exit 3")
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 100e6), sent), received, stderr
+		// It exits once all has arrived: a ping from kubectl resets a socket that Kubernetes has closed, and drops what is unsent there.
+		cmd := kubectl("exec -i shell -- sh -c", "cat > file; cat file; rm file; until [ -e arrived ]; do sleep 0.05; done; exit 3")
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 100e6), sent), io.MultiWriter(received, arrived), stderr
 		_ = cmd.Run()
 		equal(t, "the exit code after "+stderr.String(), cmd.ProcessState.ExitCode(), 3)
 		equal(t, "the hash", fmt.Sprintf("%x", received.Sum(nil)), fmt.Sprintf("%x", sent.Sum(nil)))
