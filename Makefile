@@ -56,7 +56,7 @@ test: ## Run the unit tests and the end-to-end tests, all with the race detector
 	go test -race $$(go list ./... | grep -v /test/e2e)
 	go test -race -count=1 -parallel=4 -timeout=30m ./test/e2e
 
-chaos: ## Kill, freeze and cut three replicas and their PostgreSQL for a quarter of an hour; SEED=7 repeats the faults
+chaos: ## Kill, freeze and cut three replicas and their PostgreSQL for about ten minutes; SEED=7 repeats the faults
 	go test -race -count=1 -timeout=60m -v ./test/e2e -run '^TestChaos$$' -chaos.rounds=20 -chaos.seed=$(or $(SEED),$$RANDOM)
 
 bench: build ## Measure Towline beside its peers, on an idle machine; RUN=tunnel/get picks some
