@@ -23,15 +23,15 @@ define generate_into
 	$(call tool,buf) build --as-file-descriptor-set --exclude-imports --exclude-path proto/towline/peer,proto/towline/state,proto/towline/store --output $(1)/$(DESCRIPTORS)
 endef
 
-.PHONY: help build generate baseline check test chaos bench demo clean
+.PHONY: help build generate baseline check test chaos bench demo screenshots clean
 
 help: ## List these commands
 	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
 
 build: ## Build towline-hub, towline-agent and towline into bin/
-	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/towline-hub ./cmd/hub
-	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/towline-agent ./cmd/agent
-	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/towline ./cmd/towline
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/towline-hub ./cmd/hub
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/towline-agent ./cmd/agent
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/towline ./cmd/towline
 
 generate: ## Generate Go code and descriptors from the protos
 	$(call generate_into,.)
@@ -60,13 +60,16 @@ chaos: ## Kill, freeze and cut three replicas and their PostgreSQL for about ten
 	go test -race -count=1 -timeout=60m -v ./test/e2e -run '^TestChaos$$' -chaos.rounds=20 -chaos.seed=$(or $(SEED),$$RANDOM)
 
 bench: build ## Measure Towline beside its peers, on an idle machine; RUN=tunnel/get picks some
-	cd bench && for part in server agent; do CGO_ENABLED=0 go build -o ../bin/konnectivity-$$part sigs.k8s.io/apiserver-network-proxy/cmd/$$part; done
-	cd bench && CGO_ENABLED=0 go build -o ../bin/bench .
+	cd bench && for part in server agent; do CGO_ENABLED=0 go build -trimpath -o ../bin/konnectivity-$$part sigs.k8s.io/apiserver-network-proxy/cmd/$$part; done
+	cd bench && CGO_ENABLED=0 go build -trimpath -o ../bin/bench .
 	bin/bench -bin bin -run '$(RUN)'
 
 demo: build ## Run a hub and three members on loopback, until Ctrl-C
-	CGO_ENABLED=0 go build -o bin/demo ./test/demo
+	CGO_ENABLED=0 go build -trimpath -o bin/demo ./test/demo
 	@exec bin/demo
+
+screenshots: build ## Put a picture of each page of the dashboard in bin/screenshots; CLUSTERS=12 sizes the fleet
+	CGO_ENABLED=0 go run -trimpath ./test/screenshots -clusters $(or $(CLUSTERS),1200)
 
 clean: ## Delete bin/ and the installed tools
 	rm -rf bin .tools

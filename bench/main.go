@@ -42,6 +42,7 @@ var benchmarks = []benchmark{
 	{"fleet/postgres", largeFleet("PostgreSQL", 1)},
 	{"fleet/replica-killed", killedReplica},
 	{"fleet/query", fleetQuery},
+	{"fleet/dashboard", dashboard},
 }
 
 func main() {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/manifest"
 )
 
@@ -38,12 +39,12 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 
 func TestOnlyPlainNumbersAndBooleansAreTyped(t *testing.T) {
 	for _, typed := range []string{"3", "-3", "0.5", "true", "9007199254740993"} {
-		if got := formatValue(manifest.Typed(typed)); got != typed {
+		if got := display.Value(manifest.Typed(typed)); got != typed {
 			t.Errorf("%s becomes %s", typed, got)
 		}
 	}
 	for _, plain := range []string{"0755", "1.10", "1e3", "no", "True", "NaN", "+Inf", "", "-0", "100000000000000000000"} {
-		if got := formatValue(manifest.Typed(plain)); got != `"`+plain+`"` {
+		if got := display.Value(manifest.Typed(plain)); got != `"`+plain+`"` {
 			t.Errorf("%s becomes %s", plain, got)
 		}
 	}

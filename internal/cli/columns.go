@@ -6,6 +6,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -28,29 +29,29 @@ var clusterColumns = []column[*towlinev1.Cluster]{
 	{title: "NODES", value: func(c *towlinev1.Cluster) string {
 		return fact(c, ratio(c.GetStatus().GetReadyNodeCount(), c.GetStatus().GetNodeCount()))
 	}},
-	{title: "CPU", wide: true, value: func(c *towlinev1.Cluster) string { return fact(c, cpu(c.GetStatus().GetCapacity())) }},
-	{title: "MEMORY", wide: true, value: func(c *towlinev1.Cluster) string { return fact(c, memory(c.GetStatus().GetCapacity())) }},
+	{title: "CPU", wide: true, value: func(c *towlinev1.Cluster) string { return fact(c, display.CPU(c.GetStatus().GetCapacity())) }},
+	{title: "MEMORY", wide: true, value: func(c *towlinev1.Cluster) string { return fact(c, display.Memory(c.GetStatus().GetCapacity())) }},
 	{title: "VENDOR", wide: true, value: func(c *towlinev1.Cluster) string { return c.GetStatus().GetVendor() }},
 	{title: "CLOUD", wide: true, value: func(c *towlinev1.Cluster) string { return c.GetStatus().GetCloud() }},
 	{title: "AGENT", wide: true, value: func(c *towlinev1.Cluster) string { return c.GetStatus().GetAgentVersion() }},
-	{title: "SEEN", value: func(c *towlinev1.Cluster) string { return age(c.GetStatus().GetLastSeenTime()) }},
+	{title: "SEEN", value: func(c *towlinev1.Cluster) string { return display.Age(c.GetStatus().GetLastSeenTime()) }},
 	{title: "LABELS", value: func(c *towlinev1.Cluster) string { return formatLabels(c.GetLabels()) }},
 }
 
 var conditionColumns = []column[*towlinev1.Condition]{
 	{title: "TYPE", value: (*towlinev1.Condition).GetType},
 	{title: "STATUS", value: (*towlinev1.Condition).GetStatus},
-	{title: "SINCE", value: func(c *towlinev1.Condition) string { return age(c.GetLastTransitionTime()) }},
+	{title: "SINCE", value: func(c *towlinev1.Condition) string { return display.Age(c.GetLastTransitionTime()) }},
 	{title: "MESSAGE", value: (*towlinev1.Condition).GetMessage},
 }
 
 var nodeColumns = []column[*towlinev1.Node]{
 	{title: "NAME", value: (*towlinev1.Node).GetName},
-	{title: "STATUS", value: nodeState},
+	{title: "STATUS", value: display.NodeState},
 	{title: "ROLES", value: func(n *towlinev1.Node) string { return strings.Join(n.GetRoles(), ",") }},
 	{title: "VERSION", value: (*towlinev1.Node).GetKubeletVersion},
-	{title: "CPU", value: func(n *towlinev1.Node) string { return cpu(n.GetCapacity()) }},
-	{title: "MEMORY", value: func(n *towlinev1.Node) string { return memory(n.GetCapacity()) }},
+	{title: "CPU", value: func(n *towlinev1.Node) string { return display.CPU(n.GetCapacity()) }},
+	{title: "MEMORY", value: func(n *towlinev1.Node) string { return display.Memory(n.GetCapacity()) }},
 	{title: "OS", wide: true, value: (*towlinev1.Node).GetOsImage},
 	{title: "LABELS", wide: true, value: func(n *towlinev1.Node) string { return formatLabels(n.GetLabels()) }},
 }
@@ -59,8 +60,8 @@ var distributionColumns = []column[*towlinev1.Distribution]{
 	{title: "NAME", value: (*towlinev1.Distribution).GetName},
 	{title: "REVISION", value: func(d *towlinev1.Distribution) string { return nonZero(d.GetRevision()) }},
 	{title: "OBJECTS", value: func(d *towlinev1.Distribution) string { return number(d.GetObjectCount()) }},
-	{title: "TARGETS", value: func(d *towlinev1.Distribution) string { return formatTargets(d.GetSpec().GetTargets()) }},
-	{title: "AGE", value: func(d *towlinev1.Distribution) string { return age(d.GetCreateTime()) }},
+	{title: "TARGETS", value: func(d *towlinev1.Distribution) string { return display.Targets(d.GetSpec().GetTargets()) }},
+	{title: "AGE", value: func(d *towlinev1.Distribution) string { return display.Age(d.GetCreateTime()) }},
 	{title: "NAMESPACE", wide: true, value: func(d *towlinev1.Distribution) string { return d.GetSpec().GetNamespace() }},
 	{title: "LABELS", wide: true, value: func(d *towlinev1.Distribution) string { return formatLabels(d.GetLabels()) }},
 	{title: "STATUS", value: distributionState},
@@ -71,9 +72,9 @@ var deliveryColumns = []column[*towlinev1.Delivery]{
 	{title: "CLUSTER", value: (*towlinev1.Delivery).GetCluster},
 	{title: "REVISION", value: func(d *towlinev1.Delivery) string { return nonZero(d.GetRevision()) }},
 	{title: "APPLIED", wide: true, value: func(d *towlinev1.Delivery) string { return nonZero(d.GetAppliedRevision()) }},
-	{title: "STATE", value: deliveryState},
+	{title: "STATE", value: display.DeliveryState},
 	{title: "HEALTHY", value: healthyObjects},
-	{title: "SINCE", value: func(d *towlinev1.Delivery) string { return age(d.GetLastTransitionTime()) }},
+	{title: "SINCE", value: func(d *towlinev1.Delivery) string { return display.Age(d.GetLastTransitionTime()) }},
 	{title: "REASON", wide: true, value: (*towlinev1.Delivery).GetReason},
 	{title: "MESSAGE", value: (*towlinev1.Delivery).GetMessage},
 }
@@ -91,15 +92,15 @@ var revisionColumns = []column[*towlinev1.Revision]{
 	{title: "REVISION", value: func(r *towlinev1.Revision) string { return number(r.GetNumber()) }},
 	{title: "ROLLOUT", value: func(r *towlinev1.Revision) string { return text.Words(r.GetRolloutState()) }},
 	{title: "OBJECTS", value: func(r *towlinev1.Revision) string { return number(r.GetObjectCount()) }},
-	{title: "TARGETS", value: func(r *towlinev1.Revision) string { return formatTargets(r.GetSpec().GetTargets()) }},
+	{title: "TARGETS", value: func(r *towlinev1.Revision) string { return display.Targets(r.GetSpec().GetTargets()) }},
 	{title: "DIGEST", wide: true, value: (*towlinev1.Revision).GetContentDigest},
 	{title: "AUTHOR", value: (*towlinev1.Revision).GetAuthor},
-	{title: "AGE", value: func(r *towlinev1.Revision) string { return age(r.GetCreateTime()) }},
+	{title: "AGE", value: func(r *towlinev1.Revision) string { return display.Age(r.GetCreateTime()) }},
 	{title: "NOTE", value: (*towlinev1.Revision).GetNote},
 }
 
 var eventColumns = []column[*towlinev1.Event]{
-	{title: "AGE", value: func(e *towlinev1.Event) string { return age(e.GetTime()) }},
+	{title: "AGE", value: func(e *towlinev1.Event) string { return display.Age(e.GetTime()) }},
 	{title: "SEVERITY", value: func(e *towlinev1.Event) string { return text.Title(e.GetSeverity()) }},
 	{title: "REASON", value: (*towlinev1.Event).GetReason},
 	{title: "CLUSTER", value: (*towlinev1.Event).GetCluster},
@@ -112,7 +113,7 @@ var tokenColumns = []column[*towlinev1.JoinToken]{
 	{title: "ID", value: (*towlinev1.JoinToken).GetId},
 	{title: "CLUSTER", value: (*towlinev1.JoinToken).GetCluster},
 	{title: "USED", value: func(t *towlinev1.JoinToken) string { return ratio(t.GetUseCount(), t.GetMaxUses()) }},
-	{title: "EXPIRES", value: func(t *towlinev1.JoinToken) string { return when(t.GetExpireTime()) }},
+	{title: "EXPIRES", value: func(t *towlinev1.JoinToken) string { return display.When(t.GetExpireTime()) }},
 	{title: "APPROVAL", value: func(t *towlinev1.JoinToken) string { return map[bool]string{true: "required"}[t.GetRequireApproval()] }},
 	{title: "CREATOR", value: (*towlinev1.JoinToken).GetCreator},
 	{title: "LABELS", value: func(t *towlinev1.JoinToken) string { return formatLabels(t.GetLabels()) }},
@@ -125,6 +126,6 @@ var overrideColumns = []column[*towlinev1.OverrideSummary]{
 		if o.GetTarget() == nil {
 			return ""
 		}
-		return formatObjects(o.GetTarget())
+		return display.Objects(o.GetTarget())
 	}},
 }

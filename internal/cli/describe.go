@@ -12,7 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/seq"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -75,10 +77,10 @@ func section[T any](p *page, title string, columns []column[T], items []T) {
 	p.err = t.flush()
 }
 
-// gather is collect for a page.
+// gather is seq.Collect for a page.
 func gather[T any](p *page, items iter.Seq2[T, error], limit int) (all []T) {
 	if p.err == nil {
-		all, p.err = collect(items, limit)
+		all, p.err = seq.Collect(items, limit)
 	}
 	return all
 }
@@ -104,14 +106,14 @@ func (a *app) describeCluster(ctx context.Context, p *page, name string) {
 	}
 	p.fields(
 		"Name", c.GetName(), "UID", c.GetUid(), "Status", state, "Mode", clusterMode(c),
-		"Labels", formatLabels(c.GetLabels()), "Values", formatMap(c.GetValues(), formatValue), "Secrets", strings.Join(c.GetSecretKeys(), ","),
+		"Labels", formatLabels(c.GetLabels()), "Values", formatMap(c.GetValues(), display.Value), "Secrets", strings.Join(c.GetSecretKeys(), ","),
 		"Time zone", c.GetTimeZone(),
-		"Created", when(c.GetCreateTime()), "Last seen", when(s.GetLastSeenTime()),
+		"Created", display.When(c.GetCreateTime()), "Last seen", display.When(s.GetLastSeenTime()),
 		"Kubernetes", s.GetKubernetesVersion(), "Vendor", strings.TrimSpace(s.GetVendor()+" "+s.GetVendorVersion()), "Console", s.GetConsoleUrl(),
 		"Cloud", s.GetCloud(), "Region", s.GetRegion(), "API endpoint", s.GetApiEndpoint(), "Cluster ID", s.GetClusterId(),
 		"Nodes", nodes, "Capacity", formatResources(s.GetCapacity(), s.GetAllocatable()), "Workers", formatResources(s.GetWorkerCapacity(), s.GetWorkerAllocatable()),
 		"Tunnel", protocol.TunnelWord(s.GetTunnel()), "Services", strings.Join(s.GetServices(), ", "),
-		"Agent", s.GetAgentVersion(), "Certificate ends", when(s.GetCertificateExpireTime()),
+		"Agent", s.GetAgentVersion(), "Certificate ends", display.When(s.GetCertificateExpireTime()),
 	)
 	section(p, "Conditions", conditionColumns, s.GetConditions())
 	section(p, "Nodes", nodeColumns, gather(p, a.hub.ListNodes(ctx, &towlinev1.ListNodesRequest{Cluster: name, PageSize: 1000}), 0))
@@ -132,11 +134,11 @@ func (a *app) describeDistribution(ctx context.Context, p *page, name string) {
 	}
 	p.fields(
 		"Name", d.GetName(), "UID", d.GetUid(), "Status", distributionState(d), "Rollout", rolloutState(rollout), "Labels", formatLabels(d.GetLabels()),
-		"Revision", nonZero(d.GetRevision()), "Objects", number(d.GetObjectCount()), "Targets", formatTargets(d.GetSpec().GetTargets()),
+		"Revision", nonZero(d.GetRevision()), "Objects", number(d.GetObjectCount()), "Targets", display.Targets(d.GetSpec().GetTargets()),
 		"Confined to", d.GetScope(), "Namespace", d.GetSpec().GetNamespace(), "Adopt", map[bool]string{true: "yes"}[d.GetSpec().GetAdopt()],
-		"Substitute", map[bool]string{true: "yes"}[d.GetSpec().GetSubstitute()], "Drift", formatDrift(d.GetSpec().GetDrift()),
-		"Depends on", strings.Join(d.GetSpec().GetDependsOn(), ", "), "Window", formatWindow(d.GetSpec().GetRollout().GetWindow()),
-		"Created", when(d.GetCreateTime()), "Deleted", when(d.GetDeleteTime()),
+		"Substitute", map[bool]string{true: "yes"}[d.GetSpec().GetSubstitute()], "Drift", display.Drift(d.GetSpec().GetDrift()),
+		"Depends on", strings.Join(d.GetSpec().GetDependsOn(), ", "), "Window", display.Window(d.GetSpec().GetRollout().GetWindow()),
+		"Created", display.When(d.GetCreateTime()), "Deleted", display.When(d.GetDeleteTime()),
 	)
 	section(p, "Waves", waveColumns, rollout.GetWaves())
 	section(p, "Overrides", overrideColumns, d.GetOverrides())
@@ -164,7 +166,7 @@ func deliverySections(p *page, title string, deliveries []*towlinev1.Delivery) {
 	section(p, "Objects to note", []column[problem]{
 		{title: "DISTRIBUTION", value: func(p problem) string { return p.on.GetDistribution() }},
 		{title: "CLUSTER", value: func(p problem) string { return p.on.GetCluster() }},
-		{title: "OBJECT", value: func(p problem) string { return objectName(p.object) }},
+		{title: "OBJECT", value: func(p problem) string { return display.Object(p.object) }},
 		{title: "STATE", value: func(p problem) string { return text.Title(p.object.GetState()) }},
 		{title: "MESSAGE", value: func(p problem) string { return p.object.GetMessage() }},
 	}, problems)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"strings"
 
@@ -34,22 +35,46 @@ would change, 1 if something would, and 2 if it fails.`,
 		Example: "  towline diff -f distribution.yaml\n  towline diff shop -k overlays/prod -n shop --cluster-selector env=prod",
 		Args:    arguments(0, 1),
 	}
-	p, colour := newProposal(cmd.Flags()), "auto"
+	p, paint := newProposal(cmd.Flags()), a.colourFlag(cmd)
 	p.targetFlags(cmd.Flags())
-	cmd.Flags().Var(choice[string]{&colour, map[string]string{"auto": "auto", "always": "always", "never": "never"}}, "color", "auto colours a terminal, unless $NO_COLOR is set")
 	cmd.RunE = a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
 		if err := p.read(a, cmd, args); err != nil {
 			return err
 		}
-		_, isTerminal := terminal(a.stdout)
-		return a.diff(ctx, p.req, &painter{Writer: bufio.NewWriter(a.stdout), coloured: colour == "always" || colour == "auto" && isTerminal && os.Getenv("NO_COLOR") == ""})
+		return a.diff(p.req.GetName(), a.hub.Diff(ctx, p.req), paint())
 	})
 	return cmd
 }
 
-func (a *app) diff(ctx context.Context, req *towlinev1.ApplyDistributionRequest, out *painter) error {
+func (a *app) rolloutDiffCommand() *cobra.Command {
+	var (
+		req   towlinev1.DiffRevisionsRequest
+		paint func() *painter
+	)
+	cmd := a.rolloutVerb("diff", "Show how two revisions differ", "The values of Secrets are hidden. The exit code is 0 if they are the same, 1 if they differ,\nand 2 if it fails.",
+		"  towline rollout diff shop\n  towline rollout diff shop --from 3 --to 5", func(ctx context.Context, name string) error {
+			req.Distribution = name
+			return a.diff(name, a.hub.DiffRevisions(ctx, &req), paint())
+		})
+	paint = a.colourFlag(cmd)
+	cmd.Flags().Int64Var(&req.FromRevision, "from", 0, "the revision to start from (default: the one before --to)")
+	cmd.Flags().Int64Var(&req.ToRevision, "to", 0, "the revision to end at (default: the newest)")
+	return cmd
+}
+
+// colourFlag adds --color, and returns the function that makes a painter for it.
+func (a *app) colourFlag(cmd *cobra.Command) func() *painter {
+	colour := "auto"
+	cmd.Flags().Var(choice[string]{&colour, map[string]string{"auto": "auto", "always": "always", "never": "never"}}, "color", "auto colours a terminal, unless $NO_COLOR is set")
+	return func() *painter {
+		_, isTerminal := terminal(a.stdout)
+		return &painter{Writer: bufio.NewWriter(a.stdout), coloured: colour == "always" || colour == "auto" && isTerminal && os.Getenv("NO_COLOR") == ""}
+	}
+}
+
+func (a *app) diff(name string, parts iter.Seq2[*towlinev1.DiffDistributionResponse, error], out *painter) error {
 	var summary *towlinev1.DiffSummary
-	for part, err := range a.hub.Diff(ctx, req) {
+	for part, err := range parts {
 		if err != nil {
 			_ = out.Flush()
 			return err
@@ -57,7 +82,7 @@ func (a *app) diff(ctx context.Context, req *towlinev1.ApplyDistributionRequest,
 		switch part := part.GetPart().(type) {
 		case *towlinev1.DiffDistributionResponse_Summary:
 			summary = part.Summary
-			out.summary(req.GetName(), summary)
+			out.summary(name, summary)
 		case *towlinev1.DiffDistributionResponse_Group:
 			out.group(part.Group)
 		case *towlinev1.DiffDistributionResponse_Object:

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/seq"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/pkg/source"
 )
@@ -195,7 +196,7 @@ func (a *app) selected(ctx context.Context, s selection) ([]*towlinev1.Cluster, 
 		cluster, err := a.hub.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: s.name})
 		return []*towlinev1.Cluster{cluster}, err
 	}
-	clusters, err := collect(a.hub.ListClusters(ctx, &towlinev1.ListClustersRequest{LabelSelector: s.selector}), 0)
+	clusters, err := seq.Collect(a.hub.ListClusters(ctx, &towlinev1.ListClustersRequest{LabelSelector: s.selector}), 0)
 	if err == nil && len(clusters) == 0 {
 		return nil, noMatch(s.selector)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/towline-io/towline/internal/seq"
 	"github.com/towline-io/towline/pkg/client"
 )
 
@@ -128,7 +129,7 @@ func (k kind[T]) printOne(ctx context.Context, p printer[T], q query) error {
 }
 
 func (k kind[T]) printAll(ctx context.Context, p printer[T], q query) error {
-	items, err := collect(k.list(ctx, q), q.limit)
+	items, err := seq.Collect(k.list(ctx, q), q.limit)
 	switch {
 	case err != nil:
 		return err

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -35,7 +36,7 @@ func (a *app) replicaKind() kind[*towlinev1.Replica] {
 			{title: "ADDRESS", value: (*towlinev1.Replica).GetAddress},
 			{title: "VERSION", value: (*towlinev1.Replica).GetVersion},
 			{title: "CLUSTERS", value: func(r *towlinev1.Replica) string { return number(r.GetClusterCount()) }},
-			{title: "AGE", value: func(r *towlinev1.Replica) string { return age(r.GetStartTime()) }},
+			{title: "AGE", value: func(r *towlinev1.Replica) string { return display.Age(r.GetStartTime()) }},
 		},
 		list: func(ctx context.Context, _ query) iter.Seq2[*towlinev1.Replica, error] {
 			resp, err := a.hub.Hub.ListReplicas(ctx, &towlinev1.ListReplicasRequest{})
@@ -55,8 +56,8 @@ func (a *app) authorityKind() kind[*towlinev1.Authority] {
 			{title: "CA", value: name},
 			{title: "STATE", value: func(ca *towlinev1.Authority) string { return text.Word(ca.GetState()) }},
 			{title: "CLUSTERS", value: func(ca *towlinev1.Authority) string { return number(ca.GetClusterCount()) }},
-			{title: "AGE", value: func(ca *towlinev1.Authority) string { return age(ca.GetCreateTime()) }},
-			{title: "EXPIRES", value: func(ca *towlinev1.Authority) string { return when(ca.GetExpireTime()) }},
+			{title: "AGE", value: func(ca *towlinev1.Authority) string { return display.Age(ca.GetCreateTime()) }},
+			{title: "EXPIRES", value: func(ca *towlinev1.Authority) string { return display.When(ca.GetExpireTime()) }},
 			{title: "FINGERPRINT", wide: true, value: (*towlinev1.Authority).GetFingerprint},
 		},
 		list: func(ctx context.Context, _ query) iter.Seq2[*towlinev1.Authority, error] {

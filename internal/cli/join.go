@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/internal/trust"
@@ -98,7 +99,7 @@ is named after its first node.`,
 			return err
 		}
 		if made := resp.GetJoinToken(); made != nil {
-			a.say("The manifest holds the join token %s, which expires %s.", made.GetId(), when(made.GetExpireTime()))
+			a.say("The manifest holds the join token %s, which expires %s.", made.GetId(), display.When(made.GetExpireTime()))
 		}
 		_, err = io.WriteString(a.stdout, resp.GetManifest())
 		return err

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/pkg/client"
 )
 
@@ -106,7 +107,7 @@ func (a *app) objectKind() kind[*towlinev1.ObjectStatus] {
 	return kind[*towlinev1.ObjectStatus]{
 		names: []string{"objects", "object"}, short: "Ask an agent for the state of each object of a distribution",
 		example: "  towline get objects --distribution shop --cluster shop-1",
-		columns: objectColumns, name: objectName, flags: []string{"distribution", "cluster"}, required: []string{"distribution", "cluster"},
+		columns: objectColumns, name: display.Object, flags: []string{"distribution", "cluster"}, required: []string{"distribution", "cluster"},
 		list: func(ctx context.Context, q query) iter.Seq2[*towlinev1.ObjectStatus, error] {
 			return a.hub.ListObjects(ctx, &towlinev1.ListObjectsRequest{Distribution: q.distribution, Cluster: q.cluster})
 		},

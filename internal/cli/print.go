@@ -123,16 +123,3 @@ func (p printer[T]) stream(updates iter.Seq2[client.Update[T], error], wrap func
 	}
 	return nil
 }
-
-// collect returns the first limit items of a list, or all if limit is zero.
-func collect[T any](items iter.Seq2[T, error], limit int) (all []T, _ error) {
-	for item, err := range items {
-		if err != nil {
-			return nil, err
-		}
-		if all = append(all, item); len(all) == limit {
-			break
-		}
-	}
-	return all, nil
-}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -43,7 +44,7 @@ func (p *progress) show(t tally) {
 		return
 	}
 	for _, d := range deliveries {
-		line := d.GetCluster() + ": " + deliveryState(d)
+		line := d.GetCluster() + ": " + display.DeliveryState(d)
 		if d.GetMessage() != "" {
 			line += ": " + d.GetMessage()
 		}
@@ -64,7 +65,7 @@ func (p *progress) draw(t tally, deliveries []*towlinev1.Delivery) {
 	slices.SortFunc(shown, byCluster)
 	rows := &table{out: &body, indent: "  "}
 	for _, d := range shown {
-		rows.add(d.GetCluster(), deliveryState(d), healthyObjects(d), cmp.Or(d.GetMessage(), " "))
+		rows.add(d.GetCluster(), display.DeliveryState(d), healthyObjects(d), cmp.Or(d.GetMessage(), " "))
 	}
 	_ = rows.flush() // A Builder cannot fail.
 

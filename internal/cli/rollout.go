@@ -10,12 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/seq"
 )
 
 func (a *app) rolloutCommand() *cobra.Command {
 	return group("rollout VERB NAME", "Follow and steer the rollout of a distribution",
 		"  towline rollout status shop\n  towline rollout promote shop\n  towline rollout undo shop",
-		a.rolloutStatusCommand(), a.rolloutHistoryCommand(), a.rolloutPauseCommand(), a.rolloutResumeCommand(), a.rolloutPromoteCommand(), a.rolloutUndoCommand())
+		a.rolloutStatusCommand(), a.rolloutHistoryCommand(), a.rolloutDiffCommand(), a.rolloutPauseCommand(), a.rolloutResumeCommand(), a.rolloutPromoteCommand(), a.rolloutUndoCommand())
 }
 
 // rolloutVerb returns a command about the distribution that its one argument names.
@@ -78,7 +79,7 @@ func (a *app) rolloutHistoryCommand() *cobra.Command {
 	p := printer[*towlinev1.Revision]{app: a, columns: revisions.columns, name: revisions.name}
 	cmd := a.rolloutVerb("history", "List a distribution's revisions, and how their rollouts went", "These are the revisions that undo can go back to.",
 		"  towline rollout history shop", func(ctx context.Context, name string) error {
-			all, err := collect(revisions.list(ctx, query{distribution: name}), 0)
+			all, err := seq.Collect(revisions.list(ctx, query{distribution: name}), 0)
 			if err != nil {
 				return err
 			} else if p.structured() {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -104,7 +105,7 @@ func (t tally) obstacle() string {
 			continue
 		}
 		first := group[0]
-		what := fmt.Sprintf("%s is %s", first.GetCluster(), deliveryState(first))
+		what := fmt.Sprintf("%s is %s", first.GetCluster(), display.DeliveryState(first))
 		if first.GetMessage() != "" {
 			what += ": " + first.GetMessage()
 		} else if first.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/pkg/client"
@@ -54,7 +55,7 @@ func (a *app) createUserCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			a.say("user %s created; the token in this configuration expires %s", args[0], when(resp.GetExpireTime()))
+			a.say("user %s created; the token in this configuration expires %s", args[0], display.When(resp.GetExpireTime()))
 			_, err = a.stdout.Write(data)
 			return err
 		}),
@@ -107,7 +108,7 @@ func (a *app) createUserToken(ctx context.Context, req *towlinev1.CreateUserToke
 	if err != nil {
 		return err
 	}
-	a.say("token %s for %s expires %s; it goes after \"token:\" in their configuration", resp.GetUserToken().GetId(), req.GetUser(), when(resp.GetUserToken().GetExpireTime()))
+	a.say("token %s for %s expires %s; it goes after \"token:\" in their configuration", resp.GetUserToken().GetId(), req.GetUser(), display.When(resp.GetUserToken().GetExpireTime()))
 	_, err = fmt.Fprintln(a.stdout, resp.GetToken())
 	return err
 }
@@ -121,7 +122,7 @@ func (a *app) userKind() kind[*towlinev1.User] {
 			{title: "ROLE", value: func(u *towlinev1.User) string { return text.Word(u.GetRole()) }},
 			{title: "CLUSTERS", value: func(u *towlinev1.User) string { return cmp.Or(u.GetClusterSelector(), "all") }},
 			{title: "GROUPS", value: func(u *towlinev1.User) string { return strings.Join(u.GetGroups(), ",") }},
-			{title: "AGE", value: func(u *towlinev1.User) string { return age(u.GetCreateTime()) }},
+			{title: "AGE", value: func(u *towlinev1.User) string { return display.Age(u.GetCreateTime()) }},
 		},
 		list: func(ctx context.Context, _ query) iter.Seq2[*towlinev1.User, error] { return a.hub.ListUsers(ctx, nil) },
 		wrap: func(items []*towlinev1.User) proto.Message { return &towlinev1.ListUsersResponse{Users: items} },
@@ -135,7 +136,7 @@ func (a *app) userTokenKind() kind[*towlinev1.UserToken] {
 		columns: []column[*towlinev1.UserToken]{
 			{title: "ID", value: (*towlinev1.UserToken).GetId},
 			{title: "USER", value: (*towlinev1.UserToken).GetUser},
-			{title: "EXPIRES", value: func(t *towlinev1.UserToken) string { return when(t.GetExpireTime()) }},
+			{title: "EXPIRES", value: func(t *towlinev1.UserToken) string { return display.When(t.GetExpireTime()) }},
 		},
 		list: func(ctx context.Context, q query) iter.Seq2[*towlinev1.UserToken, error] {
 			return a.hub.ListUserTokens(ctx, &towlinev1.ListUserTokensRequest{User: q.user})
@@ -152,7 +153,7 @@ func (a *app) auditKind() kind[*towlinev1.AuditRecord] {
 		example: "  towline get audit --cluster shop-1\n  towline get audit --user support --limit 0 -o json",
 		name:    func(r *towlinev1.AuditRecord) string { return number(r.GetId()) }, flags: []string{"user", "cluster", "limit"}, newestFirst: true,
 		columns: []column[*towlinev1.AuditRecord]{
-			{title: "AGE", value: func(r *towlinev1.AuditRecord) string { return age(r.GetTime()) }},
+			{title: "AGE", value: func(r *towlinev1.AuditRecord) string { return display.Age(r.GetTime()) }},
 			{title: "USER", value: (*towlinev1.AuditRecord).GetUser},
 			{title: "TOKEN", wide: true, value: (*towlinev1.AuditRecord).GetTokenId},
 			{title: "SOURCE", wide: true, value: (*towlinev1.AuditRecord).GetSource},

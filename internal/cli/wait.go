@@ -18,6 +18,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/seq"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/internal/wake"
 	"github.com/towline-io/towline/pkg/client"
@@ -144,7 +145,7 @@ func (a *app) awaitGone(ctx context.Context, w wait) error {
 	case last != nil && last.GetDeleteTime() == nil:
 		return fmt.Errorf("timed out after %s: nobody has deleted %s; run `towline delete distribution %[2]s`", w.timeout, w.name)
 	}
-	deliveries, err := collect(a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: w.name}), 0)
+	deliveries, err := seq.Collect(a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: w.name}), 0)
 	if err != nil {
 		return err
 	}
@@ -174,9 +175,9 @@ func (a *app) await(ctx context.Context, w wait) error {
 	}()
 
 	var (
-		t       tally
-		giveUp  <-chan time.Time
-		display = a.newProgress(w.goal)
+		t      tally
+		giveUp <-chan time.Time
+		screen = a.newProgress(w.goal)
 	)
 	for !t.succeeded() {
 		select {
@@ -189,7 +190,7 @@ func (a *app) await(ctx context.Context, w wait) error {
 			if t = w.tally(deliveries); t.newer != 0 {
 				return fmt.Errorf("revision %d has replaced revision %d meanwhile; follow it with `towline wait distribution %s`", t.newer, w.revision, w.name)
 			}
-			if display.show(t); !t.failing() {
+			if screen.show(t); !t.failing() {
 				giveUp = nil
 			} else if giveUp == nil {
 				giveUp = time.After(w.patience)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
 )
@@ -19,21 +20,7 @@ var waveColumns = []column[*towlinev1.WaveStatus]{
 }
 
 // waveOthers counts the clusters of a wave that have not passed.
-func waveOthers(w *towlinev1.WaveStatus) string {
-	var parts []string
-	for _, c := range []struct {
-		count int32
-		word  string
-	}{
-		{w.GetFailed(), "failed"}, {w.GetSilent(), "silent"}, {w.GetSoaking(), "soaking"}, {w.GetDeploying(), "deploying"},
-		{w.GetDeferred(), "deferred"}, {w.GetWaiting(), "waiting"}, {w.GetOffline(), "offline"},
-	} {
-		if c.count > 0 {
-			parts = append(parts, number(c.count)+" "+c.word)
-		}
-	}
-	return strings.Join(parts, ", ")
-}
+func waveOthers(w *towlinev1.WaveStatus) string { return display.Unpassed(w).String() }
 
 // waveBar draws a wave. A state that any cluster is in gets at least one cell, however large the wave.
 func waveBar(w *towlinev1.WaveStatus) string {
@@ -61,17 +48,6 @@ func rolloutState(r *towlinev1.Rollout) string {
 		return ""
 	}
 	return fmt.Sprintf("revision %d, %s: %s", r.GetRevision(), text.Words(r.GetState()), r.GetMessage())
-}
-
-func formatWindow(w *towlinev1.Window) string {
-	if w == nil {
-		return ""
-	}
-	var days []string
-	for _, day := range w.GetDays() {
-		days = append(days, text.Title(day)[:3])
-	}
-	return strings.TrimSpace(strings.Join(days, ",") + " " + w.GetFrom() + "-" + w.GetTo())
 }
 
 // drawWaves returns a bar for each wave, or for the few around the current one.
@@ -137,7 +113,7 @@ func reachedAll(r *towlinev1.Rollout) bool {
 func (a *app) awaitRollout(ctx context.Context, w wait) error {
 	waiting, cancel := withTimeout(ctx, w.timeout)
 	defer cancel()
-	display := a.newProgress(w.goal)
+	screen := a.newProgress(w.goal)
 	replaced := func(r *towlinev1.Rollout) bool {
 		return r.GetDistributionUid() != w.uid || r.GetRevision() != w.revision
 	}
@@ -145,7 +121,7 @@ func (a *app) awaitRollout(ctx context.Context, w wait) error {
 		if replaced(r) || len(r.GetWaves()) == 0 {
 			return true
 		}
-		display.showRollout(r)
+		screen.showRollout(r)
 		return reachedAll(r) || rolloutError(r) != nil
 	})
 	passed, failed, offline := waveTotals(r)

@@ -1,27 +1,21 @@
 package hub
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
 
 	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
-	middleware "github.com/grpc-ecosystem/go-grpc-middleware/v2"
 	grpcauth "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
-	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/health"
@@ -29,20 +23,14 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/daemon"
 	"github.com/towline-io/towline/internal/hub/api"
 	"github.com/towline-io/towline/internal/hub/auth"
-	"github.com/towline-io/towline/internal/hub/fleet"
-	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/replica"
-	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/wire"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 )
@@ -86,17 +74,10 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 			return certificate()
 		},
 	}
-	authorize := func(ctx context.Context) (context.Context, error) {
-		authorized, err := guard.Authorize(ctx)
-		return authorized, asStatus(ctx, err)
-	}
+	authorize, onPanic := authorizer(guard), recoverer(log)
 	metrics := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
 	registry.MustRegister(metrics)
 	logOptions := []logging.Option{logging.WithLogOnEvents(logging.FinishCall), logging.WithLevels(levelOf)}
-	onPanic := recovery.WithRecoveryHandler(func(cause any) error {
-		log.Error("handler panicked", "cause", cause, "stack", string(debug.Stack()))
-		return status.Error(codes.Internal, "the hub hit a bug; its log has the details")
-	})
 
 	server := &grpcServer{health: health.NewServer(), Server: grpc.NewServer(
 		grpc.Creds(socket.Batched(credentials.NewTLS(tlsConfig))),
@@ -131,7 +112,8 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 	)}
 	grpc_health_v1.RegisterHealthServer(server, server.health)
 	config.Links.Register(server.Server)
-	if err := api.Register(server.Server, config); err != nil {
+	api.Register(server.Server, config)
+	if err := api.RegisterReflection(server.Server); err != nil {
 		return nil, err
 	}
 	for service := range server.GetServiceInfo() {
@@ -181,8 +163,8 @@ func noteLinkEnds(log logging.Logger, registry prometheus.Registerer) grpc.Strea
 	}
 }
 
-// serve serves until ctx ends, and then gives calls under way a moment to finish.
-func (s *grpcServer) serve(ctx context.Context, listeners ...net.Listener) error {
+// serveGRPC serves until ctx ends, and then gives calls under way a moment to finish.
+func serveGRPC(ctx context.Context, s *grpc.Server, listeners ...net.Listener) error {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	served := make(chan error, len(listeners))
@@ -195,104 +177,8 @@ func (s *grpcServer) serve(ctx context.Context, listeners ...net.Listener) error
 		return fmt.Errorf("serving gRPC: %w", err)
 	case <-ctx.Done():
 	}
-	s.health.Shutdown()
 	impatient := time.AfterFunc(daemon.DrainTimeout, s.Stop)
 	defer impatient.Stop()
 	s.GracefulStop()
 	return nil
-}
-
-// checkKnown refuses a user's request with fields that this hub does not know. To ignore them would
-// be to do something other than what a newer client asked for.
-func checkKnown(ctx context.Context, req any) error {
-	if message, ok := req.(proto.Message); ok && auth.User(ctx) != nil && protocol.DiscardUnknown(message) {
-		return status.Error(codes.InvalidArgument, "the request has settings that this hub does not know; upgrade the hub")
-	}
-	return nil
-}
-
-// checkedStream is a user's stream.
-type checkedStream struct{ grpc.ServerStream }
-
-func (s checkedStream) RecvMsg(req any) error {
-	return cmp.Or(s.ServerStream.RecvMsg(req), checkKnown(s.Context(), req))
-}
-
-func checkCalls(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	if err := checkKnown(ctx, req); err != nil {
-		return nil, err
-	}
-	resp, err := handler(ctx, req)
-	return resp, asStatus(ctx, err)
-}
-
-// boundStreams ends a stream when the hub stops, when its term ends, or when its caller's token is no longer good.
-func boundStreams(serving context.Context, member *replica.Member, guard auth.Guard) grpc.StreamServerInterceptor {
-	return func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		term := member.Term()
-		if term.Err() != nil {
-			return fleet.ErrNoLease
-		}
-		ctx, release := guard.WhileValid(stream.Context())
-		defer release()
-		ctx, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		defer context.AfterFunc(serving, func() { cancel(links.ErrStopping) })()
-		defer context.AfterFunc(term.Context, func() { cancel(fleet.ErrNoLease) })()
-
-		if auth.User(ctx) != nil {
-			stream = checkedStream{stream}
-		}
-		bounded := middleware.WrapServerStream(stream)
-		bounded.WrappedContext = ctx
-		return asStatus(ctx, handler(server, bounded))
-	}
-}
-
-// asStatus gives a status to a handler's error that has none.
-func asStatus(ctx context.Context, err error) error {
-	if _, isStatus := status.FromError(err); isStatus {
-		return err
-	}
-	if cause := context.Cause(ctx); cause != nil {
-		if _, isStatus := status.FromError(cause); isStatus {
-			return cause
-		} else if !store.Transient(cause) {
-			return status.FromContextError(ctx.Err()).Err()
-		}
-		err = cause
-	}
-	// The database's own words are for the log, since the caller may be anyone.
-	switch {
-	case errors.Is(err, store.ErrFull):
-		return rpcerr.New(codes.ResourceExhausted, towlinev1.ErrorReason_ERROR_REASON_DISK_FULL, "%v, so nothing was changed; make room there, and try again", store.ErrFull)
-	case errors.Is(err, store.ErrUncertain):
-		return rpcerr.New(codes.Unavailable, towlinev1.ErrorReason_ERROR_REASON_DATABASE_UNAVAILABLE, "%v, and %v; look, or try again", store.ErrUnavailable, store.ErrUncertain)
-	case errors.Is(err, store.ErrUnavailable):
-		return rpcerr.New(codes.Unavailable, towlinev1.ErrorReason_ERROR_REASON_DATABASE_UNAVAILABLE, "%v; try again shortly", store.ErrUnavailable)
-	case errors.Is(err, context.Canceled):
-		return status.FromContextError(err).Err()
-	}
-	return status.Errorf(codes.Internal, "the hub failed: %v", err)
-}
-
-// levelOf logs the hub's own failures as errors and refusals of access as warnings.
-func levelOf(code codes.Code) logging.Level {
-	switch code {
-	case codes.Internal, codes.Unknown, codes.DataLoss:
-		return logging.LevelError
-	case codes.Unauthenticated, codes.PermissionDenied:
-		return logging.LevelWarn
-	default:
-		return logging.LevelDebug
-	}
-}
-
-func callLogger(log hclog.Logger) logging.Logger {
-	levels := map[logging.Level]hclog.Level{
-		logging.LevelDebug: hclog.Debug, logging.LevelInfo: hclog.Info, logging.LevelWarn: hclog.Warn, logging.LevelError: hclog.Error,
-	}
-	return logging.LoggerFunc(func(_ context.Context, level logging.Level, message string, fields ...any) {
-		log.Log(levels[level], message, fields...)
-	})
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // httpsHandler is what the HTTPS port serves. gRPC connections that come in WebSockets go to webSockets.
-func httpsHandler(tunnels *proxy.Proxy, webSockets *tunnel.Listener, throttle *auth.Throttle, authority func() *ca.CA) http.Handler {
+func httpsHandler(tunnels *proxy.Proxy, dashboard http.Handler, webSockets *tunnel.Listener, throttle *auth.Throttle, authority func() *ca.CA) http.Handler {
 	public := http.NewServeMux()
 	public.HandleFunc("GET /healthz", daemon.Healthz)
 	public.HandleFunc("GET /ca.crt", func(w http.ResponseWriter, _ *http.Request) {
@@ -34,9 +34,13 @@ func httpsHandler(tunnels *proxy.Proxy, webSockets *tunnel.Listener, throttle *a
 		public.HandleFunc(root+"/", noCluster)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case proxy.Handles(r.URL.Path):
+		if proxy.Handles(r.URL.Path) {
 			tunnels.ServeHTTP(w, r)
+			return
+		}
+		switch _, pattern := public.Handler(r); {
+		case pattern == "":
+			dashboard.ServeHTTP(w, r)
 		case throttle.Allow(throttle.Source(r)):
 			public.ServeHTTP(w, r)
 		default:

@@ -98,10 +98,15 @@ func (h *hub) serve(asked context.Context) error {
 	guard := auth.Guard{Store: f.Store, CA: f.CA, Replicas: h.identity, Member: h.member, Now: f.Now, Throttle: h.throttle}
 	certificate := ca.ServerCertificate(f.CA, h.addresses.hosts, f.Now)
 	tunnels := proxy.New(proxy.Config{Guard: guard, Links: agents, Member: h.member, Limits: h.Tunnels, Heartbeat: h.Heartbeat, Metrics: registry, Log: log})
-	server, err := h.newGRPCServer(ctx, api.Config{
+	services := api.Config{
 		Fleet: f, Links: agents, Tunnels: tunnels, GRPCAddress: h.addresses.grpc, HTTPSAddress: h.addresses.https, AgentImage: h.AgentImage,
 		HTTPSCA: func() []byte { return h.https.bundle(f.CA().Bundle()) },
-	}, guard, certificate, registry)
+	}
+	server, err := h.newGRPCServer(ctx, services, guard, certificate, registry)
+	if err != nil {
+		return err
+	}
+	dashboard, serveDashboard, err := h.newDashboard(ctx, services, guard)
 	if err != nil {
 		return err
 	}
@@ -120,10 +125,13 @@ func (h *hub) serve(asked context.Context) error {
 	background.Go(func() {
 		repeat(lasting, sweepInterval, log, "cannot store last-seen times", func(ctx context.Context) error { return f.MarkSeen(ctx, h.member.Term().ID) })
 	})
-	servers.Go(func() error { return server.serve(ctx, socket.Listener{Listener: h.ports.grpc}, webSockets) })
+	servers.Go(serveDashboard)
+	servers.Go(func() error {
+		return serveGRPC(ctx, server.Server, socket.Listener{Listener: h.ports.grpc}, webSockets)
+	})
 	servers.Go(func() error {
 		listener := tls.NewListener(socket.Listener{Listener: h.ports.https}, h.https.tlsConfig(certificate))
-		err := daemon.ServeHTTP(ctx, listener, httpsHandler(tunnels, webSockets, h.throttle, f.CA), log.Named("https"))
+		err := daemon.ServeHTTP(ctx, listener, httpsHandler(tunnels, dashboard, webSockets, h.throttle, f.CA), log.Named("https"))
 		draining, cancel := context.WithTimeout(lasting, daemon.DrainTimeout)
 		defer cancel()
 		tunnels.Drain(draining)

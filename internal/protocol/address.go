@@ -13,6 +13,8 @@ const (
 	WebSocketScheme = "wss://"
 	// WebSocketPath is where the hub's HTTPS port takes such a WebSocket.
 	WebSocketPath = "/link"
+	// LoginPath is where that port signs a browser in to the dashboard.
+	LoginPath = "/login"
 )
 
 var (

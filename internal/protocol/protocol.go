@@ -2,6 +2,7 @@
 package protocol
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -17,6 +18,10 @@ const (
 	// BackoffHeartbeats is the most intervals that an agent waits between attempts to connect. The
 	// hub relies on it to tell an agent that is on its way back from one that is gone.
 	BackoffHeartbeats = 2
+
+	// MaxSkew is how far an agent's clock may be off before that is reported. It is more than a heartbeat
+	// can be delayed by default.
+	MaxSkew = time.Minute
 
 	// AgentALPN is what an agent offers in its handshakes beside HTTP/2, so that the hub can let users go first.
 	AgentALPN = "towline-agent"
@@ -59,3 +64,9 @@ const (
 	// ReasonOffline waits for a wave that has no cluster to hear from.
 	ReasonOffline = "Offline"
 )
+
+// IsRoutine reports whether a delivery that is applying or progressing for some reason is merely on its way.
+// Any other reason names an obstacle, such as ImagePullBackOff.
+func IsRoutine(reason string) bool {
+	return slices.Contains([]string{"", "Waiting", "WaitingForHook", "NotReady", "Unknown", "Unconfirmed", "Terminating", "Replacing", "Changed", "Missing", "Frozen"}, reason)
+}

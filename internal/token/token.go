@@ -1,7 +1,8 @@
-// Package token makes and reads the two kinds of bearer token:
+// Package token makes and reads the kinds of bearer token:
 //
 //	tlu_ID_SECRET                a user's token
 //	tlj_ID_SECRET_FINGERPRINT    a join token, with the fingerprint of the hub's CA
+//	tls_ID_SECRET                a browser's session on the dashboard, or a link to one
 //
 // The parts are lower-case base32. The ID is public, and the hub stores only a hash of the secret.
 // No error from this package quotes a token.
@@ -20,8 +21,9 @@ import (
 )
 
 const (
-	userPrefix = "tlu"
-	joinPrefix = "tlj"
+	userPrefix    = "tlu"
+	joinPrefix    = "tlj"
+	sessionPrefix = "tls"
 
 	alphabet     = "abcdefghijklmnopqrstuvwxyz234567"
 	idLength     = 10
@@ -30,7 +32,7 @@ const (
 
 var encoding = base32.NewEncoding(alphabet).WithPadding(base32.NoPadding)
 
-// Credential is what both kinds of token have.
+// Credential is what every kind of token has.
 type Credential struct {
 	ID     string
 	secret string
@@ -82,6 +84,23 @@ func ParseUser(s string) (User, error) {
 	return User{}, errors.New("the token is malformed; copy all of it, from tlu_ to the end of the line")
 }
 
+// Session is a browser's session, or a link to one. It is good for nothing but the dashboard.
+type Session struct{ Credential }
+
+// NewSession returns a random session token.
+func NewSession() Session { return Session{newCredential()} }
+
+// Reveal returns the token as its holder presents it.
+func (s Session) Reveal() string { return sessionPrefix + "_" + s.ID + "_" + s.secret }
+
+// ParseSession reads a session token, and reports whether it is one.
+func ParseSession(s string) (Session, bool) {
+	rest, prefixed := strings.CutPrefix(s, sessionPrefix+"_")
+	id, secret, _ := strings.Cut(rest, "_")
+	credential, ok := parseCredential(id, secret)
+	return Session{credential}, prefixed && ok
+}
+
 // Join is a join token.
 type Join struct {
 	Credential
@@ -112,7 +131,7 @@ func ParseJoin(s string) (Join, error) {
 	return Join{}, errors.New("the join token is malformed; copy all of it, from tlj_ to the end of the line")
 }
 
-var quoted = regexp.MustCompile(`(tl[uj]_[a-z2-7]{10})_[a-z2-7_]+`)
+var quoted = regexp.MustCompile(`(tl[uj]_[a-z2-7]{10})_[a-z2-7_]+|(tls_[a-z2-7]{10})_[a-z2-7]{26}`)
 
 // Redact takes the secret out of any token, whole or cut short, that a message quotes.
-func Redact(message string) string { return quoted.ReplaceAllString(message, "$1…") }
+func Redact(message string) string { return quoted.ReplaceAllString(message, "${1}${2}…") }

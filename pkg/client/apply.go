@@ -7,10 +7,10 @@ import (
 	"iter"
 	"slices"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/seq"
 )
 
 const (
@@ -31,7 +31,7 @@ func (c *Client) Apply(ctx context.Context, req *towlinev1.ApplyDistributionRequ
 
 // Diff yields the parts of Distributions.DiffDistribution, for manifests of any size.
 func (c *Client) Diff(ctx context.Context, req *towlinev1.ApplyDistributionRequest) iter.Seq2[*towlinev1.DiffDistributionResponse, error] {
-	return messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_DiffDistributionClient, error) {
+	return seq.Messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_DiffDistributionClient, error) {
 		req, err := c.fit(ctx, req)
 		if err != nil {
 			return nil, err
@@ -40,9 +40,16 @@ func (c *Client) Diff(ctx context.Context, req *towlinev1.ApplyDistributionReque
 	})
 }
 
+// DiffRevisions yields the parts of Distributions.DiffRevisions.
+func (c *Client) DiffRevisions(ctx context.Context, req *towlinev1.DiffRevisionsRequest) iter.Seq2[*towlinev1.DiffDistributionResponse, error] {
+	return seq.Messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_DiffRevisionsClient, error) {
+		return c.Distributions.DiffRevisions(ctx, req)
+	})
+}
+
 // Render yields the parts of Distributions.RenderDistribution, for manifests of any size.
 func (c *Client) Render(ctx context.Context, req *towlinev1.RenderDistributionRequest) iter.Seq2[*towlinev1.RenderDistributionResponse, error] {
-	return messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_RenderDistributionClient, error) {
+	return seq.Messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_RenderDistributionClient, error) {
 		if req.GetApply() == nil {
 			return c.Distributions.RenderDistribution(ctx, req)
 		}
@@ -54,24 +61,6 @@ func (c *Client) Render(ctx context.Context, req *towlinev1.RenderDistributionRe
 			Cluster: req.GetCluster(), Distribution: &towlinev1.RenderDistributionRequest_Apply{Apply: apply},
 		})
 	})
-}
-
-// messages yields what a stream sends until it ends. It stops after an error.
-func messages[T any](ctx context.Context, open func(context.Context) (grpc.ServerStreamingClient[T], error)) iter.Seq2[*T, error] {
-	return func(yield func(*T, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		stream, err := open(ctx)
-		for err == nil {
-			var message *T
-			if message, err = stream.Recv(); err == nil && !yield(message, nil) {
-				return
-			}
-		}
-		if !errors.Is(err, io.EOF) {
-			yield(nil, err)
-		}
-	}
 }
 
 // fit returns a request that fits in one message, once it has uploaded the largest sets of files.

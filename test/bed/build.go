@@ -23,7 +23,7 @@ func (b *Bed) Build(ctx context.Context, race bool, programs ...string) error {
 	}
 	b.Bin = filepath.Join(b.Dir, "bin")
 	for _, program := range programs {
-		cmd := exec.CommandContext(ctx, "go", "build", fmt.Sprintf("-race=%t", race), "-o", filepath.Join(b.Bin, program), sources[program])
+		cmd := exec.CommandContext(ctx, "go", "build", fmt.Sprintf("-race=%t", race), fmt.Sprintf("-trimpath=%t", !race), "-o", filepath.Join(b.Bin, program), sources[program])
 		if cmd.Dir = root; !race {
 			cmd.Env = append(os.Environ(), "CGO_ENABLED=0") // As `make build` does.
 		}

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -91,7 +92,8 @@ func run(ctx context.Context, bin string) (err error) {
 			return err
 		}
 	}
-	if err := invite(b, hub); err != nil {
+	link := bed.Run(hub.CLI(ctx, "dashboard", "--ttl", "12h"), "")
+	if err := cmp.Or(link.Err(), invite(b, hub, strings.TrimSpace(link.Stdout))); err != nil {
 		return err
 	}
 	<-ctx.Done()
@@ -117,7 +119,7 @@ func towline(ctx context.Context, hub *bed.Hub, command string) error {
 }
 
 // invite writes the file that sets a shell up for the demo, and says what to try there.
-func invite(b *bed.Bed, hub *bed.Hub) error {
+func invite(b *bed.Bed, hub *bed.Hub, dashboard string) error {
 	quote := func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 	env := filepath.Join(b.Dir, "env")
 	script := fmt.Sprintf("export PATH=%s:\"$PATH\" TOWLINE_CONFIG=%s KUBECONFIG=%s KUBECACHEDIR=%s\nHUB=%s DATA_DIR=%s\n",
@@ -127,7 +129,11 @@ func invite(b *bed.Bed, hub *bed.Hub) error {
 		return err
 	}
 	fmt.Printf(`
-The fleet is up. In another terminal, in this folder, try:
+The fleet is up. This link opens its dashboard, once. The hub has a CA of its own, so your browser will warn.
+
+  %s
+
+In another terminal, in this folder, try:
 
   . %s
   towline describe cluster oslo
@@ -140,6 +146,6 @@ The fleet is up. In another terminal, in this folder, try:
   towline delete distribution shop --wait
 
 Ctrl-C stops everything.
-`, env)
+`, dashboard, env)
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/towline-io/towline/test/bed"
+	"github.com/towline-io/towline/test/bed/browser"
 )
 
 // TestDemo runs the demo, tries the commands that it offers, and interrupts it.
@@ -31,6 +32,9 @@ func TestDemo(t *testing.T) {
 		}
 	}
 
+	b := (&fleet{t: t, hub: &bed.Hub{}}).browse()
+	check(t, browser.SignIn(b.Context, regexp.MustCompile(`https://\S+/login#\S+`).FindString(story)))
+	b.shows("#total-ready", "Ready 3")
 	_, offer, _ := strings.Cut(story, "try:")
 	offer, _, _ = strings.Cut(offer, "Ctrl-C")
 	setup := strings.Split(strings.TrimSpace(offer), "\n")[0]

@@ -122,7 +122,7 @@ func TestTheSDKBuildsOutsideTheRepositoryWithoutTheHub(t *testing.T) {
 		return result.Stdout
 	}
 	goCommand("mod", "edit", "-module", "example.com/outside", "-require", module+"@v0.0.0", "-replace", module+"="+root)
-	goCommand("build", "-o", "outside", ".")
+	goCommand("build", "-trimpath", "-o", "outside", ".")
 	packages := goCommand("list", "-deps", ".")
 	contains(t, packages, module+"/pkg/client\n")
 	unwanted := regexp.MustCompile(`(?m)^.*(database/sql$|sqlite|pgx|towline/internal/(hub|agent)|towline/gen/towline/(store|peer|state)|kustomize).*$`)

@@ -34,16 +34,16 @@ import (
 
 // allowed states who may call each method, apart from the hub's own table.
 var allowed = map[string]string{
-	"Check List Watch ServerReflectionInfo Enroll": "nobody agent viewer editor admin",
-	"Renew Connect FetchContent Tunnel":            "agent",
+	"Check List Watch ServerReflectionInfo Enroll CheckToken": "nobody agent viewer editor admin",
+	"Renew CheckKey Connect FetchContent Tunnel":              "agent",
 	"GetHub GetCluster ListClusters WatchClusters ListNodes GetDistribution ListDistributions WatchDistributions " +
 		"ListRevisions ListDeliveries WatchDeliveries ListObjects ListEvents WatchEvents": "viewer editor admin",
-	"DiffDistribution RenderDistribution UploadManifests":            "viewer editor admin",
-	"Challenge LastHeard AskObjects Dial":                            "replicas",
-	"ListReplicas ListAuthorities RotateAuthority RetireAuthorities": "admin",
-	"GetRollout WatchRollout Query":                                  "viewer editor admin",
-	"PauseRollout ResumeRollout PromoteRollout UndoRollout":          "editor admin",
-	"ApplyDistribution DeleteDistribution":                           "editor admin",
+	"CreateDashboardLink DiffRevisions DiffDistribution RenderDistribution UploadManifests": "viewer editor admin",
+	"Challenge LastHeard AskObjects Dial":                                                   "replicas",
+	"ListReplicas ListAuthorities RotateAuthority RetireAuthorities":                        "admin",
+	"GetRollout WatchRollout Query":                                                         "viewer editor admin",
+	"PauseRollout ResumeRollout PromoteRollout UndoRollout":                                 "editor admin",
+	"ApplyDistribution DeleteDistribution":                                                  "editor admin",
 	"CreateCluster UpdateCluster BatchUpdateClusters ApproveCluster DeleteCluster CreateJoinToken CreateJoinManifest " +
 		"ListJoinTokens DeleteJoinToken CreateUser ListUsers UpdateUser DeleteUser CreateUserToken ListUserTokens DeleteUserToken ListAuditRecords": "admin",
 }
@@ -119,7 +119,7 @@ func TestEveryMethodHasAPolicy(t *testing.T) {
 		callers[role] = caller{anonymous, f.createUser("a-" + role + " --role " + role).Token}
 	}
 	// With an empty request, these refuse a caller whom the policy has let through.
-	refusedByHandler := map[string]string{"Enroll": "the join token is malformed", "FetchContent": "not assigned to this cluster"}
+	refusedByHandler := map[string]string{"Enroll": "the join token is malformed", "CheckToken": "the join token is malformed", "FetchContent": "not assigned to this cluster"}
 
 	policy := map[string]string{}
 	for methods, who := range allowed {

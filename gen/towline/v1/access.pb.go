@@ -622,6 +622,107 @@ func (*GetHubRequest) Descriptor() ([]byte, []int) {
 	return file_towline_v1_access_proto_rawDescGZIP(), []int{5}
 }
 
+// CreateDashboardLinkRequest describes a link to the dashboard.
+type CreateDashboardLinkRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long the link can wait to be used: ten minutes by default, and at most 12 hours.
+	Ttl           *durationpb.Duration `protobuf:"bytes,1,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateDashboardLinkRequest) Reset() {
+	*x = CreateDashboardLinkRequest{}
+	mi := &file_towline_v1_access_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateDashboardLinkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateDashboardLinkRequest) ProtoMessage() {}
+
+func (x *CreateDashboardLinkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateDashboardLinkRequest.ProtoReflect.Descriptor instead.
+func (*CreateDashboardLinkRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CreateDashboardLinkRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+// DashboardLink signs one browser in, once.
+type DashboardLink struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The link, at the hub's https_address. Its fragment is the secret, and cannot be read again.
+	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// When it expires, if it has not been used.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DashboardLink) Reset() {
+	*x = DashboardLink{}
+	mi := &file_towline_v1_access_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DashboardLink) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DashboardLink) ProtoMessage() {}
+
+func (x *DashboardLink) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_access_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DashboardLink.ProtoReflect.Descriptor instead.
+func (*DashboardLink) Descriptor() ([]byte, []int) {
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DashboardLink) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *DashboardLink) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
 // CreateJoinTokenRequest describes a new join token.
 type CreateJoinTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -635,7 +736,7 @@ type CreateJoinTokenRequest struct {
 
 func (x *CreateJoinTokenRequest) Reset() {
 	*x = CreateJoinTokenRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[6]
+	mi := &file_towline_v1_access_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -647,7 +748,7 @@ func (x *CreateJoinTokenRequest) String() string {
 func (*CreateJoinTokenRequest) ProtoMessage() {}
 
 func (x *CreateJoinTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[6]
+	mi := &file_towline_v1_access_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -660,7 +761,7 @@ func (x *CreateJoinTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateJoinTokenRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{6}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CreateJoinTokenRequest) GetJoinToken() *JoinToken {
@@ -690,7 +791,7 @@ type CreateJoinTokenResponse struct {
 
 func (x *CreateJoinTokenResponse) Reset() {
 	*x = CreateJoinTokenResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[7]
+	mi := &file_towline_v1_access_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +803,7 @@ func (x *CreateJoinTokenResponse) String() string {
 func (*CreateJoinTokenResponse) ProtoMessage() {}
 
 func (x *CreateJoinTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[7]
+	mi := &file_towline_v1_access_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +816,7 @@ func (x *CreateJoinTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateJoinTokenResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{7}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateJoinTokenResponse) GetJoinToken() *JoinToken {
@@ -770,7 +871,7 @@ type CreateJoinManifestRequest struct {
 
 func (x *CreateJoinManifestRequest) Reset() {
 	*x = CreateJoinManifestRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[8]
+	mi := &file_towline_v1_access_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -782,7 +883,7 @@ func (x *CreateJoinManifestRequest) String() string {
 func (*CreateJoinManifestRequest) ProtoMessage() {}
 
 func (x *CreateJoinManifestRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[8]
+	mi := &file_towline_v1_access_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -795,7 +896,7 @@ func (x *CreateJoinManifestRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinManifestRequest.ProtoReflect.Descriptor instead.
 func (*CreateJoinManifestRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{8}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CreateJoinManifestRequest) GetCredential() isCreateJoinManifestRequest_Credential {
@@ -924,7 +1025,7 @@ type CreateJoinManifestResponse struct {
 
 func (x *CreateJoinManifestResponse) Reset() {
 	*x = CreateJoinManifestResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[9]
+	mi := &file_towline_v1_access_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1037,7 @@ func (x *CreateJoinManifestResponse) String() string {
 func (*CreateJoinManifestResponse) ProtoMessage() {}
 
 func (x *CreateJoinManifestResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[9]
+	mi := &file_towline_v1_access_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1050,7 @@ func (x *CreateJoinManifestResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinManifestResponse.ProtoReflect.Descriptor instead.
 func (*CreateJoinManifestResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{9}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CreateJoinManifestResponse) GetManifest() string {
@@ -979,7 +1080,7 @@ type ListJoinTokensRequest struct {
 
 func (x *ListJoinTokensRequest) Reset() {
 	*x = ListJoinTokensRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[10]
+	mi := &file_towline_v1_access_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1092,7 @@ func (x *ListJoinTokensRequest) String() string {
 func (*ListJoinTokensRequest) ProtoMessage() {}
 
 func (x *ListJoinTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[10]
+	mi := &file_towline_v1_access_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1105,7 @@ func (x *ListJoinTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJoinTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListJoinTokensRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{10}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListJoinTokensRequest) GetPageSize() int32 {
@@ -1034,7 +1135,7 @@ type ListJoinTokensResponse struct {
 
 func (x *ListJoinTokensResponse) Reset() {
 	*x = ListJoinTokensResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[11]
+	mi := &file_towline_v1_access_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1147,7 @@ func (x *ListJoinTokensResponse) String() string {
 func (*ListJoinTokensResponse) ProtoMessage() {}
 
 func (x *ListJoinTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[11]
+	mi := &file_towline_v1_access_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1059,7 +1160,7 @@ func (x *ListJoinTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJoinTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListJoinTokensResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{11}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListJoinTokensResponse) GetJoinTokens() []*JoinToken {
@@ -1087,7 +1188,7 @@ type DeleteJoinTokenRequest struct {
 
 func (x *DeleteJoinTokenRequest) Reset() {
 	*x = DeleteJoinTokenRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[12]
+	mi := &file_towline_v1_access_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1200,7 @@ func (x *DeleteJoinTokenRequest) String() string {
 func (*DeleteJoinTokenRequest) ProtoMessage() {}
 
 func (x *DeleteJoinTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[12]
+	mi := &file_towline_v1_access_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1213,7 @@ func (x *DeleteJoinTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJoinTokenRequest.ProtoReflect.Descriptor instead.
 func (*DeleteJoinTokenRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{12}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteJoinTokenRequest) GetId() string {
@@ -1135,7 +1236,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[13]
+	mi := &file_towline_v1_access_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1147,7 +1248,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[13]
+	mi := &file_towline_v1_access_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1160,7 +1261,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{13}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CreateUserRequest) GetUser() *User {
@@ -1192,7 +1293,7 @@ type CreateUserResponse struct {
 
 func (x *CreateUserResponse) Reset() {
 	*x = CreateUserResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[14]
+	mi := &file_towline_v1_access_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1204,7 +1305,7 @@ func (x *CreateUserResponse) String() string {
 func (*CreateUserResponse) ProtoMessage() {}
 
 func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[14]
+	mi := &file_towline_v1_access_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1217,7 +1318,7 @@ func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserResponse.ProtoReflect.Descriptor instead.
 func (*CreateUserResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{14}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CreateUserResponse) GetUser() *User {
@@ -1254,7 +1355,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[15]
+	mi := &file_towline_v1_access_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1367,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[15]
+	mi := &file_towline_v1_access_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1380,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{15}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListUsersRequest) GetPageSize() int32 {
@@ -1309,7 +1410,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[16]
+	mi := &file_towline_v1_access_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1321,7 +1422,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[16]
+	mi := &file_towline_v1_access_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1334,7 +1435,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{16}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListUsersResponse) GetUsers() []*User {
@@ -1370,7 +1471,7 @@ type UpdateUserRequest struct {
 
 func (x *UpdateUserRequest) Reset() {
 	*x = UpdateUserRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[17]
+	mi := &file_towline_v1_access_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1483,7 @@ func (x *UpdateUserRequest) String() string {
 func (*UpdateUserRequest) ProtoMessage() {}
 
 func (x *UpdateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[17]
+	mi := &file_towline_v1_access_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1496,7 @@ func (x *UpdateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateUserRequest.ProtoReflect.Descriptor instead.
 func (*UpdateUserRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{17}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UpdateUserRequest) GetName() string {
@@ -1444,7 +1545,7 @@ type DeleteUserRequest struct {
 
 func (x *DeleteUserRequest) Reset() {
 	*x = DeleteUserRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[18]
+	mi := &file_towline_v1_access_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1557,7 @@ func (x *DeleteUserRequest) String() string {
 func (*DeleteUserRequest) ProtoMessage() {}
 
 func (x *DeleteUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[18]
+	mi := &file_towline_v1_access_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1570,7 @@ func (x *DeleteUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteUserRequest.ProtoReflect.Descriptor instead.
 func (*DeleteUserRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{18}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeleteUserRequest) GetName() string {
@@ -1492,7 +1593,7 @@ type CreateUserTokenRequest struct {
 
 func (x *CreateUserTokenRequest) Reset() {
 	*x = CreateUserTokenRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[19]
+	mi := &file_towline_v1_access_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1504,7 +1605,7 @@ func (x *CreateUserTokenRequest) String() string {
 func (*CreateUserTokenRequest) ProtoMessage() {}
 
 func (x *CreateUserTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[19]
+	mi := &file_towline_v1_access_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1517,7 +1618,7 @@ func (x *CreateUserTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserTokenRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{19}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CreateUserTokenRequest) GetUser() string {
@@ -1547,7 +1648,7 @@ type CreateUserTokenResponse struct {
 
 func (x *CreateUserTokenResponse) Reset() {
 	*x = CreateUserTokenResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[20]
+	mi := &file_towline_v1_access_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1660,7 @@ func (x *CreateUserTokenResponse) String() string {
 func (*CreateUserTokenResponse) ProtoMessage() {}
 
 func (x *CreateUserTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[20]
+	mi := &file_towline_v1_access_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1673,7 @@ func (x *CreateUserTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateUserTokenResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{20}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CreateUserTokenResponse) GetUserToken() *UserToken {
@@ -1604,7 +1705,7 @@ type ListUserTokensRequest struct {
 
 func (x *ListUserTokensRequest) Reset() {
 	*x = ListUserTokensRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[21]
+	mi := &file_towline_v1_access_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1616,7 +1717,7 @@ func (x *ListUserTokensRequest) String() string {
 func (*ListUserTokensRequest) ProtoMessage() {}
 
 func (x *ListUserTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[21]
+	mi := &file_towline_v1_access_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1629,7 +1730,7 @@ func (x *ListUserTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUserTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListUserTokensRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{21}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListUserTokensRequest) GetUser() string {
@@ -1666,7 +1767,7 @@ type ListUserTokensResponse struct {
 
 func (x *ListUserTokensResponse) Reset() {
 	*x = ListUserTokensResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[22]
+	mi := &file_towline_v1_access_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1678,7 +1779,7 @@ func (x *ListUserTokensResponse) String() string {
 func (*ListUserTokensResponse) ProtoMessage() {}
 
 func (x *ListUserTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[22]
+	mi := &file_towline_v1_access_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1691,7 +1792,7 @@ func (x *ListUserTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUserTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListUserTokensResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{22}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListUserTokensResponse) GetUserTokens() []*UserToken {
@@ -1719,7 +1820,7 @@ type DeleteUserTokenRequest struct {
 
 func (x *DeleteUserTokenRequest) Reset() {
 	*x = DeleteUserTokenRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[23]
+	mi := &file_towline_v1_access_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1731,7 +1832,7 @@ func (x *DeleteUserTokenRequest) String() string {
 func (*DeleteUserTokenRequest) ProtoMessage() {}
 
 func (x *DeleteUserTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[23]
+	mi := &file_towline_v1_access_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1744,7 +1845,7 @@ func (x *DeleteUserTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteUserTokenRequest.ProtoReflect.Descriptor instead.
 func (*DeleteUserTokenRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{23}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DeleteUserTokenRequest) GetId() string {
@@ -1771,7 +1872,7 @@ type ListAuditRecordsRequest struct {
 
 func (x *ListAuditRecordsRequest) Reset() {
 	*x = ListAuditRecordsRequest{}
-	mi := &file_towline_v1_access_proto_msgTypes[24]
+	mi := &file_towline_v1_access_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1783,7 +1884,7 @@ func (x *ListAuditRecordsRequest) String() string {
 func (*ListAuditRecordsRequest) ProtoMessage() {}
 
 func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[24]
+	mi := &file_towline_v1_access_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1796,7 +1897,7 @@ func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{24}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListAuditRecordsRequest) GetUser() string {
@@ -1840,7 +1941,7 @@ type ListAuditRecordsResponse struct {
 
 func (x *ListAuditRecordsResponse) Reset() {
 	*x = ListAuditRecordsResponse{}
-	mi := &file_towline_v1_access_proto_msgTypes[25]
+	mi := &file_towline_v1_access_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1852,7 +1953,7 @@ func (x *ListAuditRecordsResponse) String() string {
 func (*ListAuditRecordsResponse) ProtoMessage() {}
 
 func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_access_proto_msgTypes[25]
+	mi := &file_towline_v1_access_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1865,7 +1966,7 @@ func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_access_proto_rawDescGZIP(), []int{25}
+	return file_towline_v1_access_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListAuditRecordsResponse) GetAuditRecords() []*AuditRecord {
@@ -1937,7 +2038,13 @@ const file_towline_v1_access_proto_rawDesc = "" +
 	"\x06status\x18\n" +
 	" \x01(\x05R\x06status\x12\x19\n" +
 	"\baudit_id\x18\v \x01(\tR\aauditId\"\x0f\n" +
-	"\rGetHubRequest\"{\n" +
+	"\rGetHubRequest\"I\n" +
+	"\x1aCreateDashboardLinkRequest\x12+\n" +
+	"\x03ttl\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"^\n" +
+	"\rDashboardLink\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12;\n" +
+	"\vexpire_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\"{\n" +
 	"\x16CreateJoinTokenRequest\x124\n" +
 	"\n" +
 	"join_token\x18\x01 \x01(\v2\x15.towline.v1.JoinTokenR\tjoinToken\x12+\n" +
@@ -2037,9 +2144,10 @@ const file_towline_v1_access_proto_rawDesc = "" +
 	"\vROLE_VIEWER\x10\x01\x12\x0f\n" +
 	"\vROLE_EDITOR\x10\x02\x12\x0e\n" +
 	"\n" +
-	"ROLE_ADMIN\x10\x032\xac\b\n" +
+	"ROLE_ADMIN\x10\x032\x86\t\n" +
 	"\rAccessService\x124\n" +
-	"\x06GetHub\x12\x19.towline.v1.GetHubRequest\x1a\x0f.towline.v1.Hub\x12Z\n" +
+	"\x06GetHub\x12\x19.towline.v1.GetHubRequest\x1a\x0f.towline.v1.Hub\x12X\n" +
+	"\x13CreateDashboardLink\x12&.towline.v1.CreateDashboardLinkRequest\x1a\x19.towline.v1.DashboardLink\x12Z\n" +
 	"\x0fCreateJoinToken\x12\".towline.v1.CreateJoinTokenRequest\x1a#.towline.v1.CreateJoinTokenResponse\x12c\n" +
 	"\x12CreateJoinManifest\x12%.towline.v1.CreateJoinManifestRequest\x1a&.towline.v1.CreateJoinManifestResponse\x12W\n" +
 	"\x0eListJoinTokens\x12!.towline.v1.ListJoinTokensRequest\x1a\".towline.v1.ListJoinTokensResponse\x12M\n" +
@@ -2069,7 +2177,7 @@ func file_towline_v1_access_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_towline_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_towline_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_towline_v1_access_proto_goTypes = []any{
 	(Role)(0),                          // 0: towline.v1.Role
 	(*Hub)(nil),                        // 1: towline.v1.Hub
@@ -2078,91 +2186,97 @@ var file_towline_v1_access_proto_goTypes = []any{
 	(*UserToken)(nil),                  // 4: towline.v1.UserToken
 	(*AuditRecord)(nil),                // 5: towline.v1.AuditRecord
 	(*GetHubRequest)(nil),              // 6: towline.v1.GetHubRequest
-	(*CreateJoinTokenRequest)(nil),     // 7: towline.v1.CreateJoinTokenRequest
-	(*CreateJoinTokenResponse)(nil),    // 8: towline.v1.CreateJoinTokenResponse
-	(*CreateJoinManifestRequest)(nil),  // 9: towline.v1.CreateJoinManifestRequest
-	(*CreateJoinManifestResponse)(nil), // 10: towline.v1.CreateJoinManifestResponse
-	(*ListJoinTokensRequest)(nil),      // 11: towline.v1.ListJoinTokensRequest
-	(*ListJoinTokensResponse)(nil),     // 12: towline.v1.ListJoinTokensResponse
-	(*DeleteJoinTokenRequest)(nil),     // 13: towline.v1.DeleteJoinTokenRequest
-	(*CreateUserRequest)(nil),          // 14: towline.v1.CreateUserRequest
-	(*CreateUserResponse)(nil),         // 15: towline.v1.CreateUserResponse
-	(*ListUsersRequest)(nil),           // 16: towline.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),          // 17: towline.v1.ListUsersResponse
-	(*UpdateUserRequest)(nil),          // 18: towline.v1.UpdateUserRequest
-	(*DeleteUserRequest)(nil),          // 19: towline.v1.DeleteUserRequest
-	(*CreateUserTokenRequest)(nil),     // 20: towline.v1.CreateUserTokenRequest
-	(*CreateUserTokenResponse)(nil),    // 21: towline.v1.CreateUserTokenResponse
-	(*ListUserTokensRequest)(nil),      // 22: towline.v1.ListUserTokensRequest
-	(*ListUserTokensResponse)(nil),     // 23: towline.v1.ListUserTokensResponse
-	(*DeleteUserTokenRequest)(nil),     // 24: towline.v1.DeleteUserTokenRequest
-	(*ListAuditRecordsRequest)(nil),    // 25: towline.v1.ListAuditRecordsRequest
-	(*ListAuditRecordsResponse)(nil),   // 26: towline.v1.ListAuditRecordsResponse
-	nil,                                // 27: towline.v1.JoinToken.LabelsEntry
-	nil,                                // 28: towline.v1.CreateJoinManifestRequest.ForwardsEntry
-	(*timestamppb.Timestamp)(nil),      // 29: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),        // 30: google.protobuf.Duration
-	(TunnelAccess)(0),                  // 31: towline.v1.TunnelAccess
-	(*emptypb.Empty)(nil),              // 32: google.protobuf.Empty
+	(*CreateDashboardLinkRequest)(nil), // 7: towline.v1.CreateDashboardLinkRequest
+	(*DashboardLink)(nil),              // 8: towline.v1.DashboardLink
+	(*CreateJoinTokenRequest)(nil),     // 9: towline.v1.CreateJoinTokenRequest
+	(*CreateJoinTokenResponse)(nil),    // 10: towline.v1.CreateJoinTokenResponse
+	(*CreateJoinManifestRequest)(nil),  // 11: towline.v1.CreateJoinManifestRequest
+	(*CreateJoinManifestResponse)(nil), // 12: towline.v1.CreateJoinManifestResponse
+	(*ListJoinTokensRequest)(nil),      // 13: towline.v1.ListJoinTokensRequest
+	(*ListJoinTokensResponse)(nil),     // 14: towline.v1.ListJoinTokensResponse
+	(*DeleteJoinTokenRequest)(nil),     // 15: towline.v1.DeleteJoinTokenRequest
+	(*CreateUserRequest)(nil),          // 16: towline.v1.CreateUserRequest
+	(*CreateUserResponse)(nil),         // 17: towline.v1.CreateUserResponse
+	(*ListUsersRequest)(nil),           // 18: towline.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),          // 19: towline.v1.ListUsersResponse
+	(*UpdateUserRequest)(nil),          // 20: towline.v1.UpdateUserRequest
+	(*DeleteUserRequest)(nil),          // 21: towline.v1.DeleteUserRequest
+	(*CreateUserTokenRequest)(nil),     // 22: towline.v1.CreateUserTokenRequest
+	(*CreateUserTokenResponse)(nil),    // 23: towline.v1.CreateUserTokenResponse
+	(*ListUserTokensRequest)(nil),      // 24: towline.v1.ListUserTokensRequest
+	(*ListUserTokensResponse)(nil),     // 25: towline.v1.ListUserTokensResponse
+	(*DeleteUserTokenRequest)(nil),     // 26: towline.v1.DeleteUserTokenRequest
+	(*ListAuditRecordsRequest)(nil),    // 27: towline.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil),   // 28: towline.v1.ListAuditRecordsResponse
+	nil,                                // 29: towline.v1.JoinToken.LabelsEntry
+	nil,                                // 30: towline.v1.CreateJoinManifestRequest.ForwardsEntry
+	(*timestamppb.Timestamp)(nil),      // 31: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),        // 32: google.protobuf.Duration
+	(TunnelAccess)(0),                  // 33: towline.v1.TunnelAccess
+	(*emptypb.Empty)(nil),              // 34: google.protobuf.Empty
 }
 var file_towline_v1_access_proto_depIdxs = []int32{
 	3,  // 0: towline.v1.Hub.caller:type_name -> towline.v1.User
-	27, // 1: towline.v1.JoinToken.labels:type_name -> towline.v1.JoinToken.LabelsEntry
-	29, // 2: towline.v1.JoinToken.create_time:type_name -> google.protobuf.Timestamp
-	29, // 3: towline.v1.JoinToken.expire_time:type_name -> google.protobuf.Timestamp
+	29, // 1: towline.v1.JoinToken.labels:type_name -> towline.v1.JoinToken.LabelsEntry
+	31, // 2: towline.v1.JoinToken.create_time:type_name -> google.protobuf.Timestamp
+	31, // 3: towline.v1.JoinToken.expire_time:type_name -> google.protobuf.Timestamp
 	0,  // 4: towline.v1.User.role:type_name -> towline.v1.Role
-	29, // 5: towline.v1.User.create_time:type_name -> google.protobuf.Timestamp
-	29, // 6: towline.v1.UserToken.expire_time:type_name -> google.protobuf.Timestamp
-	29, // 7: towline.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	2,  // 8: towline.v1.CreateJoinTokenRequest.join_token:type_name -> towline.v1.JoinToken
-	30, // 9: towline.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 10: towline.v1.CreateJoinTokenResponse.join_token:type_name -> towline.v1.JoinToken
-	7,  // 11: towline.v1.CreateJoinManifestRequest.new_token:type_name -> towline.v1.CreateJoinTokenRequest
-	31, // 12: towline.v1.CreateJoinManifestRequest.tunnel:type_name -> towline.v1.TunnelAccess
-	28, // 13: towline.v1.CreateJoinManifestRequest.forwards:type_name -> towline.v1.CreateJoinManifestRequest.ForwardsEntry
-	2,  // 14: towline.v1.CreateJoinManifestResponse.join_token:type_name -> towline.v1.JoinToken
-	2,  // 15: towline.v1.ListJoinTokensResponse.join_tokens:type_name -> towline.v1.JoinToken
-	3,  // 16: towline.v1.CreateUserRequest.user:type_name -> towline.v1.User
-	30, // 17: towline.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
-	3,  // 18: towline.v1.CreateUserResponse.user:type_name -> towline.v1.User
-	29, // 19: towline.v1.CreateUserResponse.expire_time:type_name -> google.protobuf.Timestamp
-	3,  // 20: towline.v1.ListUsersResponse.users:type_name -> towline.v1.User
-	0,  // 21: towline.v1.UpdateUserRequest.role:type_name -> towline.v1.Role
-	30, // 22: towline.v1.CreateUserTokenRequest.ttl:type_name -> google.protobuf.Duration
-	4,  // 23: towline.v1.CreateUserTokenResponse.user_token:type_name -> towline.v1.UserToken
-	4,  // 24: towline.v1.ListUserTokensResponse.user_tokens:type_name -> towline.v1.UserToken
-	5,  // 25: towline.v1.ListAuditRecordsResponse.audit_records:type_name -> towline.v1.AuditRecord
-	6,  // 26: towline.v1.AccessService.GetHub:input_type -> towline.v1.GetHubRequest
-	7,  // 27: towline.v1.AccessService.CreateJoinToken:input_type -> towline.v1.CreateJoinTokenRequest
-	9,  // 28: towline.v1.AccessService.CreateJoinManifest:input_type -> towline.v1.CreateJoinManifestRequest
-	11, // 29: towline.v1.AccessService.ListJoinTokens:input_type -> towline.v1.ListJoinTokensRequest
-	13, // 30: towline.v1.AccessService.DeleteJoinToken:input_type -> towline.v1.DeleteJoinTokenRequest
-	14, // 31: towline.v1.AccessService.CreateUser:input_type -> towline.v1.CreateUserRequest
-	16, // 32: towline.v1.AccessService.ListUsers:input_type -> towline.v1.ListUsersRequest
-	18, // 33: towline.v1.AccessService.UpdateUser:input_type -> towline.v1.UpdateUserRequest
-	19, // 34: towline.v1.AccessService.DeleteUser:input_type -> towline.v1.DeleteUserRequest
-	20, // 35: towline.v1.AccessService.CreateUserToken:input_type -> towline.v1.CreateUserTokenRequest
-	22, // 36: towline.v1.AccessService.ListUserTokens:input_type -> towline.v1.ListUserTokensRequest
-	24, // 37: towline.v1.AccessService.DeleteUserToken:input_type -> towline.v1.DeleteUserTokenRequest
-	25, // 38: towline.v1.AccessService.ListAuditRecords:input_type -> towline.v1.ListAuditRecordsRequest
-	1,  // 39: towline.v1.AccessService.GetHub:output_type -> towline.v1.Hub
-	8,  // 40: towline.v1.AccessService.CreateJoinToken:output_type -> towline.v1.CreateJoinTokenResponse
-	10, // 41: towline.v1.AccessService.CreateJoinManifest:output_type -> towline.v1.CreateJoinManifestResponse
-	12, // 42: towline.v1.AccessService.ListJoinTokens:output_type -> towline.v1.ListJoinTokensResponse
-	32, // 43: towline.v1.AccessService.DeleteJoinToken:output_type -> google.protobuf.Empty
-	15, // 44: towline.v1.AccessService.CreateUser:output_type -> towline.v1.CreateUserResponse
-	17, // 45: towline.v1.AccessService.ListUsers:output_type -> towline.v1.ListUsersResponse
-	3,  // 46: towline.v1.AccessService.UpdateUser:output_type -> towline.v1.User
-	32, // 47: towline.v1.AccessService.DeleteUser:output_type -> google.protobuf.Empty
-	21, // 48: towline.v1.AccessService.CreateUserToken:output_type -> towline.v1.CreateUserTokenResponse
-	23, // 49: towline.v1.AccessService.ListUserTokens:output_type -> towline.v1.ListUserTokensResponse
-	32, // 50: towline.v1.AccessService.DeleteUserToken:output_type -> google.protobuf.Empty
-	26, // 51: towline.v1.AccessService.ListAuditRecords:output_type -> towline.v1.ListAuditRecordsResponse
-	39, // [39:52] is the sub-list for method output_type
-	26, // [26:39] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	31, // 5: towline.v1.User.create_time:type_name -> google.protobuf.Timestamp
+	31, // 6: towline.v1.UserToken.expire_time:type_name -> google.protobuf.Timestamp
+	31, // 7: towline.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	32, // 8: towline.v1.CreateDashboardLinkRequest.ttl:type_name -> google.protobuf.Duration
+	31, // 9: towline.v1.DashboardLink.expire_time:type_name -> google.protobuf.Timestamp
+	2,  // 10: towline.v1.CreateJoinTokenRequest.join_token:type_name -> towline.v1.JoinToken
+	32, // 11: towline.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
+	2,  // 12: towline.v1.CreateJoinTokenResponse.join_token:type_name -> towline.v1.JoinToken
+	9,  // 13: towline.v1.CreateJoinManifestRequest.new_token:type_name -> towline.v1.CreateJoinTokenRequest
+	33, // 14: towline.v1.CreateJoinManifestRequest.tunnel:type_name -> towline.v1.TunnelAccess
+	30, // 15: towline.v1.CreateJoinManifestRequest.forwards:type_name -> towline.v1.CreateJoinManifestRequest.ForwardsEntry
+	2,  // 16: towline.v1.CreateJoinManifestResponse.join_token:type_name -> towline.v1.JoinToken
+	2,  // 17: towline.v1.ListJoinTokensResponse.join_tokens:type_name -> towline.v1.JoinToken
+	3,  // 18: towline.v1.CreateUserRequest.user:type_name -> towline.v1.User
+	32, // 19: towline.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
+	3,  // 20: towline.v1.CreateUserResponse.user:type_name -> towline.v1.User
+	31, // 21: towline.v1.CreateUserResponse.expire_time:type_name -> google.protobuf.Timestamp
+	3,  // 22: towline.v1.ListUsersResponse.users:type_name -> towline.v1.User
+	0,  // 23: towline.v1.UpdateUserRequest.role:type_name -> towline.v1.Role
+	32, // 24: towline.v1.CreateUserTokenRequest.ttl:type_name -> google.protobuf.Duration
+	4,  // 25: towline.v1.CreateUserTokenResponse.user_token:type_name -> towline.v1.UserToken
+	4,  // 26: towline.v1.ListUserTokensResponse.user_tokens:type_name -> towline.v1.UserToken
+	5,  // 27: towline.v1.ListAuditRecordsResponse.audit_records:type_name -> towline.v1.AuditRecord
+	6,  // 28: towline.v1.AccessService.GetHub:input_type -> towline.v1.GetHubRequest
+	7,  // 29: towline.v1.AccessService.CreateDashboardLink:input_type -> towline.v1.CreateDashboardLinkRequest
+	9,  // 30: towline.v1.AccessService.CreateJoinToken:input_type -> towline.v1.CreateJoinTokenRequest
+	11, // 31: towline.v1.AccessService.CreateJoinManifest:input_type -> towline.v1.CreateJoinManifestRequest
+	13, // 32: towline.v1.AccessService.ListJoinTokens:input_type -> towline.v1.ListJoinTokensRequest
+	15, // 33: towline.v1.AccessService.DeleteJoinToken:input_type -> towline.v1.DeleteJoinTokenRequest
+	16, // 34: towline.v1.AccessService.CreateUser:input_type -> towline.v1.CreateUserRequest
+	18, // 35: towline.v1.AccessService.ListUsers:input_type -> towline.v1.ListUsersRequest
+	20, // 36: towline.v1.AccessService.UpdateUser:input_type -> towline.v1.UpdateUserRequest
+	21, // 37: towline.v1.AccessService.DeleteUser:input_type -> towline.v1.DeleteUserRequest
+	22, // 38: towline.v1.AccessService.CreateUserToken:input_type -> towline.v1.CreateUserTokenRequest
+	24, // 39: towline.v1.AccessService.ListUserTokens:input_type -> towline.v1.ListUserTokensRequest
+	26, // 40: towline.v1.AccessService.DeleteUserToken:input_type -> towline.v1.DeleteUserTokenRequest
+	27, // 41: towline.v1.AccessService.ListAuditRecords:input_type -> towline.v1.ListAuditRecordsRequest
+	1,  // 42: towline.v1.AccessService.GetHub:output_type -> towline.v1.Hub
+	8,  // 43: towline.v1.AccessService.CreateDashboardLink:output_type -> towline.v1.DashboardLink
+	10, // 44: towline.v1.AccessService.CreateJoinToken:output_type -> towline.v1.CreateJoinTokenResponse
+	12, // 45: towline.v1.AccessService.CreateJoinManifest:output_type -> towline.v1.CreateJoinManifestResponse
+	14, // 46: towline.v1.AccessService.ListJoinTokens:output_type -> towline.v1.ListJoinTokensResponse
+	34, // 47: towline.v1.AccessService.DeleteJoinToken:output_type -> google.protobuf.Empty
+	17, // 48: towline.v1.AccessService.CreateUser:output_type -> towline.v1.CreateUserResponse
+	19, // 49: towline.v1.AccessService.ListUsers:output_type -> towline.v1.ListUsersResponse
+	3,  // 50: towline.v1.AccessService.UpdateUser:output_type -> towline.v1.User
+	34, // 51: towline.v1.AccessService.DeleteUser:output_type -> google.protobuf.Empty
+	23, // 52: towline.v1.AccessService.CreateUserToken:output_type -> towline.v1.CreateUserTokenResponse
+	25, // 53: towline.v1.AccessService.ListUserTokens:output_type -> towline.v1.ListUserTokensResponse
+	34, // 54: towline.v1.AccessService.DeleteUserToken:output_type -> google.protobuf.Empty
+	28, // 55: towline.v1.AccessService.ListAuditRecords:output_type -> towline.v1.ListAuditRecordsResponse
+	42, // [42:56] is the sub-list for method output_type
+	28, // [28:42] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_access_proto_init() }
@@ -2171,18 +2285,18 @@ func file_towline_v1_access_proto_init() {
 		return
 	}
 	file_towline_v1_cluster_proto_init()
-	file_towline_v1_access_proto_msgTypes[8].OneofWrappers = []any{
+	file_towline_v1_access_proto_msgTypes[10].OneofWrappers = []any{
 		(*CreateJoinManifestRequest_NewToken)(nil),
 		(*CreateJoinManifestRequest_Token)(nil),
 	}
-	file_towline_v1_access_proto_msgTypes[17].OneofWrappers = []any{}
+	file_towline_v1_access_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_access_proto_rawDesc), len(file_towline_v1_access_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

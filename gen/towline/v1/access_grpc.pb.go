@@ -20,30 +20,34 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AccessService_GetHub_FullMethodName             = "/towline.v1.AccessService/GetHub"
-	AccessService_CreateJoinToken_FullMethodName    = "/towline.v1.AccessService/CreateJoinToken"
-	AccessService_CreateJoinManifest_FullMethodName = "/towline.v1.AccessService/CreateJoinManifest"
-	AccessService_ListJoinTokens_FullMethodName     = "/towline.v1.AccessService/ListJoinTokens"
-	AccessService_DeleteJoinToken_FullMethodName    = "/towline.v1.AccessService/DeleteJoinToken"
-	AccessService_CreateUser_FullMethodName         = "/towline.v1.AccessService/CreateUser"
-	AccessService_ListUsers_FullMethodName          = "/towline.v1.AccessService/ListUsers"
-	AccessService_UpdateUser_FullMethodName         = "/towline.v1.AccessService/UpdateUser"
-	AccessService_DeleteUser_FullMethodName         = "/towline.v1.AccessService/DeleteUser"
-	AccessService_CreateUserToken_FullMethodName    = "/towline.v1.AccessService/CreateUserToken"
-	AccessService_ListUserTokens_FullMethodName     = "/towline.v1.AccessService/ListUserTokens"
-	AccessService_DeleteUserToken_FullMethodName    = "/towline.v1.AccessService/DeleteUserToken"
-	AccessService_ListAuditRecords_FullMethodName   = "/towline.v1.AccessService/ListAuditRecords"
+	AccessService_GetHub_FullMethodName              = "/towline.v1.AccessService/GetHub"
+	AccessService_CreateDashboardLink_FullMethodName = "/towline.v1.AccessService/CreateDashboardLink"
+	AccessService_CreateJoinToken_FullMethodName     = "/towline.v1.AccessService/CreateJoinToken"
+	AccessService_CreateJoinManifest_FullMethodName  = "/towline.v1.AccessService/CreateJoinManifest"
+	AccessService_ListJoinTokens_FullMethodName      = "/towline.v1.AccessService/ListJoinTokens"
+	AccessService_DeleteJoinToken_FullMethodName     = "/towline.v1.AccessService/DeleteJoinToken"
+	AccessService_CreateUser_FullMethodName          = "/towline.v1.AccessService/CreateUser"
+	AccessService_ListUsers_FullMethodName           = "/towline.v1.AccessService/ListUsers"
+	AccessService_UpdateUser_FullMethodName          = "/towline.v1.AccessService/UpdateUser"
+	AccessService_DeleteUser_FullMethodName          = "/towline.v1.AccessService/DeleteUser"
+	AccessService_CreateUserToken_FullMethodName     = "/towline.v1.AccessService/CreateUserToken"
+	AccessService_ListUserTokens_FullMethodName      = "/towline.v1.AccessService/ListUserTokens"
+	AccessService_DeleteUserToken_FullMethodName     = "/towline.v1.AccessService/DeleteUserToken"
+	AccessService_ListAuditRecords_FullMethodName    = "/towline.v1.AccessService/ListAuditRecords"
 )
 
 // AccessServiceClient is the client API for AccessService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// AccessService manages who may call the hub, and which agents may join it. All of it but GetHub
-// is for admins. Callers of every service send the header "authorization: Bearer TOKEN".
+// AccessService manages who may call the hub, and which agents may join it. All of it but GetHub and
+// CreateDashboardLink is for admins. Callers of every service send the header "authorization: Bearer TOKEN".
 type AccessServiceClient interface {
 	// GetHub describes the hub, and the caller as the hub sees them.
 	GetHub(ctx context.Context, in *GetHubRequest, opts ...grpc.CallOption) (*Hub, error)
+	// CreateDashboardLink makes a link that signs one browser in to the dashboard as the caller. The
+	// session ends after 12 hours, or with the caller's token.
+	CreateDashboardLink(ctx context.Context, in *CreateDashboardLinkRequest, opts ...grpc.CallOption) (*DashboardLink, error)
 	// CreateJoinToken makes a token that an agent can enrol with. The hub keeps only its hash.
 	CreateJoinToken(ctx context.Context, in *CreateJoinTokenRequest, opts ...grpc.CallOption) (*CreateJoinTokenResponse, error)
 	// CreateJoinManifest returns the YAML that installs an agent, with a join token inside.
@@ -82,6 +86,16 @@ func (c *accessServiceClient) GetHub(ctx context.Context, in *GetHubRequest, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Hub)
 	err := c.cc.Invoke(ctx, AccessService_GetHub_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *accessServiceClient) CreateDashboardLink(ctx context.Context, in *CreateDashboardLinkRequest, opts ...grpc.CallOption) (*DashboardLink, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DashboardLink)
+	err := c.cc.Invoke(ctx, AccessService_CreateDashboardLink_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -212,11 +226,14 @@ func (c *accessServiceClient) ListAuditRecords(ctx context.Context, in *ListAudi
 // All implementations must embed UnimplementedAccessServiceServer
 // for forward compatibility.
 //
-// AccessService manages who may call the hub, and which agents may join it. All of it but GetHub
-// is for admins. Callers of every service send the header "authorization: Bearer TOKEN".
+// AccessService manages who may call the hub, and which agents may join it. All of it but GetHub and
+// CreateDashboardLink is for admins. Callers of every service send the header "authorization: Bearer TOKEN".
 type AccessServiceServer interface {
 	// GetHub describes the hub, and the caller as the hub sees them.
 	GetHub(context.Context, *GetHubRequest) (*Hub, error)
+	// CreateDashboardLink makes a link that signs one browser in to the dashboard as the caller. The
+	// session ends after 12 hours, or with the caller's token.
+	CreateDashboardLink(context.Context, *CreateDashboardLinkRequest) (*DashboardLink, error)
 	// CreateJoinToken makes a token that an agent can enrol with. The hub keeps only its hash.
 	CreateJoinToken(context.Context, *CreateJoinTokenRequest) (*CreateJoinTokenResponse, error)
 	// CreateJoinManifest returns the YAML that installs an agent, with a join token inside.
@@ -253,6 +270,9 @@ type UnimplementedAccessServiceServer struct{}
 
 func (UnimplementedAccessServiceServer) GetHub(context.Context, *GetHubRequest) (*Hub, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetHub not implemented")
+}
+func (UnimplementedAccessServiceServer) CreateDashboardLink(context.Context, *CreateDashboardLinkRequest) (*DashboardLink, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateDashboardLink not implemented")
 }
 func (UnimplementedAccessServiceServer) CreateJoinToken(context.Context, *CreateJoinTokenRequest) (*CreateJoinTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateJoinToken not implemented")
@@ -325,6 +345,24 @@ func _AccessService_GetHub_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AccessServiceServer).GetHub(ctx, req.(*GetHubRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AccessService_CreateDashboardLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateDashboardLinkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AccessServiceServer).CreateDashboardLink(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AccessService_CreateDashboardLink_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AccessServiceServer).CreateDashboardLink(ctx, req.(*CreateDashboardLinkRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -555,6 +593,10 @@ var AccessService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetHub",
 			Handler:    _AccessService_GetHub_Handler,
+		},
+		{
+			MethodName: "CreateDashboardLink",
+			Handler:    _AccessService_CreateDashboardLink_Handler,
 		},
 		{
 			MethodName: "CreateJoinToken",

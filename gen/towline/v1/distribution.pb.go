@@ -2164,6 +2164,79 @@ func (x *DiffDistributionRequest) GetApply() *ApplyDistributionRequest {
 	return nil
 }
 
+// DiffRevisionsRequest names two revisions of a distribution. Either may be the later.
+type DiffRevisionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The distribution's name.
+	Distribution string `protobuf:"bytes,1,opt,name=distribution,proto3" json:"distribution,omitempty"`
+	// The revision to start from. The default is the one before to_revision.
+	FromRevision int64 `protobuf:"varint,2,opt,name=from_revision,json=fromRevision,proto3" json:"from_revision,omitempty"`
+	// The revision to end at. The default is the newest.
+	ToRevision int64 `protobuf:"varint,3,opt,name=to_revision,json=toRevision,proto3" json:"to_revision,omitempty"`
+	// End at what an undo would make of to_revision: the targets, dependencies and rollout settings stay.
+	AsUndo        bool `protobuf:"varint,4,opt,name=as_undo,json=asUndo,proto3" json:"as_undo,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffRevisionsRequest) Reset() {
+	*x = DiffRevisionsRequest{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffRevisionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffRevisionsRequest) ProtoMessage() {}
+
+func (x *DiffRevisionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffRevisionsRequest.ProtoReflect.Descriptor instead.
+func (*DiffRevisionsRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DiffRevisionsRequest) GetDistribution() string {
+	if x != nil {
+		return x.Distribution
+	}
+	return ""
+}
+
+func (x *DiffRevisionsRequest) GetFromRevision() int64 {
+	if x != nil {
+		return x.FromRevision
+	}
+	return 0
+}
+
+func (x *DiffRevisionsRequest) GetToRevision() int64 {
+	if x != nil {
+		return x.ToRevision
+	}
+	return 0
+}
+
+func (x *DiffRevisionsRequest) GetAsUndo() bool {
+	if x != nil {
+		return x.AsUndo
+	}
+	return false
+}
+
 // DiffDistributionResponse is one part of a diff.
 type DiffDistributionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2181,7 +2254,7 @@ type DiffDistributionResponse struct {
 
 func (x *DiffDistributionResponse) Reset() {
 	*x = DiffDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	mi := &file_towline_v1_distribution_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2193,7 +2266,7 @@ func (x *DiffDistributionResponse) String() string {
 func (*DiffDistributionResponse) ProtoMessage() {}
 
 func (x *DiffDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	mi := &file_towline_v1_distribution_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2206,7 +2279,7 @@ func (x *DiffDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffDistributionResponse.ProtoReflect.Descriptor instead.
 func (*DiffDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{23}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DiffDistributionResponse) GetPart() isDiffDistributionResponse_Part {
@@ -2289,7 +2362,7 @@ type DiffSummary struct {
 
 func (x *DiffSummary) Reset() {
 	*x = DiffSummary{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	mi := &file_towline_v1_distribution_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2301,7 +2374,7 @@ func (x *DiffSummary) String() string {
 func (*DiffSummary) ProtoMessage() {}
 
 func (x *DiffSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	mi := &file_towline_v1_distribution_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2314,7 +2387,7 @@ func (x *DiffSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSummary.ProtoReflect.Descriptor instead.
 func (*DiffSummary) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{24}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DiffSummary) GetChanged() bool {
@@ -2372,7 +2445,7 @@ type DiffGroup struct {
 
 func (x *DiffGroup) Reset() {
 	*x = DiffGroup{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	mi := &file_towline_v1_distribution_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +2457,7 @@ func (x *DiffGroup) String() string {
 func (*DiffGroup) ProtoMessage() {}
 
 func (x *DiffGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	mi := &file_towline_v1_distribution_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +2470,7 @@ func (x *DiffGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffGroup.ProtoReflect.Descriptor instead.
 func (*DiffGroup) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{25}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DiffGroup) GetClusters() []string {
@@ -2431,7 +2504,7 @@ type ObjectDiff struct {
 
 func (x *ObjectDiff) Reset() {
 	*x = ObjectDiff{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	mi := &file_towline_v1_distribution_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2516,7 @@ func (x *ObjectDiff) String() string {
 func (*ObjectDiff) ProtoMessage() {}
 
 func (x *ObjectDiff) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	mi := &file_towline_v1_distribution_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2529,7 @@ func (x *ObjectDiff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectDiff.ProtoReflect.Descriptor instead.
 func (*ObjectDiff) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{26}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ObjectDiff) GetObject() string {
@@ -2505,7 +2578,7 @@ type RenderDistributionRequest struct {
 
 func (x *RenderDistributionRequest) Reset() {
 	*x = RenderDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	mi := &file_towline_v1_distribution_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2590,7 @@ func (x *RenderDistributionRequest) String() string {
 func (*RenderDistributionRequest) ProtoMessage() {}
 
 func (x *RenderDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	mi := &file_towline_v1_distribution_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2603,7 @@ func (x *RenderDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderDistributionRequest.ProtoReflect.Descriptor instead.
 func (*RenderDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{27}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RenderDistributionRequest) GetCluster() string {
@@ -2599,7 +2672,7 @@ type RenderDistributionResponse struct {
 
 func (x *RenderDistributionResponse) Reset() {
 	*x = RenderDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	mi := &file_towline_v1_distribution_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2611,7 +2684,7 @@ func (x *RenderDistributionResponse) String() string {
 func (*RenderDistributionResponse) ProtoMessage() {}
 
 func (x *RenderDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	mi := &file_towline_v1_distribution_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2624,7 +2697,7 @@ func (x *RenderDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderDistributionResponse.ProtoReflect.Descriptor instead.
 func (*RenderDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{28}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RenderDistributionResponse) GetPart() isRenderDistributionResponse_Part {
@@ -2683,7 +2756,7 @@ type UploadManifestsRequest struct {
 
 func (x *UploadManifestsRequest) Reset() {
 	*x = UploadManifestsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[29]
+	mi := &file_towline_v1_distribution_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2695,7 +2768,7 @@ func (x *UploadManifestsRequest) String() string {
 func (*UploadManifestsRequest) ProtoMessage() {}
 
 func (x *UploadManifestsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[29]
+	mi := &file_towline_v1_distribution_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2708,7 +2781,7 @@ func (x *UploadManifestsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadManifestsRequest.ProtoReflect.Descriptor instead.
 func (*UploadManifestsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{29}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UploadManifestsRequest) GetName() string {
@@ -2736,7 +2809,7 @@ type UploadManifestsResponse struct {
 
 func (x *UploadManifestsResponse) Reset() {
 	*x = UploadManifestsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[30]
+	mi := &file_towline_v1_distribution_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2748,7 +2821,7 @@ func (x *UploadManifestsResponse) String() string {
 func (*UploadManifestsResponse) ProtoMessage() {}
 
 func (x *UploadManifestsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[30]
+	mi := &file_towline_v1_distribution_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2761,7 +2834,7 @@ func (x *UploadManifestsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadManifestsResponse.ProtoReflect.Descriptor instead.
 func (*UploadManifestsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{30}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UploadManifestsResponse) GetUploadId() string {
@@ -2791,7 +2864,7 @@ type DeleteDistributionRequest struct {
 
 func (x *DeleteDistributionRequest) Reset() {
 	*x = DeleteDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[31]
+	mi := &file_towline_v1_distribution_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2803,7 +2876,7 @@ func (x *DeleteDistributionRequest) String() string {
 func (*DeleteDistributionRequest) ProtoMessage() {}
 
 func (x *DeleteDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[31]
+	mi := &file_towline_v1_distribution_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2816,7 +2889,7 @@ func (x *DeleteDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDistributionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{31}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeleteDistributionRequest) GetName() string {
@@ -2869,7 +2942,7 @@ type DeleteDistributionResponse struct {
 
 func (x *DeleteDistributionResponse) Reset() {
 	*x = DeleteDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[32]
+	mi := &file_towline_v1_distribution_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +2954,7 @@ func (x *DeleteDistributionResponse) String() string {
 func (*DeleteDistributionResponse) ProtoMessage() {}
 
 func (x *DeleteDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[32]
+	mi := &file_towline_v1_distribution_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +2967,7 @@ func (x *DeleteDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDistributionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{32}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DeleteDistributionResponse) GetRemainingClusters() []string {
@@ -2933,7 +3006,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[33]
+	mi := &file_towline_v1_distribution_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2945,7 +3018,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[33]
+	mi := &file_towline_v1_distribution_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2958,7 +3031,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{33}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListRevisionsRequest) GetDistribution() string {
@@ -2995,7 +3068,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[34]
+	mi := &file_towline_v1_distribution_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3007,7 +3080,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[34]
+	mi := &file_towline_v1_distribution_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3020,7 +3093,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{34}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -3049,14 +3122,16 @@ type ListDeliveriesRequest struct {
 	// The most to return: 100 by default, and never over 1,000. A page may hold fewer.
 	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only those in one of these states, stale or not.
+	States        []DeliveryState `protobuf:"varint,6,rep,packed,name=states,proto3,enum=towline.v1.DeliveryState" json:"states,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListDeliveriesRequest) Reset() {
 	*x = ListDeliveriesRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[35]
+	mi := &file_towline_v1_distribution_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3068,7 +3143,7 @@ func (x *ListDeliveriesRequest) String() string {
 func (*ListDeliveriesRequest) ProtoMessage() {}
 
 func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[35]
+	mi := &file_towline_v1_distribution_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3081,7 +3156,7 @@ func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{35}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListDeliveriesRequest) GetDistribution() string {
@@ -3119,6 +3194,13 @@ func (x *ListDeliveriesRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListDeliveriesRequest) GetStates() []DeliveryState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
 // ListDeliveriesResponse is a page of deliveries.
 type ListDeliveriesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3132,7 +3214,7 @@ type ListDeliveriesResponse struct {
 
 func (x *ListDeliveriesResponse) Reset() {
 	*x = ListDeliveriesResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[36]
+	mi := &file_towline_v1_distribution_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3144,7 +3226,7 @@ func (x *ListDeliveriesResponse) String() string {
 func (*ListDeliveriesResponse) ProtoMessage() {}
 
 func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[36]
+	mi := &file_towline_v1_distribution_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3157,7 +3239,7 @@ func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{36}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListDeliveriesResponse) GetDeliveries() []*Delivery {
@@ -3189,7 +3271,7 @@ type WatchDeliveriesRequest struct {
 
 func (x *WatchDeliveriesRequest) Reset() {
 	*x = WatchDeliveriesRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[37]
+	mi := &file_towline_v1_distribution_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3201,7 +3283,7 @@ func (x *WatchDeliveriesRequest) String() string {
 func (*WatchDeliveriesRequest) ProtoMessage() {}
 
 func (x *WatchDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[37]
+	mi := &file_towline_v1_distribution_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3214,7 +3296,7 @@ func (x *WatchDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*WatchDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{37}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *WatchDeliveriesRequest) GetDistribution() string {
@@ -3251,7 +3333,7 @@ type WatchDeliveriesResponse struct {
 
 func (x *WatchDeliveriesResponse) Reset() {
 	*x = WatchDeliveriesResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[38]
+	mi := &file_towline_v1_distribution_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3263,7 +3345,7 @@ func (x *WatchDeliveriesResponse) String() string {
 func (*WatchDeliveriesResponse) ProtoMessage() {}
 
 func (x *WatchDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[38]
+	mi := &file_towline_v1_distribution_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3276,7 +3358,7 @@ func (x *WatchDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*WatchDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{38}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *WatchDeliveriesResponse) GetType() WatchEventType {
@@ -3310,7 +3392,7 @@ type ListObjectsRequest struct {
 
 func (x *ListObjectsRequest) Reset() {
 	*x = ListObjectsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[39]
+	mi := &file_towline_v1_distribution_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3322,7 +3404,7 @@ func (x *ListObjectsRequest) String() string {
 func (*ListObjectsRequest) ProtoMessage() {}
 
 func (x *ListObjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[39]
+	mi := &file_towline_v1_distribution_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3335,7 +3417,7 @@ func (x *ListObjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListObjectsRequest.ProtoReflect.Descriptor instead.
 func (*ListObjectsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{39}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListObjectsRequest) GetDistribution() string {
@@ -3379,7 +3461,7 @@ type ListObjectsResponse struct {
 
 func (x *ListObjectsResponse) Reset() {
 	*x = ListObjectsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[40]
+	mi := &file_towline_v1_distribution_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3391,7 +3473,7 @@ func (x *ListObjectsResponse) String() string {
 func (*ListObjectsResponse) ProtoMessage() {}
 
 func (x *ListObjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[40]
+	mi := &file_towline_v1_distribution_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3404,7 +3486,7 @@ func (x *ListObjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListObjectsResponse.ProtoReflect.Descriptor instead.
 func (*ListObjectsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{40}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListObjectsResponse) GetObjects() []*ObjectStatus {
@@ -3586,7 +3668,13 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x10removed_clusters\x18\x04 \x03(\tR\x0fremovedClusters\x12\x1a\n" +
 	"\bwarnings\x18\x05 \x03(\tR\bwarnings\"U\n" +
 	"\x17DiffDistributionRequest\x12:\n" +
-	"\x05apply\x18\x01 \x01(\v2$.towline.v1.ApplyDistributionRequestR\x05apply\"\xb8\x01\n" +
+	"\x05apply\x18\x01 \x01(\v2$.towline.v1.ApplyDistributionRequestR\x05apply\"\x99\x01\n" +
+	"\x14DiffRevisionsRequest\x12\"\n" +
+	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12#\n" +
+	"\rfrom_revision\x18\x02 \x01(\x03R\ffromRevision\x12\x1f\n" +
+	"\vto_revision\x18\x03 \x01(\x03R\n" +
+	"toRevision\x12\x17\n" +
+	"\aas_undo\x18\x04 \x01(\bR\x06asUndo\"\xb8\x01\n" +
 	"\x18DiffDistributionResponse\x123\n" +
 	"\asummary\x18\x01 \x01(\v2\x17.towline.v1.DiffSummaryH\x00R\asummary\x12-\n" +
 	"\x05group\x18\x02 \x01(\v2\x15.towline.v1.DiffGroupH\x00R\x05group\x120\n" +
@@ -3641,14 +3729,15 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\"s\n" +
 	"\x15ListRevisionsResponse\x122\n" +
 	"\trevisions\x18\x01 \x03(\v2\x14.towline.v1.RevisionR\trevisions\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xbc\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xef\x01\n" +
 	"\x15ListDeliveriesRequest\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
 	"\x10cluster_selector\x18\x03 \x01(\tR\x0fclusterSelector\x12\x1b\n" +
 	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"v\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x121\n" +
+	"\x06states\x18\x06 \x03(\x0e2\x19.towline.v1.DeliveryStateR\x06states\"v\n" +
 	"\x16ListDeliveriesResponse\x124\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x14.towline.v1.DeliveryR\n" +
@@ -3692,13 +3781,14 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x14OBJECT_STATE_DRIFTED\x10\x04\x12\x17\n" +
 	"\x13OBJECT_STATE_FAILED\x10\x05\x12\x18\n" +
 	"\x14OBJECT_STATE_PRUNING\x10\x06\x12\x15\n" +
-	"\x11OBJECT_STATE_KEPT\x10\a2\xf9\b\n" +
+	"\x11OBJECT_STATE_KEPT\x10\a2\xd4\t\n" +
 	"\x13DistributionService\x12O\n" +
 	"\x0fGetDistribution\x12\".towline.v1.GetDistributionRequest\x1a\x18.towline.v1.Distribution\x12`\n" +
 	"\x11ListDistributions\x12$.towline.v1.ListDistributionsRequest\x1a%.towline.v1.ListDistributionsResponse\x12e\n" +
 	"\x12WatchDistributions\x12%.towline.v1.WatchDistributionsRequest\x1a&.towline.v1.WatchDistributionsResponse0\x01\x12`\n" +
 	"\x11ApplyDistribution\x12$.towline.v1.ApplyDistributionRequest\x1a%.towline.v1.ApplyDistributionResponse\x12_\n" +
-	"\x10DiffDistribution\x12#.towline.v1.DiffDistributionRequest\x1a$.towline.v1.DiffDistributionResponse0\x01\x12e\n" +
+	"\x10DiffDistribution\x12#.towline.v1.DiffDistributionRequest\x1a$.towline.v1.DiffDistributionResponse0\x01\x12Y\n" +
+	"\rDiffRevisions\x12 .towline.v1.DiffRevisionsRequest\x1a$.towline.v1.DiffDistributionResponse0\x01\x12e\n" +
 	"\x12RenderDistribution\x12%.towline.v1.RenderDistributionRequest\x1a&.towline.v1.RenderDistributionResponse0\x01\x12\\\n" +
 	"\x0fUploadManifests\x12\".towline.v1.UploadManifestsRequest\x1a#.towline.v1.UploadManifestsResponse(\x01\x12c\n" +
 	"\x12DeleteDistribution\x12%.towline.v1.DeleteDistributionRequest\x1a&.towline.v1.DeleteDistributionResponse\x12T\n" +
@@ -3720,7 +3810,7 @@ func file_towline_v1_distribution_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_v1_distribution_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_towline_v1_distribution_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_towline_v1_distribution_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_towline_v1_distribution_proto_goTypes = []any{
 	(DriftMode)(0),                     // 0: towline.v1.DriftMode
 	(DeliveryState)(0),                 // 1: towline.v1.DeliveryState
@@ -3748,42 +3838,43 @@ var file_towline_v1_distribution_proto_goTypes = []any{
 	(*ApplyDistributionRequest)(nil),   // 23: towline.v1.ApplyDistributionRequest
 	(*ApplyDistributionResponse)(nil),  // 24: towline.v1.ApplyDistributionResponse
 	(*DiffDistributionRequest)(nil),    // 25: towline.v1.DiffDistributionRequest
-	(*DiffDistributionResponse)(nil),   // 26: towline.v1.DiffDistributionResponse
-	(*DiffSummary)(nil),                // 27: towline.v1.DiffSummary
-	(*DiffGroup)(nil),                  // 28: towline.v1.DiffGroup
-	(*ObjectDiff)(nil),                 // 29: towline.v1.ObjectDiff
-	(*RenderDistributionRequest)(nil),  // 30: towline.v1.RenderDistributionRequest
-	(*RenderDistributionResponse)(nil), // 31: towline.v1.RenderDistributionResponse
-	(*UploadManifestsRequest)(nil),     // 32: towline.v1.UploadManifestsRequest
-	(*UploadManifestsResponse)(nil),    // 33: towline.v1.UploadManifestsResponse
-	(*DeleteDistributionRequest)(nil),  // 34: towline.v1.DeleteDistributionRequest
-	(*DeleteDistributionResponse)(nil), // 35: towline.v1.DeleteDistributionResponse
-	(*ListRevisionsRequest)(nil),       // 36: towline.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),      // 37: towline.v1.ListRevisionsResponse
-	(*ListDeliveriesRequest)(nil),      // 38: towline.v1.ListDeliveriesRequest
-	(*ListDeliveriesResponse)(nil),     // 39: towline.v1.ListDeliveriesResponse
-	(*WatchDeliveriesRequest)(nil),     // 40: towline.v1.WatchDeliveriesRequest
-	(*WatchDeliveriesResponse)(nil),    // 41: towline.v1.WatchDeliveriesResponse
-	(*ListObjectsRequest)(nil),         // 42: towline.v1.ListObjectsRequest
-	(*ListObjectsResponse)(nil),        // 43: towline.v1.ListObjectsResponse
-	nil,                                // 44: towline.v1.Distribution.LabelsEntry
-	nil,                                // 45: towline.v1.ApplyDistributionRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),      // 46: google.protobuf.Timestamp
-	(*RolloutSpec)(nil),                // 47: towline.v1.RolloutSpec
-	(RolloutState)(0),                  // 48: towline.v1.RolloutState
-	(ClusterMode)(0),                   // 49: towline.v1.ClusterMode
-	(WatchEventType)(0),                // 50: towline.v1.WatchEventType
+	(*DiffRevisionsRequest)(nil),       // 26: towline.v1.DiffRevisionsRequest
+	(*DiffDistributionResponse)(nil),   // 27: towline.v1.DiffDistributionResponse
+	(*DiffSummary)(nil),                // 28: towline.v1.DiffSummary
+	(*DiffGroup)(nil),                  // 29: towline.v1.DiffGroup
+	(*ObjectDiff)(nil),                 // 30: towline.v1.ObjectDiff
+	(*RenderDistributionRequest)(nil),  // 31: towline.v1.RenderDistributionRequest
+	(*RenderDistributionResponse)(nil), // 32: towline.v1.RenderDistributionResponse
+	(*UploadManifestsRequest)(nil),     // 33: towline.v1.UploadManifestsRequest
+	(*UploadManifestsResponse)(nil),    // 34: towline.v1.UploadManifestsResponse
+	(*DeleteDistributionRequest)(nil),  // 35: towline.v1.DeleteDistributionRequest
+	(*DeleteDistributionResponse)(nil), // 36: towline.v1.DeleteDistributionResponse
+	(*ListRevisionsRequest)(nil),       // 37: towline.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),      // 38: towline.v1.ListRevisionsResponse
+	(*ListDeliveriesRequest)(nil),      // 39: towline.v1.ListDeliveriesRequest
+	(*ListDeliveriesResponse)(nil),     // 40: towline.v1.ListDeliveriesResponse
+	(*WatchDeliveriesRequest)(nil),     // 41: towline.v1.WatchDeliveriesRequest
+	(*WatchDeliveriesResponse)(nil),    // 42: towline.v1.WatchDeliveriesResponse
+	(*ListObjectsRequest)(nil),         // 43: towline.v1.ListObjectsRequest
+	(*ListObjectsResponse)(nil),        // 44: towline.v1.ListObjectsResponse
+	nil,                                // 45: towline.v1.Distribution.LabelsEntry
+	nil,                                // 46: towline.v1.ApplyDistributionRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),      // 47: google.protobuf.Timestamp
+	(*RolloutSpec)(nil),                // 48: towline.v1.RolloutSpec
+	(RolloutState)(0),                  // 49: towline.v1.RolloutState
+	(ClusterMode)(0),                   // 50: towline.v1.ClusterMode
+	(WatchEventType)(0),                // 51: towline.v1.WatchEventType
 }
 var file_towline_v1_distribution_proto_depIdxs = []int32{
-	46, // 0: towline.v1.Distribution.create_time:type_name -> google.protobuf.Timestamp
-	46, // 1: towline.v1.Distribution.delete_time:type_name -> google.protobuf.Timestamp
-	44, // 2: towline.v1.Distribution.labels:type_name -> towline.v1.Distribution.LabelsEntry
+	47, // 0: towline.v1.Distribution.create_time:type_name -> google.protobuf.Timestamp
+	47, // 1: towline.v1.Distribution.delete_time:type_name -> google.protobuf.Timestamp
+	45, // 2: towline.v1.Distribution.labels:type_name -> towline.v1.Distribution.LabelsEntry
 	4,  // 3: towline.v1.Distribution.spec:type_name -> towline.v1.DistributionSpec
 	11, // 4: towline.v1.Distribution.status:type_name -> towline.v1.DistributionStatus
 	9,  // 5: towline.v1.Distribution.overrides:type_name -> towline.v1.OverrideSummary
 	10, // 6: towline.v1.DistributionSpec.targets:type_name -> towline.v1.Targets
 	5,  // 7: towline.v1.DistributionSpec.drift:type_name -> towline.v1.Drift
-	47, // 8: towline.v1.DistributionSpec.rollout:type_name -> towline.v1.RolloutSpec
+	48, // 8: towline.v1.DistributionSpec.rollout:type_name -> towline.v1.RolloutSpec
 	0,  // 9: towline.v1.Drift.mode:type_name -> towline.v1.DriftMode
 	6,  // 10: towline.v1.Drift.ignore:type_name -> towline.v1.IgnoredField
 	7,  // 11: towline.v1.IgnoredField.objects:type_name -> towline.v1.ObjectSelector
@@ -3791,63 +3882,66 @@ var file_towline_v1_distribution_proto_depIdxs = []int32{
 	7,  // 13: towline.v1.Override.target:type_name -> towline.v1.ObjectSelector
 	7,  // 14: towline.v1.OverrideSummary.target:type_name -> towline.v1.ObjectSelector
 	4,  // 15: towline.v1.Revision.spec:type_name -> towline.v1.DistributionSpec
-	46, // 16: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	47, // 16: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
 	9,  // 17: towline.v1.Revision.overrides:type_name -> towline.v1.OverrideSummary
-	48, // 18: towline.v1.Revision.rollout_state:type_name -> towline.v1.RolloutState
+	49, // 18: towline.v1.Revision.rollout_state:type_name -> towline.v1.RolloutState
 	1,  // 19: towline.v1.Delivery.state:type_name -> towline.v1.DeliveryState
-	46, // 20: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
-	49, // 21: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
+	47, // 20: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
+	50, // 21: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
 	14, // 22: towline.v1.Delivery.objects:type_name -> towline.v1.ObjectCounts
 	15, // 23: towline.v1.Delivery.problems:type_name -> towline.v1.ObjectStatus
 	2,  // 24: towline.v1.ObjectStatus.state:type_name -> towline.v1.ObjectState
 	17, // 25: towline.v1.Manifests.files:type_name -> towline.v1.ManifestFile
 	3,  // 26: towline.v1.ListDistributionsResponse.distributions:type_name -> towline.v1.Distribution
-	50, // 27: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
+	51, // 27: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
 	3,  // 28: towline.v1.WatchDistributionsResponse.distribution:type_name -> towline.v1.Distribution
-	45, // 29: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
+	46, // 29: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
 	4,  // 30: towline.v1.ApplyDistributionRequest.spec:type_name -> towline.v1.DistributionSpec
 	16, // 31: towline.v1.ApplyDistributionRequest.manifests:type_name -> towline.v1.Manifests
 	8,  // 32: towline.v1.ApplyDistributionRequest.overrides:type_name -> towline.v1.Override
 	3,  // 33: towline.v1.ApplyDistributionResponse.distribution:type_name -> towline.v1.Distribution
 	23, // 34: towline.v1.DiffDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
-	27, // 35: towline.v1.DiffDistributionResponse.summary:type_name -> towline.v1.DiffSummary
-	28, // 36: towline.v1.DiffDistributionResponse.group:type_name -> towline.v1.DiffGroup
-	29, // 37: towline.v1.DiffDistributionResponse.object:type_name -> towline.v1.ObjectDiff
+	28, // 35: towline.v1.DiffDistributionResponse.summary:type_name -> towline.v1.DiffSummary
+	29, // 36: towline.v1.DiffDistributionResponse.group:type_name -> towline.v1.DiffGroup
+	30, // 37: towline.v1.DiffDistributionResponse.object:type_name -> towline.v1.ObjectDiff
 	23, // 38: towline.v1.RenderDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
 	12, // 39: towline.v1.ListRevisionsResponse.revisions:type_name -> towline.v1.Revision
-	13, // 40: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
-	50, // 41: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
-	13, // 42: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
-	15, // 43: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
-	18, // 44: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
-	19, // 45: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
-	21, // 46: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
-	23, // 47: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
-	25, // 48: towline.v1.DistributionService.DiffDistribution:input_type -> towline.v1.DiffDistributionRequest
-	30, // 49: towline.v1.DistributionService.RenderDistribution:input_type -> towline.v1.RenderDistributionRequest
-	32, // 50: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
-	34, // 51: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
-	36, // 52: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
-	38, // 53: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
-	40, // 54: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
-	42, // 55: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
-	3,  // 56: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
-	20, // 57: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
-	22, // 58: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
-	24, // 59: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
-	26, // 60: towline.v1.DistributionService.DiffDistribution:output_type -> towline.v1.DiffDistributionResponse
-	31, // 61: towline.v1.DistributionService.RenderDistribution:output_type -> towline.v1.RenderDistributionResponse
-	33, // 62: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
-	35, // 63: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
-	37, // 64: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
-	39, // 65: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
-	41, // 66: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
-	43, // 67: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
-	56, // [56:68] is the sub-list for method output_type
-	44, // [44:56] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	1,  // 40: towline.v1.ListDeliveriesRequest.states:type_name -> towline.v1.DeliveryState
+	13, // 41: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
+	51, // 42: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
+	13, // 43: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
+	15, // 44: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
+	18, // 45: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
+	19, // 46: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
+	21, // 47: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
+	23, // 48: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
+	25, // 49: towline.v1.DistributionService.DiffDistribution:input_type -> towline.v1.DiffDistributionRequest
+	26, // 50: towline.v1.DistributionService.DiffRevisions:input_type -> towline.v1.DiffRevisionsRequest
+	31, // 51: towline.v1.DistributionService.RenderDistribution:input_type -> towline.v1.RenderDistributionRequest
+	33, // 52: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
+	35, // 53: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
+	37, // 54: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
+	39, // 55: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
+	41, // 56: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
+	43, // 57: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
+	3,  // 58: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
+	20, // 59: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
+	22, // 60: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
+	24, // 61: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
+	27, // 62: towline.v1.DistributionService.DiffDistribution:output_type -> towline.v1.DiffDistributionResponse
+	27, // 63: towline.v1.DistributionService.DiffRevisions:output_type -> towline.v1.DiffDistributionResponse
+	32, // 64: towline.v1.DistributionService.RenderDistribution:output_type -> towline.v1.RenderDistributionResponse
+	34, // 65: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
+	36, // 66: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
+	38, // 67: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
+	40, // 68: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
+	42, // 69: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
+	44, // 70: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
+	58, // [58:71] is the sub-list for method output_type
+	45, // [45:58] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_distribution_proto_init() }
@@ -3863,16 +3957,16 @@ func file_towline_v1_distribution_proto_init() {
 		(*ManifestFile_Text)(nil),
 		(*ManifestFile_Data)(nil),
 	}
-	file_towline_v1_distribution_proto_msgTypes[23].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[24].OneofWrappers = []any{
 		(*DiffDistributionResponse_Summary)(nil),
 		(*DiffDistributionResponse_Group)(nil),
 		(*DiffDistributionResponse_Object)(nil),
 	}
-	file_towline_v1_distribution_proto_msgTypes[27].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[28].OneofWrappers = []any{
 		(*RenderDistributionRequest_Name)(nil),
 		(*RenderDistributionRequest_Apply)(nil),
 	}
-	file_towline_v1_distribution_proto_msgTypes[28].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[29].OneofWrappers = []any{
 		(*RenderDistributionResponse_Object)(nil),
 		(*RenderDistributionResponse_Warning)(nil),
 	}
@@ -3882,7 +3976,7 @@ func file_towline_v1_distribution_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_distribution_proto_rawDesc), len(file_towline_v1_distribution_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   43,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	DistributionService_WatchDistributions_FullMethodName = "/towline.v1.DistributionService/WatchDistributions"
 	DistributionService_ApplyDistribution_FullMethodName  = "/towline.v1.DistributionService/ApplyDistribution"
 	DistributionService_DiffDistribution_FullMethodName   = "/towline.v1.DistributionService/DiffDistribution"
+	DistributionService_DiffRevisions_FullMethodName      = "/towline.v1.DistributionService/DiffRevisions"
 	DistributionService_RenderDistribution_FullMethodName = "/towline.v1.DistributionService/RenderDistribution"
 	DistributionService_UploadManifests_FullMethodName    = "/towline.v1.DistributionService/UploadManifests"
 	DistributionService_DeleteDistribution_FullMethodName = "/towline.v1.DistributionService/DeleteDistribution"
@@ -54,6 +55,9 @@ type DistributionServiceClient interface {
 	// nothing. It sends a summary, and then each group of clusters that get the same change, followed by
 	// that group's objects. Viewers may call it.
 	DiffDistribution(ctx context.Context, in *DiffDistributionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffDistributionResponse], error)
+	// DiffRevisions says how two revisions that the hub keeps differ, for the clusters as they are now. It
+	// answers as DiffDistribution does. Viewers may call it.
+	DiffRevisions(ctx context.Context, in *DiffRevisionsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffDistributionResponse], error)
 	// RenderDistribution sends the objects that one cluster gets, in the order in which they are
 	// applied, with its overrides and its values. Viewers may call it.
 	RenderDistribution(ctx context.Context, in *RenderDistributionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RenderDistributionResponse], error)
@@ -149,9 +153,28 @@ func (c *distributionServiceClient) DiffDistribution(ctx context.Context, in *Di
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type DistributionService_DiffDistributionClient = grpc.ServerStreamingClient[DiffDistributionResponse]
 
+func (c *distributionServiceClient) DiffRevisions(ctx context.Context, in *DiffRevisionsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffDistributionResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[2], DistributionService_DiffRevisions_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DiffRevisionsRequest, DiffDistributionResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DistributionService_DiffRevisionsClient = grpc.ServerStreamingClient[DiffDistributionResponse]
+
 func (c *distributionServiceClient) RenderDistribution(ctx context.Context, in *RenderDistributionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RenderDistributionResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[2], DistributionService_RenderDistribution_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[3], DistributionService_RenderDistribution_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +193,7 @@ type DistributionService_RenderDistributionClient = grpc.ServerStreamingClient[R
 
 func (c *distributionServiceClient) UploadManifests(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadManifestsRequest, UploadManifestsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[3], DistributionService_UploadManifests_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[4], DistributionService_UploadManifests_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -213,7 +236,7 @@ func (c *distributionServiceClient) ListDeliveries(ctx context.Context, in *List
 
 func (c *distributionServiceClient) WatchDeliveries(ctx context.Context, in *WatchDeliveriesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDeliveriesResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[4], DistributionService_WatchDeliveries_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &DistributionService_ServiceDesc.Streams[5], DistributionService_WatchDeliveries_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -261,6 +284,9 @@ type DistributionServiceServer interface {
 	// nothing. It sends a summary, and then each group of clusters that get the same change, followed by
 	// that group's objects. Viewers may call it.
 	DiffDistribution(*DiffDistributionRequest, grpc.ServerStreamingServer[DiffDistributionResponse]) error
+	// DiffRevisions says how two revisions that the hub keeps differ, for the clusters as they are now. It
+	// answers as DiffDistribution does. Viewers may call it.
+	DiffRevisions(*DiffRevisionsRequest, grpc.ServerStreamingServer[DiffDistributionResponse]) error
 	// RenderDistribution sends the objects that one cluster gets, in the order in which they are
 	// applied, with its overrides and its values. Viewers may call it.
 	RenderDistribution(*RenderDistributionRequest, grpc.ServerStreamingServer[RenderDistributionResponse]) error
@@ -302,6 +328,9 @@ func (UnimplementedDistributionServiceServer) ApplyDistribution(context.Context,
 }
 func (UnimplementedDistributionServiceServer) DiffDistribution(*DiffDistributionRequest, grpc.ServerStreamingServer[DiffDistributionResponse]) error {
 	return status.Error(codes.Unimplemented, "method DiffDistribution not implemented")
+}
+func (UnimplementedDistributionServiceServer) DiffRevisions(*DiffRevisionsRequest, grpc.ServerStreamingServer[DiffDistributionResponse]) error {
+	return status.Error(codes.Unimplemented, "method DiffRevisions not implemented")
 }
 func (UnimplementedDistributionServiceServer) RenderDistribution(*RenderDistributionRequest, grpc.ServerStreamingServer[RenderDistributionResponse]) error {
 	return status.Error(codes.Unimplemented, "method RenderDistribution not implemented")
@@ -420,6 +449,17 @@ func _DistributionService_DiffDistribution_Handler(srv interface{}, stream grpc.
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type DistributionService_DiffDistributionServer = grpc.ServerStreamingServer[DiffDistributionResponse]
+
+func _DistributionService_DiffRevisions_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(DiffRevisionsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(DistributionServiceServer).DiffRevisions(m, &grpc.GenericServerStream[DiffRevisionsRequest, DiffDistributionResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DistributionService_DiffRevisionsServer = grpc.ServerStreamingServer[DiffDistributionResponse]
 
 func _DistributionService_RenderDistribution_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(RenderDistributionRequest)
@@ -567,6 +607,11 @@ var DistributionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "DiffDistribution",
 			Handler:       _DistributionService_DiffDistribution_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "DiffRevisions",
+			Handler:       _DistributionService_DiffRevisions_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -578,9 +578,11 @@ type Rollout struct {
 	// When it started.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// The revision does not wait for the window.
-	IgnoreWindow  bool `protobuf:"varint,11,opt,name=ignore_window,json=ignoreWindow,proto3" json:"ignore_window,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	IgnoreWindow bool `protobuf:"varint,11,opt,name=ignore_window,json=ignoreWindow,proto3" json:"ignore_window,omitempty"`
+	// Only in the answer to UndoRollout: the earlier revision whose objects this one has.
+	RestoredRevision int64 `protobuf:"varint,12,opt,name=restored_revision,json=restoredRevision,proto3" json:"restored_revision,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Rollout) Reset() {
@@ -688,6 +690,13 @@ func (x *Rollout) GetIgnoreWindow() bool {
 		return x.IgnoreWindow
 	}
 	return false
+}
+
+func (x *Rollout) GetRestoredRevision() int64 {
+	if x != nil {
+		return x.RestoredRevision
+	}
+	return 0
 }
 
 // WaveStatus counts the clusters of a wave. Each is counted once.
@@ -1156,7 +1165,9 @@ type UndoRolloutRequest struct {
 	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The revision to go back to. By default it is the last before the newest that completed, and had
 	// other objects.
-	ToRevision    int64 `protobuf:"varint,3,opt,name=to_revision,json=toRevision,proto3" json:"to_revision,omitempty"`
+	ToRevision int64 `protobuf:"varint,3,opt,name=to_revision,json=toRevision,proto3" json:"to_revision,omitempty"`
+	// Check the request and answer as usual, but change nothing.
+	ValidateOnly  bool `protobuf:"varint,4,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1212,6 +1223,13 @@ func (x *UndoRolloutRequest) GetToRevision() int64 {
 	return 0
 }
 
+func (x *UndoRolloutRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
 var File_towline_v1_rollout_proto protoreflect.FileDescriptor
 
 const file_towline_v1_rollout_proto_rawDesc = "" +
@@ -1239,7 +1257,7 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\x06Window\x12'\n" +
 	"\x04days\x18\x01 \x03(\x0e2\x13.towline.v1.WeekdayR\x04days\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
-	"\x02to\x18\x03 \x01(\tR\x02to\"\xb6\x03\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\"\xe3\x03\n" +
 	"\aRollout\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12)\n" +
 	"\x10distribution_uid\x18\x02 \x01(\tR\x0fdistributionUid\x12\x1a\n" +
@@ -1253,7 +1271,8 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12#\n" +
-	"\rignore_window\x18\v \x01(\bR\fignoreWindow\"\x9e\x02\n" +
+	"\rignore_window\x18\v \x01(\bR\fignoreWindow\x12+\n" +
+	"\x11restored_revision\x18\f \x01(\x03R\x10restoredRevision\"\x9e\x02\n" +
 	"\n" +
 	"WaveStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
@@ -1284,12 +1303,13 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\x15PromoteRolloutRequest\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x14\n" +
-	"\x05force\x18\x03 \x01(\bR\x05force\"u\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\"\x9a\x01\n" +
 	"\x12UndoRolloutRequest\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x1f\n" +
 	"\vto_revision\x18\x03 \x01(\x03R\n" +
-	"toRevision*f\n" +
+	"toRevision\x12#\n" +
+	"\rvalidate_only\x18\x04 \x01(\bR\fvalidateOnly*f\n" +
 	"\rFailureAction\x12\x1e\n" +
 	"\x1aFAILURE_ACTION_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FAILURE_ACTION_PAUSE\x10\x01\x12\x1b\n" +

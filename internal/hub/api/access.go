@@ -3,12 +3,15 @@ package api
 import (
 	"cmp"
 	"context"
+	"net/url"
 
 	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/install"
+	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/token"
 	"github.com/towline-io/towline/internal/version"
@@ -24,6 +27,16 @@ func (s *access) GetHub(ctx context.Context, _ *towlinev1.GetHubRequest) (*towli
 		Version: version.String(), GrpcAddress: s.GRPCAddress, HttpsAddress: s.HTTPSAddress,
 		CaBundle: string(s.Fleet.CA().Bundle()), HttpsCaBundle: string(s.HTTPSCA()), Caller: auth.User(ctx),
 	}, nil
+}
+
+func (s *access) CreateDashboardLink(ctx context.Context, req *towlinev1.CreateDashboardLinkRequest) (*towlinev1.DashboardLink, error) {
+	link, err := s.Fleet.CreateDashboardLink(ctx, auth.TokenID(ctx), req)
+	if err != nil {
+		return nil, err
+	}
+	// A fragment is in no request, so it reaches no log, and a chat's preview cannot use it up.
+	address := url.URL{Scheme: "https", Host: s.HTTPSAddress, Path: protocol.LoginPath, Fragment: link.Reveal()}
+	return &towlinev1.DashboardLink{Url: address.String(), ExpireTime: timestamppb.New(link.Expires)}, nil
 }
 
 func (s *access) CreateJoinToken(ctx context.Context, req *towlinev1.CreateJoinTokenRequest) (*towlinev1.CreateJoinTokenResponse, error) {

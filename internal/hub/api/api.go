@@ -38,8 +38,8 @@ type Config struct {
 	AgentImage string
 }
 
-// Register adds the public services to a server, and reflection.
-func Register(server *grpc.Server, config Config) error {
+// Register adds the public services to a server.
+func Register(server *grpc.Server, config Config) {
 	towlinev1.RegisterClusterServiceServer(server, &clusters{Config: config})
 	towlinev1.RegisterDistributionServiceServer(server, &distributions{Config: config})
 	towlinev1.RegisterRolloutServiceServer(server, &rollouts{Config: config})
@@ -48,6 +48,10 @@ func Register(server *grpc.Server, config Config) error {
 	towlinev1.RegisterHubServiceServer(server, &hubService{fleet: config.Fleet})
 	towlinev1.RegisterEventServiceServer(server, &events{db: config.Fleet.Store})
 
+}
+
+// RegisterReflection lets a server's callers read its protos, with their comments.
+func RegisterReflection(server *grpc.Server) error {
 	files, err := commentedFiles()
 	if err != nil {
 		return fmt.Errorf("reading the embedded descriptors: %w", err)

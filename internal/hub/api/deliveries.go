@@ -24,10 +24,15 @@ func (s *distributions) ListDeliveries(ctx context.Context, req *towlinev1.ListD
 	if err != nil {
 		return nil, err
 	}
+	for _, state := range req.GetStates() {
+		if _, known := towlinev1.DeliveryState_name[int32(state)]; !known {
+			return nil, rpcerr.Invalid("states", "%d is not the state of a delivery", state)
+		}
+	}
 	var after store.Pair
 	after.Distribution, after.Cluster, _ = strings.Cut(at.after, "/")
 	page, next, err := fill(at,
-		s.Fleet.Store.Deliveries(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()}, after),
+		s.Fleet.Store.Deliveries(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()}, after, req.GetStates()...),
 		func(d store.Delivery) string { return d.GetDistribution() + "/" + d.GetCluster() },
 		func(d store.Delivery) bool { return visible(d) && selector.Matches(labels.Set(d.On.Labels)) })
 	resp := &towlinev1.ListDeliveriesResponse{NextPageToken: next}

@@ -98,6 +98,16 @@ func (s *distributions) DiffDistribution(req *towlinev1.DiffDistributionRequest,
 	return sendAll(stream.Send, parts, err)
 }
 
+func (s *distributions) DiffRevisions(req *towlinev1.DiffRevisionsRequest, stream towlinev1.DistributionService_DiffRevisionsServer) error {
+	ctx := stream.Context()
+	stored, err := visibleDistribution(ctx, s.Fleet.Store, req.GetDistribution())
+	if err != nil {
+		return fleet.Missing(err, "distribution", req.GetDistribution())
+	}
+	parts, err := s.Fleet.DiffRevisions(ctx, scope(ctx), stored, req)
+	return sendAll(stream.Send, parts, err)
+}
+
 func (s *distributions) RenderDistribution(req *towlinev1.RenderDistributionRequest, stream towlinev1.DistributionService_RenderDistributionServer) error {
 	ctx := stream.Context()
 	cluster, err := visibleCluster(ctx, s.Fleet.Store, req.GetCluster())

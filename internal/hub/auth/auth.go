@@ -37,6 +37,8 @@ type Guard struct {
 	Member   *replica.Member
 	Now      func() time.Time
 	Throttle *Throttle
+	// Sessions has users present a session of the dashboard, in place of their token.
+	Sessions bool
 }
 
 type (
@@ -48,6 +50,12 @@ type (
 func User(ctx context.Context) *towlinev1.User {
 	stored, _ := ctx.Value(userKey{}).(store.UserToken)
 	return stored.User
+}
+
+// TokenID returns the ID of the token that a user is calling with.
+func TokenID(ctx context.Context) string {
+	stored, _ := ctx.Value(userKey{}).(store.UserToken)
+	return stored.ID
 }
 
 // Agent returns the agent that is calling, in a method that is for agents.
@@ -145,6 +153,7 @@ var (
 	errUnknownToken = invalid("the hub does not know this token, which may have been deleted, or its user; " + getAnother)
 	errNewRights    = rpcerr.New(codes.Aborted, towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED, "an admin has changed your rights; start again")
 	errExpiredToken = invalid("the token has expired; " + getAnother)
+	errNoSession    = invalid("the session has ended; sign in again")
 )
 
 func (g Guard) user(ctx context.Context) (store.UserToken, error) {
@@ -152,7 +161,26 @@ func (g Guard) user(ctx context.Context) (store.UserToken, error) {
 	if err != nil {
 		return store.UserToken{}, status.Error(codes.Unauthenticated, `this method is for users; send the header "authorization: Bearer TOKEN"`)
 	}
+	if g.Sessions {
+		return g.IdentifySession(ctx, bearer)
+	}
 	return g.Identify(ctx, bearer)
+}
+
+// IdentifySession is Identify for a session of the dashboard. It returns the token that the session was begun with.
+func (g Guard) IdentifySession(ctx context.Context, bearer string) (stored store.UserToken, _ error) {
+	presented, ok := token.ParseSession(bearer)
+	if !ok {
+		return stored, errNoSession
+	}
+	session, err := g.Store.Session(ctx, presented.ID)
+	if err == nil {
+		stored, err = g.Store.UserToken(ctx, session.TokenID)
+	}
+	if errors.Is(err, store.ErrNotFound) || err == nil && (session.Link || !presented.Matches(session.Hash) || !g.Now().Before(session.Expires)) {
+		return store.UserToken{}, errNoSession
+	}
+	return stored, err
 }
 
 // Identify returns the record of a user's token, if it is good. If it is not, the error has the code

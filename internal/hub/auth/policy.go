@@ -39,6 +39,8 @@ var policy = map[string]audience{
 	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: anyone,
 
 	agentv1.AgentService_Enroll_FullMethodName:       anyone, // The request has a join token.
+	agentv1.AgentService_CheckToken_FullMethodName:   anyone,
+	agentv1.AgentService_CheckKey_FullMethodName:     keysOnRecord,
 	agentv1.AgentService_Renew_FullMethodName:        keysOnRecord,
 	agentv1.AgentService_Connect_FullMethodName:      agents,
 	agentv1.AgentService_FetchContent_FullMethodName: keysOnRecord,
@@ -71,6 +73,7 @@ var policy = map[string]audience{
 	towlinev1.DistributionService_ListDeliveries_FullMethodName:     viewers,
 	towlinev1.DistributionService_WatchDeliveries_FullMethodName:    viewers,
 	towlinev1.DistributionService_ListObjects_FullMethodName:        viewers,
+	towlinev1.DistributionService_DiffRevisions_FullMethodName:      viewers,
 	towlinev1.DistributionService_DiffDistribution_FullMethodName:   viewers,
 	towlinev1.DistributionService_RenderDistribution_FullMethodName: viewers,
 	towlinev1.DistributionService_UploadManifests_FullMethodName:    viewers, // For those two.
@@ -85,19 +88,20 @@ var policy = map[string]audience{
 	towlinev1.RolloutService_PromoteRollout_FullMethodName: editors,
 	towlinev1.RolloutService_UndoRollout_FullMethodName:    editors,
 
-	towlinev1.AccessService_GetHub_FullMethodName:             viewers,
-	towlinev1.AccessService_CreateJoinToken_FullMethodName:    admins,
-	towlinev1.AccessService_CreateJoinManifest_FullMethodName: admins,
-	towlinev1.AccessService_ListJoinTokens_FullMethodName:     admins,
-	towlinev1.AccessService_DeleteJoinToken_FullMethodName:    admins,
-	towlinev1.AccessService_CreateUser_FullMethodName:         admins,
-	towlinev1.AccessService_ListUsers_FullMethodName:          admins,
-	towlinev1.AccessService_UpdateUser_FullMethodName:         admins,
-	towlinev1.AccessService_DeleteUser_FullMethodName:         admins,
-	towlinev1.AccessService_CreateUserToken_FullMethodName:    admins,
-	towlinev1.AccessService_ListUserTokens_FullMethodName:     admins,
-	towlinev1.AccessService_DeleteUserToken_FullMethodName:    admins,
-	towlinev1.AccessService_ListAuditRecords_FullMethodName:   admins,
+	towlinev1.AccessService_GetHub_FullMethodName:              viewers,
+	towlinev1.AccessService_CreateDashboardLink_FullMethodName: viewers,
+	towlinev1.AccessService_CreateJoinToken_FullMethodName:     admins,
+	towlinev1.AccessService_CreateJoinManifest_FullMethodName:  admins,
+	towlinev1.AccessService_ListJoinTokens_FullMethodName:      admins,
+	towlinev1.AccessService_DeleteJoinToken_FullMethodName:     admins,
+	towlinev1.AccessService_CreateUser_FullMethodName:          admins,
+	towlinev1.AccessService_ListUsers_FullMethodName:           admins,
+	towlinev1.AccessService_UpdateUser_FullMethodName:          admins,
+	towlinev1.AccessService_DeleteUser_FullMethodName:          admins,
+	towlinev1.AccessService_CreateUserToken_FullMethodName:     admins,
+	towlinev1.AccessService_ListUserTokens_FullMethodName:      admins,
+	towlinev1.AccessService_DeleteUserToken_FullMethodName:     admins,
+	towlinev1.AccessService_ListAuditRecords_FullMethodName:    admins,
 
 	towlinev1.QueryService_Query_FullMethodName: viewers, // Each cluster's RBAC decides the rest.
 

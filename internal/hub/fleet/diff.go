@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,6 +23,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/rpcerr"
 )
 
 // maxDiffBytes bounds the diffs of all groups together, which are held until the groups are known.
@@ -54,6 +56,63 @@ func (f *Fleet) Diff(ctx context.Context, user *towlinev1.User, req *towlinev1.A
 	if err != nil {
 		return nil, err
 	}
+	current, err := assignmentsBy(ctx, f.Store.Reader, aboutDistribution(req.GetName()), (*towlinev1.Delivery).GetCluster)
+	if err != nil {
+		return nil, err
+	}
+	parts, err := f.diff(ctx, p, ScopeOf(user), func(c plan.Cluster) (has, held bool) {
+		a := current[c.Name]
+		return a.Present(), a.Present() && a.Held != nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if summary := parts[0].GetSummary(); len(summary.GetLostClusters()) > int(req.GetMaxRemovals()) {
+		summary.Warnings = append(summary.Warnings, fmt.Sprintf("the apply would need --max-removals %d", len(summary.GetLostClusters())))
+	}
+	return parts, nil
+}
+
+// DiffRevisions returns how two revisions of a distribution differ.
+func (f *Fleet) DiffRevisions(ctx context.Context, scope plan.Scope, dist *store.Distribution, req *towlinev1.DiffRevisionsRequest) ([]*towlinev1.DiffDistributionResponse, error) {
+	load := func(number int64) (*store.Distribution, error) {
+		revision, content, err := f.Store.Revision(ctx, dist.GetName(), number)
+		if errors.Is(err, store.ErrNotFound) {
+			err = noRevision(dist.GetName(), number)
+		}
+		return &store.Distribution{Content: content, Distribution: &towlinev1.Distribution{
+			Name: dist.GetName(), Scope: dist.GetScope(), Spec: revision.GetSpec(), Overrides: revision.GetOverrides(),
+		}}, err
+	}
+	from, to := req.GetFromRevision(), cmp.Or(req.GetToRevision(), dist.GetRevision())
+	if from == 0 && to == 1 {
+		return nil, status.Errorf(codes.FailedPrecondition, "revision 1 of %s has none before it to compare with", dist.GetName())
+	}
+	after, afterErr := load(to)
+	before, beforeErr := load(cmp.Or(from, to-1))
+	planned, planErr := before.Plan()
+	if err := cmp.Or(afterErr, beforeErr, planErr); err != nil {
+		return nil, err
+	}
+	if req.GetAsUndo() {
+		after.Spec = undoneSpec(before, after)
+	}
+	content, err := storedContent(newShelf(ctx, f.Store.Reader, f.Vault), after)
+	if err != nil {
+		return nil, err
+	}
+	return f.diff(ctx, &proposal{before: before, after: after, content: content}, scope, func(c plan.Cluster) (has, held bool) { return planned.Wants(c), false })
+}
+
+func noRevision(name string, number int64) error {
+	return rpcerr.NotFound("the hub keeps no revision %d of %[2]s; `towline rollout history %[2]s` lists them", number, name)
+}
+
+// baseline says whether a cluster has a distribution before a change, and whether that is Held.
+type baseline func(plan.Cluster) (has, held bool)
+
+// diff returns the summary of a proposal, and then its groups.
+func (f *Fleet) diff(ctx context.Context, p *proposal, scope plan.Scope, was baseline) ([]*towlinev1.DiffDistributionResponse, error) {
 	release, err := f.takeSlot(ctx)
 	if err != nil {
 		return nil, err
@@ -67,7 +126,7 @@ func (f *Fleet) Diff(ctx context.Context, user *towlinev1.User, req *towlinev1.A
 		before: newEdition(p.before, held), after: newEdition(p.after, p.content), changes: map[[2]*tasting][]change{},
 		byInput: map[[sha256.Size]byte]*diffGroup{}, byOutput: map[[sha256.Size]byte]*diffGroup{},
 	}
-	summary, err := d.compare(ctx, f.Store.Reader, ScopeOf(user))
+	summary, err := d.compare(ctx, f.Store.Reader, scope, was)
 	if err != nil {
 		return nil, err
 	}
@@ -75,9 +134,7 @@ func (f *Fleet) Diff(ctx context.Context, user *towlinev1.User, req *towlinev1.A
 		return nil, err
 	}
 	summary.Changed = p.revises() || summary.GetSettings() != "" || len(summary.GetHeldClusters()) > 0
-	if summary.Warnings = append(p.warnings, summary.Warnings...); len(summary.GetLostClusters()) > int(req.GetMaxRemovals()) {
-		summary.Warnings = append(summary.Warnings, fmt.Sprintf("the apply would need --max-removals %d", len(summary.GetLostClusters())))
-	}
+	summary.Warnings = append(p.warnings, summary.Warnings...)
 	parts := []*towlinev1.DiffDistributionResponse{{Part: &towlinev1.DiffDistributionResponse_Summary{Summary: summary}}}
 	for _, group := range d.groups {
 		if len(group.objects) > 0 || group.GetProblem() != "" && summary.GetChanged() {
@@ -98,17 +155,17 @@ func settings(dist *store.Distribution) map[string]any {
 }
 
 // compare goes over the clusters in a scope.
-func (d *differ) compare(ctx context.Context, db store.Reader, scope plan.Scope) (*towlinev1.DiffSummary, error) {
+func (d *differ) compare(ctx context.Context, db store.Reader, scope plan.Scope, was baseline) (*towlinev1.DiffSummary, error) {
 	planned, planErr := d.after.dist.Plan()
 	clusters, clustersErr := planClusters(ctx, db, &towlinev1.DistributionSpec{Substitute: d.before.dist.GetSpec().GetSubstitute() || d.after.dist.GetSpec().GetSubstitute()})
-	current, currentErr := assignmentsBy(ctx, db, aboutDistribution(planned.Name), (*towlinev1.Delivery).GetCluster)
 	_, warnings, targetsErr := reviewTargets(clusters, d.after.dist, scope)
-	if err := cmp.Or(planErr, clustersErr, currentErr, targetsErr); err != nil {
+	if err := cmp.Or(planErr, clustersErr, targetsErr); err != nil {
 		return nil, err
 	}
 	summary := &towlinev1.DiffSummary{Warnings: warnings}
 	for _, cluster := range clusters {
-		has, wanted := current[cluster.Name].Present(), planned.Wants(cluster)
+		has, held := was(cluster)
+		wanted := planned.Wants(cluster)
 		switch {
 		case !scope.Has(cluster.Labels) || !has && !wanted:
 			continue
@@ -117,7 +174,7 @@ func (d *differ) compare(ctx context.Context, db store.Reader, scope plan.Scope)
 		case !wanted:
 			summary.LostClusters = append(summary.LostClusters, cluster.Name)
 		}
-		if has && current[cluster.Name].Held != nil {
+		if held {
 			summary.HeldClusters = append(summary.HeldClusters, cluster.Name)
 		}
 		group, err := d.groupOf(cluster, has, wanted)

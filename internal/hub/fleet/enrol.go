@@ -126,23 +126,42 @@ func readRequest(der []byte) (crypto.PublicKey, []byte, error) {
 	return request.PublicKey, fingerprint[:], err
 }
 
+// findGrant returns the record of a join token that can still be used.
+func findGrant(ctx context.Context, db store.Reader, presented token.Join, now time.Time) (store.JoinToken, error) {
+	const next = "make a new one with `towline join` or `towline create token`"
+	stored, err := db.JoinToken(ctx, presented.ID)
+	switch found, err := exists(err); {
+	case err != nil:
+		return stored, err
+	case !found || !presented.Matches(stored.Hash):
+		return stored, tokenInvalid("the hub does not know this join token, which may have been deleted; " + next)
+	case stored.GetUseCount() >= stored.GetMaxUses():
+		return stored, rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_TOKEN_SPENT, "the join token has been used already; "+next)
+	case !now.Before(stored.GetExpireTime().AsTime()):
+		return stored, tokenInvalid("the join token expired at %s; "+next, stored.GetExpireTime().AsTime().Format(time.RFC3339))
+	}
+	return stored, nil
+}
+
 // spend checks a join token and counts one use of it.
 func (e *edit) spend(ctx context.Context, presented token.Join) (*towlinev1.JoinToken, error) {
-	const next = "make a new one with `towline join` or `towline create token`"
-	stored, err := e.JoinToken(ctx, presented.ID)
-	found, err := exists(err)
-	switch {
-	case err != nil:
+	stored, err := findGrant(ctx, e.Reader, presented, e.now)
+	if err != nil {
 		return nil, err
-	case !found || !presented.Matches(stored.Hash):
-		return nil, tokenInvalid("the hub does not know this join token, which may have been deleted; " + next)
-	case stored.GetUseCount() >= stored.GetMaxUses():
-		return nil, rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_TOKEN_SPENT, "the join token has been used already; "+next)
-	case !e.now.Before(stored.GetExpireTime().AsTime()):
-		return nil, tokenInvalid("the join token expired at %s; "+next, stored.GetExpireTime().AsTime().Format(time.RFC3339))
 	}
 	stored.UseCount++
 	return stored.JoinToken, e.PutJoinToken(ctx, stored)
+}
+
+// checkGranted refuses a name that a join token cannot enrol.
+func checkGranted(grant *towlinev1.JoinToken, name string) error {
+	if err := CheckName("name", "cluster", name); err != nil {
+		return err
+	}
+	if bound := grant.GetCluster(); bound != "" && bound != name {
+		return status.Errorf(codes.PermissionDenied, "the join token is for the cluster %s, not for %s; use that name, or make another token", bound, name)
+	}
+	return nil
 }
 
 // redeem gives a cluster to a new key.
@@ -158,11 +177,8 @@ func (e *edit) redeem(ctx context.Context, presented token.Join, key []byte, req
 	if name == "" {
 		return nil, rpcerr.Invalid("name", "the token names no cluster, and there is no node to take a name from; start the agent with --name")
 	}
-	if err := CheckName("name", "cluster", name); err != nil {
+	if err := checkGranted(grant, name); err != nil {
 		return nil, err
-	}
-	if bound := grant.GetCluster(); bound != "" && bound != name {
-		return nil, status.Errorf(codes.PermissionDenied, "the join token is for the cluster %s, not for %s; use that name, or make another token", bound, name)
 	}
 
 	cluster, err := e.Cluster(ctx, name)
@@ -225,18 +241,21 @@ func (f *Fleet) Renew(ctx context.Context, agent Agent) (certificate []byte, err
 		if err != nil {
 			return err
 		}
-		// A link that outlives its first certificate still presents that one.
-		expired := agent.Certificate.NotAfter
-		if newest := cluster.GetStatus().GetCertificateExpireTime().AsTime(); newest.After(expired) || agent.Unvouched {
-			expired = newest
-		}
-		if err := f.checkGrace(expired); err != nil {
+		if err := f.checkGrace(certifiedUntil(agent, cluster)); err != nil {
 			return err
 		}
 		certificate, err = f.issue(ctx, e, cluster, agent.Certificate.PublicKey)
 		return err
 	})
 	return certificate, err
+}
+
+// certifiedUntil returns when an agent's newest certificate expires. A link that outlives its first still presents that one.
+func certifiedUntil(agent Agent, cluster *store.Cluster) time.Time {
+	if newest := cluster.GetStatus().GetCertificateExpireTime().AsTime(); newest.After(agent.Certificate.NotAfter) || agent.Unvouched {
+		return newest
+	}
+	return agent.Certificate.NotAfter
 }
 
 func (f *Fleet) checkGrace(expired time.Time) error {

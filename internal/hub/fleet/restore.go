@@ -39,7 +39,7 @@ func (f *Fleet) Restore(ctx context.Context, taken time.Time) (restored Restored
 			source = "the backup of " + taken.UTC().Format(time.RFC3339)
 		}
 		e.warn(store.Pair{}, "Restored", "restored from %s; its join tokens are void", source)
-		return errors.Join(usersErr, clustersErr, e.StartEpoch(ctx), e.MarkRestored(ctx, ""), e.DeleteJoinTokens(ctx), e.changeRollouts(ctx, pauseForRestore))
+		return errors.Join(usersErr, clustersErr, e.StartEpoch(ctx), e.MarkRestored(ctx, ""), e.DeleteJoinTokens(ctx), e.DeleteSessions(ctx), e.changeRollouts(ctx, pauseForRestore))
 	})
 	return restored, err
 }

@@ -13,7 +13,6 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/rpcerr"
 )
 
 // steering is a request about a rollout.
@@ -24,7 +23,8 @@ type steering interface {
 
 // steer runs fn on the distribution that a user names, and returns its rollout as it ends up.
 func (f *Fleet) steer(ctx context.Context, user *towlinev1.User, req steering, fn func(*edit, *store.Distribution) error) (rollout *towlinev1.Rollout, err error) {
-	err = f.update(ctx, user.GetName(), false, func(e *edit) error {
+	undo, _ := req.(*towlinev1.UndoRolloutRequest)
+	err = f.update(ctx, user.GetName(), undo.GetValidateOnly(), func(e *edit) error {
 		e.scope = ScopeOf(user)
 		dist, err := e.Distribution(ctx, req.GetDistribution())
 		switch {
@@ -99,24 +99,37 @@ func (f *Fleet) PromoteRollout(ctx context.Context, user *towlinev1.User, req *t
 
 // UndoRollout makes a new revision with the objects of an earlier one.
 func (f *Fleet) UndoRollout(ctx context.Context, user *towlinev1.User, req *towlinev1.UndoRolloutRequest) (*towlinev1.Rollout, error) {
-	return f.steer(ctx, user, req, func(e *edit, dist *store.Distribution) error {
+	var restored int64
+	rollout, err := f.steer(ctx, user, req, func(e *edit, dist *store.Distribution) error {
 		earlier, err := e.undoTarget(ctx, dist, req.GetToRevision())
 		if err != nil {
 			return err
 		}
-		blobs, newest, spec := newShelf(ctx, e.Reader, e.vault), dist.GetSpec(), proto.CloneOf(earlier.GetSpec())
-		spec.Targets, spec.DependsOn, spec.Rollout = newest.GetTargets(), newest.GetDependsOn(), newest.GetRollout()
-		content, err := storedContent(blobs, earlier)
+		restored = earlier.GetRevision()
+		content, err := storedContent(newShelf(ctx, e.Reader, e.vault), earlier)
 		if err != nil {
 			return err
 		}
-		apply := &towlinev1.ApplyDistributionRequest{Name: dist.GetName(), Labels: dist.GetLabels(), Spec: spec, Note: fmt.Sprint("undo: back to revision ", earlier.GetRevision())}
+		apply := &towlinev1.ApplyDistributionRequest{Name: dist.GetName(), Labels: dist.GetLabels(), Spec: undoneSpec(dist, earlier), Note: fmt.Sprint("undo: back to revision ", restored)}
 		p := &proposal{before: dist, content: content}
 		p.conclude(apply)
 		e.note(aboutDistribution(dist.GetName()), "RolloutUndone", "revision %d: back to the objects of revision %d", dist.GetRevision(), earlier.GetRevision())
 		_, _, err = e.enact(ctx, p, apply, true, f.KeepRevisions)
 		return err
 	})
+	if err != nil {
+		return nil, err
+	}
+	rollout = proto.CloneOf(rollout)
+	rollout.RestoredRevision = restored
+	return rollout, nil
+}
+
+// undoneSpec returns an earlier revision's spec, with what an undo keeps of the newest.
+func undoneSpec(newest, earlier *store.Distribution) *towlinev1.DistributionSpec {
+	spec, kept := proto.CloneOf(earlier.GetSpec()), newest.GetSpec()
+	spec.Targets, spec.DependsOn, spec.Rollout = kept.GetTargets(), kept.GetDependsOn(), kept.GetRollout()
+	return spec
 }
 
 // undoTarget returns the revision of a number, or for zero the last that completed with other objects.
@@ -136,7 +149,7 @@ func (e *edit) undoTarget(ctx context.Context, dist *store.Distribution, number 
 		}
 	}
 	if number != 0 {
-		return nil, rpcerr.NotFound("the hub keeps no revision %d of %[2]s; `towline rollout history %[2]s` lists them", number, dist.GetName())
+		return nil, noRevision(dist.GetName(), number)
 	}
 	return nil, status.Errorf(codes.FailedPrecondition, "no earlier revision of %[1]s has completed with other objects; pick one from `towline rollout history %[1]s`", dist.GetName())
 }

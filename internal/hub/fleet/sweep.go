@@ -35,6 +35,7 @@ func (f *Fleet) Sweep(ctx context.Context) error {
 			e.TrimAuditRecords(ctx, e.now.Add(-eventAge), eventCount),
 			e.DeleteExpiredTokens(ctx, e.now.Add(-expiredTokenAge)),
 			e.DeleteExpiredUploads(ctx, e.now),
+			e.DeleteExpiredSessions(ctx, e.now),
 			e.TrimChanges(ctx, changeAge),
 			e.TrimTallies(ctx),
 			e.collectBlobs(ctx),

@@ -133,6 +133,21 @@ func (s *Server) Renew(ctx context.Context, _ *agentv1.RenewRequest) (*agentv1.R
 	return &agentv1.RenewResponse{Certificate: certificate}, err
 }
 
+// CheckToken implements AgentService.
+func (s *Server) CheckToken(ctx context.Context, req *agentv1.CheckTokenRequest) (*agentv1.CheckResponse, error) {
+	return s.fleet.CheckToken(ctx, req)
+}
+
+// CheckKey implements AgentService.
+func (s *Server) CheckKey(ctx context.Context, _ *agentv1.CheckKeyRequest) (*agentv1.CheckResponse, error) {
+	_, leave, err := s.enter(ctx, auth.Agent(ctx), 1, 1)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	return s.fleet.CheckKey(ctx, auth.Agent(ctx))
+}
+
 // FetchContent implements AgentService.
 func (s *Server) FetchContent(req *agentv1.FetchContentRequest, stream agentv1.AgentService_FetchContentServer) error {
 	ctx := stream.Context()

@@ -19,12 +19,8 @@ import (
 	"github.com/towline-io/towline/internal/tunnel"
 )
 
-const (
-	// maxSkew is more than a heartbeat can be delayed by default. The alarm ends at half of it.
-	maxSkew = time.Minute
-	// cloneHeartbeats is how long DuplicateAgent outlasts the last refusal: several of its retries.
-	cloneHeartbeats = 4 * protocol.BackoffHeartbeats
-)
+// cloneHeartbeats is how long DuplicateAgent outlasts the last refusal: several of its retries.
+const cloneHeartbeats = 4 * protocol.BackoffHeartbeats
 
 // writer is the right to write to a link, and what has been written.
 type writer struct {
@@ -143,7 +139,7 @@ func (w *writer) storeAlarms() error {
 	if w.clone != "" && w.server.fleet.Now().Sub(w.cloneAt) < cloneHeartbeats*w.server.heartbeat {
 		clone = w.clone
 	}
-	if off := w.skew.Abs(); off > maxSkew || off > maxSkew/2 && w.skewed {
+	if off := w.skew.Abs(); off > protocol.MaxSkew || off > protocol.MaxSkew/2 && w.skewed {
 		side := "ahead of"
 		if w.skew < 0 {
 			side = "behind"

@@ -120,10 +120,17 @@ type Delivery struct {
 	On ClusterSummary
 }
 
-// Deliveries yields the deliveries that match filter and sort after after.
-func (r Reader) Deliveries(ctx context.Context, filter, after Pair) iter.Seq2[Delivery, error] {
+// Deliveries yields the deliveries that match filter, sort after after, and are in one of states if there are any.
+func (r Reader) Deliveries(ctx context.Context, filter, after Pair, states ...towlinev1.DeliveryState) iter.Seq2[Delivery, error] {
+	var mask int64
+	for _, state := range states {
+		mask |= 1 << state
+	}
 	return paged(after, func(d Delivery) Pair { return PairOf(d.Delivery) }, func(after Pair, limit string) iter.Seq2[Delivery, error] {
 		w := filter.after(after)
+		if mask != 0 {
+			w.add("((CAST($%d AS BIGINT) >> a.state) & 1) = 1", mask)
+		}
 		return flushed(ctx, r, func(rows *sql.Rows) (d Delivery, err error) {
 			err = d.On.scan(rows, record(&d.Delivery))
 			return d, err

@@ -18,17 +18,21 @@ import (
 	"github.com/towline-io/towline/internal/agent/proxy"
 )
 
-// API stands in for a member's API server. It writes the body of a 200, and ends with ctx.
+// API stands in for a member's API server. It writes the body of a 200, and ends with ctx. That is JSON, or at /page, HTML.
 type API func(ctx context.Context, path string, body io.Writer)
 
 // RoundTrip implements http.RoundTripper.
 func (api API) RoundTrip(req *http.Request) (*http.Response, error) {
+	contentType := "application/json"
+	if strings.HasSuffix(req.URL.Path, "/page") {
+		contentType = "text/html"
+	}
 	body, writer := io.Pipe()
 	go func() {
 		api(req.Context(), req.URL.Path, writer)
 		_ = writer.CloseWithError(req.Context().Err())
 	}()
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: body, ContentLength: -1, Request: req}, nil
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {contentType}}, Body: body, ContentLength: -1, Request: req}, nil
 }
 
 // gateway runs the agent's real proxy in front of the API.

@@ -26,8 +26,9 @@ type Cluster struct {
 	LeaseTerm        int64
 	// OtherHubs are the addresses to try after Hub.
 	OtherHubs []string
-	// NodeCount is how many nodes it lists.
+	// NodeCount is how many nodes it lists, and EditNode, if set, changes each.
 	NodeCount int
+	EditNode  func(*towlinev1.Node)
 	// Took, if set, is told of each assignment that the member carries out, with its objects as in Contents.
 	// The member refuses none, so this also shows one that comes out of order.
 	Took func(a *agentv1.Assignment, objects string)
@@ -139,9 +140,12 @@ func (o observer) Nodes() map[string]*towlinev1.Node {
 	nodes, size := map[string]*towlinev1.Node{}, &towlinev1.Resources{CpuMillis: 4000, MemoryBytes: 16 << 30, Pods: 110}
 	for i := range o.cluster.NodeCount {
 		name := fmt.Sprint("node-", i+1)
-		nodes[name] = &towlinev1.Node{Name: name, Capacity: size, Allocatable: size, Labels: map[string]string{
+		nodes[name] = &towlinev1.Node{Name: name, Capacity: size, Allocatable: size, Conditions: []*towlinev1.Condition{{Type: "Ready", Status: "True"}}, Labels: map[string]string{
 			"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
 		}}
+		if o.cluster.EditNode != nil {
+			o.cluster.EditNode(nodes[name])
+		}
 	}
 	return nodes
 }

@@ -288,6 +288,162 @@ func (x *RenewResponse) GetCertificate() []byte {
 	return nil
 }
 
+// CheckTokenRequest is an enrolment that is not to be made.
+type CheckTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The join token.
+	Token string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// The name that the agent was told to take, if any.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckTokenRequest) Reset() {
+	*x = CheckTokenRequest{}
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckTokenRequest) ProtoMessage() {}
+
+func (x *CheckTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckTokenRequest.ProtoReflect.Descriptor instead.
+func (*CheckTokenRequest) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *CheckTokenRequest) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *CheckTokenRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// CheckKeyRequest has no fields: the client certificate says it all.
+type CheckKeyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckKeyRequest) Reset() {
+	*x = CheckKeyRequest{}
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckKeyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckKeyRequest) ProtoMessage() {}
+
+func (x *CheckKeyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckKeyRequest.ProtoReflect.Descriptor instead.
+func (*CheckKeyRequest) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{5}
+}
+
+// CheckResponse says that the hub would accept an agent.
+type CheckResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The hub's clock.
+	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// The cluster's name. Empty if it will be that of its first node.
+	Cluster string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The cluster awaits approval, or will.
+	Pending       bool `protobuf:"varint,3,opt,name=pending,proto3" json:"pending,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckResponse) Reset() {
+	*x = CheckResponse{}
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckResponse) ProtoMessage() {}
+
+func (x *CheckResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
+func (*CheckResponse) Descriptor() ([]byte, []int) {
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CheckResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *CheckResponse) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *CheckResponse) GetPending() bool {
+	if x != nil {
+		return x.Pending
+	}
+	return false
+}
+
 // AgentMessage is what an agent says on the link.
 type AgentMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -310,7 +466,7 @@ type AgentMessage struct {
 
 func (x *AgentMessage) Reset() {
 	*x = AgentMessage{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[4]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -322,7 +478,7 @@ func (x *AgentMessage) String() string {
 func (*AgentMessage) ProtoMessage() {}
 
 func (x *AgentMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[4]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -335,7 +491,7 @@ func (x *AgentMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentMessage.ProtoReflect.Descriptor instead.
 func (*AgentMessage) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AgentMessage) GetMessage() isAgentMessage_Message {
@@ -499,7 +655,7 @@ type HubMessage struct {
 
 func (x *HubMessage) Reset() {
 	*x = HubMessage{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +667,7 @@ func (x *HubMessage) String() string {
 func (*HubMessage) ProtoMessage() {}
 
 func (x *HubMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +680,7 @@ func (x *HubMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HubMessage.ProtoReflect.Descriptor instead.
 func (*HubMessage) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *HubMessage) GetMessage() isHubMessage_Message {
@@ -699,7 +855,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +867,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +880,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Hello) GetAgentVersion() string {
@@ -821,7 +977,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +989,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +1002,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Welcome) GetHeartbeatInterval() *durationpb.Duration {
@@ -888,7 +1044,7 @@ type Trust struct {
 
 func (x *Trust) Reset() {
 	*x = Trust{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +1056,7 @@ func (x *Trust) String() string {
 func (*Trust) ProtoMessage() {}
 
 func (x *Trust) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +1069,7 @@ func (x *Trust) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trust.ProtoReflect.Descriptor instead.
 func (*Trust) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Trust) GetCaBundle() []byte {
@@ -939,7 +1095,7 @@ type Orders struct {
 
 func (x *Orders) Reset() {
 	*x = Orders{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1107,7 @@ func (x *Orders) String() string {
 func (*Orders) ProtoMessage() {}
 
 func (x *Orders) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1120,7 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orders.ProtoReflect.Descriptor instead.
 func (*Orders) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Orders) GetSettings() *Settings {
@@ -1001,7 +1157,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1169,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1182,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Blob) GetDigest() []byte {
@@ -1054,7 +1210,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1222,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1235,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Settings) GetFrozen() bool {
@@ -1102,7 +1258,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1270,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1283,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Heartbeat) GetTime() *timestamppb.Timestamp {
@@ -1155,7 +1311,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +1323,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +1336,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Probe) GetNumber() uint64 {
@@ -1229,7 +1385,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1397,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1410,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Facts) GetApiError() string {
@@ -1381,7 +1537,7 @@ type NodeReport struct {
 
 func (x *NodeReport) Reset() {
 	*x = NodeReport{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1549,7 @@ func (x *NodeReport) String() string {
 func (*NodeReport) ProtoMessage() {}
 
 func (x *NodeReport) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1562,7 @@ func (x *NodeReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeReport.ProtoReflect.Descriptor instead.
 func (*NodeReport) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *NodeReport) GetUpdated() []*v1.Node {
@@ -1459,7 +1615,7 @@ type Stamp struct {
 
 func (x *Stamp) Reset() {
 	*x = Stamp{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1627,7 @@ func (x *Stamp) String() string {
 func (*Stamp) ProtoMessage() {}
 
 func (x *Stamp) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1640,7 @@ func (x *Stamp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
 func (*Stamp) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Stamp) GetEpoch() uint64 {
@@ -1530,7 +1686,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1698,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1711,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Assignment) GetDistribution() string {
@@ -1664,7 +1820,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1832,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1845,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Terms) GetWithheld() bool {
@@ -1759,7 +1915,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1771,7 +1927,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1784,7 +1940,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Hold) GetContent() []byte {
@@ -1854,7 +2010,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +2022,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +2035,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Remove) GetOrphan() bool {
@@ -1908,7 +2064,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +2076,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +2089,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Holding) GetDistribution() string {
@@ -1992,7 +2148,7 @@ type HoldingStatus struct {
 
 func (x *HoldingStatus) Reset() {
 	*x = HoldingStatus{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2004,7 +2160,7 @@ func (x *HoldingStatus) String() string {
 func (*HoldingStatus) ProtoMessage() {}
 
 func (x *HoldingStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2017,7 +2173,7 @@ func (x *HoldingStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldingStatus.ProtoReflect.Descriptor instead.
 func (*HoldingStatus) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *HoldingStatus) GetState() v1.DeliveryState {
@@ -2081,7 +2237,7 @@ type Removed struct {
 
 func (x *Removed) Reset() {
 	*x = Removed{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2093,7 +2249,7 @@ func (x *Removed) String() string {
 func (*Removed) ProtoMessage() {}
 
 func (x *Removed) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2106,7 +2262,7 @@ func (x *Removed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removed.ProtoReflect.Descriptor instead.
 func (*Removed) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Removed) GetDistribution() string {
@@ -2157,7 +2313,7 @@ type Repairs struct {
 
 func (x *Repairs) Reset() {
 	*x = Repairs{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2169,7 +2325,7 @@ func (x *Repairs) String() string {
 func (*Repairs) ProtoMessage() {}
 
 func (x *Repairs) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2182,7 +2338,7 @@ func (x *Repairs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repairs.ProtoReflect.Descriptor instead.
 func (*Repairs) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Repairs) GetRepairs() []*Repair {
@@ -2212,7 +2368,7 @@ type Repair struct {
 
 func (x *Repair) Reset() {
 	*x = Repair{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2224,7 +2380,7 @@ func (x *Repair) String() string {
 func (*Repair) ProtoMessage() {}
 
 func (x *Repair) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2237,7 +2393,7 @@ func (x *Repair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repair.ProtoReflect.Descriptor instead.
 func (*Repair) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Repair) GetDistribution() string {
@@ -2271,7 +2427,7 @@ type ObjectsQuery struct {
 
 func (x *ObjectsQuery) Reset() {
 	*x = ObjectsQuery{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2283,7 +2439,7 @@ func (x *ObjectsQuery) String() string {
 func (*ObjectsQuery) ProtoMessage() {}
 
 func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2296,7 +2452,7 @@ func (x *ObjectsQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsQuery.ProtoReflect.Descriptor instead.
 func (*ObjectsQuery) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ObjectsQuery) GetId() uint64 {
@@ -2342,7 +2498,7 @@ type ObjectsAnswer struct {
 
 func (x *ObjectsAnswer) Reset() {
 	*x = ObjectsAnswer{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2354,7 +2510,7 @@ func (x *ObjectsAnswer) String() string {
 func (*ObjectsAnswer) ProtoMessage() {}
 
 func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2367,7 +2523,7 @@ func (x *ObjectsAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectsAnswer.ProtoReflect.Descriptor instead.
 func (*ObjectsAnswer) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ObjectsAnswer) GetId() uint64 {
@@ -2407,7 +2563,7 @@ type FetchContentRequest struct {
 
 func (x *FetchContentRequest) Reset() {
 	*x = FetchContentRequest{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2419,7 +2575,7 @@ func (x *FetchContentRequest) String() string {
 func (*FetchContentRequest) ProtoMessage() {}
 
 func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2432,7 +2588,7 @@ func (x *FetchContentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentRequest.ProtoReflect.Descriptor instead.
 func (*FetchContentRequest) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *FetchContentRequest) GetDistribution() string {
@@ -2470,7 +2626,7 @@ type FetchContentResponse struct {
 
 func (x *FetchContentResponse) Reset() {
 	*x = FetchContentResponse{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2482,7 +2638,7 @@ func (x *FetchContentResponse) String() string {
 func (*FetchContentResponse) ProtoMessage() {}
 
 func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2495,7 +2651,7 @@ func (x *FetchContentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchContentResponse.ProtoReflect.Descriptor instead.
 func (*FetchContentResponse) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FetchContentResponse) GetData() []byte {
@@ -2523,7 +2679,7 @@ type ContentIndex struct {
 
 func (x *ContentIndex) Reset() {
 	*x = ContentIndex{}
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2535,7 +2691,7 @@ func (x *ContentIndex) String() string {
 func (*ContentIndex) ProtoMessage() {}
 
 func (x *ContentIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_towline_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2548,7 +2704,7 @@ func (x *ContentIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContentIndex.ProtoReflect.Descriptor instead.
 func (*ContentIndex) Descriptor() ([]byte, []int) {
-	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_towline_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ContentIndex) GetObjects() [][]byte {
@@ -2573,7 +2729,15 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\tca_bundle\x18\x02 \x01(\fR\bcaBundle\"\x0e\n" +
 	"\fRenewRequest\"1\n" +
 	"\rRenewResponse\x12 \n" +
-	"\vcertificate\x18\x01 \x01(\fR\vcertificate\"\xd0\x03\n" +
+	"\vcertificate\x18\x01 \x01(\fR\vcertificate\"=\n" +
+	"\x11CheckTokenRequest\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x11\n" +
+	"\x0fCheckKeyRequest\"s\n" +
+	"\rCheckResponse\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster\x12\x18\n" +
+	"\apending\x18\x03 \x01(\bR\apending\"\xd0\x03\n" +
 	"\fAgentMessage\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x17.towline.agent.v1.HelloH\x00R\x05hello\x12;\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x1b.towline.agent.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
@@ -2748,10 +2912,13 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10CAPABILITY_APPLY\x10\x01\x12\x14\n" +
-	"\x10CAPABILITY_TERMS\x10\x022\x9f\x03\n" +
+	"\x10CAPABILITY_TERMS\x10\x022\xc3\x04\n" +
 	"\fAgentService\x12K\n" +
 	"\x06Enroll\x12\x1f.towline.agent.v1.EnrollRequest\x1a .towline.agent.v1.EnrollResponse\x12H\n" +
-	"\x05Renew\x12\x1e.towline.agent.v1.RenewRequest\x1a\x1f.towline.agent.v1.RenewResponse\x12K\n" +
+	"\x05Renew\x12\x1e.towline.agent.v1.RenewRequest\x1a\x1f.towline.agent.v1.RenewResponse\x12R\n" +
+	"\n" +
+	"CheckToken\x12#.towline.agent.v1.CheckTokenRequest\x1a\x1f.towline.agent.v1.CheckResponse\x12N\n" +
+	"\bCheckKey\x12!.towline.agent.v1.CheckKeyRequest\x1a\x1f.towline.agent.v1.CheckResponse\x12K\n" +
 	"\aConnect\x12\x1e.towline.agent.v1.AgentMessage\x1a\x1c.towline.agent.v1.HubMessage(\x010\x01\x12_\n" +
 	"\fFetchContent\x12%.towline.agent.v1.FetchContentRequest\x1a&.towline.agent.v1.FetchContentResponse0\x01\x12J\n" +
 	"\x06Tunnel\x12\x1d.towline.agent.v1.TunnelFrame\x1a\x1d.towline.agent.v1.TunnelFrame(\x010\x01B<Z:github.com/towline-io/towline/gen/towline/agent/v1;agentv1b\x06proto3"
@@ -2769,129 +2936,137 @@ func file_towline_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_towline_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(Capability)(0),               // 0: towline.agent.v1.Capability
 	(*EnrollRequest)(nil),         // 1: towline.agent.v1.EnrollRequest
 	(*EnrollResponse)(nil),        // 2: towline.agent.v1.EnrollResponse
 	(*RenewRequest)(nil),          // 3: towline.agent.v1.RenewRequest
 	(*RenewResponse)(nil),         // 4: towline.agent.v1.RenewResponse
-	(*AgentMessage)(nil),          // 5: towline.agent.v1.AgentMessage
-	(*HubMessage)(nil),            // 6: towline.agent.v1.HubMessage
-	(*Hello)(nil),                 // 7: towline.agent.v1.Hello
-	(*Welcome)(nil),               // 8: towline.agent.v1.Welcome
-	(*Trust)(nil),                 // 9: towline.agent.v1.Trust
-	(*Orders)(nil),                // 10: towline.agent.v1.Orders
-	(*Blob)(nil),                  // 11: towline.agent.v1.Blob
-	(*Settings)(nil),              // 12: towline.agent.v1.Settings
-	(*Heartbeat)(nil),             // 13: towline.agent.v1.Heartbeat
-	(*Probe)(nil),                 // 14: towline.agent.v1.Probe
-	(*Facts)(nil),                 // 15: towline.agent.v1.Facts
-	(*NodeReport)(nil),            // 16: towline.agent.v1.NodeReport
-	(*Stamp)(nil),                 // 17: towline.agent.v1.Stamp
-	(*Assignment)(nil),            // 18: towline.agent.v1.Assignment
-	(*Terms)(nil),                 // 19: towline.agent.v1.Terms
-	(*Hold)(nil),                  // 20: towline.agent.v1.Hold
-	(*Remove)(nil),                // 21: towline.agent.v1.Remove
-	(*Holding)(nil),               // 22: towline.agent.v1.Holding
-	(*HoldingStatus)(nil),         // 23: towline.agent.v1.HoldingStatus
-	(*Removed)(nil),               // 24: towline.agent.v1.Removed
-	(*Repairs)(nil),               // 25: towline.agent.v1.Repairs
-	(*Repair)(nil),                // 26: towline.agent.v1.Repair
-	(*ObjectsQuery)(nil),          // 27: towline.agent.v1.ObjectsQuery
-	(*ObjectsAnswer)(nil),         // 28: towline.agent.v1.ObjectsAnswer
-	(*FetchContentRequest)(nil),   // 29: towline.agent.v1.FetchContentRequest
-	(*FetchContentResponse)(nil),  // 30: towline.agent.v1.FetchContentResponse
-	(*ContentIndex)(nil),          // 31: towline.agent.v1.ContentIndex
-	nil,                           // 32: towline.agent.v1.Hold.ValuesEntry
-	nil,                           // 33: towline.agent.v1.Hold.SecretsEntry
-	(*Dial)(nil),                  // 34: towline.agent.v1.Dial
-	(*Hangup)(nil),                // 35: towline.agent.v1.Hangup
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(v1.TunnelAccess)(0),          // 37: towline.v1.TunnelAccess
-	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
-	(*v1.Resources)(nil),          // 39: towline.v1.Resources
-	(*v1.Node)(nil),               // 40: towline.v1.Node
-	(*v1.Window)(nil),             // 41: towline.v1.Window
-	(*v1.Drift)(nil),              // 42: towline.v1.Drift
-	(v1.DeliveryState)(0),         // 43: towline.v1.DeliveryState
-	(*v1.ObjectCounts)(nil),       // 44: towline.v1.ObjectCounts
-	(*v1.ObjectStatus)(nil),       // 45: towline.v1.ObjectStatus
-	(*v1.Value)(nil),              // 46: towline.v1.Value
-	(*TunnelFrame)(nil),           // 47: towline.agent.v1.TunnelFrame
+	(*CheckTokenRequest)(nil),     // 5: towline.agent.v1.CheckTokenRequest
+	(*CheckKeyRequest)(nil),       // 6: towline.agent.v1.CheckKeyRequest
+	(*CheckResponse)(nil),         // 7: towline.agent.v1.CheckResponse
+	(*AgentMessage)(nil),          // 8: towline.agent.v1.AgentMessage
+	(*HubMessage)(nil),            // 9: towline.agent.v1.HubMessage
+	(*Hello)(nil),                 // 10: towline.agent.v1.Hello
+	(*Welcome)(nil),               // 11: towline.agent.v1.Welcome
+	(*Trust)(nil),                 // 12: towline.agent.v1.Trust
+	(*Orders)(nil),                // 13: towline.agent.v1.Orders
+	(*Blob)(nil),                  // 14: towline.agent.v1.Blob
+	(*Settings)(nil),              // 15: towline.agent.v1.Settings
+	(*Heartbeat)(nil),             // 16: towline.agent.v1.Heartbeat
+	(*Probe)(nil),                 // 17: towline.agent.v1.Probe
+	(*Facts)(nil),                 // 18: towline.agent.v1.Facts
+	(*NodeReport)(nil),            // 19: towline.agent.v1.NodeReport
+	(*Stamp)(nil),                 // 20: towline.agent.v1.Stamp
+	(*Assignment)(nil),            // 21: towline.agent.v1.Assignment
+	(*Terms)(nil),                 // 22: towline.agent.v1.Terms
+	(*Hold)(nil),                  // 23: towline.agent.v1.Hold
+	(*Remove)(nil),                // 24: towline.agent.v1.Remove
+	(*Holding)(nil),               // 25: towline.agent.v1.Holding
+	(*HoldingStatus)(nil),         // 26: towline.agent.v1.HoldingStatus
+	(*Removed)(nil),               // 27: towline.agent.v1.Removed
+	(*Repairs)(nil),               // 28: towline.agent.v1.Repairs
+	(*Repair)(nil),                // 29: towline.agent.v1.Repair
+	(*ObjectsQuery)(nil),          // 30: towline.agent.v1.ObjectsQuery
+	(*ObjectsAnswer)(nil),         // 31: towline.agent.v1.ObjectsAnswer
+	(*FetchContentRequest)(nil),   // 32: towline.agent.v1.FetchContentRequest
+	(*FetchContentResponse)(nil),  // 33: towline.agent.v1.FetchContentResponse
+	(*ContentIndex)(nil),          // 34: towline.agent.v1.ContentIndex
+	nil,                           // 35: towline.agent.v1.Hold.ValuesEntry
+	nil,                           // 36: towline.agent.v1.Hold.SecretsEntry
+	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	(*Dial)(nil),                  // 38: towline.agent.v1.Dial
+	(*Hangup)(nil),                // 39: towline.agent.v1.Hangup
+	(v1.TunnelAccess)(0),          // 40: towline.v1.TunnelAccess
+	(*durationpb.Duration)(nil),   // 41: google.protobuf.Duration
+	(*v1.Resources)(nil),          // 42: towline.v1.Resources
+	(*v1.Node)(nil),               // 43: towline.v1.Node
+	(*v1.Window)(nil),             // 44: towline.v1.Window
+	(*v1.Drift)(nil),              // 45: towline.v1.Drift
+	(v1.DeliveryState)(0),         // 46: towline.v1.DeliveryState
+	(*v1.ObjectCounts)(nil),       // 47: towline.v1.ObjectCounts
+	(*v1.ObjectStatus)(nil),       // 48: towline.v1.ObjectStatus
+	(*v1.Value)(nil),              // 49: towline.v1.Value
+	(*TunnelFrame)(nil),           // 50: towline.agent.v1.TunnelFrame
 }
 var file_towline_agent_v1_agent_proto_depIdxs = []int32{
-	7,  // 0: towline.agent.v1.AgentMessage.hello:type_name -> towline.agent.v1.Hello
-	13, // 1: towline.agent.v1.AgentMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
-	15, // 2: towline.agent.v1.AgentMessage.facts:type_name -> towline.agent.v1.Facts
-	16, // 3: towline.agent.v1.AgentMessage.nodes:type_name -> towline.agent.v1.NodeReport
-	22, // 4: towline.agent.v1.AgentMessage.holding:type_name -> towline.agent.v1.Holding
-	24, // 5: towline.agent.v1.AgentMessage.removed:type_name -> towline.agent.v1.Removed
-	28, // 6: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
-	25, // 7: towline.agent.v1.AgentMessage.repairs:type_name -> towline.agent.v1.Repairs
-	8,  // 8: towline.agent.v1.HubMessage.welcome:type_name -> towline.agent.v1.Welcome
-	13, // 9: towline.agent.v1.HubMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
-	14, // 10: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
-	10, // 11: towline.agent.v1.HubMessage.orders:type_name -> towline.agent.v1.Orders
-	27, // 12: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
-	34, // 13: towline.agent.v1.HubMessage.dial:type_name -> towline.agent.v1.Dial
-	35, // 14: towline.agent.v1.HubMessage.hangup:type_name -> towline.agent.v1.Hangup
-	9,  // 15: towline.agent.v1.HubMessage.trust:type_name -> towline.agent.v1.Trust
-	0,  // 16: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
-	36, // 17: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
-	15, // 18: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
-	22, // 19: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
-	17, // 20: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
-	37, // 21: towline.agent.v1.Hello.tunnel:type_name -> towline.v1.TunnelAccess
-	12, // 22: towline.agent.v1.Hello.settings:type_name -> towline.agent.v1.Settings
-	38, // 23: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
-	36, // 24: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
-	12, // 25: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
-	18, // 26: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
-	11, // 27: towline.agent.v1.Orders.blobs:type_name -> towline.agent.v1.Blob
-	36, // 28: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	39, // 29: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
-	39, // 30: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
-	39, // 31: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
-	39, // 32: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
-	40, // 33: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
-	17, // 34: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
-	17, // 35: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
-	17, // 36: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
-	20, // 37: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
-	21, // 38: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
-	19, // 39: towline.agent.v1.Assignment.terms:type_name -> towline.agent.v1.Terms
-	41, // 40: towline.agent.v1.Terms.window:type_name -> towline.v1.Window
-	38, // 41: towline.agent.v1.Terms.revert_after:type_name -> google.protobuf.Duration
-	42, // 42: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
-	32, // 43: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
-	33, // 44: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
-	17, // 45: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
-	23, // 46: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
-	43, // 47: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
-	44, // 48: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
-	45, // 49: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
-	17, // 50: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
-	45, // 51: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
-	26, // 52: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
-	45, // 53: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
-	45, // 54: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
-	46, // 55: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
-	1,  // 56: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
-	3,  // 57: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
-	5,  // 58: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
-	29, // 59: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
-	47, // 60: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
-	2,  // 61: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
-	4,  // 62: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
-	6,  // 63: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
-	30, // 64: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
-	47, // 65: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
-	61, // [61:66] is the sub-list for method output_type
-	56, // [56:61] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	37, // 0: towline.agent.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
+	10, // 1: towline.agent.v1.AgentMessage.hello:type_name -> towline.agent.v1.Hello
+	16, // 2: towline.agent.v1.AgentMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
+	18, // 3: towline.agent.v1.AgentMessage.facts:type_name -> towline.agent.v1.Facts
+	19, // 4: towline.agent.v1.AgentMessage.nodes:type_name -> towline.agent.v1.NodeReport
+	25, // 5: towline.agent.v1.AgentMessage.holding:type_name -> towline.agent.v1.Holding
+	27, // 6: towline.agent.v1.AgentMessage.removed:type_name -> towline.agent.v1.Removed
+	31, // 7: towline.agent.v1.AgentMessage.objects:type_name -> towline.agent.v1.ObjectsAnswer
+	28, // 8: towline.agent.v1.AgentMessage.repairs:type_name -> towline.agent.v1.Repairs
+	11, // 9: towline.agent.v1.HubMessage.welcome:type_name -> towline.agent.v1.Welcome
+	16, // 10: towline.agent.v1.HubMessage.heartbeat:type_name -> towline.agent.v1.Heartbeat
+	17, // 11: towline.agent.v1.HubMessage.probe:type_name -> towline.agent.v1.Probe
+	13, // 12: towline.agent.v1.HubMessage.orders:type_name -> towline.agent.v1.Orders
+	30, // 13: towline.agent.v1.HubMessage.objects:type_name -> towline.agent.v1.ObjectsQuery
+	38, // 14: towline.agent.v1.HubMessage.dial:type_name -> towline.agent.v1.Dial
+	39, // 15: towline.agent.v1.HubMessage.hangup:type_name -> towline.agent.v1.Hangup
+	12, // 16: towline.agent.v1.HubMessage.trust:type_name -> towline.agent.v1.Trust
+	0,  // 17: towline.agent.v1.Hello.capabilities:type_name -> towline.agent.v1.Capability
+	37, // 18: towline.agent.v1.Hello.time:type_name -> google.protobuf.Timestamp
+	18, // 19: towline.agent.v1.Hello.facts:type_name -> towline.agent.v1.Facts
+	25, // 20: towline.agent.v1.Hello.holdings:type_name -> towline.agent.v1.Holding
+	20, // 21: towline.agent.v1.Hello.last_removal:type_name -> towline.agent.v1.Stamp
+	40, // 22: towline.agent.v1.Hello.tunnel:type_name -> towline.v1.TunnelAccess
+	15, // 23: towline.agent.v1.Hello.settings:type_name -> towline.agent.v1.Settings
+	41, // 24: towline.agent.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
+	37, // 25: towline.agent.v1.Welcome.time:type_name -> google.protobuf.Timestamp
+	15, // 26: towline.agent.v1.Orders.settings:type_name -> towline.agent.v1.Settings
+	21, // 27: towline.agent.v1.Orders.assignments:type_name -> towline.agent.v1.Assignment
+	14, // 28: towline.agent.v1.Orders.blobs:type_name -> towline.agent.v1.Blob
+	37, // 29: towline.agent.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	42, // 30: towline.agent.v1.Facts.capacity:type_name -> towline.v1.Resources
+	42, // 31: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
+	42, // 32: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
+	42, // 33: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
+	43, // 34: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
+	20, // 35: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
+	20, // 36: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
+	20, // 37: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
+	23, // 38: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
+	24, // 39: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
+	22, // 40: towline.agent.v1.Assignment.terms:type_name -> towline.agent.v1.Terms
+	44, // 41: towline.agent.v1.Terms.window:type_name -> towline.v1.Window
+	41, // 42: towline.agent.v1.Terms.revert_after:type_name -> google.protobuf.Duration
+	45, // 43: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
+	35, // 44: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
+	36, // 45: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
+	20, // 46: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
+	26, // 47: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
+	46, // 48: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
+	47, // 49: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
+	48, // 50: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
+	20, // 51: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
+	48, // 52: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
+	29, // 53: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
+	48, // 54: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
+	48, // 55: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
+	49, // 56: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
+	1,  // 57: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
+	3,  // 58: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
+	5,  // 59: towline.agent.v1.AgentService.CheckToken:input_type -> towline.agent.v1.CheckTokenRequest
+	6,  // 60: towline.agent.v1.AgentService.CheckKey:input_type -> towline.agent.v1.CheckKeyRequest
+	8,  // 61: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
+	32, // 62: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
+	50, // 63: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
+	2,  // 64: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
+	4,  // 65: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
+	7,  // 66: towline.agent.v1.AgentService.CheckToken:output_type -> towline.agent.v1.CheckResponse
+	7,  // 67: towline.agent.v1.AgentService.CheckKey:output_type -> towline.agent.v1.CheckResponse
+	9,  // 68: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
+	33, // 69: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
+	50, // 70: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
+	64, // [64:71] is the sub-list for method output_type
+	57, // [57:64] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_towline_agent_v1_agent_proto_init() }
@@ -2900,7 +3075,7 @@ func file_towline_agent_v1_agent_proto_init() {
 		return
 	}
 	file_towline_agent_v1_tunnel_proto_init()
-	file_towline_agent_v1_agent_proto_msgTypes[4].OneofWrappers = []any{
+	file_towline_agent_v1_agent_proto_msgTypes[7].OneofWrappers = []any{
 		(*AgentMessage_Hello)(nil),
 		(*AgentMessage_Heartbeat)(nil),
 		(*AgentMessage_Facts)(nil),
@@ -2910,7 +3085,7 @@ func file_towline_agent_v1_agent_proto_init() {
 		(*AgentMessage_Objects)(nil),
 		(*AgentMessage_Repairs)(nil),
 	}
-	file_towline_agent_v1_agent_proto_msgTypes[5].OneofWrappers = []any{
+	file_towline_agent_v1_agent_proto_msgTypes[8].OneofWrappers = []any{
 		(*HubMessage_Welcome)(nil),
 		(*HubMessage_Heartbeat)(nil),
 		(*HubMessage_Probe)(nil),
@@ -2920,7 +3095,7 @@ func file_towline_agent_v1_agent_proto_init() {
 		(*HubMessage_Hangup)(nil),
 		(*HubMessage_Trust)(nil),
 	}
-	file_towline_agent_v1_agent_proto_msgTypes[17].OneofWrappers = []any{
+	file_towline_agent_v1_agent_proto_msgTypes[20].OneofWrappers = []any{
 		(*Assignment_Hold)(nil),
 		(*Assignment_Remove)(nil),
 	}
@@ -2930,7 +3105,7 @@ func file_towline_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_agent_v1_agent_proto_rawDesc), len(file_towline_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

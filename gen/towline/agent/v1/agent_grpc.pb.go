@@ -21,6 +21,8 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	AgentService_Enroll_FullMethodName       = "/towline.agent.v1.AgentService/Enroll"
 	AgentService_Renew_FullMethodName        = "/towline.agent.v1.AgentService/Renew"
+	AgentService_CheckToken_FullMethodName   = "/towline.agent.v1.AgentService/CheckToken"
+	AgentService_CheckKey_FullMethodName     = "/towline.agent.v1.AgentService/CheckKey"
 	AgentService_Connect_FullMethodName      = "/towline.agent.v1.AgentService/Connect"
 	AgentService_FetchContent_FullMethodName = "/towline.agent.v1.AgentService/FetchContent"
 	AgentService_Tunnel_FullMethodName       = "/towline.agent.v1.AgentService/Tunnel"
@@ -50,6 +52,11 @@ type AgentServiceClient interface {
 	// Renew issues a new certificate for the caller's key. It accepts an expired one, for as long as
 	// the hub's --renewal-grace, and one from a CA that the hub no longer trusts, if it has the key on record.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
+	// CheckToken refuses a join token as Enroll would, and does not spend it. It needs no client certificate.
+	CheckToken(ctx context.Context, in *CheckTokenRequest, opts ...grpc.CallOption) (*CheckResponse, error)
+	// CheckKey refuses a caller whose key could open no link, even after a renewal. It changes nothing, so
+	// a replica can call it while another holds the link.
+	CheckKey(ctx context.Context, in *CheckKeyRequest, opts ...grpc.CallOption) (*CheckResponse, error)
 	// Connect is the link.
 	Connect(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AgentMessage, HubMessage], error)
 	// FetchContent sends blobs of content that is assigned to the caller's cluster.
@@ -80,6 +87,26 @@ func (c *agentServiceClient) Renew(ctx context.Context, in *RenewRequest, opts .
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RenewResponse)
 	err := c.cc.Invoke(ctx, AgentService_Renew_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) CheckToken(ctx context.Context, in *CheckTokenRequest, opts ...grpc.CallOption) (*CheckResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckResponse)
+	err := c.cc.Invoke(ctx, AgentService_CheckToken_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) CheckKey(ctx context.Context, in *CheckKeyRequest, opts ...grpc.CallOption) (*CheckResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckResponse)
+	err := c.cc.Invoke(ctx, AgentService_CheckKey_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -155,6 +182,11 @@ type AgentServiceServer interface {
 	// Renew issues a new certificate for the caller's key. It accepts an expired one, for as long as
 	// the hub's --renewal-grace, and one from a CA that the hub no longer trusts, if it has the key on record.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
+	// CheckToken refuses a join token as Enroll would, and does not spend it. It needs no client certificate.
+	CheckToken(context.Context, *CheckTokenRequest) (*CheckResponse, error)
+	// CheckKey refuses a caller whose key could open no link, even after a renewal. It changes nothing, so
+	// a replica can call it while another holds the link.
+	CheckKey(context.Context, *CheckKeyRequest) (*CheckResponse, error)
 	// Connect is the link.
 	Connect(grpc.BidiStreamingServer[AgentMessage, HubMessage]) error
 	// FetchContent sends blobs of content that is assigned to the caller's cluster.
@@ -176,6 +208,12 @@ func (UnimplementedAgentServiceServer) Enroll(context.Context, *EnrollRequest) (
 }
 func (UnimplementedAgentServiceServer) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
+}
+func (UnimplementedAgentServiceServer) CheckToken(context.Context, *CheckTokenRequest) (*CheckResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckToken not implemented")
+}
+func (UnimplementedAgentServiceServer) CheckKey(context.Context, *CheckKeyRequest) (*CheckResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckKey not implemented")
 }
 func (UnimplementedAgentServiceServer) Connect(grpc.BidiStreamingServer[AgentMessage, HubMessage]) error {
 	return status.Error(codes.Unimplemented, "method Connect not implemented")
@@ -243,6 +281,42 @@ func _AgentService_Renew_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_CheckToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckTokenRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).CheckToken(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_CheckToken_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).CheckToken(ctx, req.(*CheckTokenRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_CheckKey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckKeyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).CheckKey(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_CheckKey_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).CheckKey(ctx, req.(*CheckKeyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_Connect_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(AgentServiceServer).Connect(&grpc.GenericServerStream[AgentMessage, HubMessage]{ServerStream: stream})
 }
@@ -282,6 +356,14 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Renew",
 			Handler:    _AgentService_Renew_Handler,
+		},
+		{
+			MethodName: "CheckToken",
+			Handler:    _AgentService_CheckToken_Handler,
+		},
+		{
+			MethodName: "CheckKey",
+			Handler:    _AgentService_CheckKey_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

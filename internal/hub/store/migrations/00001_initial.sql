@@ -60,6 +60,16 @@ CREATE TABLE user_tokens (
     expires_at BIGINT NOT NULL
 );
 
+-- Browsers that are signed in to the dashboard, and links that would sign one in.
+CREATE TABLE sessions (
+    id         KEY_TEXT PRIMARY KEY,
+    token_id   KEY_TEXT NOT NULL REFERENCES user_tokens (id) ON DELETE CASCADE,
+    link       BOOLEAN NOT NULL,
+    hash       BYTEA NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX sessions_by_token ON sessions (token_id);
+
 CREATE TABLE join_tokens (
     id         KEY_TEXT PRIMARY KEY,
     hash       BYTEA NOT NULL,

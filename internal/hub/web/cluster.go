@@ -1,0 +1,101 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/seq"
+)
+
+const (
+	// pageNodes and pageObjects are how many are on a page.
+	pageNodes, pageObjects = 100, 500
+	// objectsTimeout is how long a page waits for an agent.
+	objectsTimeout = 5 * time.Second
+)
+
+type clusterView struct {
+	address
+	*towlinev1.Cluster
+	Admin      bool
+	Summary    *member
+	Deliveries []*towlinev1.Delivery
+	Nodes      []*towlinev1.Node
+	Pager      pager
+	Events     []*towlinev1.Event
+}
+
+func (d *Dashboard) clusterPage(ctx context.Context, v visit) (*page, error) {
+	name := v.PathValue("cluster")
+	cluster, err := d.clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: name})
+	if err != nil {
+		return nil, err
+	}
+	deliveries, deliveriesErr := seq.Collect(d.deliveries(ctx, &towlinev1.ListDeliveriesRequest{Cluster: name}), 0)
+	nodes, nodesErr := d.clusters.ListNodes(ctx, &towlinev1.ListNodesRequest{Cluster: name, PageSize: pageNodes, PageToken: v.get("page")})
+	events, eventsErr := d.events.ListEvents(ctx, &towlinev1.ListEventsRequest{Cluster: name, PageSize: recentEvents})
+	if err := cmp.Or(deliveriesErr, nodesErr, eventsErr); err != nil {
+		return nil, err
+	}
+	slices.SortStableFunc(deliveries, func(a, b *towlinev1.Delivery) int { return cmp.Compare(rankOf(a), rankOf(b)) })
+	at := address{v.URL}
+	return &page{Title: name, Section: "fleet", layout: "cluster", parts: []string{"head", "conditions", "facts", "deliveries", "nodes", "events"}, data: clusterView{
+		address: at, Cluster: cluster, Admin: v.user.GetRole() >= towlinev1.Role_ROLE_ADMIN, Summary: memberOf(cluster, deliveries),
+		Deliveries: deliveries, Nodes: nodes.GetNodes(), Pager: at.pager(nodes.GetNextPageToken()), Events: events.GetEvents(),
+	}}, nil
+}
+
+// rankOf puts the deliveries that need attention first.
+func rankOf(d *towlinev1.Delivery) int {
+	if at := slices.Index(unsettledStates, d.GetState()); at >= 0 {
+		return at
+	}
+	return len(unsettledStates)
+}
+
+// pager returns the links of a list that can be walked only forwards. Its way back is to the start.
+func (a address) pager(nextToken string) (p pager) {
+	if a.Get("page") != "" {
+		p.Previous = a.With()
+	}
+	if nextToken != "" {
+		p.Next = a.With("page", nextToken)
+	}
+	return p
+}
+
+type objectsView struct {
+	*towlinev1.Delivery
+	List  []*towlinev1.ObjectStatus
+	Pager pager
+	// Unheard is why the list has only the problems that the hub has stored.
+	Unheard string
+}
+
+func (d *Dashboard) objectsPage(ctx context.Context, v visit) (*page, error) {
+	cluster, distribution := v.PathValue("cluster"), v.PathValue("distribution")
+	found, err := seq.Collect(d.deliveries(ctx, &towlinev1.ListDeliveriesRequest{Cluster: cluster, Distribution: distribution}), 1)
+	if len(found) == 0 {
+		return nil, cmp.Or(err, rpcerr.NotFound("the cluster %.64q has no distribution %.64q", cluster, distribution))
+	}
+	ctx, cancel := context.WithTimeout(ctx, objectsTimeout)
+	defer cancel()
+	resp, err := d.distributions.ListObjects(ctx, &towlinev1.ListObjectsRequest{Cluster: cluster, Distribution: distribution, PageSize: pageObjects, PageToken: v.get("page")})
+	view := objectsView{Delivery: found[0], List: resp.GetObjects(), Pager: address{v.URL}.pager(resp.GetNextPageToken())}
+	switch {
+	case rpcerr.Reason(err) == towlinev1.ErrorReason_ERROR_REASON_CLUSTER_OFFLINE:
+		view.List, view.Unheard = found[0].GetProblems(), "The cluster is offline"
+	case status.Code(err) == codes.DeadlineExceeded:
+		view.List, view.Unheard = found[0].GetProblems(), "The agent has not answered"
+	case err != nil:
+		return nil, err
+	}
+	return &page{Title: distribution + " on " + cluster, Section: "fleet", layout: "objects", parts: []string{"head", "list"}, data: view}, nil
+}

@@ -1,0 +1,114 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/seq"
+)
+
+// maxDiffLines keeps a page light. The command shows all.
+const maxDiffLines = 5000
+
+type diffView struct {
+	Name     string
+	From, To int64
+	Numbers  []int64
+	Summary  *towlinev1.DiffSummary
+	Settings []diffLine
+	Groups   []*diffGroup
+	// Cut says that some lines are left out.
+	Cut  bool
+	room int
+}
+
+type diffGroup struct {
+	*towlinev1.DiffGroup
+	Objects []objectDiff
+}
+
+type objectDiff struct {
+	*towlinev1.ObjectDiff
+	Lines []diffLine
+}
+
+// diffLine is a line of a hunk, with its sign and its class.
+type diffLine struct{ Class, Text string }
+
+var lineClasses = map[byte]string{'+': "added", '-': "removed", '@': "hunk"}
+
+func (view *diffView) lines(hunks string) (lines []diffLine) {
+	for line := range strings.Lines(hunks) {
+		if view.room--; view.room < 0 {
+			view.Cut = true
+			break
+		}
+		lines = append(lines, diffLine{lineClasses[line[0]], strings.TrimSuffix(line, "\n")})
+	}
+	return lines
+}
+
+func (d *Dashboard) readDiff(ctx context.Context, req *towlinev1.DiffRevisionsRequest) (*diffView, error) {
+	view := &diffView{Name: req.GetDistribution(), From: req.GetFromRevision(), To: req.GetToRevision(), room: maxDiffLines}
+	for part, err := range seq.Messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_DiffRevisionsClient, error) {
+		return d.distributions.DiffRevisions(ctx, req)
+	}) {
+		if err != nil || view.Cut {
+			return view, err
+		}
+		switch part := part.GetPart().(type) {
+		case *towlinev1.DiffDistributionResponse_Summary:
+			view.Summary, view.Settings = part.Summary, view.lines(part.Summary.GetSettings())
+		case *towlinev1.DiffDistributionResponse_Group:
+			view.Groups = append(view.Groups, &diffGroup{DiffGroup: part.Group})
+		case *towlinev1.DiffDistributionResponse_Object:
+			group := view.Groups[len(view.Groups)-1]
+			group.Objects = append(group.Objects, objectDiff{part.Object, view.lines(part.Object.GetHunks())})
+		}
+	}
+	return view, nil
+}
+
+// revisionNumbers returns those that the hub keeps of a distribution, newest first. There is at least one.
+func (d *Dashboard) revisionNumbers(ctx context.Context, name string) (numbers []int64, _ error) {
+	resp, err := d.distributions.ListRevisions(ctx, &towlinev1.ListRevisionsRequest{Distribution: name, PageSize: wholePage})
+	for _, revision := range resp.GetRevisions() {
+		numbers = append(numbers, revision.GetNumber())
+	}
+	if len(numbers) == 0 {
+		return nil, cmp.Or(err, rpcerr.NotFound("the hub keeps no revision of %.64q", name))
+	}
+	return numbers, nil
+}
+
+func (d *Dashboard) diffPage(ctx context.Context, v visit) (*page, error) {
+	name := v.PathValue("distribution")
+	from, fromErr := v.number("from")
+	to, toErr := v.number("to")
+	numbers, listErr := d.revisionNumbers(ctx, name)
+	if err := cmp.Or(fromErr, toErr, listErr); err != nil {
+		return nil, err
+	}
+	to = cmp.Or(to, numbers[0])
+	view, err := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: cmp.Or(from, to-1), ToRevision: to})
+	view.Numbers = numbers
+	return &page{Title: "Changes to " + name, Section: "distributions", layout: "diff", parts: []string{"head", "body"}, data: view}, err
+}
+
+// undoPage shows what an undo would change, and asks. It is not live, so what is confirmed is what was shown.
+func (d *Dashboard) undoPage(ctx context.Context, v visit) (*page, error) {
+	name := v.PathValue("distribution")
+	to, err := v.number("to")
+	if err != nil {
+		return nil, err
+	}
+	undone, err := d.rollouts.UndoRollout(ctx, &towlinev1.UndoRolloutRequest{Distribution: name, ToRevision: to, ValidateOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	view, err := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: undone.GetRevision() - 1, ToRevision: undone.GetRestoredRevision(), AsUndo: true})
+	return &page{Title: "Undo " + name, Section: "distributions", layout: "undo", parts: []string{"head", "body"}, data: view}, err
+}

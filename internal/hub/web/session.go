@@ -1,0 +1,92 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/token"
+)
+
+// cookieName has the prefix by which a browser takes the cookie only from this very host, over TLS.
+const cookieName = "__Host-towline"
+
+// identify returns who is asking, or an error with the code UNAUTHENTICATED.
+func (d *Dashboard) identify(r *http.Request) (visit, error) {
+	v := visit{Request: r}
+	if cookie, err := r.Cookie(cookieName); err == nil {
+		v.session = cookie.Value
+	}
+	stored, err := d.Guard.IdentifySession(r.Context(), v.session)
+	if status.Code(err) == codes.Unauthenticated {
+		return v, cmp.Or(d.throttle(r), err)
+	}
+	v.user = stored.User
+	return v, d.Explain(r.Context(), err)
+}
+
+// setCookie keeps a session for a time, or for none deletes it. Lax lets a link in an alert open its
+// page, and is safe because no GET changes anything.
+func setCookie(w http.ResponseWriter, session string, life time.Duration) {
+	http.SetCookie(w, &http.Cookie{
+		Name: cookieName, Value: session, Path: "/", MaxAge: cmp.Or(int(life.Seconds()), -1), Secure: true, HttpOnly: true, SameSite: http.SameSiteLaxMode,
+	})
+}
+
+type loginView struct{ Next, Problem string }
+
+func loginPage(r *http.Request, problem string) *page {
+	return &page{Title: "Sign in", layout: "login", parts: []string{"form"}, data: loginView{localPath(r.FormValue("next")), problem}}
+}
+
+func (d *Dashboard) showLogin(w http.ResponseWriter, r *http.Request) {
+	d.write(w, r, http.StatusOK, loginPage(r, ""))
+}
+
+func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
+	session, err := d.startSession(r)
+	if err = d.Explain(r.Context(), err); err != nil {
+		d.write(w, r, d.httpStatus(err), loginPage(r, sentence(status.Convert(err).Message())))
+		return
+	}
+	if before, err := d.identify(r); err == nil {
+		_ = d.endSession(r.Context(), before) // The browser is about to forget it, and it expires in any case.
+	}
+	setCookie(w, session.Reveal(), session.Expires.Sub(d.Fleet.Now()))
+	http.Redirect(w, r, localPath(r.FormValue("next")), http.StatusSeeOther)
+}
+
+// startSession takes a user's token, or the secret of a link.
+func (d *Dashboard) startSession(r *http.Request) (fleet.Pass, error) {
+	if err := readForm(r); err != nil {
+		return fleet.Pass{}, err
+	}
+	given := strings.TrimSpace(r.PostFormValue("token"))
+	if link, isLink := token.ParseSession(given[strings.LastIndexByte(given, '#')+1:]); isLink {
+		return d.Fleet.RedeemLink(r.Context(), link)
+	}
+	stored, err := d.Guard.Identify(r.Context(), given)
+	if err != nil {
+		return fleet.Pass{}, err
+	}
+	return d.Fleet.SignIn(r.Context(), stored.ID)
+}
+
+func (d *Dashboard) signOut(ctx context.Context, w http.ResponseWriter, v visit) error {
+	if err := d.endSession(ctx, v); err != nil {
+		return err
+	}
+	setCookie(w, "", 0)
+	return nil
+}
+
+func (d *Dashboard) endSession(ctx context.Context, v visit) error {
+	session, _ := token.ParseSession(v.session)
+	return d.Explain(ctx, d.Fleet.SignOut(ctx, v.user.GetName(), session))
+}
