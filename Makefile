@@ -23,7 +23,10 @@ define generate_into
 	$(call tool,buf) build --as-file-descriptor-set --exclude-imports --exclude-path proto/towline/peer,proto/towline/state,proto/towline/store --output $(1)/$(DESCRIPTORS)
 endef
 
-.PHONY: help build generate baseline check test chaos bench demo screenshots clean
+# PLATFORMS=linux/amd64 builds a release for only some.
+release = CGO_ENABLED=0 go run -trimpath ./deploy/release -version '$(VERSION)' $(if $(PLATFORMS),-platforms '$(PLATFORMS)')
+
+.PHONY: help build dist push generate baseline check test chaos bench demo screenshots clean
 
 help: ## List these commands
 	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -33,8 +36,16 @@ build: ## Build towline-hub, towline-agent and towline into bin/
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/towline-agent ./cmd/agent
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/towline ./cmd/towline
 
-generate: ## Generate Go code and descriptors from the protos
+dist: ## Build archives, image tarballs and their checksums into dist/
+	rm -rf dist
+	$(release) dist
+
+push: ## Push the images for amd64 and arm64 to REGISTRY=registry.example.com/team
+	$(release) push '$(or $(REGISTRY),$(error name the registry, as in: make push REGISTRY=registry.example.com/team))'
+
+generate: ## Generate Go code and descriptors from the protos, and the command's reference
 	$(call generate_into,.)
+	go test ./internal/cli -run TestTheReferenceIsCurrent -update
 
 baseline: ## Hold the protos to what they are now, if they break nothing
 	$(call tool,buf) breaking --against $(BASELINE)
@@ -54,7 +65,7 @@ check: ## Lint everything, and check the protos, the generated code and the modu
 
 test: ## Run the unit tests and the end-to-end tests, all with the race detector
 	go test -race $$(go list ./... | grep -v /test/e2e)
-	go test -race -count=1 -parallel=4 -timeout=30m ./test/e2e
+	go test -race -count=1 -parallel=4 -timeout=60m ./test/e2e
 
 chaos: ## Kill, freeze and cut three replicas and their PostgreSQL for about ten minutes; SEED=7 repeats the faults
 	go test -race -count=1 -timeout=60m -v ./test/e2e -run '^TestChaos$$' -chaos.rounds=20 -chaos.seed=$(or $(SEED),$$RANDOM)
@@ -71,5 +82,5 @@ demo: build ## Run a hub and three members on loopback, until Ctrl-C
 screenshots: build ## Put a picture of each page of the dashboard in bin/screenshots; CLUSTERS=12 sizes the fleet
 	CGO_ENABLED=0 go run -trimpath ./test/screenshots -clusters $(or $(CLUSTERS),1200)
 
-clean: ## Delete bin/ and the installed tools
-	rm -rf bin .tools
+clean: ## Delete bin/, dist/ and the installed tools
+	rm -rf bin dist .tools

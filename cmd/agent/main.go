@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent"
@@ -24,12 +26,7 @@ func main() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}
-	var (
-		config    = agent.Config{Window: protocol.DefaultWindow}
-		access    string
-		tokenFile string
-		logs      daemon.LogFlags
-	)
+	s := &settings{Config: agent.Config{Window: protocol.DefaultWindow}}
 	root := &cobra.Command{
 		Use:   "towline-agent --hub HOST:PORT",
 		Short: "Connect a Kubernetes cluster to a Towline hub",
@@ -41,39 +38,69 @@ The hub is dialled through the CONNECT proxy in HTTPS_PROXY, unless NO_PROXY nam
 		Example: "  towline-agent --hub hub.example.com:7443 --kubeconfig member.yaml --token-file token",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			log, err := logs.Logger("agent")
-			if err != nil {
+			log, err := s.logs.Logger("agent")
+			if err := cmp.Or(err, s.complete()); err != nil {
 				return err
 			}
-			if config.Tunnel = protocol.TunnelAccesses[access]; config.Tunnel == towlinev1.TunnelAccess_TUNNEL_ACCESS_UNSPECIFIED {
-				return fmt.Errorf("--tunnel %q is not known; use full, read-only or off", access)
-			}
-			if tokenFile != "" {
-				if config.Token != "" {
-					return errors.New("give --token or --token-file, not both")
-				}
-				if config.Token, err = text.ReadLine(tokenFile); err != nil {
-					return fmt.Errorf("--token-file: %w", err)
-				}
-			}
-			return agent.Run(cmd.Context(), config, log)
+			return agent.Run(cmd.Context(), s.Config, log)
 		},
 	}
-	podName, _ := os.Hostname()
-	flags := root.Flags()
-	flags.StringSliceVar(&config.Hubs, "hub", nil, "the hub's HOST:PORT, or wss://HOST[:PORT] where something in between ends TLS; several are tried in turn")
-	flags.StringVar(&config.ProxyCA, "proxy-ca", "", "a PEM file with the CA of a proxy or a load balancer that ends TLS, to trust beside the system's")
-	flags.StringVar(&access, "tunnel", "full", "the most that the hub's users may do through the tunnel: full, read-only or off")
-	flags.StringToStringVar(&config.Forwards, "allow-forward", nil, "a TCP service that users may forward to, as `NAME=HOST:PORT`; can be repeated")
-	flags.Var(&config.Window, "tunnel-window", "how much of one upload may be on its way or unread; more is faster on a long link, and takes more memory")
-	flags.StringVar(&config.Token, "token", "", "the join token (default: the one in the Secret "+install.JoinSecret+")")
-	flags.StringVar(&tokenFile, "token-file", "", "a file that holds the join token")
-	flags.StringVar(&config.Name, "name", "", "the cluster's name when it enrols (default: the token's, or else the first node's)")
-	flags.StringVar(&config.Kubeconfig, "kubeconfig", "", "how to reach the cluster from outside a pod")
-	flags.StringVar(&config.Namespace, "namespace", install.DefaultNamespace, "where the agent keeps its Lease, its key and its state")
-	flags.StringVar(&config.ReplicaID, "replica-id", podName, "this replica's name in the Lease")
-	flags.DurationVar(&config.LeaseDuration, "lease-duration", 30*time.Second, "how long a standby waits for a leader that has gone silent")
-	flags.StringVar(&config.OpsListen, "ops-listen", "", "the address for /healthz, /readyz, /metrics and pprof, in plain HTTP (default: none)")
-	logs.Register(flags)
+	root.AddCommand(&cobra.Command{
+		Use:   "check",
+		Short: "Find out why the agent cannot work",
+		Long: `Try name resolution, the proxy, the connection, TLS, the token, the clock and RBAC in turn, and say
+what to do about one that fails. It takes the agent's own flags, changes nothing, and spends no token.`,
+		Example: "  kubectl -n towline-system exec deploy/towline-agent -- towline-agent check",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := s.logs.Logger("agent")
+			if err := cmp.Or(err, s.complete()); err != nil {
+				return err
+			}
+			return agent.Check(cmd.Context(), s.Config, cmd.OutOrStdout())
+		},
+	})
+	s.register(root.PersistentFlags())
 	daemon.Main(root)
+}
+
+// settings are the flags.
+type settings struct {
+	agent.Config
+	access, tokenFile string
+	logs              daemon.LogFlags
+}
+
+func (s *settings) register(flags *pflag.FlagSet) {
+	podName, _ := os.Hostname()
+	flags.StringSliceVar(&s.Hubs, "hub", nil, "the hub's HOST:PORT, or wss://HOST[:PORT] where something in between ends TLS; several are tried in turn")
+	flags.StringVar(&s.ProxyCA, "proxy-ca", "", "a PEM file with the CA of a proxy or a load balancer that ends TLS, to trust beside the system's")
+	flags.StringVar(&s.access, "tunnel", "full", "the most that the hub's users may do through the tunnel: full, read-only or off")
+	flags.StringToStringVar(&s.Forwards, "allow-forward", nil, "a TCP service that users may forward to, as `NAME=HOST:PORT`; can be repeated")
+	flags.Var(&s.Window, "tunnel-window", "how much of one upload may be on its way or unread; more is faster on a long link, and takes more memory")
+	flags.StringVar(&s.Token, "token", "", "the join token (default: the one in the Secret "+install.JoinSecret+")")
+	flags.StringVar(&s.tokenFile, "token-file", "", "a file that holds the join token")
+	flags.StringVar(&s.Name, "name", "", "the cluster's name when it enrols (default: the token's, or else the first node's)")
+	flags.StringVar(&s.Kubeconfig, "kubeconfig", "", "how to reach the cluster from outside a pod")
+	flags.StringVar(&s.Namespace, "namespace", install.DefaultNamespace, "where the agent keeps its Lease, its key and its state")
+	flags.StringVar(&s.ReplicaID, "replica-id", podName, "this replica's name in the Lease")
+	flags.DurationVar(&s.LeaseDuration, "lease-duration", 30*time.Second, "how long a standby waits for a leader that has gone silent")
+	flags.StringVar(&s.OpsListen, "ops-listen", "", "the address for /healthz, /readyz, /metrics and pprof, in plain HTTP (default: none)")
+	s.logs.Register(flags)
+}
+
+// complete puts into the Config what the other flags say.
+func (s *settings) complete() (err error) {
+	switch s.Tunnel = protocol.TunnelAccesses[s.access]; {
+	case s.Tunnel == towlinev1.TunnelAccess_TUNNEL_ACCESS_UNSPECIFIED:
+		return fmt.Errorf("--tunnel %q is not known; use full, read-only or off", s.access)
+	case s.tokenFile == "":
+		return nil
+	case s.Token != "":
+		return errors.New("give --token or --token-file, not both")
+	}
+	if s.Token, err = text.ReadLine(s.tokenFile); err != nil {
+		return fmt.Errorf("--token-file: %w", err)
+	}
+	return nil
 }

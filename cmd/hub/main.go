@@ -2,14 +2,10 @@
 package main
 
 import (
-	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"google.golang.org/grpc/status"
 
 	"github.com/towline-io/towline/internal/daemon"
 	"github.com/towline-io/towline/internal/hub"
@@ -25,7 +21,7 @@ func main() {
 		Short: "The hub of a Towline fleet",
 		Long:  "The hub of a Towline fleet.\n\nEvery flag is also an environment variable: --data-dir is TOWLINE_DATA_DIR.",
 	}
-	root.AddCommand(serveCommand(), adminTokenCommand(), backupCommand(), restoreCommand())
+	root.AddCommand(serveCommand(), adminTokenCommand(), adminConfigCommand(), backupCommand(), restoreCommand())
 	daemon.Main(root)
 }
 
@@ -65,7 +61,7 @@ all have the same key file.`,
 	flags := cmd.Flags()
 	folderFlags(flags, &config)
 	flags.StringVar(&config.GRPCListen, "grpc-listen", ":7443", "the address for agents and the API")
-	flags.StringVar(&config.HTTPSListen, "https-listen", ":7444", "the address for kubectl, forwards and wss://")
+	flags.StringVar(&config.HTTPSListen, "https-listen", ":7444", "the address for the dashboard, kubectl, forwards and wss://")
 	flags.StringVar(&config.TLSCert, "tls-cert", "", "a PEM chain for the HTTPS port, which is read again when it changes (default: one from the hub's own CA)")
 	flags.StringVar(&config.TLSKey, "tls-key", "", "the PEM key of --tls-cert")
 	flags.StringVar(&config.HTTPSCA, "https-ca", "", `the CA file that kubeconfigs trust, or "system" (default: the hub's own; with --tls-cert, the root in that file, or else the system's)`)
@@ -83,44 +79,12 @@ all have the same key file.`,
 	flags.DurationVar(&config.Lease, "lease", 15*time.Second, "how long a replica can be out of touch with PostgreSQL before it closes its links, and the others remove it")
 	flags.DurationVar(&config.HandOver, "hand-over", 15*time.Second, "the longest that a stopping replica takes to send its agents to the others")
 	flags.IntVar(&config.MaxClusterSeries, "max-cluster-series", 10_000, "how many clusters have a series of their own in /metrics; those that are offline come first")
-	flags.StringVar(&config.AgentImage, "agent-image", "ghcr.io/towline-io/towline-agent:"+strings.ReplaceAll(version.String(), "+", "-"), "the image that join manifests name")
+	flags.StringVar(&config.AgentImage, "agent-image", "towline-agent:"+version.Tag(version.String()), "the image that join manifests name; the default is that of a release's tarball, which is in no registry")
+	flags.StringSliceVar(&config.AgentHubs, "agent-hub", nil, "the HOST:PORT or wss://HOST[:PORT] that join manifests name; can be repeated (default: the advertised gRPC address)")
 	flags.DurationVar(&config.Heartbeat, "heartbeat", protocol.DefaultHeartbeat, "how often hub and agents show that they are alive; three misses end a link")
 	flags.DurationVar(&config.CertificateTTL, "certificate-ttl", 30*day, "the life of an agent's certificate, which it renews halfway")
 	flags.DurationVar(&config.RenewalGrace, "renewal-grace", 365*day, "how long after its expiry a certificate can still be renewed")
 	flags.Int64Var(&config.KeepRevisions, "keep-revisions", 20, "how many revisions of each distribution are kept")
 	logs.Register(flags)
-	return cmd
-}
-
-func adminTokenCommand() *cobra.Command {
-	var (
-		config hub.Config
-		user   string
-		ttl    time.Duration
-	)
-	cmd := &cobra.Command{
-		Use:   "admin-token --data-dir DIR",
-		Short: "Print a new token for an admin",
-		Long: `Print a new token for an admin, who is made if there is none of that name.
-
-This is the way back in when every token is lost. It works while the hub serves.
-Put the token after "token:" in admin.yaml.`,
-		Example: "  towline-hub admin-token --data-dir /var/lib/towline",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if ttl <= 0 {
-				return errors.New("--ttl must be more than zero")
-			}
-			token, err := hub.AdminToken(cmd.Context(), config, user, ttl)
-			if err != nil {
-				return errors.New(status.Convert(err).Message())
-			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), token)
-			return err
-		},
-	}
-	folderFlags(cmd.Flags(), &config)
-	cmd.Flags().StringVar(&user, "user", "admin", "the admin's name")
-	cmd.Flags().DurationVar(&ttl, "ttl", hub.AdminTokenTTL, "how long the token is valid")
 	return cmd
 }

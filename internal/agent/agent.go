@@ -2,6 +2,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,11 +37,12 @@ const (
 type agent struct {
 	Config
 	*clients
-	log      hclog.Logger
-	election *election
-	dialer   dial.Dialer
-	gateway  *proxy.Proxy
-	link     atomic.Pointer[link.Link] // Nil on a standby.
+	log       hclog.Logger
+	election  *election
+	probation *probation
+	dialer    dial.Dialer
+	gateway   *proxy.Proxy
+	link      atomic.Pointer[link.Link] // Nil on a standby.
 }
 
 // Run runs one replica of the agent until ctx ends.
@@ -61,7 +63,7 @@ func Run(ctx context.Context, config Config, log hclog.Logger) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{Config: config, clients: clients, log: log, dialer: dialer, gateway: gateway, election: &election{
+	a := &agent{Config: config, clients: clients, log: log, dialer: dialer, gateway: gateway, probation: newProbation(), election: &election{
 		duration: config.LeaseDuration, changed: wake.New(),
 		Interface: &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: config.Namespace, Name: install.AgentName},
@@ -84,9 +86,10 @@ func Run(ctx context.Context, config Config, log hclog.Logger) error {
 	log.Info("starting", "version", version.String(), "replica", config.ReplicaID)
 
 	group.Go(func() error { gateway.Run(ctx); return nil })
+	group.Go(func() error { a.knock(ctx); return nil })
 	// The Lease is held until all work has stopped.
 	electionCtx, resign := context.WithCancel(context.WithoutCancel(ctx))
-	group.Go(func() error { return a.election.run(electionCtx) })
+	group.Go(func() error { return a.compete(electionCtx) })
 	group.Go(func() error {
 		defer resign()
 		return a.serve(ctx)
@@ -140,10 +143,10 @@ func (a *agent) lead(ctx context.Context, term int64) error {
 		if applier == nil {
 			return nil
 		}
-		l := link.New(link.Config{
-			Hubs: a.Hubs, Dialer: a.dialer, Window: a.Window, Name: a.Name, Token: a.Token, ReplicaID: a.ReplicaID, LeaseTerm: term,
-			Keeper: store, Observer: observer, Holder: applier, Gateway: a.gateway, Now: time.Now, Log: a.log.Named("link"),
-		})
+		config := a.linkConfig(store)
+		config.LeaseTerm, config.Observer, config.Holder, config.Gateway, config.Linked = term, observer, applier, a.gateway, wake.New()
+		l := link.New(config)
+		group.Go(func() error { a.vouch(ctx, store, config.Linked); return nil })
 		applier.SetLeading(a.election.standing().leading) // Before its first pass, which would say otherwise.
 		loaded <- applier
 		group.Go(func() error { applier.Run(ctx, l.Reach); return nil })
@@ -177,6 +180,13 @@ func (a *agent) lead(ctx context.Context, term int64) error {
 	return group.Wait()
 }
 
+// linkConfig has what it takes to ask the hub a question. A link needs more.
+func (a *agent) linkConfig(keeper link.Keeper) link.Config {
+	return link.Config{
+		Hubs: a.Hubs, Dialer: a.dialer, Window: a.Window, Name: a.Name, Token: a.Token, ReplicaID: a.ReplicaID, Keeper: keeper, Now: time.Now, Log: a.log.Named("link"),
+	}
+}
+
 // load reads the stored state, however long that takes. It returns nil if ctx ends first.
 func (a *agent) load(ctx context.Context, store *state.Store) *apply.Applier {
 	for {
@@ -194,16 +204,16 @@ func (a *agent) load(ctx context.Context, store *state.Store) *apply.Applier {
 	}
 }
 
-// ready says why the replica could not take over, or is not working. The hub plays no part in it:
-// an agent whose hub is down is doing its job.
+// ready says why the replica could not take over, or is not working. It must have reached the hub
+// once. After that the hub plays no part: an agent whose hub is down is doing its job.
 func (a *agent) ready(context.Context) error {
 	switch now := a.election.standing(); {
 	case now.contact != nil:
 		return fmt.Errorf("the cluster's API does not answer: %w", now.contact)
 	case now.holder == "":
-		return errors.New("no replica has the Lease yet")
+		return cmp.Or(a.probation.obstacle(), errors.New("no replica has the Lease yet"))
 	}
-	return nil
+	return a.probation.obstacle()
 }
 
 func (a *agent) metrics() *prometheus.Registry {

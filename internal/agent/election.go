@@ -43,11 +43,13 @@ func (e *election) standing() standing {
 	return s
 }
 
-// run competes until ctx ends, and then gives the Lease up, so that a standby need not wait for it.
+func (e *election) retryPeriod() time.Duration { return e.duration / 6 }
+
+// run competes until ctx ends.
 func (e *election) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-			Lock: e, LeaseDuration: e.duration, RenewDeadline: e.duration * 2 / 3, RetryPeriod: e.duration / 6,
+			Lock: e, LeaseDuration: e.duration, RenewDeadline: e.duration * 2 / 3, RetryPeriod: e.retryPeriod(),
 			Callbacks: leaderelection.LeaderCallbacks{
 				OnStartedLeading: func(renewed context.Context) {
 					e.mu.Lock()
@@ -64,14 +66,18 @@ func (e *election) run(ctx context.Context) error {
 		elector.Run(ctx)
 	}
 
-	// The elector's own release goes by whom it last saw, and could take the Lease from a successor.
+	return nil
+}
+
+// release gives the Lease up, so that a standby need not wait for it. The elector's own release goes by
+// whom it last saw, and could take the Lease from a successor.
+func (e *election) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	if record, _, err := e.Get(ctx); err == nil && record.HolderIdentity == e.Identity() {
 		record.HolderIdentity = ""
 		_ = e.Update(ctx, *record) // If this fails, the Lease runs out instead.
 	}
-	return nil
 }
 
 // Get implements resourcelock.Interface.

@@ -68,7 +68,7 @@ func (a *app) rootCommand() *cobra.Command {
   towline get clusters`,
 		a.joinCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.labelCommand(), a.setCommand(),
 		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.rolloutCommand(), a.waitCommand(), a.deleteCommand(), a.queryCommand(), a.kubeconfigCommand(), a.forwardCommand(),
-		a.dashboardCommand(),
+		a.dashboardCommand(), a.upgradeCommand(),
 		a.rotateCommand(), a.retireCommand(), a.versionCommand(), completionCommand())
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,6 +14,20 @@ import (
 	"github.com/towline-io/towline/internal/manifest"
 )
 
+// parse checks the first towline command in a line of shell. Of one with quotes, it checks only the name.
+func parse(line string) error {
+	_, command, _ := strings.Cut(line, "towline ")
+	command = command[:strings.IndexAny(command+"|", "|>#)&")]
+	found, args, err := new(app).rootCommand().Find(strings.Fields(command))
+	switch {
+	case err != nil || found.HasSubCommands():
+		return cmp.Or(err, errors.New("there is no such command"))
+	case strings.Contains(command, "'"):
+		return nil
+	}
+	return errors.Join(found.ParseFlags(args), found.ValidateArgs(found.Flags().Args()))
+}
+
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
@@ -20,13 +35,7 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 			t.Errorf("%s has no example", cmd.CommandPath())
 		}
 		for line := range strings.Lines(cmd.Example) {
-			_, command, _ := strings.Cut(line, "towline ")
-			command = command[:strings.IndexAny(command+"|", "|>#)")]
-			found, args, err := new(app).rootCommand().Find(strings.Fields(command))
-			if err == nil && !strings.Contains(command, "'") {
-				err = errors.Join(found.ParseFlags(args), found.ValidateArgs(found.Flags().Args()))
-			}
-			if err != nil || found.HasSubCommands() {
+			if err := parse(line); err != nil {
 				t.Errorf("the example %q: %v", line, err)
 			}
 		}

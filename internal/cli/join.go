@@ -59,7 +59,7 @@ is named after its first node.`,
 	flags.StringVar(&req.Image, "image", "", "the agent's image (default: the hub's --agent-image)")
 	flags.BoolVar(&req.DaemonSet, "daemonset", false, "run an agent on every node, of which one is active")
 	flags.StringVarP(&req.Namespace, "namespace", "n", "", "the agent's namespace (default towline-system)")
-	flags.StringSliceVar(&req.HubAddresses, "hub", nil, "the HOST:PORT or wss://HOST[:PORT] that the agent dials; several are tried in turn (default: the hub's advertised address)")
+	flags.StringSliceVar(&req.HubAddresses, "hub", nil, "the HOST:PORT or wss://HOST[:PORT] that the agent dials; several are tried in turn (default: the hub's --agent-hub, or else its advertised address)")
 	flags.StringVar(&req.Proxy, "proxy", "", "the CONNECT proxy that the agent dials through, as http[s]://[USER:PASSWORD@]HOST:PORT")
 	flags.StringVar(&proxyFile, "proxy-file", "", "a file that holds the value of --proxy")
 	flags.StringVar(&req.NoProxy, "no-proxy", "", "the hub addresses to dial without the proxy, as in NO_PROXY")

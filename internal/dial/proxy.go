@@ -66,9 +66,21 @@ func (p Proxy) forAddress(hostPort string) *url.URL {
 	return p.url
 }
 
+// For returns the HOST:PORT of the proxy that an address is dialled through, or "" for none.
+func (p Proxy) For(hostPort string) string {
+	if proxy := p.forAddress(hostPort); proxy != nil {
+		return addressOf(proxy)
+	}
+	return ""
+}
+
+func addressOf(proxy *url.URL) string {
+	return net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), map[string]string{"http": "80", "https": "443"}[proxy.Scheme]))
+}
+
 // connect asks a proxy for a connection. The proxy resolves the name, which the caller may be unable to.
 func (d Dialer) connect(ctx context.Context, proxy *url.URL, hostPort string) (net.Conn, error) {
-	at := net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), map[string]string{"http": "80", "https": "443"}[proxy.Scheme]))
+	at := addressOf(proxy)
 	conn, err := direct(ctx, at)
 	if err == nil && proxy.Scheme == "https" {
 		conn, err = d.handshake(ctx, conn, at)

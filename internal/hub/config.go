@@ -14,6 +14,7 @@ import (
 
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/proxy"
+	"github.com/towline-io/towline/internal/install"
 	"github.com/towline-io/towline/internal/protocol"
 )
 
@@ -31,6 +32,7 @@ type Config struct {
 	Advertise, GRPCAdvertise, HTTPSAdvertise string
 
 	AgentImage                              string
+	AgentHubs                               []string
 	KeepRevisions                           int64
 	Heartbeat, CertificateTTL, RenewalGrace time.Duration
 
@@ -65,6 +67,14 @@ func (c Config) check() error {
 		return errors.New("--anonymous-rate must be between 1 and 1000000")
 	case min(c.Tunnels.PerCluster, c.Tunnels.PerUser, c.Tunnels.PerHub) < 1:
 		return errors.New("--max-tunnels, --max-tunnels-per-cluster and --max-tunnels-per-user must be at least 1")
+	}
+	for _, address := range c.AgentHubs {
+		if _, err := protocol.ParseAddress(address); err != nil {
+			return fmt.Errorf("--agent-hub: %w", err)
+		}
+	}
+	if err := install.CheckImage(c.AgentImage); err != nil {
+		return fmt.Errorf("--agent-image: %w", err)
 	}
 	return nil
 }

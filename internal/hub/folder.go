@@ -92,8 +92,7 @@ func writeFirstFiles(ctx context.Context, f *fleet.Fleet, dir, address string, l
 	path := filepath.Join(dir, adminFile)
 	log.Info("writing the first admin's configuration", "path", path)
 	return f.IssueAdminToken(ctx, firstAdmin, AdminTokenTTL, func(token string) error {
-		// This is the SDK's Config, whose package would bring client-go into the hub.
-		data, err := yaml.Marshal(map[string]string{"hub": address, "ca": string(f.CA().Bundle()), "token": token})
+		data, err := Admission{token, f.CA().Bundle()}.Config(address)
 		if err != nil {
 			return err
 		}
@@ -101,12 +100,23 @@ func writeFirstFiles(ctx context.Context, f *fleet.Fleet, dir, address string, l
 	})
 }
 
-// AdminToken returns a new token for an admin, who is made if need be. It works while a hub serves.
-func AdminToken(ctx context.Context, config Config, name string, ttl time.Duration) (token string, err error) {
+// Admission is what a user needs to call the hub, but for its address.
+type Admission struct {
+	Token string
+	CA    []byte
+}
+
+// Config returns the SDK's Config as a file. To import its package would bring client-go into the hub.
+func (a Admission) Config(address string) ([]byte, error) {
+	return yaml.Marshal(map[string]string{"hub": address, "ca": string(a.CA), "token": a.Token})
+}
+
+// AdmitAdmin gives a new token to an admin, who is made if need be. It works while a hub serves.
+func AdmitAdmin(ctx context.Context, config Config, name string, ttl time.Duration) (a Admission, _ error) {
 	f, err := openFleet(ctx, config, nil)
 	if err != nil {
-		return "", err
+		return a, err
 	}
-	err = f.IssueAdminToken(ctx, name, ttl, func(issued string) error { token = issued; return nil })
-	return token, errors.Join(err, f.Close())
+	err = f.IssueAdminToken(ctx, name, ttl, func(token string) error { a = Admission{token, f.CA().Bundle()}; return nil })
+	return a, errors.Join(err, f.Close())
 }

@@ -99,7 +99,7 @@ func (h *hub) serve(asked context.Context) error {
 	certificate := ca.ServerCertificate(f.CA, h.addresses.hosts, f.Now)
 	tunnels := proxy.New(proxy.Config{Guard: guard, Links: agents, Member: h.member, Limits: h.Tunnels, Heartbeat: h.Heartbeat, Metrics: registry, Log: log})
 	services := api.Config{
-		Fleet: f, Links: agents, Tunnels: tunnels, GRPCAddress: h.addresses.grpc, HTTPSAddress: h.addresses.https, AgentImage: h.AgentImage,
+		Fleet: f, Links: agents, Tunnels: tunnels, GRPCAddress: h.addresses.grpc, HTTPSAddress: h.addresses.https, AgentImage: h.AgentImage, AgentHubs: h.AgentHubs,
 		HTTPSCA: func() []byte { return h.https.bundle(f.CA().Bundle()) },
 	}
 	server, err := h.newGRPCServer(ctx, services, guard, certificate, registry)

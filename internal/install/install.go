@@ -15,6 +15,8 @@ const (
 	DefaultNamespace = "towline-system"
 	// AgentName names the ServiceAccount, the Deployment or DaemonSet, and the Lease.
 	AgentName = "towline-agent"
+	// AgentContainer names the agent's container.
+	AgentContainer = "agent"
 	// JoinSecret holds the join token, under JoinSecretKey.
 	JoinSecret    = "towline-join"
 	JoinSecretKey = "token"
@@ -66,6 +68,7 @@ var source string
 // A JSON string is a YAML string, so quoting that way keeps any value a value.
 var manifest = template.Must(template.New("agent").Funcs(template.FuncMap{
 	"binding": BindingName,
+	"join":    strings.Join,
 	"quote": func(s string) (string, error) {
 		quoted, err := json.Marshal(s)
 		return string(quoted), err

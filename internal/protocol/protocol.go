@@ -2,6 +2,7 @@
 package protocol
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -69,4 +70,12 @@ const (
 // Any other reason names an obstacle, such as ImagePullBackOff.
 func IsRoutine(reason string) bool {
 	return slices.Contains([]string{"", "Waiting", "WaitingForHook", "NotReady", "Unknown", "Unconfirmed", "Terminating", "Replacing", "Changed", "Missing", "Frozen"}, reason)
+}
+
+// DescribeSkew says how an agent's clock stands to the hub's, where it is ahead by skew.
+func DescribeSkew(skew time.Duration) string {
+	if skew < 0 {
+		return fmt.Sprint((-skew).Round(time.Second), " behind the hub's")
+	}
+	return fmt.Sprint(skew.Round(time.Second), " ahead of the hub's")
 }

@@ -1,7 +1,10 @@
 // Package version names the build that is running.
 package version
 
-import "runtime/debug"
+import (
+	"runtime/debug"
+	"strings"
+)
 
 // stamped is set by the linker: see the Makefile.
 var stamped string
@@ -16,3 +19,6 @@ func String() string {
 	}
 	return "dev"
 }
+
+// Tag returns the tag of a version's images, which cannot have a plus.
+func Tag(version string) string { return strings.ReplaceAll(version, "+", "-") }

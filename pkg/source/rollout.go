@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -94,15 +94,11 @@ func (s *settings) share(field string, raw json.RawMessage) *towlinev1.Share {
 	if !set {
 		return nil
 	}
-	digits, percent := strings.CutSuffix(written, "%")
-	n, err := strconv.ParseInt(digits, 10, 32)
-	if err != nil {
+	share, ok := protocol.ParseShare(written)
+	if !ok {
 		s.refuse(field, "a whole number, or a whole percentage such as 10%")
 	}
-	if percent {
-		return &towlinev1.Share{Amount: &towlinev1.Share_Percent{Percent: int32(n)}}
-	}
-	return &towlinev1.Share{Amount: &towlinev1.Share_Count{Count: int32(n)}}
+	return share
 }
 
 func (s *settings) weekday(field, written string) towlinev1.Weekday {

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,12 +40,16 @@ func (m *Member) Install(ctx context.Context, hub *Hub, args ...string) error {
 // StartAgent runs the agent that is installed in a namespace, as its pod would: with the arguments,
 // environment and Secret volumes of its container, and the token of its ServiceAccount. flags come last, and so override.
 func (m *Member) StartAgent(ctx context.Context, namespace string, flags ...string) (*Agent, error) {
+	return m.StartProgram(ctx, filepath.Join(m.bed.Bin, "towline-agent"), namespace, flags...)
+}
+
+// StartProgram is StartAgent for an agent that is not the bed's own.
+func (m *Member) StartProgram(ctx context.Context, program, namespace string, flags ...string) (*Agent, error) {
 	pod, err := m.agentPod(ctx, namespace)
 	if err != nil {
 		return nil, err
 	}
-	token, err := m.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, pod.ServiceAccountName,
-		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * 3600))}}, metav1.CreateOptions{})
+	token, err := m.token(ctx, namespace, pod.ServiceAccountName)
 	if err != nil {
 		return nil, err
 	}
@@ -56,43 +59,25 @@ func (m *Member) StartAgent(ctx context.Context, namespace string, flags ...stri
 	}
 	a, kubeconfig := &Agent{Namespace: namespace, Ops: FreeAddress(), TokenFile: filepath.Join(dir, "token")}, filepath.Join(dir, "kubeconfig")
 	p, err := m.container(ctx, namespace, dir, pod)
-	if err := errors.Join(err, os.WriteFile(a.TokenFile, []byte(token.Status.Token), 0o600), m.writeKubeconfig(kubeconfig, &clientcmdapi.AuthInfo{TokenFile: a.TokenFile})); err != nil {
+	if err := errors.Join(err, os.WriteFile(a.TokenFile, token, 0o600), m.writeKubeconfig(kubeconfig, &clientcmdapi.AuthInfo{TokenFile: a.TokenFile})); err != nil {
 		return nil, err
 	}
+	p.path = program
 	p.Args = slices.Concat(p.Args, []string{"--kubeconfig", kubeconfig, "--ops-listen", a.Ops, "--replica-id", filepath.Base(dir)}, flags)
 	a.Process, err = m.bed.spawn(dir, p)
 	return a, err
 }
 
 // container returns the process of a pod's one container, whose files it puts in dir.
-func (m *Member) container(ctx context.Context, namespace, dir string, pod corev1.PodSpec) (_ *Process, err error) {
-	secret := func(name, key string) []byte {
-		found, getErr := m.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
-		if getErr == nil && found.Data[key] == nil {
-			getErr = fmt.Errorf("the Secret %s has no key %s", name, key)
-		}
-		err = errors.Join(err, getErr)
-		return found.Data[key]
-	}
+func (m *Member) container(ctx context.Context, namespace, dir string, pod corev1.PodSpec) (*Process, error) {
 	c := pod.Containers[0]
-	p := &Process{path: filepath.Join(m.bed.Bin, "towline-agent"), Args: c.Args}
-	for _, variable := range c.Env {
-		if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
-			variable.Value = string(secret(from.SecretKeyRef.Name, from.SecretKeyRef.Key))
-		}
-		p.Env = append(p.Env, variable.Name+"="+variable.Value)
-	}
+	env, err := m.variables(ctx, namespace, filepath.Base(dir), c)
 	for _, mount := range c.VolumeMounts {
-		volume := pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })].Secret
-		for _, item := range volume.Items {
-			data := secret(volume.SecretName, item.Key)
-			err = errors.Join(err, os.WriteFile(filepath.Join(dir, item.Path), data, 0o600))
-		}
-		for i, arg := range p.Args {
-			p.Args[i] = strings.Replace(arg, "="+mount.MountPath+"/", "="+dir+"/", 1)
+		for i, variable := range env {
+			env[i] = strings.Replace(variable, "="+mount.MountPath+"/", "="+dir+mount.MountPath+"/", 1)
 		}
 	}
-	return p, err
+	return &Process{Args: c.Args, Env: env}, errors.Join(err, m.mountVolumes(ctx, namespace, pod, dir))
 }
 
 func (m *Member) agentPod(ctx context.Context, namespace string) (corev1.PodSpec, error) {

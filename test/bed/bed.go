@@ -1,8 +1,8 @@
 // Package bed runs a fleet on loopback, for the end-to-end tests and the demo: Towline's own
 // programs, and members with a real etcd, kube-apiserver and kube-controller-manager.
 //
-// Only nodes are simulated. No container runs, so an agent runs here as a process, with the
-// arguments and the ServiceAccount that its join manifest gives it.
+// Only nodes are simulated. An agent runs here as a process, with the arguments and the ServiceAccount
+// that its join manifest gives it. The pods of an [Image] really run, in a sandbox.
 package bed
 
 import (

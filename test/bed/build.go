@@ -12,7 +12,7 @@ import (
 
 var sources = map[string]string{
 	"towline-hub": "./cmd/hub", "towline-agent": "./cmd/agent", "towline": "./cmd/towline", "demo": "./test/demo",
-	"controller": "./examples/controller", "deploy": "./examples/deploy",
+	"controller": "./examples/controller", "deploy": "./examples/deploy", "sandbox": "./test/bed/sandbox/run", "release": "./deploy/release",
 }
 
 // Build builds some of the repository's programs into a folder of the bed's own, which becomes its Bin.

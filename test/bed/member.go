@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -60,6 +61,8 @@ type Member struct {
 	apiServer *Process
 	others    []*Process
 	stopNodes func()
+	// images has an Image by reference, and pods a *Pod by NAMESPACE/NAME.
+	images, pods sync.Map
 }
 
 // StartMember starts a member, and waits until it can be used.
@@ -164,6 +167,9 @@ func (m *Member) ResumeAPI(ctx context.Context) error {
 // Stop ends the member before its bed is closed.
 func (m *Member) Stop() {
 	m.stopNodes()
+	for _, pod := range m.pods.Range {
+		pod.(*Pod).Kill()
+	}
 	m.apiServer.Kill()
 	for _, p := range m.others {
 		p.Kill()

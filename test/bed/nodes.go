@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,6 +28,9 @@ const (
 	// ImageEndless never completes.
 	ImageEndless = "endless"
 )
+
+// probeInterval is between the probes of a pod that really runs.
+const probeInterval = 250 * time.Millisecond
 
 // NewNode returns a ready node with 4 CPUs and 16 GiB.
 func NewNode(name string) *corev1.Node {
@@ -84,6 +88,8 @@ func (m *Member) startNodes(ctx context.Context) error {
 			if pod, ok := object.(*corev1.Pod); ok {
 				if err := m.runPod(ctx, pod); err != nil && !apierrors.IsNotFound(err) {
 					queue.AddRateLimited(key)
+				} else if m.Pod(pod.Namespace, pod.Name) != nil {
+					queue.AddAfter(key, probeInterval)
 				}
 			}
 			queue.Done(key)
@@ -97,13 +103,16 @@ func (m *Member) startNodes(ctx context.Context) error {
 // runPod takes a pod one step further.
 func (m *Member) runPod(ctx context.Context, pod *corev1.Pod) error {
 	pods := m.Client.CoreV1().Pods(pod.Namespace)
-	switch {
+	switch image, runs := m.images.Load(pod.Spec.Containers[0].Image); {
 	case pod.DeletionTimestamp != nil:
+		m.endPod(pod)
 		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
 	case pod.Spec.NodeName == "":
 		return pods.Bind(ctx, &corev1.Binding{
 			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: m.nodeFor(pod)},
 		}, metav1.CreateOptions{})
+	case runs:
+		return m.tend(ctx, pod, image.(Image))
 	case len(pod.Status.ContainerStatuses) == 0:
 		_, err := pods.UpdateStatus(ctx, started(pod), metav1.UpdateOptions{})
 		return err
@@ -143,7 +152,13 @@ func started(pod *corev1.Pod) *corev1.Pod {
 		ready, state.Running = corev1.ConditionTrue, &corev1.ContainerStateRunning{StartedAt: now}
 	}
 
-	pod = pod.DeepCopy()
+	return withStatus(pod, phase, ready, state)
+}
+
+func withStatus(pod *corev1.Pod, phase corev1.PodPhase, ready corev1.ConditionStatus, state corev1.ContainerState) *corev1.Pod {
+	pod, now := pod.DeepCopy(), metav1.Now()
+	pod.Status.ContainerStatuses = nil
+	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
 	pod.Status.Phase, pod.Status.StartTime = phase, &now
 	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: ready, LastTransitionTime: now})
 	for _, c := range pod.Spec.Containers {

@@ -73,7 +73,7 @@ func run(m *testing.M) (code int, err error) {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, plainBed.Close()) }()
-	if err := plainBed.Build(ctx, false, "towline-hub", "towline-agent", "towline"); err != nil {
+	if err := plainBed.Build(ctx, false, "towline-hub", "towline-agent", "towline", "sandbox", "release"); err != nil {
 		return 0, err
 	}
 	return m.Run(), nil

@@ -63,7 +63,8 @@ var catalog = map[string]tool{
 		versionArgs: []string{"version", "--short"}, accepted: regexp.MustCompile(`^v(3\.1[89]|3\.[2-9]\d|4\.\d+)\b`),
 		conda: "kubernetes-helm=4.2.0", module: "helm.sh/helm/v4/cmd/helm@v4.2.0",
 	},
-	// The makers of these two publish only source and system packages.
+	// Without micromamba, these come from the system's packages.
+	"prometheus": {versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`version (2\.[3-9]\d|[3-9]\.\d+)\.`), conda: "prometheus=2.34.0"},
 	"postgres": {
 		versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`PostgreSQL\) (1[4-9]|[2-9]\d)\b`),
 		elsewhere: "/usr/lib/postgresql/*/bin/postgres", conda: "postgresql=18.6",

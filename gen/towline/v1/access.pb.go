@@ -852,7 +852,7 @@ type CreateJoinManifestRequest struct {
 	// The agent's namespace: "towline-system" by default.
 	Namespace string `protobuf:"bytes,6,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The addresses that the agent dials, in turn, each HOST:PORT or wss://HOST[:PORT]. The default
-	// is the hub's advertised address.
+	// is the hub's --agent-hub, or else its advertised address.
 	HubAddresses []string `protobuf:"bytes,7,rep,name=hub_addresses,json=hubAddresses,proto3" json:"hub_addresses,omitempty"`
 	// The cluster's ceiling on the tunnel: FULL by default.
 	Tunnel TunnelAccess `protobuf:"varint,8,opt,name=tunnel,proto3,enum=towline.v1.TunnelAccess" json:"tunnel,omitempty"`

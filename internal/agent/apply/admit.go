@@ -104,7 +104,7 @@ func (p *pass) decide(c *candidate) {
 	case string(c.live.GetUID()) == entry.GetUid():
 		return // No watch has seen it.
 	case c.inherited && writtenByTowline(c.live):
-	case adopt, c.key.IsNamespace(), writtenByTowline(c.live) && c.key.Kept(c.live.GetAnnotations()):
+	case adopt, c.image != nil, c.key.IsNamespace(), writtenByTowline(c.live) && c.key.Kept(c.live.GetAnnotations()):
 		borrowed = true
 	default:
 		c.problem = refusal("AlreadyExists", "it exists already, and no distribution owns it; delete it, or apply with --adopt to take it over")

@@ -22,6 +22,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/link"
 	"github.com/towline-io/towline/internal/agent/state"
+	"github.com/towline-io/towline/internal/manifest"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/wake"
 )
@@ -51,6 +52,8 @@ type Applier struct {
 	live   *tracker
 	owners *owners
 	reach  func(context.Context) error
+	// self is the workload that runs the agent, if any does.
+	self manifest.Key
 
 	changed, unstarted, reconfigured, worked wake.Signal
 
@@ -84,8 +87,12 @@ func Load(ctx context.Context, config Config) (*Applier, error) {
 	if err != nil {
 		return nil, err
 	}
+	self, err := findSelf(ctx, config.Dynamic, config.Namespace)
+	if err != nil {
+		return nil, err
+	}
 	a := &Applier{
-		Config: config, kinds: newKinds(config.Discovery), live: newTracker(config.Dynamic), owners: newOwners(),
+		Config: config, self: self, kinds: newKinds(config.Discovery), live: newTracker(config.Dynamic), owners: newOwners(),
 		changed: wake.New(), unstarted: wake.New(), reconfigured: wake.New(), worked: wake.New(),
 		holdings: map[string]*holding{}, arriving: map[string]time.Time{"": time.Now()},
 		removed: map[string]*agentv1.Removed{}, settings: settings, lastRemoval: lastRemoval,

@@ -107,6 +107,9 @@ func (p *pass) examineObject(ctx context.Context, o *object) error {
 	if err != nil {
 		return err
 	}
+	if o.image != nil {
+		want = o.image.manifest(live)
+	}
 	lenient := p.yield(o, want, live, true)
 	mark(want)
 	lost := fieldSet(entry.GetFields()).Leaves().Difference(fieldSet(appliedFields(live, p.managerOf(o.key))))

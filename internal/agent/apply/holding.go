@@ -91,7 +91,7 @@ func keyOf(e *statev1.Entry) manifest.Key {
 func (h *holding) restore(stored state.Holding) {
 	var r revision
 	if h.unreadable = stored.Err; h.unreadable == nil {
-		r, h.unreadable = readRevision(stored.Record.GetAssignment().GetHold(), stored.Content, nil)
+		r, h.unreadable = h.applier.readRevision(stored.Record.GetAssignment().GetHold(), stored.Content, nil)
 	}
 	if h.unreadable != nil {
 		h.log.Error("leaving a distribution alone", "error", h.unreadable)

@@ -61,6 +61,8 @@ type outline struct {
 	spec []byte
 	// replicas is spec.replicas, if the manifest has it.
 	replicas *int64
+	// image is set for an AgentImage, whose kind and key are then those of the agent's own workload.
+	image *agentImage
 }
 
 func (o *object) resolved() bool { return !o.resource.Empty() }
@@ -98,7 +100,7 @@ type revision struct {
 }
 
 // readRevision identifies the objects of some content. Those that are among known are not read again.
-func readRevision(hold *agentv1.Hold, content *statev1.Content, known []*object) (r revision, err error) {
+func (a *Applier) readRevision(hold *agentv1.Hold, content *statev1.Content, known []*object) (r revision, err error) {
 	if r.content, r.secrets = content, content.GetSecrets(); hold.GetSubstitute() {
 		if r.values, err = valuesOf(hold, r.secrets); err != nil {
 			return r, err
@@ -114,7 +116,7 @@ func readRevision(hold *agentv1.Hold, content *statev1.Content, known []*object)
 	for _, blob := range content.GetBlobs() {
 		read, ok := byDigest[string(blob.GetDigest())]
 		if !ok {
-			if read, err = r.outline(blob); err != nil {
+			if read, err = r.outline(blob, a.self); err != nil {
 				return r, err
 			}
 		}
@@ -155,7 +157,7 @@ func valuesOf(hold *agentv1.Hold, secrets []*statev1.Blob) (manifest.Values, err
 // errUnfit marks a revision that cannot be applied with this cluster's values.
 var errUnfit = errors.New("with this cluster's values")
 
-func (r revision) outline(blob *statev1.Blob) (o outline, _ error) {
+func (r revision) outline(blob *statev1.Blob, self manifest.Key) (o outline, _ error) {
 	data, err := compress.Decode(blob.GetData())
 	if err != nil {
 		return o, err
@@ -189,6 +191,9 @@ func (r revision) outline(blob *statev1.Blob) (o outline, _ error) {
 	}
 	o.gvk, o.replicas = head.GroupVersionKind(), head.Spec.Replicas
 	o.written = manifest.Key{Group: o.gvk.Group, Kind: o.gvk.Kind, Namespace: head.Metadata.Namespace, Name: head.Metadata.Name}
+	if o.gvk == agentImageKind {
+		o.image, o.gvk, o.written, o.replicas = readAgentImage(data), daemonSets.GroupVersion().WithKind(self.Kind), self, nil
+	}
 	o.turn = manifest.TurnOf(o.written, head.Metadata.Annotations)
 	for _, version := range head.Spec.Versions {
 		if o.written.IsCRD() && version.Served {

@@ -30,7 +30,7 @@ func (h *holding) take(ctx context.Context, o *offer) error {
 	if err != nil {
 		return fmt.Errorf("fetching the objects: %w", err)
 	}
-	r, err := readRevision(next.GetHold(), content, h.objects)
+	r, err := h.applier.readRevision(next.GetHold(), content, h.objects)
 	if err != nil {
 		clear(h.fetched)
 		return err

@@ -140,7 +140,7 @@ func (p *pass) revert(ctx context.Context, why string) error {
 	hold.Content = assignment.GetHold().GetContent()
 	assignment.Action = &agentv1.Assignment_Hold{Hold: hold}
 	assignment.Terms = &agentv1.Terms{ReleaseAdopted: true}
-	r, err := readRevision(hold, p.trial.content, p.objects)
+	r, err := p.applier.readRevision(hold, p.trial.content, p.objects)
 	if err == nil {
 		err = p.commit(ctx, &statev1.Record{Assignment: assignment, Reverted: clip(why)}, r, p.entries(), nil)
 	}

@@ -93,10 +93,11 @@ func (p *pass) writeObject(ctx context.Context, o *object) (r receipt, _ *proble
 	if entry := p.inventory[o.key]; o.runs() && entry.GetUid() != "" && p.written(o) == nil {
 		return r, p.clearAway(ctx, o) // What is there ran for an earlier revision.
 	}
-	want, err := p.desired(o)
-	if err != nil {
-		return r, refusal("Invalid", err.Error())
+	want, obstacle := p.manifestOf(ctx, o)
+	if obstacle != nil {
+		return r, obstacle
 	}
+	var err error
 	for tries := 0; tries == 0 || apierrors.IsConflict(err) && tries < maxConflicts; tries++ {
 		r, err = p.applyObject(ctx, o, runtime.DeepCopyJSON(want))
 	}
@@ -111,6 +112,18 @@ func (p *pass) writeObject(ctx context.Context, o *object) (r receipt, _ *proble
 		return r, classify(o.key, err)
 	}
 	return r, nil
+}
+
+// manifestOf returns what to write for an object.
+func (p *pass) manifestOf(ctx context.Context, o *object) (map[string]any, *problem) {
+	if o.image != nil {
+		return p.upgradeOf(ctx, o)
+	}
+	want, err := p.desired(o)
+	if err != nil {
+		return nil, refusal("Invalid", err.Error())
+	}
+	return want, nil
 }
 
 // mayYield reports whether a write could undo what another writer is allowed to have done.
@@ -146,7 +159,7 @@ func (p *pass) applyObject(ctx context.Context, o *object, want map[string]any) 
 			live, err = p.apply(ctx, o, want)
 		}
 	}
-	if err == nil && p.inventory[o.key].GetBorrowed() && p.assignment.GetHold().GetAdopt() && !o.key.IsNamespace() {
+	if err == nil && p.inventory[o.key].GetBorrowed() && p.assignment.GetHold().GetAdopt() && !o.key.IsNamespace() && o.image == nil {
 		live, err = p.takeOver(ctx, o, live, want)
 	}
 	if err != nil {

@@ -88,22 +88,27 @@ func (l *Link) establish(ctx context.Context, hub string) error {
 		return nil
 	}
 
-	raw := l.Token
-	if raw == "" {
-		if raw, err = l.Keeper.JoinToken(ctx); err != nil {
-			return err
-		}
+	raw, err := l.joinToken(ctx)
+	if err != nil {
+		return err
 	}
 	join, err := token.ParseJoin(raw)
 	switch {
 	case l.identity != nil && (raw == "" || join.ID == stored.TokenID):
 		return nil
 	case raw == "":
-		return refusedError{"there is no join token; apply the manifest from `towline join`, or pass --token"}
+		return refusedError{ErrNoPapers.Error()}
 	case err != nil:
 		return refusedError{err.Error()}
 	}
 	return l.enrol(ctx, hub, stored, join)
+}
+
+func (l *Link) joinToken(ctx context.Context) (string, error) {
+	if l.Token != "" {
+		return l.Token, nil
+	}
+	return l.Keeper.JoinToken(ctx)
 }
 
 // doubtful reports whether the identity at hand may need replacing.

@@ -20,6 +20,7 @@ import (
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/tunnel"
+	"github.com/towline-io/towline/internal/wake"
 )
 
 // Keeper stores the agent's identity.
@@ -86,8 +87,10 @@ type Config struct {
 	Observer Observer
 	Holder   Holder
 	Gateway  Gateway
-	Now      func() time.Time
-	Log      hclog.Logger
+	// Linked, if set, is raised whenever the hub has accepted a link.
+	Linked wake.Signal
+	Now    func() time.Time
+	Log    hclog.Logger
 }
 
 // Link keeps an agent connected to its hub.

@@ -69,6 +69,7 @@ func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err erro
 	l.heartbeat = s.welcome.GetHeartbeatInterval().AsDuration()
 	l.Log.Info("linked", "hub", hub, "cluster", l.identity.cluster())
 	l.connected.Store(true)
+	l.Linked.Raise()
 	defer l.connected.Store(false)
 
 	group.Go(func() error { return s.read(groupCtx, watchdog, group) })

@@ -21,6 +21,7 @@ import (
 const (
 	identitySecret = "towline-identity"
 	settingsSecret = "towline-settings"
+	provenSecret   = "towline-proven"
 	removalSecret  = "towline-last-removal" //nolint:gosec // A name, not a credential.
 
 	// roleLabel marks the agent's own Secrets, and says what each is for.
@@ -147,6 +148,20 @@ func (s *Store) LoadLastRemoval(ctx context.Context) (*agentv1.Stamp, error) {
 // SaveLastRemoval stores the stamp of a removal that is about to be forgotten.
 func (s *Store) SaveLastRemoval(ctx context.Context, stamp *agentv1.Stamp) error {
 	return s.putMessage(ctx, removalSecret, "removal", stamp)
+}
+
+// LoadProven returns the name of the build that last held a link, or "" if none has.
+func (s *Store) LoadProven(ctx context.Context) (string, error) {
+	data, err := s.get(ctx, provenSecret)
+	return string(data[dataKey]), err
+}
+
+// SaveProven stores the name of a build that holds a link.
+func (s *Store) SaveProven(ctx context.Context, build string) error {
+	if stored, err := s.LoadProven(ctx); err != nil || stored == build {
+		return err
+	}
+	return s.put(ctx, provenSecret, "proven", map[string][]byte{dataKey: []byte(build)})
 }
 
 func (s *Store) putMessage(ctx context.Context, name, role string, message proto.Message) error {

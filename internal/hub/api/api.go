@@ -34,8 +34,9 @@ type Config struct {
 	GRPCAddress, HTTPSAddress string
 	// HTTPSCA returns the CA certificates to trust at HTTPSAddress, which are empty for the system's.
 	HTTPSCA func() []byte
-	// AgentImage is the default for join manifests.
+	// AgentImage and AgentHubs are the defaults for join manifests. Without AgentHubs, they name GRPCAddress.
 	AgentImage string
+	AgentHubs  []string
 }
 
 // Register adds the public services to a server.

@@ -20,11 +20,8 @@ const (
 	maxProxyCA = 64 << 10
 )
 
-var (
-	imageReference = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}$`)
-	// noProxyList has no '$', which a kubelet would expand.
-	noProxyList = regexp.MustCompile(`^[A-Za-z0-9.,:/*\[\]_ -]*$`)
-)
+// noProxyList has no '$', which a kubelet would expand.
+var noProxyList = regexp.MustCompile(`^[A-Za-z0-9.,:/*\[\]_ -]*$`)
 
 // installOptions checks all that a request says but its token.
 func (s *access) installOptions(req *towlinev1.CreateJoinManifestRequest) (install.Options, error) {
@@ -34,10 +31,13 @@ func (s *access) installOptions(req *towlinev1.CreateJoinManifestRequest) (insta
 		Tunnel: protocol.TunnelWord(req.GetTunnel()), Forwards: req.GetForwards(), Proxy: req.GetProxy(), NoProxy: req.GetNoProxy(),
 	}
 	if len(options.Hubs) == 0 {
+		options.Hubs = s.AgentHubs
+	}
+	if len(options.Hubs) == 0 {
 		options.Hubs = []string{s.GRPCAddress}
 	}
-	if !imageReference.MatchString(options.Image) {
-		return options, rpcerr.Invalid("image", "%.100q is not an image reference; write it as in registry.example.com/towline-agent:v1", options.Image)
+	if err := install.CheckImage(options.Image); err != nil {
+		return options, rpcerr.Invalid("image", "%v", err)
 	}
 	if options.Cluster != "" {
 		if err := fleet.CheckName("cluster", "cluster", options.Cluster); err != nil {

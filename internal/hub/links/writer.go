@@ -3,7 +3,6 @@ package links
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -140,11 +139,7 @@ func (w *writer) storeAlarms() error {
 		clone = w.clone
 	}
 	if off := w.skew.Abs(); off > protocol.MaxSkew || off > protocol.MaxSkew/2 && w.skewed {
-		side := "ahead of"
-		if w.skew < 0 {
-			side = "behind"
-		}
-		skew = fmt.Sprintf("the agent's clock is %s %s the hub's; check time synchronisation on its node", off.Round(time.Second), side)
+		skew = "the agent's clock is " + protocol.DescribeSkew(w.skew) + "; check time synchronisation on its node"
 	}
 	w.mu.Unlock()
 	return cmp.Or(w.storeAlarm(condition.DuplicateAgent, clone, &w.cloned), w.storeAlarm(condition.ClockSkew, skew, &w.skewed))

@@ -1,0 +1,177 @@
+{{- $postgres := .Values.postgres.secret }}
+{{- if and (not $postgres) (gt (int .Values.replicas) 1) }}
+{{- fail "more than one replica needs PostgreSQL; set postgres.secret" }}
+{{- end }}
+apiVersion: apps/v1
+kind: {{ if $postgres }}Deployment{{ else }}StatefulSet{{ end }}
+metadata:
+  {{- include "hub.metadata" (list . "") | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  {{- if $postgres }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  {{- else }}
+  serviceName: {{ print .Release.Name "-ops" | quote }}
+  # Otherwise a pod that is not ready would never be replaced by one with mended settings.
+  podManagementPolicy: Parallel
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "hub.labels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "hub.labels" . | nindent 8 }}
+      {{- with .Values.https.ca }}
+      annotations:
+        towline.io/https-ca: {{ sha256sum . | quote }}
+      {{- end }}
+    spec:
+      # The hub needs nothing of Kubernetes.
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # It hands its agents over for up to 15 s, and then drains.
+      terminationGracePeriodSeconds: 40
+      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- if $value }}
+      {{ $field }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "hub.labels" . | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: hub
+          image: {{ required "image is required; docs/install.md shows how to push one" .Values.image | quote }}
+          args:
+            - serve
+            - {{ printf "--grpc-advertise=%s:%d" (include "hub.host" .) (int .Values.service.grpcPort) | quote }}
+            - {{ print "--https-advertise=" (include "hub.httpsAddress" .) | quote }}
+            - {{ print "--agent-hub=" (include "hub.address" .) | quote }}
+            - "--peer-advertise=[$(POD_IP)]:7443"
+            - "--ops-listen=:7445"
+            {{- with .Values.agentImage }}
+            - {{ print "--agent-image=" . | quote }}
+            {{- end }}
+            {{- if .Values.https.secret }}
+            - --tls-cert=/etc/towline/tls/tls.crt
+            - --tls-key=/etc/towline/tls/tls.key
+            {{- end }}
+            {{- if .Values.https.ca }}
+            - --https-ca=/etc/towline/ca/ca.crt
+            {{- else if .Values.ingress.enabled }}
+            - --https-ca=system
+            {{- end }}
+            {{- range .Values.https.trustedProxies }}
+            - {{ print "--trusted-proxy=" . | quote }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          # These are not flags, so that `towline-hub admin-config` and `backup` find them in an exec.
+          env:
+            - name: TOWLINE_DATA_DIR
+              value: /var/lib/towline
+            - name: TOWLINE_ADDRESS
+              value: {{ include "hub.address" . | quote }}
+            {{- if $postgres }}
+            - name: TOWLINE_DATABASE_FILE
+              value: /etc/towline/postgres/url
+            - name: TOWLINE_KEY_FILE
+              value: /etc/towline/postgres/hub.key
+            {{- end }}
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 7443}
+            - {name: https, containerPort: 7444}
+            - {name: ops, containerPort: 7445}
+          # A migration has ten minutes.
+          startupProbe:
+            httpGet: {path: /healthz, port: ops}
+            periodSeconds: 2
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /healthz, port: ops}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: ops}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/towline}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $postgres }}
+            - {name: postgres, mountPath: /etc/towline/postgres, readOnly: true}
+            {{- end }}
+            {{- if .Values.https.secret }}
+            - {name: tls, mountPath: /etc/towline/tls, readOnly: true}
+            {{- end }}
+            {{- if .Values.https.ca }}
+            - {name: ca, mountPath: /etc/towline/ca, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        {{- if $postgres }}
+        - {name: data, emptyDir: {}}
+        - name: postgres
+          secret:
+            secretName: {{ quote $postgres }}
+            # Without its key a replica must not start, or it would make one of its own.
+            items: [{key: url, path: url}, {key: hub.key, path: hub.key}]
+        {{- else if .Values.persistence.existingClaim }}
+        - {name: data, persistentVolumeClaim: {claimName: {{ quote .Values.persistence.existingClaim }}}}
+        {{- end }}
+        {{- with .Values.https.secret }}
+        - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- if .Values.https.ca }}
+        - {name: ca, configMap: {name: {{ print .Release.Name "-https-ca" | quote }}}}
+        {{- end }}
+  {{- if not (or $postgres .Values.persistence.existingClaim) }}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests:
+            storage: {{ .Values.persistence.size }}
+  {{- end }}
+{{- with .Values.https.ca }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "hub.metadata" (list $ "-https-ca") | nindent 2 }}
+data:
+  ca.crt: {{ quote . }}
+{{- end }}

@@ -1,0 +1,72 @@
+# The hub's image, as in registry.example.com/towline-hub:v1.0.0. Required.
+image: ""
+imagePullSecrets: []  # [{name: registry}]
+# The image that `towline join` names.
+agentImage: ""
+
+# The host name or IP address by which agents and users reach the Service. Required, unless there is an Ingress.
+advertise: ""
+
+# More than one needs PostgreSQL.
+replicas: 1
+
+# Without PostgreSQL, the hub is a StatefulSet, with its database and its key on a volume that outlives the release.
+persistence:
+  size: 10Gi
+  storageClass: ""
+  # A claim to use in place of a new one.
+  existingClaim: ""
+
+postgres:
+  # A Secret with the database's URL under "url", and the hub's key under "hub.key". With it the hub is a Deployment.
+  secret: ""
+
+service:
+  type: LoadBalancer
+  annotations: {}
+  grpcPort: 7443
+  httpsPort: 7444
+  # With the type NodePort, the two ports are also those on the nodes, so choose them from that range.
+
+# An Ingress leads to the HTTPS port, so agents and the towline command come over wss://.
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  # The Secret with its certificate.
+  tlsSecret: ""
+  # The controller must speak HTTPS to the hub, and let streams and large bodies through. These do that for ingress-nginx.
+  annotations:
+    nginx.ingress.kubernetes.io/backend-protocol: HTTPS
+    nginx.ingress.kubernetes.io/proxy-body-size: "0"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
+
+https:
+  # A TLS Secret for the HTTPS port, so that browsers trust it. The default is a certificate from the hub's own CA.
+  secret: ""
+  # PEM that kubeconfigs are to trust, where the Ingress or that Secret has a private CA.
+  ca: ""
+  # The addresses or ranges of proxies whose X-Forwarded-For is believed.
+  trustedProxies: []
+
+# With more than one replica, a drain takes one at a time.
+podDisruptionBudget:
+  enabled: true
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# Allow about 100 MiB for each 1,000 clusters.
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# Further flags of `towline-hub serve`, and further variables.
+extraArgs: []
+extraEnv: []

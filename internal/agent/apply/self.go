@@ -1,0 +1,116 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	sigsjson "sigs.k8s.io/json"
+
+	"github.com/towline-io/towline/internal/install"
+	"github.com/towline-io/towline/internal/manifest"
+)
+
+// These say what the agent was installed with, and what it was last assigned. If it has another
+// image than that, somebody has installed it again.
+const (
+	installedAnnotation = "towline.io/installed-image"
+	assignedAnnotation  = "towline.io/assigned-image"
+)
+
+var (
+	agentImageKind = schema.FromAPIVersionAndKind(install.AgentImageAPIVersion, install.AgentImageKind)
+	daemonSets     = schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: "daemonsets"}
+)
+
+// findSelf returns the key of the workload that runs the agent, if any does.
+func findSelf(ctx context.Context, client dynamic.Interface, namespace string) (manifest.Key, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	self := manifest.Key{Group: daemonSets.Group, Kind: "DaemonSet", Namespace: namespace, Name: install.AgentName}
+	_, err := client.Resource(daemonSets).Namespace(namespace).Get(ctx, self.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		self.Kind, err = "Deployment", nil
+	}
+	return self, err
+}
+
+// agentImage is an AgentImage, which stands for one field of the agent's own workload.
+type agentImage struct {
+	install.ImageSpec
+	flaw error
+}
+
+func readAgentImage(data []byte) *agentImage {
+	var (
+		object struct{ Spec json.RawMessage }
+		image  agentImage
+	)
+	if image.flaw = json.Unmarshal(data, &object); object.Spec != nil {
+		unknown, err := sigsjson.UnmarshalStrict(object.Spec, &image.ImageSpec)
+		image.flaw = errors.Join(append(unknown, err, image.Check())...)
+	}
+	return &image
+}
+
+var noWorkload = refusal("NotInstalled", "the agent does not run from a Deployment or DaemonSet of that name, so it cannot change its own image; "+
+	"upgrade it by hand, and leave the cluster out with the label "+install.UpgradesLabel+"=off")
+
+// manifest returns all that is to be applied to the workload, whose other fields stay their owners'.
+func (image *agentImage) manifest(live *unstructured.Unstructured) map[string]any {
+	installed, _ := agentContainer(live)["image"].(string)
+	if notes := live.GetAnnotations(); installed == notes[assignedAnnotation] {
+		installed = cmp.Or(notes[installedAnnotation], installed)
+	}
+	wanted := image.Resolve(installed)
+	return map[string]any{
+		"apiVersion": live.GetAPIVersion(), "kind": live.GetKind(),
+		"metadata": map[string]any{
+			"name": live.GetName(), "namespace": live.GetNamespace(), "annotations": map[string]any{installedAnnotation: installed, assignedAnnotation: wanted},
+		},
+		"spec": map[string]any{"template": map[string]any{"spec": map[string]any{"containers": []any{map[string]any{"name": install.AgentContainer, "image": wanted}}}}},
+	}
+}
+
+func agentContainer(workload *unstructured.Unstructured) map[string]any {
+	containers, _, _ := unstructured.NestedSlice(workload.Object, "spec", "template", "spec", "containers")
+	for _, c := range containers {
+		if fields, _ := c.(map[string]any); fields["name"] == install.AgentContainer {
+			return fields
+		}
+	}
+	return nil
+}
+
+// upgradeOf returns what to apply for an AgentImage, unless a broken image could then displace the agent that works.
+func (p *pass) upgradeOf(ctx context.Context, o *object) (map[string]any, *problem) {
+	live, err := p.readObject(ctx, o)
+	switch {
+	case o.image.flaw != nil:
+		return nil, refusal("Invalid", "the AgentImage's spec: "+o.image.flaw.Error())
+	case err != nil:
+		return nil, classify(o.key, err)
+	case live == nil || agentContainer(live) == nil:
+		return nil, noWorkload
+	}
+	want, container := o.image.manifest(live), agentContainer(live)
+	changes := agentContainer(&unstructured.Unstructured{Object: want})["image"] != container["image"]
+	if changes && (container["readinessProbe"] == nil || !surges(live)) {
+		return nil, refusal("Unsafe", "it would stop the agent that works before the new one has reached the hub; "+
+			"give it back its readiness probe, and a rolling update with maxUnavailable 0")
+	}
+	return want, nil
+}
+
+// surges reports whether a workload stops an old pod only for a new one that is ready.
+func surges(workload *unstructured.Unstructured) bool {
+	strategy := map[string]string{"Deployment": "strategy", "DaemonSet": "updateStrategy"}[workload.GetKind()]
+	limit, _, _ := unstructured.NestedFieldNoCopy(workload.Object, "spec", strategy, "rollingUpdate", "maxUnavailable")
+	return limit == int64(0) || limit == "0%"
+}

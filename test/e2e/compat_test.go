@@ -1,0 +1,205 @@
+package e2e
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/pkg/client"
+)
+
+// Each folder under testdata/stored is what one release stored: a hub's data folder, its backup, an
+// agent's Secrets, and the answers that they gave. None is ever changed. Their keys are for these tests alone.
+var record = flag.String("stored.record", "", "the name of a new folder under testdata/stored, which TestWhatReleasesStoredOpensWhole is to make first")
+
+const (
+	storedHome, storedApp = "towline-stored", "stored"
+	// decade is the longest that a token lasts. When a folder is that old, its test must set the hub's clock back.
+	decade = "87600h"
+)
+
+// storedQuestions read all that a hub keeps, but for what it deletes with age. The store's own test counts that.
+var storedQuestions = []string{
+	"get clusters", "get nodes --cluster site", "get distributions", "get deliveries", "get revisions --distribution app", "get users", "get user-tokens", "get cas",
+	"rollout status staged --watch=false", "render app --cluster site",
+}
+
+// fleeting are the fields that a hub does not take from its database as they are, when no agent is there.
+var fleeting = regexp.MustCompile(`^(lastSeenTime|lastTransitionTime)$`)
+
+func (f *fleet) answers() map[string]any {
+	answers := map[string]any{}
+	for _, question := range storedQuestions {
+		flags := " -o json"
+		if strings.HasPrefix(question, "render") {
+			flags = ""
+		}
+		var answer any = f.towline(question + flags).Stdout
+		if flags != "" {
+			check(f.t, json.Unmarshal([]byte(answer.(string)), &answer))
+		}
+		answers[question] = answer
+	}
+	answers["rollout diff"] = f.try("", "rollout", "diff", "app", "--from", "1").Stdout
+	return answers
+}
+
+// lost returns the paths at which a later answer lacks or contradicts an earlier one. It may say more.
+func lost(path string, was, is any) (paths []string) {
+	switch was := was.(type) {
+	case map[string]any:
+		now, _ := is.(map[string]any)
+		for key, value := range was {
+			if !fleeting.MatchString(key) {
+				paths = append(paths, lost(path+"."+key, value, now[key])...)
+			}
+		}
+	case []any:
+		now, _ := is.([]any)
+		if len(now) != len(was) {
+			return []string{fmt.Sprintf("%s has %d items, and had %d", path, len(now), len(was))}
+		}
+		for i := range was {
+			paths = append(paths, lost(fmt.Sprint(path, ".", i), was[i], now[i])...)
+		}
+	default:
+		if was != is {
+			return []string{fmt.Sprintf("%s is %v, and was %v", path, is, was)}
+		}
+	}
+	return paths
+}
+
+// recordStored runs a fleet that uses every kind of record, and keeps what it leaves.
+func recordStored(t *testing.T, dir string) {
+	f := newFleet(t, "--certificate-ttl="+decade)
+	f.towline("rotate ca")
+	f.towline("create cluster away --label env=prod --mode suspended")
+	f = f.as(writeTemp(t, "admin.yaml", f.towline("create user keeper --role admin --ttl "+decade).Stdout)).fleet
+	f.towline("delete user admin")
+	f.towline("create user ann --role editor --group shops --cluster-selector env=prod --ttl " + decade)
+	f.towline("create token --uses 5 --ttl " + decade)
+	s := &site{fleet: f, member: ownMember(t, 1), name: "site", home: storedHome, ns: storedApp}
+	s.reinstall(f, "site", "--label", "env=prod")
+	s.agent = s.startAgent()
+	f.awaitCondition("site", condition.Ready, condition.True)
+	f.towline("set cluster site --time-zone Europe/Oslo --value tills=4 --secret password=@" + writeTemp(t, "password", "stored"))
+
+	const spec = "substitute: true\ndrift: {ignore: [{kind: Deployment, path: /spec/replicas}]}\n" +
+		"overrides: [{clusterSelector: env=prod, target: {kind: ConfigMap, name: b}, patch: 'data: {value: patched}'}]"
+	noise := make([]byte, 130<<10) // That is just too much for an index, so it takes a chunk.
+	_, _ = rand.Read(noise)
+	objects := []string{
+		configMap("a", "${cluster.name} has ${cluster.values.tills}"), configMap("b", "plain"), deployment("web", "web:1"),
+		fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '${cluster.secrets.password}'}, data: {noise: %s}}", base64.StdEncoding.EncodeToString(noise)),
+	}
+	s.shipFile("app", spec, append(objects, configMap("dropped", "1"))...)
+	s.shipFile("app", spec, objects...)
+	s.shipFile("staged", "", configMap("c", "completed"))
+	f.towline("apply -f " + s.file("staged", "dependsOn: [app]\nrollout: {waves: [{name: gate, manual: true}], window: {from: '01:00', to: '02:00'}}", configMap("c", "withheld")))
+	f.towline("rollout pause staged")
+	s.ship("gone --wait", configMap("d", "1"))
+	f.towline("delete distribution gone --wait")
+	f.as(f.hub.Config).get("/clusters/site/version")
+	f.link("")
+	s.goOffline()
+
+	secrets, err := s.member.Client.CoreV1().Secrets(storedHome).List(t.Context(), metav1.ListOptions{LabelSelector: "towline.io/state"})
+	check(t, errors.Join(err, os.Mkdir(dir, 0o750)))
+	for i, secret := range secrets.Items {
+		secrets.Items[i].ObjectMeta = metav1.ObjectMeta{Name: secret.Name, Labels: secret.Labels, Annotations: secret.Annotations}
+	}
+	state, stateErr := json.Marshal(secrets.Items)
+	answers, answersErr := json.MarshalIndent(f.answers(), "", " ")
+	check(t, errors.Join(stateErr, answersErr, os.WriteFile(filepath.Join(dir, "agent.json"), state, 0o600), os.WriteFile(filepath.Join(dir, "answers.json"), answers, 0o600)))
+	command(t, "", nil, "cp", f.hub.Config, filepath.Join(f.hub.DataDir, "admin.yaml"))
+	equal(t, "the hub's exit code", f.hub.Stop(), 0)
+	check(t, f.hubCommand("backup", f.hub.DataDir, filepath.Join(dir, "backup.tar.gz")).Err())
+	command(t, f.hub.DataDir, nil, "cp", "hub.db", "hub.key", "admin.yaml", dir)
+}
+
+// reopen gives a fleet's hub another data folder, and returns the fleet as that one's admin.
+func (f *fleet) reopen(dir string, flags ...string) *fleet {
+	config, err := client.LoadConfig(filepath.Join(dir, "admin.yaml"))
+	check(f.t, err)
+	config.Hub = f.hub.Address
+	data, err := config.Marshal()
+	f.hub.Kill()
+	f.hub.Args = slices.Concat(f.hub.Args, []string{"--data-dir", dir, "--database="}, flags)
+	check(f.t, errors.Join(err, f.hub.Resume(f.t.Context())))
+	return f.as(writeTemp(f.t, "admin.yaml", string(data))).fleet
+}
+
+func TestWhatReleasesStoredOpensWhole(t *testing.T) {
+	t.Parallel()
+	stored := filepath.Join(root, "test/e2e/testdata/stored")
+	if *record != "" {
+		recordStored(t, filepath.Join(stored, *record))
+	}
+	releases, err := filepath.Glob(filepath.Join(stored, "*"))
+	equal(t, fmt.Sprint("whether there is any: ", err), len(releases) > 0, true)
+	for _, dir := range releases {
+		t.Run(filepath.Base(dir), func(t *testing.T) { openStored(t, dir) })
+	}
+}
+
+func openStored(t *testing.T, dir string) {
+	var (
+		answers map[string]any
+		secrets []corev1.Secret
+	)
+	for name, into := range map[string]any{"answers.json": &answers, "agent.json": &secrets} {
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		check(t, cmp.Or(err, json.Unmarshal(data, into)))
+	}
+	answersAsBefore := func(f *fleet) {
+		t.Helper()
+		if paths := lost("", answers, f.answers()); len(paths) > 0 {
+			t.Fatal(strings.Join(paths, "\n"))
+		}
+	}
+	restored, database, f := t.TempDir(), newDatabase(t), newFleet(t)
+	check(t, f.hubCommand("restore", restored, "--database="+database, filepath.Join(dir, "backup.tar.gz")).Err())
+	answersAsBefore(f.reopen(restored, "--database="+database))
+	data := filepath.Join(t.TempDir(), "data")
+	check(t, os.CopyFS(data, os.DirFS(dir)))
+	f = f.reopen(data)
+	answersAsBefore(f)
+
+	// With no hub, the agent can make the objects only from what it has stored.
+	s := &site{fleet: f, member: ownMember(t, 1), name: "site", home: storedHome, ns: storedApp}
+	s.reinstall(f, "site")
+	f.hub.Kill()
+	for _, secret := range secrets {
+		_, err := s.member.Client.CoreV1().Secrets(storedHome).Create(t.Context(), &secret, metav1.CreateOptions{})
+		check(t, err)
+	}
+	s.agent = s.startAgent("--lease-duration=3s")
+	s.becomes("configmap/a", ".data.value", "site has 4")
+	s.becomes("configmap/b", ".data.value", "patched")
+	s.becomes("configmap/c", ".data.value", "completed")
+	s.becomes("secret/db", ".data.password", base64.StdEncoding.EncodeToString([]byte("stored")))
+
+	f.resume()
+	f.awaitCondition("site", condition.Synced, condition.True)
+	f.towline("wait distribution app")
+	equal(t, "the assignments that the agent lacked", metric(t, f.hub.Ops, "towline_assignments_sent_total"), 0)
+	f.towline("delete distribution staged --wait")
+	f.towline("rollout undo app")
+	s.becomes("configmap/dropped", ".data.value", "1")
+	equal(t, "the ConfigMaps", s.configMaps(), "a=site has 4 b=patched dropped=1")
+}
