@@ -182,7 +182,7 @@ func openStored(t *testing.T, dir string) {
 
 	// With no hub, the agent can make the objects only from what it has stored.
 	s := &site{fleet: f, member: ownMember(t, 1), name: "site", home: storedHome, ns: storedApp}
-	s.reinstall(f, "site")
+	s.reinstall(f) // Its token is not needed.
 	f.hub.Kill()
 	for _, secret := range secrets {
 		_, err := s.member.Client.CoreV1().Secrets(storedHome).Create(t.Context(), &secret, metav1.CreateOptions{})
