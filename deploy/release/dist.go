@@ -95,12 +95,13 @@ func (r *release) contents(ctx context.Context, target platform, folder string) 
 		}
 		files = append(files, file{path: folder + "/" + p.name, mode: 0o755, data: data})
 	}
+	checkout := os.DirFS(".")
 	for _, extra := range extras {
-		if err := fs.WalkDir(os.DirFS("."), extra, func(path string, entry fs.DirEntry, err error) error {
+		if err := fs.WalkDir(checkout, extra, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {
 				return err
 			}
-			data, err := os.ReadFile(path)
+			data, err := fs.ReadFile(checkout, path)
 			files = append(files, file{path: folder + "/" + path, mode: 0o644, data: data})
 			return err
 		}); err != nil {

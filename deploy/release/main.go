@@ -75,7 +75,7 @@ func (r *release) run(ctx context.Context, platforms string, args []string) (err
 	case len(args) == 2 && args[0] == "push":
 		return r.push(ctx, args[1])
 	}
-	return errors.New("write it as:\n" + usage)
+	return errors.New("write it as:\n" + strings.TrimSpace(usage))
 }
 
 // build returns a program for a platform, which is static.

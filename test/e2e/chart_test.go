@@ -94,7 +94,7 @@ func TestTheChartsPassLintAndRefuseBadValues(t *testing.T) {
 		{"towline-hub", "image: a\nadvertise: 'hub.test:7443'", "advertise"},
 		{"towline-hub", hub + "replicas: 2", "needs PostgreSQL"},
 		{"towline-hub", hub + "ingress: {enabled: true}", "ingress.host is required"},
-		{"towline-hub", hub + "persistance: {}", "persistance"},
+		{"towline-hub", hub + "volumeSize: 1Gi", "volumeSize"},
 		{"towline-agent", "image: a\ntoken: t", "hubs is required"},
 		{"towline-agent", "image: a\nhubs: ['a:1']", "token is required"},
 		{"towline-agent", "image: a\ntoken: t\nhubs: ['https://a']", "hubs"},
