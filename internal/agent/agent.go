@@ -45,32 +45,37 @@ type agent struct {
 	link      atomic.Pointer[link.Link] // Nil on a standby.
 }
 
-// Run runs one replica of the agent until ctx ends.
-func Run(ctx context.Context, config Config, log hclog.Logger) error {
+// newAgent returns an agent that can reach its cluster and the hub, and no more.
+func newAgent(config Config, log hclog.Logger) (*agent, error) {
 	if err := config.check(); err != nil {
-		return err
+		return nil, err
 	}
 	routeKlog(log.Named("kubernetes"))
 	clients, err := newClients(config)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	dialer, err := config.dialer()
+	return &agent{Config: config, clients: clients, log: log, dialer: dialer}, err
+}
+
+// Run runs one replica of the agent until ctx ends.
+func Run(ctx context.Context, config Config, log hclog.Logger) error {
+	a, err := newAgent(config, log)
 	if err != nil {
 		return err
 	}
-	gateway, err := proxy.New(proxy.Config{Access: config.Tunnel, Forwards: config.Forwards, API: clients.api, Log: log.Named("proxy")})
-	if err != nil {
+	if a.gateway, err = proxy.New(proxy.Config{Access: config.Tunnel, Forwards: config.Forwards, API: a.api, Log: log.Named("proxy")}); err != nil {
 		return err
 	}
-	a := &agent{Config: config, clients: clients, log: log, dialer: dialer, gateway: gateway, probation: newProbation(), election: &election{
+	a.probation, a.election = newProbation(), &election{
 		duration: config.LeaseDuration, changed: wake.New(),
 		Interface: &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: config.Namespace, Name: install.AgentName},
-			Client:     clients.leases,
+			Client:     a.leases,
 			LockConfig: resourcelock.ResourceLockConfig{Identity: config.ReplicaID},
 		},
-	}}
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	if config.OpsListen != "" {
@@ -85,7 +90,7 @@ func Run(ctx context.Context, config Config, log hclog.Logger) error {
 	}
 	log.Info("starting", "version", version.String(), "replica", config.ReplicaID)
 
-	group.Go(func() error { gateway.Run(ctx); return nil })
+	group.Go(func() error { a.gateway.Run(ctx); return nil })
 	group.Go(func() error { a.knock(ctx); return nil })
 	// The Lease is held until all work has stopped.
 	electionCtx, resign := context.WithCancel(context.WithoutCancel(ctx))

@@ -3,9 +3,9 @@ package agent
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -69,7 +69,10 @@ func (p *probation) obstacle() error {
 }
 
 // build names what decides whether a replica can reach the hub, as far as it can know.
-func (a *agent) build() string { return version.String() + " " + strings.Join(a.Hubs, ",") }
+func (a *agent) build() string {
+	route := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", a.Hubs, a.Name, a.dialer.Proxy.Settings(), a.ProxyCA))
+	return fmt.Sprintf("%s %x", version.String(), route[:8])
+}
 
 // knock has a replica that does not lead prove itself, until it has or ctx ends. A leader does that with its link.
 func (a *agent) knock(ctx context.Context) {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,8 +39,8 @@ func (a *app) upgradeCommand() *cobra.Command {
 		Short: "Roll a new agent image across the fleet, in waves",
 		Long: `Roll a new agent image across the fleet, in waves.
 
-Each agent changes the image of its own Deployment or DaemonSet, and nothing else. The
-old agent goes on until the new one has reached the hub. If too many do not, all go back.
+Each agent changes the image of its own Deployment or DaemonSet, and nothing else,
+once that image has reached the hub from a pod of its own. If too many do not, all go back.
 
 This is the distribution ` + install.AgentName + `, so "towline rollout" follows and steers it.
 Clusters with the label ` + install.UpgradesLabel + `=off are left out.`,
@@ -89,8 +90,7 @@ func (o *upgradeOptions) rollout() (*towlinev1.RolloutSpec, error) {
 	return spec, nil
 }
 
-// agentDistribution returns the apply that gives agents an image. Its drift is only reported, so that
-// an agent never fights whoever mends it by hand.
+// agentDistribution returns the apply that gives agents an image.
 func agentDistribution(image install.ImageSpec, rollout *towlinev1.RolloutSpec) *towlinev1.ApplyDistributionRequest {
 	spec, _ := json.Marshal(image) // It has only strings.
 	object := fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s}, spec: %s}", install.AgentImageAPIVersion, install.AgentImageKind, install.AgentName, spec)
@@ -125,6 +125,13 @@ func (a *app) upgradeAgents(ctx context.Context, o *upgradeOptions, rollout *tow
 	}
 	if err := a.apply(ctx, apply); err != nil || o.wait || o.dryRun {
 		return err
+	}
+	r, err := a.hub.Rollouts.GetRollout(ctx, &towlinev1.GetRolloutRequest{Distribution: req.GetName()})
+	if err != nil {
+		return err
+	} else if r.GetRevision() == current.GetRevision() && !slices.Contains(
+		[]towlinev1.RolloutState{towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE}, r.GetState()) {
+		return fmt.Errorf("this upgrade has been tried, and is at %s; `towline rollout resume %s` tries it again", rolloutState(r), req.GetName())
 	}
 	a.say("follow it with `towline rollout status %s`", req.GetName())
 	return nil

@@ -55,6 +55,14 @@ func ParseProxy(raw, noProxy string) (Proxy, error) {
 	return Proxy{u, noProxy}, nil
 }
 
+// Settings returns the proxy's URL, with any password, and the addresses that go round it.
+func (p Proxy) Settings() string {
+	if p.url == nil {
+		return ""
+	}
+	return p.url.String() + " " + p.noProxy
+}
+
 func (p Proxy) forAddress(hostPort string) *url.URL {
 	if p.url == nil {
 		return nil

@@ -52,12 +52,23 @@ func (s ImageSpec) Check() error {
 	return nil
 }
 
-// Resolve returns the image for an agent that was installed with another.
-func (s ImageSpec) Resolve(installed string) string {
+// ImagePast is the images that an agent has and has had. Replaced may be empty.
+type ImagePast struct{ Installed, Replaced, Running string }
+
+// Resolve returns the image for an agent. A tag goes with the repository that it runs from, unless
+// it is that of the image before, as in a rollback from another repository.
+func (s ImageSpec) Resolve(past ImagePast) string {
 	if s.Tag == "" {
-		return cmp.Or(s.Image, installed)
+		return cmp.Or(s.Image, past.Installed)
 	}
-	repository, _, _ := strings.Cut(installed, "@")
+	if s.retag(past.Running) != past.Running && s.retag(past.Replaced) == past.Replaced {
+		return past.Replaced
+	}
+	return s.retag(past.Running)
+}
+
+func (s ImageSpec) retag(image string) string {
+	repository, _, _ := strings.Cut(image, "@")
 	if colon := strings.LastIndexByte(repository, ':'); colon > strings.LastIndexByte(repository, '/') { // Otherwise it is a port.
 		repository = repository[:colon]
 	}

@@ -19,13 +19,22 @@ func TestATagKeepsEachClustersRepository(t *testing.T) {
 		{ImageSpec{Image: "other/agent:v2"}, "agent:v1", "other/agent:v2"},
 		{ImageSpec{}, "agent:v1", "agent:v1"},
 	} {
-		if got, err := c.spec.Resolve(c.installed), c.spec.Check(); got != c.want || err != nil {
+		if got, err := c.spec.Resolve(ImagePast{Installed: c.installed, Running: c.installed}), c.spec.Check(); got != c.want || err != nil {
 			t.Errorf("%v makes %s of %s, want %s: %v", c.spec, got, c.installed, c.want, err)
 		}
 	}
 	for _, spec := range []ImageSpec{{Tag: "a/b:v1"}, {Tag: "-v1"}, {Image: "a b"}, {Image: "a", Tag: "b"}} {
 		if spec.Check() == nil {
 			t.Errorf("%v is accepted", spec)
+		}
+	}
+}
+
+func TestATagAfterAMoveToAnotherRepository(t *testing.T) {
+	past := ImagePast{Installed: "agent:v1", Replaced: "old/agent:v2", Running: "new/agent:v3"}
+	for tag, want := range map[string]string{"": "agent:v1", "v2": "old/agent:v2", "v3": "new/agent:v3", "v4": "new/agent:v4"} {
+		if got := (ImageSpec{Tag: tag}).Resolve(past); got != want {
+			t.Errorf("the tag %q is %s, want %s", tag, got, want)
 		}
 	}
 }

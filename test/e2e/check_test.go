@@ -82,3 +82,16 @@ func TestCheckFindsAWrongClock(t *testing.T) {
 		}
 	}
 }
+
+func TestCheckKnowsThatAHubWouldTakeBackAnAgentThatItHasForgotten(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	file := f.backUp()
+	s := f.join(shared(t), "site")
+	s.agent.Kill()
+	f.restore(file)
+	result := s.check(nil)
+	check(t, result.Err())
+	contains(t, result.Stdout, "as site, which gets nothing until an admin")
+	equal(t, "the clusters", f.towline("get clusters -o name").Stdout, "")
+}

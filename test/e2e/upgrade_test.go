@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/test/bed"
 )
@@ -45,6 +46,8 @@ func TestAnUpgradeKeepsTheAgentThatWorks(t *testing.T) {
 	logs(t, s.member.Pod(s.home, broken).Process, "not ready until this replica has reached the hub")
 	equal(t, "the exit code", upgrade.end(), 1)
 	contains(t, upgrade.stderr.String(), "revision 2 was rolled back")
+	s.refuses("", "upgrade agents --tag cut --wave ring=first --soak 0s --ready-within 20s", "rollout resume")
+	equal(t, "the Deployment's template, and the number of those that it has had", s.field("deployment/towline-agent", ".spec.template")+s.field("deployment/towline-agent", ".metadata.annotations.deployment\\.kubernetes\\.io/revision"), settings+"1")
 	equal(t, "the pod that is left, and the leader", s.pods("towline-agent", mirror+"v1 true")[0]+s.leader(), old+old)
 	equal(t, "the times that the link was lost", s.events("Disconnected"), 0)
 	equal(t, "whether the later wave has heard of it", strings.Contains(later.Contents()["towline-agent"], "cut"), false)
@@ -71,7 +74,22 @@ func TestAnUpgradeOfADaemonSetAndWhatIsRefused(t *testing.T) {
 	f.towline("upgrade agents --tag v2 --dry-run")
 	equal(t, "the distributions so far", f.towline("get distributions -o name").Stdout, "")
 
+	// An image that does not work never gets into the DaemonSet, whose controller would give up an old pod that is not ready.
+	auditions := func() string {
+		return s.kubectl("", "-n", s.home, "get", "pod/towline-agent-next", "--ignore-not-found", "-o", "name")
+	}
+	f.towline("upgrade agents --tag " + bed.ImageBroken)
+	f.awaitDelivery("towline-agent", "site", towlinev1.DeliveryState_DELIVERY_STATE_APPLYING, "pod towline-agent-next: ImagePullBackOff")
+	equal(t, "the image", image(), mirror+"v1")
+	f.towline("delete distribution towline-agent --wait")
+	eventually(t, "the pod to go", func() (string, bool) { return auditions(), auditions() == "" })
+
+	// A distribution may once have given the DaemonSet a setting.
+	s.kubectl("{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: towline-agent}, spec: {template: {spec: {tolerations: [{key: edge, operator: Exists}]}}}}",
+		"-n", s.home, "apply", "--server-side", "--force-conflicts", "--field-manager=towline", "-f", "-")
 	f.towline("upgrade agents --image other/agent:v2 --soak 0s --wait")
+	equal(t, "the toleration", s.kubectl("", "-n", s.home, "get", "daemonset/towline-agent", "-o", "jsonpath={..tolerations[0].key}"), "edge")
+	eventually(t, "the pod to go", func() (string, bool) { return auditions(), auditions() == "" })
 	equal(t, "the image", image(), "other/agent:v2")
 	f.towline("rollout undo towline-agent")
 	eventually(t, "the image that was installed", func() (string, bool) { return image(), image() == mirror+"v1" })
@@ -90,6 +108,9 @@ func TestAnUpgradeOfADaemonSetAndWhatIsRefused(t *testing.T) {
 	s.kubectl("", "-n", s.home, "delete", "daemonset/towline-agent")
 	f.towline("upgrade agents --tag v5 --max-failures 100%")
 	f.awaitDelivery("towline-agent", "site", failed, "upgrade it by hand")
+
+	f.apply("towline-agent --all-clusters", "{apiVersion: towline.io/v1, kind: AgentImage, metadata: {name: towline-agent}, specs: {tag: v6}}")
+	f.awaitDelivery("towline-agent", "site", failed, "spec: it is missing")
 
 	other := newFleet(t)
 	other.apply("towline-agent --all-clusters", configMap("a", "1"))

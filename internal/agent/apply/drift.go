@@ -59,8 +59,9 @@ func (b *backoff) allow(now time.Time) bool {
 
 func (b *backoff) fighting() bool { return b.repairs >= freeRepairs }
 
-func (p *pass) reportsOnly() bool {
-	return p.assignment.GetHold().GetDrift().GetMode() == towlinev1.DriftMode_DRIFT_MODE_REPORT
+// reportsOnly reports whether an object's drift is left as it is. The agent never fights whoever mends it by hand.
+func (p *pass) reportsOnly(o *object) bool {
+	return o.image != nil || p.assignment.GetHold().GetDrift().GetMode() == towlinev1.DriftMode_DRIFT_MODE_REPORT
 }
 
 // examine finds out which objects have drifted. Whoever changes or removes a field takes it from the
@@ -73,7 +74,7 @@ func (p *pass) examine(ctx context.Context, objects []*object) {
 		case entry == nil || !known:
 			o.drift, o.examined = nil, 0
 		case o.examined == seen.edition && (o.drift == nil || !p.due):
-		case p.applied(o) && (seen.gone || seen.holds(p.managerOf(o.key), entry.GetFields()) && len(p.unignored(o)) == 0):
+		case p.applied(o) && (seen.gone || seen.holds(p.managerOf(o), entry.GetFields()) && len(p.unignored(o)) == 0):
 			o.drift, o.examined = nil, seen.edition
 		default:
 			suspects = append(suspects, o)
@@ -97,7 +98,7 @@ func (p *pass) examineObject(ctx context.Context, o *object) error {
 	case string(live.GetUID()) != entry.GetUid():
 		o.drift, o.examined = &drift{message: "it was replaced"}, editionOf(live)
 		return nil
-	case live.GetLabels()[managedLabel] == "" && p.reportsOnly() && p.writable:
+	case live.GetLabels()[managedLabel] == "" && p.reportsOnly(o) && p.writable:
 		// The label is the agent's own, and without it no watch would tell of further drift.
 		if live, err = p.patch(ctx, o, types.MergePatchType, []byte(`{"metadata":{"labels":{"`+managedLabel+`":"true"}}}`)); err != nil {
 			return err
@@ -112,7 +113,7 @@ func (p *pass) examineObject(ctx context.Context, o *object) error {
 	}
 	lenient := p.yield(o, want, live, true)
 	mark(want)
-	lost := fieldSet(entry.GetFields()).Leaves().Difference(fieldSet(appliedFields(live, p.managerOf(o.key))))
+	lost := fieldSet(entry.GetFields()).Leaves().Difference(fieldSet(appliedFields(live, p.managerOf(o))))
 	o.drift, o.examined = differences(want, live, lost, !lenient), editionOf(live)
 	for _, pointer := range p.unignored(o) {
 		kept := runtime.DeepCopyJSON(want)

@@ -69,6 +69,8 @@ type holding struct {
 	unsaved, unsafe bool
 	// stuck says why entries that are no longer wanted are still there.
 	stuck map[manifest.Key]*problem
+	// auditionEnded says that no pod is left from trying out an image of the agent's.
+	auditionEnded bool
 	// fetched keeps the blobs of an offer across broken links.
 	fetched map[string][]byte
 	// tried is the last offer that was tried, and offerProblem is why it is not stored yet.

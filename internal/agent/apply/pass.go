@@ -178,8 +178,12 @@ func (p *pass) converge(ctx, lifetime context.Context) {
 		}
 		p.waiting = cmp.Or(p.waiting, p.unfinished(objects))
 	}
+	if !p.endAudition(ctx) {
+		p.again = true
+		return
+	}
 	// Drift that is only reported is no reason to keep what a revision has dropped.
-	behind := func(o *object) bool { return !p.applied(o) && (p.written(o) == nil || !p.reportsOnly()) }
+	behind := func(o *object) bool { return !p.applied(o) && (p.written(o) == nil || !p.reportsOnly(o)) }
 	switch {
 	case p.trial != nil:
 		p.deferred = &problem{reason: reasonUnconfirmed, message: "to be pruned, once the agent has reached the hub on a new connection"}
@@ -259,7 +263,7 @@ func (p *pass) needsWrite(o *object) bool {
 		return false
 	case p.written(o) == nil:
 		return p.waiting == nil
-	case p.reportsOnly() || o.drift == nil:
+	case p.reportsOnly(o) || o.drift == nil:
 		return false
 	}
 	// A repair that failed is paced as any retry is.

@@ -159,7 +159,7 @@ func (p *pass) protected(key manifest.Key, live *unstructured.Unstructured) bool
 	case key.IsNamespace():
 		// The annotation that lets it go may be another distribution's.
 		annotatedHere := slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-			return entry.Manager == p.managerOf(key) && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), manifest.PruneAnnotation)
+			return entry.Manager == p.namespaceManager() && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), manifest.PruneAnnotation)
 		})
 		return !annotatedHere || p.applier.owners.inUse(p.holding, func(other manifest.Key) bool { return other.Namespace == key.Name })
 	case key.IsCRD():

@@ -17,11 +17,12 @@ import (
 	"github.com/towline-io/towline/internal/manifest"
 )
 
-// These say what the agent was installed with, and what it was last assigned. If it has another
-// image than that, somebody has installed it again.
+// These say what the agent was installed with, what it was last assigned, and what that replaced. If
+// it has another image than it was assigned, somebody has installed it again.
 const (
 	installedAnnotation = "towline.io/installed-image"
 	assignedAnnotation  = "towline.io/assigned-image"
+	replacedAnnotation  = "towline.io/replaced-image"
 )
 
 var (
@@ -55,6 +56,8 @@ func readAgentImage(data []byte) *agentImage {
 	if image.flaw = json.Unmarshal(data, &object); object.Spec != nil {
 		unknown, err := sigsjson.UnmarshalStrict(object.Spec, &image.ImageSpec)
 		image.flaw = errors.Join(append(unknown, err, image.Check())...)
+	} else {
+		image.flaw = errors.New("it is missing; give an image or a tag, or {} for the image that was installed")
 	}
 	return &image
 }
@@ -64,22 +67,36 @@ var noWorkload = refusal("NotInstalled", "the agent does not run from a Deployme
 
 // manifest returns all that is to be applied to the workload, whose other fields stay their owners'.
 func (image *agentImage) manifest(live *unstructured.Unstructured) map[string]any {
-	installed, _ := agentContainer(live)["image"].(string)
-	if notes := live.GetAnnotations(); installed == notes[assignedAnnotation] {
-		installed = cmp.Or(notes[installedAnnotation], installed)
+	notes := live.GetAnnotations()
+	past := install.ImagePast{Running: imageOf(live.Object), Replaced: notes[replacedAnnotation]}
+	if past.Installed = past.Running; past.Running == notes[assignedAnnotation] {
+		past.Installed = cmp.Or(notes[installedAnnotation], past.Running)
 	}
-	wanted := image.Resolve(installed)
+	wanted := image.Resolve(past)
+	if wanted != past.Running {
+		past.Replaced = past.Running
+	}
 	return map[string]any{
 		"apiVersion": live.GetAPIVersion(), "kind": live.GetKind(),
 		"metadata": map[string]any{
-			"name": live.GetName(), "namespace": live.GetNamespace(), "annotations": map[string]any{installedAnnotation: installed, assignedAnnotation: wanted},
+			"name": live.GetName(), "namespace": live.GetNamespace(), "annotations": map[string]any{installedAnnotation: past.Installed, assignedAnnotation: wanted, replacedAnnotation: cmp.Or(past.Replaced, wanted)},
 		},
 		"spec": map[string]any{"template": map[string]any{"spec": map[string]any{"containers": []any{map[string]any{"name": install.AgentContainer, "image": wanted}}}}},
 	}
 }
 
-func agentContainer(workload *unstructured.Unstructured) map[string]any {
-	containers, _, _ := unstructured.NestedSlice(workload.Object, "spec", "template", "spec", "containers")
+func imageOf(workload map[string]any) string {
+	image, _ := agentContainer(workload)["image"].(string)
+	return image
+}
+
+// agentContainer returns the agent's container in a workload or a pod, and not a copy.
+func agentContainer(object map[string]any) map[string]any {
+	list, isWorkload, _ := unstructured.NestedFieldNoCopy(object, "spec", "template", "spec", "containers")
+	if !isWorkload {
+		list, _, _ = unstructured.NestedFieldNoCopy(object, "spec", "containers")
+	}
+	containers, _ := list.([]any)
 	for _, c := range containers {
 		if fields, _ := c.(map[string]any); fields["name"] == install.AgentContainer {
 			return fields
@@ -88,7 +105,7 @@ func agentContainer(workload *unstructured.Unstructured) map[string]any {
 	return nil
 }
 
-// upgradeOf returns what to apply for an AgentImage, unless a broken image could then displace the agent that works.
+// upgradeOf returns what to apply for an AgentImage, once that cannot displace the agent that works with a broken one.
 func (p *pass) upgradeOf(ctx context.Context, o *object) (map[string]any, *problem) {
 	live, err := p.readObject(ctx, o)
 	switch {
@@ -96,16 +113,18 @@ func (p *pass) upgradeOf(ctx context.Context, o *object) (map[string]any, *probl
 		return nil, refusal("Invalid", "the AgentImage's spec: "+o.image.flaw.Error())
 	case err != nil:
 		return nil, classify(o.key, err)
-	case live == nil || agentContainer(live) == nil:
+	case live == nil || agentContainer(live.Object) == nil:
 		return nil, noWorkload
 	}
-	want, container := o.image.manifest(live), agentContainer(live)
-	changes := agentContainer(&unstructured.Unstructured{Object: want})["image"] != container["image"]
-	if changes && (container["readinessProbe"] == nil || !surges(live)) {
+	want := o.image.manifest(live)
+	if imageOf(want) == imageOf(live.Object) {
+		return want, nil
+	}
+	if agentContainer(live.Object)["readinessProbe"] == nil || !surges(live) {
 		return nil, refusal("Unsafe", "it would stop the agent that works before the new one has reached the hub; "+
 			"give it back its readiness probe, and a rolling update with maxUnavailable 0")
 	}
-	return want, nil
+	return want, p.audition(ctx, live, imageOf(want))
 }
 
 // surges reports whether a workload stops an old pod only for a new one that is ready.

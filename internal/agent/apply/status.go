@@ -127,7 +127,7 @@ func (p *pass) describeDrift(o *object) (_ towlinev1.ObjectState, reason, messag
 		reason = "Missing"
 	}
 	switch {
-	case p.reportsOnly():
+	case p.reportsOnly(o):
 		return drifted, reason, o.drift.message + ", and drift is only reported"
 	case !p.writable:
 		return drifted, reason, o.drift.message + ", and " + p.standstill().message

@@ -25,7 +25,7 @@ import (
 const (
 	// fieldManager is the same for every distribution, so that an object can change hands whole.
 	fieldManager = "towline"
-	// managedLabel only narrows the agent's watches. The inventory alone says who owns what.
+	// managedLabel narrows the agent's watches. It never gets an object pruned: only the inventory does.
 	managedLabel = "towline.io/managed"
 	// requestTimeout leaves room for admission webhooks, which may take 30 seconds.
 	requestTimeout = time.Minute
@@ -39,13 +39,18 @@ func (p *pass) client(resource schema.GroupVersionResource, key manifest.Key) dy
 	return p.applier.Dynamic.Resource(resource).Namespace(key.Namespace)
 }
 
-// managerOf returns an object's field manager. Distributions share Namespaces, each with its own fields.
-func (p *pass) managerOf(key manifest.Key) string {
-	if key.IsNamespace() {
-		return fieldManager + "/" + p.name
+// managerOf returns an object's field manager. An AgentImage must not drop the fields that a distribution once gave the agent's workload.
+func (p *pass) managerOf(o *object) string {
+	if o.image != nil {
+		return fieldManager + "/agent-image"
+	} else if o.key.IsNamespace() {
+		return p.namespaceManager()
 	}
 	return fieldManager
 }
+
+// namespaceManager lets distributions share Namespaces, each with its own fields.
+func (p *pass) namespaceManager() string { return fieldManager + "/" + p.name }
 
 // mark gives an object the label that watches go by.
 func mark(fields map[string]any) {
@@ -133,7 +138,7 @@ func (p *pass) mayYield(o *object) bool {
 		return o.found
 	}
 	seen, _ := p.applier.live.get(o.key)
-	return o.replicas != nil || entry.GetYielded() || len(p.ignored(o)) > 0 || !seen.holds(p.managerOf(o.key), entry.GetFields())
+	return o.replicas != nil || entry.GetYielded() || len(p.ignored(o)) > 0 || !seen.holds(p.managerOf(o), entry.GetFields())
 }
 
 func (p *pass) applyObject(ctx context.Context, o *object, want map[string]any) (r receipt, err error) {
@@ -165,7 +170,7 @@ func (p *pass) applyObject(ctx context.Context, o *object, want map[string]any) 
 	if err != nil {
 		return r, err
 	}
-	r.uid, r.fields = live.GetUID(), appliedFields(live, p.managerOf(o.key))
+	r.uid, r.fields = live.GetUID(), appliedFields(live, p.managerOf(o))
 	return r, nil
 }
 
@@ -180,7 +185,7 @@ func (p *pass) apply(ctx context.Context, o *object, want map[string]any) (*unst
 func (p *pass) patch(ctx context.Context, o *object, kind types.PatchType, body []byte) (*unstructured.Unstructured, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	options := metav1.PatchOptions{FieldManager: p.managerOf(o.key), FieldValidation: metav1.FieldValidationStrict}
+	options := metav1.PatchOptions{FieldManager: p.managerOf(o), FieldValidation: metav1.FieldValidationStrict}
 	if kind == types.ApplyPatchType {
 		options.Force = new(true)
 	}

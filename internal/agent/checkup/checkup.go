@@ -57,6 +57,9 @@ func Run(ctx context.Context, c Config) error {
 	if failed = slices.Compact(slices.DeleteFunc(failed, func(name string) bool { return name == "" })); len(failed) > 0 {
 		return fmt.Errorf("failed: %s", strings.Join(failed, ", "))
 	}
+	if papersErr != nil {
+		return fmt.Errorf("failed: the agent's key and token cannot be read: %w", papersErr)
+	}
 	_, err := fmt.Fprintln(c.Out, "The agent has all that it needs.")
 	return err
 }

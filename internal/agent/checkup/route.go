@@ -8,7 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/towline-io/towline/internal/agent/link"
 	"github.com/towline-io/towline/internal/protocol"
@@ -86,7 +89,7 @@ func (r *route) handshake(ctx context.Context) (string, error) {
 	case err == nil:
 		return "the hub has the CA that this agent trusts", nil
 	case invalid.Reason == x509.Expired:
-		return "", fmt.Errorf("%w; this node's clock says %s, so check its time synchronisation", err, r.link.Now().UTC().Format(time.RFC3339))
+		return "", fmt.Errorf("%w; this node's clock says %s. If that is wrong, check its time synchronisation, and otherwise renew the certificate", err, r.link.Now().UTC().Format(time.RFC3339))
 	case conn == nil:
 		return "", err // The dialer's errors say what to do.
 	}
@@ -94,7 +97,10 @@ func (r *route) handshake(ctx context.Context) (string, error) {
 }
 
 func (r *route) token(ctx context.Context) (string, error) {
-	if r.papersErr != nil {
+	_, unanswered := errors.AsType[*url.Error](r.papersErr)
+	if unanswered || apierrors.ReasonForError(r.papersErr) != "" {
+		return "", fmt.Errorf("%w: the cluster does not let it be read: %w", errUnknowable, r.papersErr)
+	} else if r.papersErr != nil {
 		return "", r.papersErr
 	}
 	resp, err := r.link.Check(ctx, r.hub, r.papers)
