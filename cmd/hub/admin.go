@@ -10,6 +10,7 @@ import (
 
 	"github.com/towline-io/towline/internal/hub"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/trust"
 )
 
 // adminFlags say who gets a token.
@@ -57,19 +58,28 @@ Put the token after "token:" in admin.yaml.`,
 }
 
 func adminConfigCommand() *cobra.Command {
-	var address string
+	var (
+		address, caFile string
+		proxyCA         []byte
+	)
 	cmd := new(adminFlags).command(&cobra.Command{
 		Use:   "admin-config --data-dir DIR --address HOST:PORT",
 		Short: "Print a configuration for an admin, with a new token",
 		Long: `Print a configuration for the towline command, with a new token for an admin, who is made if there is
 none of that name. It is for where admin.yaml cannot be read, as in a pod. It works while the hub serves.`,
 		Example: "  kubectl -n towline exec svc/towline-hub -- towline-hub admin-config > admin.yaml",
-	}, func() error {
+	}, func() (err error) {
 		if _, err := protocol.ParseAddress(address); err != nil {
 			return fmt.Errorf("--address: %w", err)
+		} else if caFile == "" {
+			return nil
+		}
+		if proxyCA, err = trust.ReadCertificates(caFile); err != nil {
+			return fmt.Errorf("--proxy-ca: %w", err)
 		}
 		return nil
-	}, func(a hub.Admission) ([]byte, error) { return a.Config(address) })
+	}, func(a hub.Admission) ([]byte, error) { return a.Config(address, proxyCA) })
+	cmd.Flags().StringVar(&caFile, "proxy-ca", "", "a PEM file with the private CA of a load balancer that ends TLS at that address")
 	cmd.Flags().StringVar(&address, "address", "", "where the towline command is to dial the hub: HOST:PORT, or wss://HOST[:PORT]")
 	return cmd
 }

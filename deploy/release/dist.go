@@ -20,7 +20,7 @@ import (
 )
 
 // extras are what an archive has beside its programs.
-var extras = []string{"README.md", "LICENSE", "docs", "deploy/charts", "deploy/monitoring", "deploy/systemd", "examples/shop"}
+var extras = []string{"README.md", "CONTRIBUTING.md", "LICENSE", "docs", "deploy/charts", "deploy/monitoring", "deploy/systemd", "examples/shop"}
 
 // dist writes an archive for each platform, an image tarball for each server on Linux, and their checksums.
 func (r *release) dist(ctx context.Context) error {

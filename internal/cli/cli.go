@@ -32,6 +32,8 @@ type app struct {
 	configPath     string
 	config         client.Config
 	hub            *client.Client
+	// yes answers every question.
+	yes bool
 }
 
 // Run runs the command with args, and returns its exit code.
@@ -152,6 +154,9 @@ func terminal(stream any) (width int, ok bool) {
 
 // confirm asks before something destructive, if there is a person to ask.
 func (a *app) confirm(ctx context.Context, question string) error {
+	if a.yes {
+		return nil
+	}
 	_, reads := terminal(a.stdin)
 	if _, writes := terminal(a.stderr); !reads || !writes {
 		return nil
@@ -170,4 +175,10 @@ func (a *app) confirm(ctx context.Context, question string) error {
 	case <-ctx.Done():
 	}
 	return errors.New("nothing was changed")
+}
+
+// asks gives a command that calls confirm the flag that answers for the user.
+func (a *app) asks(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask, even on a terminal")
+	return cmd
 }

@@ -25,20 +25,17 @@ func (a *app) deleteCommand() *cobra.Command {
 
 // deletion returns "delete KIND NAME", which first asks the question that ask returns.
 func (a *app) deletion(kind, short, example string, ask func(name string) string, run func(ctx context.Context, name string) error) *cobra.Command {
-	var yes bool
+
 	cmd := &cobra.Command{
 		Use: kind + " NAME", Aliases: aliases[kind], Short: short, Example: example, Args: arguments(1, 1),
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
-			if !yes {
-				if err := a.confirm(ctx, ask(args[0])); err != nil {
-					return err
-				}
+			if err := a.confirm(ctx, ask(args[0])); err != nil {
+				return err
 			}
 			return run(ctx, args[0])
 		}),
 	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even on a terminal")
-	return cmd
+	return a.asks(cmd)
 }
 
 func (a *app) deleteDistributionCommand() *cobra.Command {

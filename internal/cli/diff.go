@@ -29,7 +29,7 @@ func (a *app) diffCommand() *cobra.Command {
 		Short: "Show what an apply would change",
 		Long: `Show what an apply would change, for each group of clusters that get the same change.
 
-It takes what apply takes, compares with what the hub holds, and changes nothing, so
+It takes apply's input, compares with what the hub holds, and changes nothing, so
 a viewer may run it. The values of Secrets are hidden. The exit code is 0 if nothing
 would change, 1 if something would, and 2 if it fails.`,
 		Example: "  towline diff -f distribution.yaml\n  towline diff shop -k overlays/prod -n shop --cluster-selector env=prod",

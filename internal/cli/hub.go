@@ -89,7 +89,7 @@ The earlier CAs stay trusted until "towline retire cas".`,
 }
 
 func (a *app) retireCommand() *cobra.Command {
-	return group("retire cas", "End the trust in the hub's earlier certificate authorities", "  towline retire cas", &cobra.Command{
+	return group("retire cas", "End the trust in the hub's earlier certificate authorities", "  towline retire cas", a.asks(&cobra.Command{
 		Use: "cas", Aliases: []string{"ca"}, Short: "Tell agents to trust only the newest CA", Example: "  towline retire cas", Args: arguments(0, 0),
 		Long: `Tell agents to trust only the newest CA. Those that are offline hear of it when they come back.
 
@@ -104,5 +104,5 @@ They will then refuse a hub that is restored from a backup older than that CA.`,
 			}
 			return err
 		}),
-	})
+	}))
 }

@@ -20,7 +20,7 @@ func (a *app) renderCommand() *cobra.Command {
 		Short: "Print the objects that one cluster gets",
 		Long: `Print the objects that one cluster gets, with its overrides and its values.
 
-It takes what apply takes. With only a NAME it prints what the hub holds. The
+It takes apply's input. With only a NAME it prints what the hub holds. The
 values of Secrets are hidden.`,
 		Example: "  towline render -f distribution.yaml --cluster shop-1\n  towline render shop --cluster shop-1",
 		Args:    arguments(0, 1), ValidArgsFunction: a.completeDistribution(),

@@ -127,5 +127,5 @@ func (a *app) rolloutUndoCommand() *cobra.Command {
 			return a.hub.Rollouts.UndoRollout(ctx, &towlinev1.UndoRolloutRequest{Distribution: name, Revision: revision, ToRevision: to})
 		})
 	cmd.Flags().Int64Var(&to, "to-revision", 0, "the revision to go back to (default: the last that completed with other objects)")
-	return cmd
+	return a.asks(cmd)
 }

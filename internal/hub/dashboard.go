@@ -5,6 +5,7 @@ import (
 	"net"
 
 	grpcauth "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -26,7 +27,9 @@ func (h *hub) newDashboard(ctx context.Context, config api.Config, guard auth.Gu
 	authorize, onPanic := authorizer(sessions), recoverer(log)
 	server := grpc.NewServer(
 		grpc.WaitForHandlers(true),
-		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(onPanic), grpcauth.UnaryServerInterceptor(authorize), checkCalls),
+		grpc.ChainUnaryInterceptor(
+			logging.UnaryServerInterceptor(callLogger(log), logOptions...), recovery.UnaryServerInterceptor(onPanic), grpcauth.UnaryServerInterceptor(authorize), checkCalls,
+		),
 		grpc.ChainStreamInterceptor(recovery.StreamServerInterceptor(onPanic), grpcauth.StreamServerInterceptor(authorize), boundStreams(ctx, h.member, sessions)),
 	)
 	api.Register(server, config)

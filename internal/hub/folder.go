@@ -92,7 +92,7 @@ func writeFirstFiles(ctx context.Context, f *fleet.Fleet, dir, address string, l
 	path := filepath.Join(dir, adminFile)
 	log.Info("writing the first admin's configuration", "path", path)
 	return f.IssueAdminToken(ctx, firstAdmin, AdminTokenTTL, func(token string) error {
-		data, err := Admission{token, f.CA().Bundle()}.Config(address)
+		data, err := Admission{token, f.CA().Bundle()}.Config(address, nil)
 		if err != nil {
 			return err
 		}
@@ -107,8 +107,12 @@ type Admission struct {
 }
 
 // Config returns the SDK's Config as a file. To import its package would bring client-go into the hub.
-func (a Admission) Config(address string) ([]byte, error) {
-	return yaml.Marshal(map[string]string{"hub": address, "ca": string(a.CA), "token": a.Token})
+func (a Admission) Config(address string, proxyCA []byte) ([]byte, error) {
+	fields := map[string]string{"hub": address, "ca": string(a.CA), "token": a.Token}
+	if proxyCA != nil {
+		fields["proxyCA"] = string(proxyCA)
+	}
+	return yaml.Marshal(fields)
 }
 
 // AdmitAdmin gives a new token to an admin, who is made if need be. It works while a hub serves.

@@ -77,7 +77,6 @@ func (h *hub) newGRPCServer(serving context.Context, config api.Config, guard au
 	authorize, onPanic := authorizer(guard), recoverer(log)
 	metrics := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
 	registry.MustRegister(metrics)
-	logOptions := []logging.Option{logging.WithLogOnEvents(logging.FinishCall), logging.WithLevels(levelOf)}
 
 	server := &grpcServer{health: health.NewServer(), Server: grpc.NewServer(
 		grpc.Creds(socket.Batched(credentials.NewTLS(tlsConfig))),

@@ -114,6 +114,8 @@ func asStatus(ctx context.Context, err error) error {
 	return status.Errorf(codes.Internal, "the hub failed: %v", err)
 }
 
+var logOptions = []logging.Option{logging.WithLogOnEvents(logging.FinishCall), logging.WithLevels(levelOf)}
+
 // levelOf logs the hub's own failures as errors and refusals of access as warnings.
 func levelOf(code codes.Code) logging.Level {
 	switch code {

@@ -16,7 +16,7 @@ type AuditEvent struct {
 		Username string
 		Groups   []string
 	}
-	SourceIPs []string
+
 	ObjectRef struct{ Resource, Namespace, Name string }
 }
 

@@ -95,6 +95,8 @@ func TestTheChartsPassLintAndRefuseBadValues(t *testing.T) {
 		{"towline-hub", hub + "replicas: 2", "needs PostgreSQL"},
 		{"towline-hub", hub + "ingress: {enabled: true}", "ingress.host is required"},
 		{"towline-hub", hub + "volumeSize: 1Gi", "volumeSize"},
+		{"towline-hub", hub + "service: {type: NodePort}", "from the nodes' range"},
+		{"towline-agent", agent + "forwards: {My_DB: 'db:5432'}", "My_DB"},
 		{"towline-agent", "image: a\ntoken: t", "hubs is required"},
 		{"towline-agent", "image: a\nhubs: ['a:1']", "token is required"},
 		{"towline-agent", "image: a\ntoken: t\nhubs: ['https://a']", "hubs"},

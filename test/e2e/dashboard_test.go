@@ -19,7 +19,8 @@ func TestTheDashboardFollowsTheFleet(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
 	b := f.browse()
-	b.open("/?sort=name")
+	b.open("/?sort=name#table")
+	equal(t, "the problems on a page that has only been opened", b.count("form [role=alert]"), "0")
 	equal(t, "the answer to a wrong token", b.submit(chromedp.SendKeys("input[name=token]", "tlu_wrong"+kb.Enter)), http.StatusUnauthorized)
 	b.shows("[role=alert]", "malformed")
 	b.submit(chromedp.SendKeys("input[name=token]", f.createUser("ann --role admin").Token+kb.Enter))
@@ -89,6 +90,11 @@ func TestSteeringARolloutFromTheDashboard(t *testing.T) {
 	viewer.shows("#wave-first", "1 passed")
 	viewer.shows("#wave-rest[aria-current]", "1 waiting")
 	equal(t, "the viewer's controls", viewer.count("main button, #undo"), "0")
+	editor.click("#undo")
+	editor.shows("#body", "on revision 2 On 1 cluster a", "value: new", "on revision 1 No object differs")
+	editor.open("/distributions/app")
+	equal(t, "the answer to promoting a gate that is not the rollout's", editor.post("/distributions/app/promote?wave=first"), http.StatusConflict)
+	editor.open("/distributions/app")
 	editor.click("#pause")
 	viewer.shows("#head", "Paused")
 	editor.click("#resume")
@@ -127,6 +133,9 @@ func TestSteeringARolloutFromTheDashboard(t *testing.T) {
 	changes := f.try("", "rollout", "diff", "app", "--from", "1", "--to", "2")
 	equal(t, "the exit code of a diff", changes.Code, 1)
 	contains(t, changes.Stdout, "# on 2 clusters", "-  value: old", "+  value: new")
+	f.apply("app --all-clusters", configMap("settings", strings.Repeat("long", 1<<16)))
+	page := viewer.fetch("/distributions/app/diff")
+	equal(t, "whether a long line is cut, and the page says so", len(page) < 1<<15 && strings.Contains(page, "too long for a page"), true)
 	contains(t, f.try("", "rollout", "diff", "app", "--from", "9").Stderr, "keeps no revision 9")
 }
 
@@ -162,12 +171,13 @@ func TestMarkupOnTheDashboardStaysText(t *testing.T) {
 	f := newFleet(t)
 	f.apply("app --all-clusters", configMap("a", "1"))
 	b := f.dashboard()
+	var stop func()
 	for _, name := range []string{"a", "b"} {
 		c := f.simulate(name)
 		c.EditNode = func(node *towlinev1.Node) { node.OsImage, node.KubeletVersion = markup, markup }
 		c.Outcome = &agentv1.HoldingStatus{State: failed, Reason: markup, Message: markup + name, Problems: []*towlinev1.ObjectStatus{{Kind: "Pod", Name: markup, Message: markup}}}
 		c.SetFacts(&agentv1.Facts{KubernetesVersion: markup, Vendor: markup, ApiEndpoint: markup, ConsoleUrl: "javascript:alert(3)"})
-		f.connect(c)
+		stop = f.connect(c).Stop
 	}
 	staysText := func(selector string, wants ...string) {
 		t.Helper()
@@ -183,6 +193,9 @@ func TestMarkupOnTheDashboardStaysText(t *testing.T) {
 	}
 	b.open("/distributions/app")
 	staysText("#causes", "on 2 clusters")
+	stop()
+	b.open("/fleet/b/app")
+	staysText("#list", "stale") // With nobody to ask, it has the objects of the last report.
 	b.open("/distributions/app/diff")
 	b.shows(".added", "<script>alert(2)</script>")
 	// No node can have such a name, so the hub takes none from an agent.
@@ -191,6 +204,7 @@ func TestMarkupOnTheDashboardStaysText(t *testing.T) {
 	t.Cleanup(liar.Start(t.Context()).Stop)
 	logs(t, f.hub.Process, "a node has no valid name")
 	b.open("/fleet/liar")
+	b.shows("h1", "liar")
 	equal(t, "the nodes, and what their names have made", b.count("#nodes tr, #evil"), "0")
 
 	b.open("/?selector=" + url.QueryEscape(markup))

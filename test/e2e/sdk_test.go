@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -231,4 +232,20 @@ func TestAReplacedClusterGetsANewRunAndNoGoroutineOutlivesIt(t *testing.T) {
 	equal(t, "whether an informer is counted", goroutines() > 3, true)
 	f.towline("delete cluster site")
 	eventually(t, "only the watch to be left", func() (int, bool) { return goroutines(), goroutines() == 1 })
+}
+
+func TestAFailedRunStartsAgainAtThePaceThatIsAsked(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.join(shared(t), "site")
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	var runs atomic.Int32
+	_ = f.api.RunPerCluster(ctx, "", func(context.Context, client.Member) error {
+		if runs.Add(1) == 30 { // At the default pace, that would take twenty minutes.
+			cancel()
+		}
+		return errors.New("it has failed")
+	}, client.WithBackoff(time.Millisecond, 2*time.Millisecond))
+	equal(t, "the number of runs", runs.Load(), 30)
 }

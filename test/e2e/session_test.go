@@ -142,3 +142,35 @@ func TestAMembersPageRunsNoScriptInABrowser(t *testing.T) {
 	tab.shows("body", "from the member")
 	equal(t, "the origin and the title", tab.eval(`origin + " " + document.title`), "null ")
 }
+
+// Another site could open a link of its own, and have the visitor work in its account.
+func TestALinkDoesNotReplaceASessionUnasked(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.connect(f.simulate("a"))
+	b, vic := f.newUser("ann --role admin").dashboard(), f.newUser("vic --role viewer")
+	b.open(strings.TrimPrefix(vic.link(""), b.site))
+	b.shows("#current", "signed in as ann")
+	contains(t, b.fetch("/"), ">ann <")
+	b.click("#login button")
+	b.shows(".user", "vic")
+
+	f.towline("delete user vic")
+	_, got := vic.request("/distributions/app/pause", url.Values{}) //nolint:bodyclose // It has been.
+	contains(t, got.body, "session has ended, so nothing was done")
+}
+
+func TestATokensOldestSessionGivesWay(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.connect(f.simulate("a"))
+	u := f.newUser("ann --role viewer")
+	first := u.signIn(u.endpoint.Token)
+	for range 99 {
+
+		u.signIn(u.endpoint.Token)
+	}
+	equal(t, "the first of 100 sessions", u.status("/events", nil, sent(first)...), http.StatusOK)
+	u.signIn(u.endpoint.Token)
+	equal(t, "the first of 101", u.status("/events", nil, sent(first)...), http.StatusSeeOther)
+}

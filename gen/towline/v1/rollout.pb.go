@@ -1100,7 +1100,12 @@ type PromoteRolloutRequest struct {
 	// If set, the call fails with ABORTED unless this is still the newest revision.
 	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Pass the current wave whatever its clusters say, and overlook those that have not passed.
-	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	Force bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	// If set, the call fails with ABORTED unless the rollout is still at the wave of this name.
+	Wave string `protobuf:"bytes,4,opt,name=wave,proto3" json:"wave,omitempty"`
+	// If set, the call fails with ABORTED unless this is still the rollout's reason. With wave it names one
+	// gate, so that a call that is made twice does not open the next.
+	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1154,6 +1159,20 @@ func (x *PromoteRolloutRequest) GetForce() bool {
 		return x.Force
 	}
 	return false
+}
+
+func (x *PromoteRolloutRequest) GetWave() string {
+	if x != nil {
+		return x.Wave
+	}
+	return ""
+}
+
+func (x *PromoteRolloutRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
 }
 
 // UndoRolloutRequest names a distribution to take back.
@@ -1299,11 +1318,13 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\"V\n" +
 	"\x14ResumeRolloutRequest\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x03R\brevision\"m\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"\x99\x01\n" +
 	"\x15PromoteRolloutRequest\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x14\n" +
-	"\x05force\x18\x03 \x01(\bR\x05force\"\x9a\x01\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\x12\x12\n" +
+	"\x04wave\x18\x04 \x01(\tR\x04wave\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"\x9a\x01\n" +
 	"\x12UndoRolloutRequest\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x1f\n" +

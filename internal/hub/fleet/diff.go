@@ -60,9 +60,9 @@ func (f *Fleet) Diff(ctx context.Context, user *towlinev1.User, req *towlinev1.A
 	if err != nil {
 		return nil, err
 	}
-	parts, err := f.diff(ctx, p, ScopeOf(user), func(c plan.Cluster) (has, held bool) {
+	parts, err := f.diff(ctx, p, ScopeOf(user), func(c plan.Cluster) standing {
 		a := current[c.Name]
-		return a.Present(), a.Present() && a.Held != nil
+		return standing{has: a.Present(), held: a.Present() && a.Held != nil}
 	})
 	if err != nil {
 		return nil, err
@@ -94,22 +94,34 @@ func (f *Fleet) DiffRevisions(ctx context.Context, scope plan.Scope, dist *store
 	if err := cmp.Or(afterErr, beforeErr, planErr); err != nil {
 		return nil, err
 	}
+	was := func(c plan.Cluster) standing { return standing{has: planned.Wants(c)} }
 	if req.GetAsUndo() {
-		after.Spec = undoneSpec(before, after)
+		before.Spec, after.Spec = undoneSpec(dist, before), undoneSpec(dist, after)
+		current, err := assignmentsBy(ctx, f.Store.Reader, aboutDistribution(dist.GetName()), (*towlinev1.Delivery).GetCluster)
+		if err != nil {
+			return nil, err
+		}
+		was = func(c plan.Cluster) standing {
+			a := current[c.Name]
+			return standing{has: true, elsewhere: !a.Present() || a.Delivery.GetRevision() != cmp.Or(from, to-1)}
+		}
 	}
 	content, err := storedContent(newShelf(ctx, f.Store.Reader, f.Vault), after)
 	if err != nil {
 		return nil, err
 	}
-	return f.diff(ctx, &proposal{before: before, after: after, content: content}, scope, func(c plan.Cluster) (has, held bool) { return planned.Wants(c), false })
+	return f.diff(ctx, &proposal{before: before, after: after, content: content}, scope, was)
 }
 
 func noRevision(name string, number int64) error {
 	return rpcerr.NotFound("the hub keeps no revision %d of %[2]s; `towline rollout history %[2]s` lists them", number, name)
 }
 
-// baseline says whether a cluster has a distribution before a change, and whether that is Held.
-type baseline func(plan.Cluster) (has, held bool)
+// standing says whether a cluster has a distribution before a change, and whether that is Held. One
+// that is elsewhere has another revision, and is left out.
+type standing struct{ has, held, elsewhere bool }
+
+type baseline func(plan.Cluster) standing
 
 // diff returns the summary of a proposal, and then its groups.
 func (f *Fleet) diff(ctx context.Context, p *proposal, scope plan.Scope, was baseline) ([]*towlinev1.DiffDistributionResponse, error) {
@@ -164,17 +176,17 @@ func (d *differ) compare(ctx context.Context, db store.Reader, scope plan.Scope,
 	}
 	summary := &towlinev1.DiffSummary{Warnings: warnings}
 	for _, cluster := range clusters {
-		has, held := was(cluster)
-		wanted := planned.Wants(cluster)
+		stands := was(cluster)
+		has, wanted := stands.has, planned.Wants(cluster)
 		switch {
-		case !scope.Has(cluster.Labels) || !has && !wanted:
+		case stands.elsewhere || !scope.Has(cluster.Labels) || !has && !wanted:
 			continue
 		case !has:
 			summary.GainedClusters = append(summary.GainedClusters, cluster.Name)
 		case !wanted:
 			summary.LostClusters = append(summary.LostClusters, cluster.Name)
 		}
-		if held {
+		if stands.held {
 			summary.HeldClusters = append(summary.HeldClusters, cluster.Name)
 		}
 		group, err := d.groupOf(cluster, has, wanted)

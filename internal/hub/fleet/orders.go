@@ -60,11 +60,20 @@ func (r Recipient) due(a *plan.Assignment) bool {
 
 func (r Recipient) decide(mode towlinev1.ClusterMode, assignments []*plan.Assignment) (_ *agentv1.Orders, steps []step) {
 	orders := &agentv1.Orders{Settings: &agentv1.Settings{Frozen: mode != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE}}
+	room := maxHoldings // An agent that held more could open no link.
+	for _, a := range assignments {
+		if a.Offered || a.Held != nil {
+			room--
+		}
+	}
 	for _, a := range assignments {
 		if orders.Settings.GetFrozen() || !r.due(a) {
 			continue
 		}
-		next, send := plan.Offer(a, assignments, r.Capabilities)
+		next, send := plan.Offer(a, assignments, r.Capabilities, room <= 0)
+		if send && !a.Offered {
+			room--
+		}
 		if send {
 			orders.Assignments = append(orders.Assignments, a.Order)
 		}

@@ -78,15 +78,19 @@ func (f *Fleet) ResumeRollout(ctx context.Context, user *towlinev1.User, req *to
 // PromoteRollout opens a gate, or passes a wave.
 func (f *Fleet) PromoteRollout(ctx context.Context, user *towlinev1.User, req *towlinev1.PromoteRolloutRequest) (*towlinev1.Rollout, error) {
 	return f.steer(ctx, user, req, func(e *edit, dist *store.Distribution) error {
+		rollout, wave := dist.Progress.GetRollout(), ""
+		if waves := rollout.GetWaves(); int(rollout.GetCurrentWave()) < len(waves) {
+			wave = waves[rollout.GetCurrentWave()].GetName()
+		}
+		if cmp.Or(req.GetWave(), wave) != wave || cmp.Or(req.GetReason(), rollout.GetReason()) != rollout.GetReason() {
+			return status.Errorf(codes.Aborted, "the rollout of %s has moved on from that gate; look at it first", dist.GetName())
+		}
 		members, err := e.members(ctx, dist)
 		if err != nil {
 			return err
 		}
 		outcome, err := plan.Promote(dist.Progress, members, req.GetForce())
-		verb := "promoted"
-		if rollout := dist.Progress.GetRollout(); err == nil {
-			verb += " at wave " + rollout.GetWaves()[rollout.GetCurrentWave()].GetName()
-		}
+		verb := "promoted at wave " + wave
 		if req.GetForce() {
 			verb += ", by force"
 		}

@@ -15,6 +15,7 @@ const (
 	reasonTooOld     = "AgentTooOld"
 	reasonDependency = "AwaitingDependency"
 	reasonDependents = "AwaitingDependents"
+	reasonFull       = "ClusterFull"
 )
 
 // Due reports whether an assignment should be sent on a link, where known is the stamp that the
@@ -24,15 +25,20 @@ func Due(a *Assignment, known *agentv1.Stamp) bool {
 }
 
 // Offer returns what an assignment that is due becomes, and whether to send it, for an agent with
-// these capabilities on a cluster with all these assignments. One that must wait says why.
-func Offer(current *Assignment, all []*Assignment, can []agentv1.Capability) (next *Assignment, send bool) {
+// these capabilities on a cluster with all these assignments. full says that the agent may be given
+// no further distribution. One that must wait says why.
+func Offer(current *Assignment, all []*Assignment, can []agentv1.Capability, full bool) (next *Assignment, send bool) {
 	next = current.clone()
 	d := next.Delivery
-	if reason, message := obstacle(current, all, can); reason != "" {
+	reason, message := obstacle(current, all, can)
+	if full && !current.Offered {
+		reason, message = reasonFull, "the cluster has as many distributions as one may have"
+	}
+	if reason != "" {
 		d.Reason, d.Message = reason, message
 		return changed(current, next), false
 	}
-	if next.Offered = true; slices.Contains([]string{reasonTooOld, reasonDependency, reasonDependents}, d.GetReason()) {
+	if next.Offered = true; slices.Contains([]string{reasonTooOld, reasonDependency, reasonDependents, reasonFull}, d.GetReason()) {
 		d.Reason, d.Message = "", ""
 	}
 	return changed(current, next), true

@@ -114,7 +114,7 @@ func (f *fleet) step(t *testing.T, verb string, args []string) error {
 		f.member(rest).Assignment = Meet(rest, "d", f.member(rest).Assignment, greeting, f.now)
 	case "sent":
 		m := f.member(rest)
-		m.Assignment, _ = Offer(m.Assignment, nil, []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY})
+		m.Assignment, _ = Offer(m.Assignment, nil, []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY}, false)
 		f.taken = &agentv1.Holding{Stamp: m.Assignment.Order.GetStamp(), Content: m.Assignment.Order.GetHold().GetContent()}
 	case "hello":
 		m := f.member(rest)

@@ -92,7 +92,7 @@ func (w *world) step(t *testing.T, words []string) {
 		w.current = w.current.clone()
 		w.current.Restored = true
 	case "offer":
-		w.current, _ = Offer(w.current, nil, map[string][]agentv1.Capability{"": {agentv1.Capability_CAPABILITY_APPLY}}[words[1]])
+		w.current, _ = Offer(w.current, nil, map[string][]agentv1.Capability{"": {agentv1.Capability_CAPABILITY_APPLY}}[words[1]], false)
 	case "hello":
 		greeting := Greeting{Holdings: map[string]*agentv1.Holding{}, Foreign: map[string]*agentv1.Stamp{}}
 		name, stamp := "", parseStamp(words[1])

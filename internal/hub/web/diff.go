@@ -3,15 +3,28 @@ package web
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/seq"
+	"github.com/towline-io/towline/internal/text"
 )
 
-// maxDiffLines keeps a page light. The command shows all.
-const maxDiffLines = 5000
+// These keep a page light. The command shows all.
+const (
+	maxDiffLines = 5000
+	maxDiffBytes = 1 << 20
+	maxLineBytes = 2 << 10
+)
+
+// diffRoom is what is used of a page.
+type diffRoom struct{ lines, bytes int }
+
+func (r *diffRoom) full() bool { return r.lines >= maxDiffLines || r.bytes >= maxDiffBytes }
 
 type diffView struct {
 	Name     string
@@ -22,7 +35,7 @@ type diffView struct {
 	Groups   []*diffGroup
 	// Cut says that some lines are left out.
 	Cut  bool
-	room int
+	used *diffRoom
 }
 
 type diffGroup struct {
@@ -42,21 +55,23 @@ var lineClasses = map[byte]string{'+': "added", '-': "removed", '@': "hunk"}
 
 func (view *diffView) lines(hunks string) (lines []diffLine) {
 	for line := range strings.Lines(hunks) {
-		if view.room--; view.room < 0 {
+		if view.used.full() {
 			view.Cut = true
 			break
 		}
-		lines = append(lines, diffLine{lineClasses[line[0]], strings.TrimSuffix(line, "\n")})
+		shown := text.Clip(strings.TrimSuffix(line, "\n"), maxLineBytes)
+		view.Cut, view.used.lines, view.used.bytes = view.Cut || len(line) > maxLineBytes+1, view.used.lines+1, view.used.bytes+len(shown)
+		lines = append(lines, diffLine{lineClasses[line[0]], shown})
 	}
 	return lines
 }
 
-func (d *Dashboard) readDiff(ctx context.Context, req *towlinev1.DiffRevisionsRequest) (*diffView, error) {
-	view := &diffView{Name: req.GetDistribution(), From: req.GetFromRevision(), To: req.GetToRevision(), room: maxDiffLines}
+func (d *Dashboard) readDiff(ctx context.Context, req *towlinev1.DiffRevisionsRequest, used *diffRoom) (*diffView, error) {
+	view := &diffView{Name: req.GetDistribution(), From: req.GetFromRevision(), To: req.GetToRevision(), used: used}
 	for part, err := range seq.Messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_DiffRevisionsClient, error) {
 		return d.distributions.DiffRevisions(ctx, req)
 	}) {
-		if err != nil || view.Cut {
+		if err != nil || view.Cut && used.full() {
 			return view, err
 		}
 		switch part := part.GetPart().(type) {
@@ -93,9 +108,30 @@ func (d *Dashboard) diffPage(ctx context.Context, v visit) (*page, error) {
 		return nil, err
 	}
 	to = cmp.Or(to, numbers[0])
-	view, err := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: cmp.Or(from, to-1), ToRevision: to})
+	view, err := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: cmp.Or(from, to-1), ToRevision: to}, &diffRoom{})
 	view.Numbers = numbers
 	return &page{Title: "Changes to " + name, Section: "distributions", layout: "diff", parts: []string{"head", "body"}, data: view}, err
+}
+
+type undoView struct {
+	Name     string
+	From, To int64
+	// Diffs has one for each revision that clusters are assigned, as in a rollout that has stopped halfway.
+	Diffs []*diffView
+}
+
+// assignedRevisions returns those that a distribution's clusters are assigned, newest first.
+func (d *Dashboard) assignedRevisions(ctx context.Context, name string) ([]int64, error) {
+	assigned := sets.New[int64]()
+	for delivery, err := range d.deliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name}) {
+		if err != nil {
+			return nil, err
+		} else if delivery.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_REMOVING {
+			assigned.Insert(delivery.GetRevision())
+		}
+	}
+	numbers, err := d.revisionNumbers(ctx, name)
+	return slices.DeleteFunc(numbers, func(number int64) bool { return !assigned.Has(number) }), err
 }
 
 // undoPage shows what an undo would change, and asks. It is not live, so what is confirmed is what was shown.
@@ -109,6 +145,14 @@ func (d *Dashboard) undoPage(ctx context.Context, v visit) (*page, error) {
 	if err != nil {
 		return nil, err
 	}
-	view, err := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: undone.GetRevision() - 1, ToRevision: undone.GetRestoredRevision(), AsUndo: true})
+	view, used := &undoView{Name: name, From: undone.GetRevision() - 1, To: undone.GetRestoredRevision()}, &diffRoom{}
+	assigned, err := d.assignedRevisions(ctx, name)
+	if len(assigned) == 0 {
+		assigned = []int64{view.From}
+	}
+	for _, from := range assigned {
+		diff, diffErr := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: from, ToRevision: view.To, AsUndo: true}, used)
+		view.Diffs, err = append(view.Diffs, diff), cmp.Or(err, diffErr)
+	}
 	return &page{Title: "Undo " + name, Section: "distributions", layout: "undo", parts: []string{"head", "body"}, data: view}, err
 }

@@ -153,6 +153,14 @@ func (view distributionView) Current(wave int) bool {
 	return wave == int(view.Rollout.GetCurrentWave()) && !view.in(towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE)
 }
 
+// CurrentName returns the name of the wave that the rollout has reached, if it has waves.
+func (view distributionView) CurrentName() string {
+	if waves, at := view.Rollout.GetWaves(), int(view.Rollout.GetCurrentWave()); at < len(waves) {
+		return waves[at].GetName()
+	}
+	return ""
+}
+
 // Before returns the number of the revision that is listed after one, or zero.
 func (view distributionView) Before(i int) int64 {
 	if i+1 == len(view.Revisions) {
@@ -217,7 +225,7 @@ func (d *Dashboard) steer(ctx context.Context, _ http.ResponseWriter, v visit) e
 	case "resume":
 		_, err = d.rollouts.ResumeRollout(ctx, &towlinev1.ResumeRolloutRequest{Distribution: name, Revision: revision})
 	case "promote":
-		_, err = d.rollouts.PromoteRollout(ctx, &towlinev1.PromoteRolloutRequest{Distribution: name, Revision: revision})
+		_, err = d.rollouts.PromoteRollout(ctx, &towlinev1.PromoteRolloutRequest{Distribution: name, Revision: revision, Wave: v.get("wave"), Reason: v.get("reason")})
 	case "undo":
 		_, err = d.rollouts.UndoRollout(ctx, &towlinev1.UndoRolloutRequest{Distribution: name, Revision: revision, ToRevision: to})
 	default:

@@ -39,20 +39,28 @@ func setCookie(w http.ResponseWriter, session string, life time.Duration) {
 	})
 }
 
-type loginView struct{ Next, Problem string }
+// loginView has in Current who is signed in already. A link then waits for a click, since another site may have opened it.
+type loginView struct{ Next, Problem, Current string }
 
-func loginPage(r *http.Request, problem string) *page {
-	return &page{Title: "Sign in", layout: "login", parts: []string{"form"}, data: loginView{localPath(r.FormValue("next")), problem}}
+func loginPage(r *http.Request, problem, current string) *page {
+	return &page{Title: "Sign in", layout: "login", parts: []string{"form"}, data: loginView{localPath(r.FormValue("next")), problem, current}}
 }
 
 func (d *Dashboard) showLogin(w http.ResponseWriter, r *http.Request) {
-	d.write(w, r, http.StatusOK, loginPage(r, ""))
+	current := ""
+	if cookie, err := r.Cookie(cookieName); err == nil {
+		stored, _ := d.Guard.IdentifySession(r.Context(), cookie.Value)
+		current = stored.User.GetName()
+	}
+	d.write(w, r, http.StatusOK, loginPage(r, "", current))
 }
 
 func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 	session, err := d.startSession(r)
 	if err = d.Explain(r.Context(), err); err != nil {
-		d.write(w, r, d.httpStatus(err), loginPage(r, sentence(status.Convert(err).Message())))
+		why := status.Convert(err).Message()
+		d.Log.Warn("refused a sign-in", "peer", r.RemoteAddr, "error", token.Redact(why))
+		d.write(w, r, d.httpStatus(err), loginPage(r, sentence(why), ""))
 		return
 	}
 	if before, err := d.identify(r); err == nil {

@@ -40,12 +40,13 @@ const (
 	healthUnapproved
 	healthReconnecting
 	healthUpdating
+	healthBehind
 	healthFrozen
 	healthNotJoined
 	healthReady
 )
 
-var healthWords = [...]string{"failing", "not ready", "degraded", "offline", "needs approval", "reconnecting", "updating", "frozen", "not joined", "ready"}
+var healthWords = [...]string{"failing", "not ready", "degraded", "offline", "needs approval", "reconnecting", "updating", "behind", "frozen", "not joined", "ready"}
 
 // Badge returns the health in words.
 func (h health) Badge() badge { return badgeOf(healthWords[h]) }
@@ -112,7 +113,7 @@ func healthOf(c *towlinev1.Cluster, deliveries []*towlinev1.Delivery) (_ health,
 	if synced := condition.Find(conditions, condition.Synced); c.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE {
 		note(healthFrozen, "its mode is "+text.Word(c.GetMode()))
 	} else if synced.GetStatus() == condition.False {
-		note(healthUpdating, synced.GetMessage())
+		note(healthBehind, synced.GetMessage())
 	}
 	return worst, why
 }

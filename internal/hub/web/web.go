@@ -36,6 +36,7 @@ const (
 	maxForm, maxQuery = 16 << 10, 8 << 10
 	// requestTimeout bounds the work for one page, and each wait for a browser.
 	requestTimeout = 30 * time.Second
+	logoutPath     = "/logout"
 )
 
 // Config is what a Dashboard works with.
@@ -84,7 +85,7 @@ func New(config Config) *Dashboard {
 	mux.Handle("GET /events", d.page(d.eventsPage, aboutEvents))
 	mux.Handle("POST /fleet/{cluster}/approve", d.action(d.approve))
 	mux.Handle("POST /distributions/{distribution}/{verb}", d.action(d.steer))
-	mux.Handle("POST /logout", d.action(d.signOut))
+	mux.Handle("POST "+logoutPath, d.action(d.signOut))
 	mux.Handle("GET "+protocol.LoginPath, d.anonymous(d.showLogin))
 	mux.Handle("POST "+protocol.LoginPath, d.anonymous(d.signIn))
 	mux.Handle("GET /static/{file}", d.anonymous(serveAsset))
@@ -196,11 +197,13 @@ func (d *Dashboard) action(do func(context.Context, http.ResponseWriter, visit) 
 			err = v.call(func(ctx context.Context) error { return do(ctx, w, v) })
 			d.surveys.outdate() // The hub may hear of its own write a moment later than the browser asks.
 		}
-		switch status.Code(err) {
-		case codes.OK:
+		switch code := status.Code(err); {
+		case code == codes.OK:
 			http.Redirect(w, r, localPath(v.get("next")), http.StatusSeeOther)
-		case codes.Unauthenticated:
+		case code == codes.Unauthenticated && r.URL.Path == logoutPath:
 			http.Redirect(w, r, protocol.LoginPath, http.StatusSeeOther)
+		case code == codes.Unauthenticated:
+			d.write(w, r, http.StatusUnauthorized, loginPage(r, "Your session has ended, so nothing was done.", ""))
 		default:
 			d.fail(w, r, err)
 		}

@@ -116,6 +116,16 @@ func segments(counts display.Counts) (bar []segment) {
 	return bar
 }
 
+// worst returns the first stretch of a bar that is not healthy, if there is one.
+func worst(counts display.Counts) *segment {
+	for _, s := range segments(counts) {
+		if s.Tone != toneGood {
+			return &s
+		}
+	}
+	return nil
+}
+
 func percent(n float64) string { return strconv.FormatFloat(n, 'f', 2, 64) + "%" }
 
 func waveCounts(w *towlinev1.WaveStatus) display.Counts {
@@ -157,7 +167,7 @@ var functions = template.FuncMap{
 	"instant": func(t *timestamppb.Timestamp) string { return t.AsTime().Format(time.RFC3339) },
 
 	"badge": badgeOf, "deliveryBadge": deliveryBadge, "conditionBadge": conditionBadge, "nodeBadge": nodeBadge,
-	"segments": segments, "deliveryCounts": display.Deliveries, "waveCounts": waveCounts,
+	"segments": segments, "worst": worst, "deliveryCounts": display.Deliveries, "waveCounts": waveCounts,
 
 	"when": display.When, "cpu": display.CPU, "memory": display.Memory, "value": display.Value,
 	"targets": display.Targets, "object": display.Object, "drift": display.Drift, "window": display.Window,

@@ -35,7 +35,7 @@ spec:
           image: {{ required "image is required; docs/install.md shows how to push one" .Values.image | quote }}
           args:
             {{- /* YAML reads a bare off as false, which must not leave the tunnel open. */}}
-            {{- with toString .Values.tunnel | replace "false" "off" }}
+            {{- with toString .Values.tunnel | replace "false" "off" | replace "<nil>" "" }}
             - {{ print "--tunnel=" . | quote }}
             {{- end }}
             {{- range $name, $address := .Values.forwards }}

@@ -87,6 +87,10 @@ spec:
               value: /var/lib/towline
             - name: TOWLINE_ADDRESS
               value: {{ include "hub.address" . | quote }}
+            {{- if .Values.https.ca }}
+            - name: TOWLINE_PROXY_CA
+              value: /etc/towline/ca/ca.crt
+            {{- end }}
             {{- if $postgres }}
             - name: TOWLINE_DATABASE_FILE
               value: /etc/towline/postgres/url

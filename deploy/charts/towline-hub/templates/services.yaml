@@ -1,4 +1,7 @@
 {{- $nodePorts := eq .Values.service.type "NodePort" }}
+{{- if and $nodePorts (eq (int .Values.service.grpcPort) 7443) }}
+{{- fail "with service.type NodePort, choose service.grpcPort and service.httpsPort from the nodes' range, as in 30443 and 30444" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:

@@ -73,6 +73,7 @@ function follow() {
   // A tab that is out of sight holds no stream.
   function open() {
     close();
+    if (document.body.dataset.live === "on") document.body.dataset.live = "connecting";
     if (document.hidden) return;
     source = new EventSource(location.pathname + location.search);
     timer = setTimeout(lose, silence);
@@ -107,10 +108,10 @@ function nameCells() {
 
 // The link from `towline dashboard` has its secret in the fragment.
 function redeemLink(form) {
-  if (!location.hash) return;
+  if (!location.hash.startsWith("#tls_")) return;
   form.elements.token.value = location.hash.slice(1);
   history.replaceState(null, "", location.pathname + location.search);
-  form.submit();
+  if (!document.getElementById("current")) form.submit();
 }
 
 document.addEventListener("keydown", (event) => {
