@@ -85,6 +85,7 @@ func (s *settings) register(flags *pflag.FlagSet) {
 	flags.StringVar(&s.Namespace, "namespace", install.DefaultNamespace, "where the agent keeps its Lease, its key and its state")
 	flags.StringVar(&s.ReplicaID, "replica-id", podName, "this replica's name in the Lease")
 	flags.DurationVar(&s.LeaseDuration, "lease-duration", 30*time.Second, "how long a standby waits for a leader that has gone silent")
+	flags.BoolVar(&s.Standby, "standby", false, "never lead, and only become ready; an upgrade tries a new image this way")
 	flags.StringVar(&s.OpsListen, "ops-listen", "", "the address for /healthz, /readyz, /metrics and pprof, in plain HTTP (default: none)")
 	s.logs.Register(flags)
 }

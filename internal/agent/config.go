@@ -27,6 +27,7 @@ type Config struct {
 	Kubeconfig, Namespace string
 	ReplicaID, OpsListen  string
 	LeaseDuration         time.Duration
+	Standby               bool
 
 	ProxyCA  string
 	Tunnel   towlinev1.TunnelAccess

@@ -115,6 +115,10 @@ func (a *agent) vouch(ctx context.Context, store *state.Store, linked wake.Signa
 
 // compete runs for the Lease whenever this replica may, until ctx ends.
 func (a *agent) compete(ctx context.Context) error {
+	if a.Standby {
+		a.standBy(ctx)
+		return nil
+	}
 	defer a.election.release(ctx)
 	for fresh := true; ctx.Err() == nil; fresh = false {
 		trusted := a.awaitTurn(ctx, fresh)
@@ -133,6 +137,17 @@ func (a *agent) compete(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// standBy only reads the Lease, which shows that the cluster answers.
+func (a *agent) standBy(ctx context.Context) {
+	for ctx.Err() == nil {
+		_, _, _ = a.election.Get(ctx) // The election keeps the outcome.
+		select {
+		case <-time.After(a.election.retryPeriod()):
+		case <-ctx.Done():
+		}
+	}
 }
 
 // awaitTurn returns when this replica may run for the Lease, and says whether that is for good.

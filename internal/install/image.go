@@ -52,17 +52,17 @@ func (s ImageSpec) Check() error {
 	return nil
 }
 
-// ImagePast is the images that an agent has and has had. Replaced may be empty.
-type ImagePast struct{ Installed, Replaced, Running string }
+// ImagePast is the images that an agent has and has had. Tagged is what its last tag came to, if it has had one.
+type ImagePast struct{ Installed, Tagged, Running string }
 
-// Resolve returns the image for an agent. A tag goes with the repository that it runs from, unless
-// it is that of the image before, as in a rollback from another repository.
+// Resolve returns the image for an agent. A new tag goes with the repository that it runs from. The
+// last tag means what it meant before, as in a rollback from another repository.
 func (s ImageSpec) Resolve(past ImagePast) string {
 	if s.Tag == "" {
 		return cmp.Or(s.Image, past.Installed)
 	}
-	if s.retag(past.Running) != past.Running && s.retag(past.Replaced) == past.Replaced {
-		return past.Replaced
+	if s.retag(past.Tagged) == past.Tagged {
+		return past.Tagged
 	}
 	return s.retag(past.Running)
 }

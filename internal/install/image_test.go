@@ -31,8 +31,8 @@ func TestATagKeepsEachClustersRepository(t *testing.T) {
 }
 
 func TestATagAfterAMoveToAnotherRepository(t *testing.T) {
-	past := ImagePast{Installed: "agent:v1", Replaced: "old/agent:v2", Running: "new/agent:v3"}
-	for tag, want := range map[string]string{"": "agent:v1", "v2": "old/agent:v2", "v3": "new/agent:v3", "v4": "new/agent:v4"} {
+	past := ImagePast{Installed: "agent:v1", Tagged: "old/agent:v2", Running: "new/agent:v2"}
+	for tag, want := range map[string]string{"": "agent:v1", "v2": "old/agent:v2", "v3": "new/agent:v3"} {
 		if got := (ImageSpec{Tag: tag}).Resolve(past); got != want {
 			t.Errorf("the tag %q is %s, want %s", tag, got, want)
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+
 	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
@@ -78,4 +80,12 @@ func DescribeSkew(skew time.Duration) string {
 		return fmt.Sprint((-skew).Round(time.Second), " behind the hub's")
 	}
 	return fmt.Sprint(skew.Round(time.Second), " ahead of the hub's")
+}
+
+// RevisionAt returns the revision that a delivery's cluster has or is at work on, or zero for none.
+func RevisionAt(d *towlinev1.Delivery) int64 {
+	if d.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_WAITING {
+		return d.GetAppliedRevision()
+	}
+	return d.GetRevision()
 }

@@ -76,12 +76,18 @@ func TestAnUpgradeOfADaemonSetAndWhatIsRefused(t *testing.T) {
 
 	// An image that does not work never gets into the DaemonSet, whose controller would give up an old pod that is not ready.
 	auditions := func() string {
-		return s.kubectl("", "-n", s.home, "get", "pod/towline-agent-next", "--ignore-not-found", "-o", "name")
+		return s.kubectl("", "-n", s.home, "get", "pods", "-l", "towline.io/audition", "-o", "name")
 	}
 	f.towline("upgrade agents --tag " + bed.ImageBroken)
-	f.awaitDelivery("towline-agent", "site", towlinev1.DeliveryState_DELIVERY_STATE_APPLYING, "pod towline-agent-next: ImagePullBackOff")
+	f.awaitDelivery("towline-agent", "site", towlinev1.DeliveryState_DELIVERY_STATE_APPLYING, "ImagePullBackOff")
 	equal(t, "the image", image(), mirror+"v1")
-	f.towline("delete distribution towline-agent --wait")
+	// A setting that is mended gets a new pod, even if the first cannot be got rid of.
+	first := strings.TrimSpace(auditions())
+	s.kubectl("", "-n", s.home, "patch", first, "-p", `{"metadata": {"finalizers": ["example.com/stuck"]}}`)
+	s.kubectl("", "-n", s.home, "patch", "daemonset/towline-agent", "-p", `{"spec": {"template": {"spec": {"imagePullSecrets": [{"name": "mirror"}]}}}}`)
+	eventually(t, "a second pod", func() (string, bool) { return auditions(), len(strings.Fields(auditions())) == 2 })
+	s.kubectl("", "-n", s.home, "patch", first, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
+	f.towline("delete distribution towline-agent --orphan --wait")
 	eventually(t, "the pod to go", func() (string, bool) { return auditions(), auditions() == "" })
 
 	// A distribution may once have given the DaemonSet a setting.
@@ -131,13 +137,16 @@ func TestAnUnprovenReplicaTakesOnlyALeaseThatNobodyWants(t *testing.T) {
 	broken := s.startAgent(short, "--replica-id=broken", "--hub="+bed.FreeAddress())
 	logs(t, broken.Process, "not ready until")
 
+	standby := s.startAgent(short, "--replica-id=standby", "--standby")
+	logs(t, standby.Process, "reached the hub")
+
 	// With no hub to ask, a new replica of the proven build follows at once.
 	s.hub.Kill()
 	next := s.startAgent(short, "--replica-id=next")
 	logs(t, next.Process, "standing by")
 	s.agent.Stop()
 	home.becomes("lease/towline-agent", ".spec.holderIdentity", "next")
-	equal(t, "whether the broken one has led", strings.Contains(broken.Log(), "leading"), false)
+	equal(t, "whether another has led", strings.Contains(broken.Log()+standby.Log(), "leading"), false)
 
 	// Alone, the broken one looks after the cluster, and gives way when a proven one is back.
 	next.Stop()

@@ -2173,8 +2173,8 @@ type DiffRevisionsRequest struct {
 	FromRevision int64 `protobuf:"varint,2,opt,name=from_revision,json=fromRevision,proto3" json:"from_revision,omitempty"`
 	// The revision to end at. The default is the newest.
 	ToRevision int64 `protobuf:"varint,3,opt,name=to_revision,json=toRevision,proto3" json:"to_revision,omitempty"`
-	// Say what an undo to to_revision would do to the clusters that are assigned from_revision. The
-	// targets, dependencies and rollout settings stay those of the newest.
+	// Say what an undo to to_revision would do to the clusters that are on from_revision. Those that have
+	// none count with the newest. The targets, dependencies and rollout settings stay those of the newest.
 	AsUndo        bool `protobuf:"varint,4,opt,name=as_undo,json=asUndo,proto3" json:"as_undo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

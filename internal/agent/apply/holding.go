@@ -69,8 +69,8 @@ type holding struct {
 	unsaved, unsafe bool
 	// stuck says why entries that are no longer wanted are still there.
 	stuck map[manifest.Key]*problem
-	// auditionEnded says that no pod is left from trying out an image of the agent's.
-	auditionEnded bool
+	// auditioning says that a pod may be left from trying out an image of the agent's.
+	auditioning bool
 	// fetched keeps the blobs of an offer across broken links.
 	fetched map[string][]byte
 	// tried is the last offer that was tried, and offerProblem is why it is not stored yet.
@@ -114,6 +114,7 @@ func (h *holding) hold(assignment *agentv1.Assignment, r revision) {
 		r.objects = slices.DeleteFunc(r.objects, (*object).runs)
 	}
 	h.assignment, h.revision, h.wanted = assignment, r, possibleKeys(r.objects, assignment.GetHold())
+	h.auditioning = h.auditioning || slices.ContainsFunc(r.objects, func(o *object) bool { return o.image != nil })
 	h.applier.owners.want(h, h.wanted)
 }
 

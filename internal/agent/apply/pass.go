@@ -178,10 +178,7 @@ func (p *pass) converge(ctx, lifetime context.Context) {
 		}
 		p.waiting = cmp.Or(p.waiting, p.unfinished(objects))
 	}
-	if !p.endAudition(ctx) {
-		p.again = true
-		return
-	}
+	p.endAudition(ctx)
 	// Drift that is only reported is no reason to keep what a revision has dropped.
 	behind := func(o *object) bool { return !p.applied(o) && (p.written(o) == nil || !p.reportsOnly(o)) }
 	switch {
@@ -194,7 +191,7 @@ func (p *pass) converge(ctx, lifetime context.Context) {
 	if !p.leading {
 		return
 	}
-	if p.writable && p.assignment.GetRemove() != nil && len(p.inventory) == 0 {
+	if p.writable && p.assignment.GetRemove() != nil && len(p.inventory) == 0 && !p.auditioning {
 		p.finishRemoval(ctx)
 	} else if err := p.save(ctx); err != nil {
 		p.log.Warn("cannot store the inventory, retrying", "error", err)

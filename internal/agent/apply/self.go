@@ -17,12 +17,12 @@ import (
 	"github.com/towline-io/towline/internal/manifest"
 )
 
-// These say what the agent was installed with, what it was last assigned, and what that replaced. If
+// These say what the agent was installed with, what it was last assigned, and what its last tag came to. If
 // it has another image than it was assigned, somebody has installed it again.
 const (
 	installedAnnotation = "towline.io/installed-image"
 	assignedAnnotation  = "towline.io/assigned-image"
-	replacedAnnotation  = "towline.io/replaced-image"
+	taggedAnnotation    = "towline.io/tagged-image"
 )
 
 var (
@@ -68,18 +68,18 @@ var noWorkload = refusal("NotInstalled", "the agent does not run from a Deployme
 // manifest returns all that is to be applied to the workload, whose other fields stay their owners'.
 func (image *agentImage) manifest(live *unstructured.Unstructured) map[string]any {
 	notes := live.GetAnnotations()
-	past := install.ImagePast{Running: imageOf(live.Object), Replaced: notes[replacedAnnotation]}
+	past := install.ImagePast{Running: imageOf(live.Object), Tagged: notes[taggedAnnotation]}
 	if past.Installed = past.Running; past.Running == notes[assignedAnnotation] {
 		past.Installed = cmp.Or(notes[installedAnnotation], past.Running)
 	}
 	wanted := image.Resolve(past)
-	if wanted != past.Running {
-		past.Replaced = past.Running
+	if image.Tag != "" {
+		past.Tagged = wanted
 	}
 	return map[string]any{
 		"apiVersion": live.GetAPIVersion(), "kind": live.GetKind(),
 		"metadata": map[string]any{
-			"name": live.GetName(), "namespace": live.GetNamespace(), "annotations": map[string]any{installedAnnotation: past.Installed, assignedAnnotation: wanted, replacedAnnotation: cmp.Or(past.Replaced, wanted)},
+			"name": live.GetName(), "namespace": live.GetNamespace(), "annotations": map[string]any{installedAnnotation: past.Installed, assignedAnnotation: wanted, taggedAnnotation: past.Tagged},
 		},
 		"spec": map[string]any{"template": map[string]any{"spec": map[string]any{"containers": []any{map[string]any{"name": install.AgentContainer, "image": wanted}}}}},
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
 )
 
@@ -103,7 +104,11 @@ func (f *Fleet) DiffRevisions(ctx context.Context, scope plan.Scope, dist *store
 		}
 		was = func(c plan.Cluster) standing {
 			a := current[c.Name]
-			return standing{has: true, elsewhere: !a.Present() || a.Delivery.GetRevision() != cmp.Or(from, to-1)}
+			if !a.Present() {
+				return standing{elsewhere: true}
+			}
+			at := protocol.RevisionAt(a.Delivery)
+			return standing{has: at != 0, held: a.Held != nil, elsewhere: cmp.Or(at, dist.GetRevision()) != cmp.Or(from, to-1)}
 		}
 	}
 	content, err := storedContent(newShelf(ctx, f.Store.Reader, f.Vault), after)

@@ -18,6 +18,11 @@ const (
 	reasonFull       = "ClusterFull"
 )
 
+// turnedAway reports whether an assignment waits for what no rollout can wait for.
+func (a *Assignment) turnedAway() bool {
+	return a.Delivery.GetReason() == reasonTooOld || a.Delivery.GetReason() == reasonFull
+}
+
 // Due reports whether an assignment should be sent on a link, where known is the stamp that the
 // agent is known to have under that name. One that is withheld is sent only to displace another.
 func Due(a *Assignment, known *agentv1.Stamp) bool {

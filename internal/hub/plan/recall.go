@@ -40,7 +40,7 @@ func (s *seat) started() bool {
 // answerDue reports whether a cluster that has not started may be doing so right now. A recall would
 // reach its agent just afterwards, and send it back.
 func (s *seat) answerDue() bool {
-	return s.Presence == Present && s.Assignment.Offered && !s.Assignment.deferred() && s.Assignment.Delivery.GetReason() != reasonTooOld
+	return s.Presence == Present && s.Assignment.Offered && !s.Assignment.deferred() && !s.Assignment.turnedAway()
 }
 
 // withdraw takes a cluster's turn away, and leaves it with what it had.

@@ -148,7 +148,7 @@ func (s *seat) untaken() verdict {
 	switch a := s.Assignment; {
 	case s.Presence == Awaited && a.Held == nil:
 		return verdictDeploying
-	case !s.eligible() || a.Delivery.GetReason() == reasonTooOld:
+	case !s.eligible() || a.turnedAway():
 		return verdictOffline
 	case a.deferred():
 		return verdictDeferred

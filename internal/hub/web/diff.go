@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/seq"
 	"github.com/towline-io/towline/internal/text"
@@ -116,22 +117,34 @@ func (d *Dashboard) diffPage(ctx context.Context, v visit) (*page, error) {
 type undoView struct {
 	Name     string
 	From, To int64
-	// Diffs has one for each revision that clusters are assigned, as in a rollout that has stopped halfway.
+	// Diffs has one for each revision that clusters are on, as in a rollout that has stopped halfway.
 	Diffs []*diffView
+	// Unknown is the clusters that are on a revision which the hub no longer keeps.
+	Unknown []string
 }
 
-// assignedRevisions returns those that a distribution's clusters are assigned, newest first.
-func (d *Dashboard) assignedRevisions(ctx context.Context, name string) ([]int64, error) {
-	assigned := sets.New[int64]()
+// revisionsInUse returns those that a distribution's clusters are on, newest first, and at least one.
+func (d *Dashboard) revisionsInUse(ctx context.Context, name string) (_ []int64, unknown []string, _ error) {
+	kept, err := d.revisionNumbers(ctx, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	used := sets.New[int64]()
 	for delivery, err := range d.deliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name}) {
-		if err != nil {
-			return nil, err
-		} else if delivery.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_REMOVING {
-			assigned.Insert(delivery.GetRevision())
+		switch at := cmp.Or(protocol.RevisionAt(delivery), kept[0]); {
+		case err != nil:
+			return nil, nil, err
+		case delivery.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_REMOVING:
+		case slices.Contains(kept, at):
+			used.Insert(at)
+		default:
+			unknown = append(unknown, delivery.GetCluster())
 		}
 	}
-	numbers, err := d.revisionNumbers(ctx, name)
-	return slices.DeleteFunc(numbers, func(number int64) bool { return !assigned.Has(number) }), err
+	if len(used) == 0 {
+		return kept[:1], unknown, nil
+	}
+	return slices.DeleteFunc(kept, func(number int64) bool { return !used.Has(number) }), unknown, nil
 }
 
 // undoPage shows what an undo would change, and asks. It is not live, so what is confirmed is what was shown.
@@ -146,11 +159,9 @@ func (d *Dashboard) undoPage(ctx context.Context, v visit) (*page, error) {
 		return nil, err
 	}
 	view, used := &undoView{Name: name, From: undone.GetRevision() - 1, To: undone.GetRestoredRevision()}, &diffRoom{}
-	assigned, err := d.assignedRevisions(ctx, name)
-	if len(assigned) == 0 {
-		assigned = []int64{view.From}
-	}
-	for _, from := range assigned {
+	inUse, unknown, err := d.revisionsInUse(ctx, name)
+	view.Unknown = unknown
+	for _, from := range inUse {
 		diff, diffErr := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: from, ToRevision: view.To, AsUndo: true}, used)
 		view.Diffs, err = append(view.Diffs, diff), cmp.Or(err, diffErr)
 	}
