@@ -68,3 +68,8 @@ func Reason(err error) towlinev1.ErrorReason {
 	}
 	return towlinev1.ErrorReason_ERROR_REASON_UNSPECIFIED
 }
+
+// TokenInvalid refuses a caller for their token.
+func TokenInvalid(format string, args ...any) error {
+	return New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_TOKEN_INVALID, format, args...)
+}

@@ -143,17 +143,13 @@ func (g Guard) agent(ctx context.Context, allowUnvouched bool) (fleet.Agent, err
 	return agent, nil
 }
 
-func invalid(format string, args ...any) error {
-	return rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_TOKEN_INVALID, format, args...)
-}
-
 const getAnother = "ask an admin for a new one, or run `towline-hub admin-token` on the hub's machine"
 
 var (
-	errUnknownToken = invalid("the hub does not know this token, which may have been deleted, or its user; " + getAnother)
+	errUnknownToken = rpcerr.TokenInvalid("the hub does not know this token, which may have been deleted, or its user; " + getAnother)
 	errNewRights    = rpcerr.New(codes.Aborted, towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED, "an admin has changed your rights; start again")
-	errExpiredToken = invalid("the token has expired; " + getAnother)
-	errNoSession    = invalid("the session has ended; sign in again")
+	errExpiredToken = rpcerr.TokenInvalid("the token has expired; " + getAnother)
+	errNoSession    = rpcerr.TokenInvalid("the session has ended; sign in again")
 )
 
 func (g Guard) user(ctx context.Context) (store.UserToken, error) {
@@ -188,7 +184,7 @@ func (g Guard) IdentifySession(ctx context.Context, bearer string) (stored store
 func (g Guard) Identify(ctx context.Context, bearer string) (store.UserToken, error) {
 	presented, err := token.ParseUser(bearer)
 	if err != nil {
-		return store.UserToken{}, invalid("%v", err)
+		return store.UserToken{}, rpcerr.TokenInvalid("%v", err)
 	}
 	stored, err := g.Store.UserToken(ctx, presented.ID)
 	switch {

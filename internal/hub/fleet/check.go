@@ -17,7 +17,7 @@ import (
 func (f *Fleet) CheckToken(ctx context.Context, req *agentv1.CheckTokenRequest) (*agentv1.CheckResponse, error) {
 	presented, err := token.ParseJoin(req.GetToken())
 	if err != nil {
-		return nil, tokenInvalid("%v", err)
+		return nil, rpcerr.TokenInvalid("%v", err)
 	}
 	grant, err := findGrant(ctx, f.Store.ForAgents, presented, f.Now())
 	if err != nil {

@@ -52,10 +52,6 @@ func KeyRevoked(why string) error {
 	return rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED, "%s; to join again, apply a new manifest from `towline join`", why)
 }
 
-func tokenInvalid(format string, args ...any) error {
-	return rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_TOKEN_INVALID, format, args...)
-}
-
 // recognise returns the cluster that an agent's key belongs to.
 func recognise(ctx context.Context, db store.Reader, agent Agent) (*store.Cluster, error) {
 	cluster, err := db.Cluster(ctx, agent.Cluster)
@@ -77,7 +73,7 @@ func (a Agent) owns(cluster store.Outline, err error) error {
 func (f *Fleet) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agentv1.EnrollResponse, error) {
 	presented, err := token.ParseJoin(req.GetToken())
 	if err != nil {
-		return nil, tokenInvalid("%v", err)
+		return nil, rpcerr.TokenInvalid("%v", err)
 	}
 	public, key, err := readRequest(req.GetCertificateRequest())
 	if err != nil {
@@ -133,11 +129,11 @@ func findGrant(ctx context.Context, db store.Reader, presented token.Join, now t
 	case err != nil:
 		return stored, err
 	case !found || !presented.Matches(stored.Hash):
-		return stored, tokenInvalid("the hub does not know this join token, which may have been deleted; " + next)
+		return stored, rpcerr.TokenInvalid("the hub does not know this join token, which may have been deleted; " + next)
 	case stored.GetUseCount() >= stored.GetMaxUses():
 		return stored, rpcerr.New(codes.Unauthenticated, towlinev1.ErrorReason_ERROR_REASON_TOKEN_SPENT, "the join token has been used already; "+next)
 	case !now.Before(stored.GetExpireTime().AsTime()):
-		return stored, tokenInvalid("the join token expired at %s; "+next, stored.GetExpireTime().AsTime().Format(time.RFC3339))
+		return stored, rpcerr.TokenInvalid("the join token expired at %s; "+next, stored.GetExpireTime().AsTime().Format(time.RFC3339))
 	}
 	return stored, nil
 }

@@ -70,7 +70,7 @@ func (f *Fleet) RedeemLink(ctx context.Context, link token.Session) (session Pas
 func findLink(ctx context.Context, db store.Reader, link token.Session, now time.Time) (store.Session, error) {
 	stored, err := db.Session(ctx, link.ID)
 	if errors.Is(err, store.ErrNotFound) || err == nil && (!stored.Link || !link.Matches(stored.Hash) || !now.Before(stored.Expires)) {
-		err = tokenInvalid("the link has been used, or has expired; `towline dashboard` prints a new one")
+		err = rpcerr.TokenInvalid("the link has been used, or has expired; `towline dashboard` prints a new one")
 	}
 	return stored, err
 }
@@ -78,7 +78,7 @@ func findLink(ctx context.Context, db store.Reader, link token.Session, now time
 func (e *edit) addSession(ctx context.Context, tokenID string, link bool, ttl time.Duration) (Pass, error) {
 	owner, err := e.UserToken(ctx, tokenID)
 	if errors.Is(err, store.ErrNotFound) {
-		err = tokenInvalid("the token has been deleted")
+		err = rpcerr.TokenInvalid("the token has been deleted")
 	}
 	if err != nil {
 		return Pass{}, err
