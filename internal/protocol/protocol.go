@@ -89,3 +89,11 @@ func RevisionAt(d *towlinev1.Delivery) int64 {
 	}
 	return d.GetRevision()
 }
+
+// CurrentWave returns the name of the wave that a rollout has reached, or "" if it is at none.
+func CurrentWave(r *towlinev1.Rollout) string {
+	if waves, at := r.GetWaves(), int(r.GetCurrentWave()); at < len(waves) {
+		return waves[at].GetName()
+	}
+	return ""
+}

@@ -97,19 +97,33 @@ func TestAnUpgradeOfADaemonSetAndWhatIsRefused(t *testing.T) {
 	equal(t, "the toleration", s.kubectl("", "-n", s.home, "get", "daemonset/towline-agent", "-o", "jsonpath={..tolerations[0].key}"), "edge")
 	eventually(t, "the pod to go", func() (string, bool) { return auditions(), auditions() == "" })
 	equal(t, "the image", image(), "other/agent:v2")
-	f.towline("rollout undo towline-agent")
+	f.towline("rollout undo towline-agent --yes")
 	eventually(t, "the image that was installed", func() (string, bool) { return image(), image() == mirror+"v1" })
 
+	surge := func(pods int) {
+		s.kubectl("", "-n", s.home, "patch", "daemonset/towline-agent", "-p", fmt.Sprintf(`{"spec": {"updateStrategy": {"rollingUpdate": {"maxSurge": %d, "maxUnavailable": %d}}}}`, pods, 1-pods))
+	}
 	// A fix by hand stays, and the next tag goes on from it.
 	f.towline("upgrade agents --tag v3 --soak 0s --wait")
 	s.kubectl("", "-n", s.home, "set", "image", "daemonset/towline-agent", "agent=by-hand/agent:v9")
 	f.awaitDelivery("towline-agent", "site", drifted, "image was changed by kubectl-set")
-	s.kubectl("", "-n", s.home, "patch", "daemonset/towline-agent", "-p", `{"spec": {"updateStrategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}}`)
-	f.towline("upgrade agents --tag v4 --max-failures 100%")
+	surge(0)
+	f.towline("upgrade agents --tag v4 --soak 0s --max-failures 100%")
 	f.awaitDelivery("towline-agent", "site", failed, "would stop the agent that works")
 	equal(t, "the image", image(), "by-hand/agent:v9")
-	s.kubectl("", "-n", s.home, "patch", "daemonset/towline-agent", "-p", `{"spec": {"updateStrategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}}`)
+	surge(1)
 	eventually(t, "the tag", func() (string, bool) { return image(), image() == "by-hand/agent:v4" })
+
+	// An upgrade that was rolled back is tried again, once what stopped it is mended.
+	eventually(t, "the rollout of v4 to complete", func() (string, bool) {
+		said := f.towline("rollout status towline-agent -o json").Stdout
+		return said, strings.Contains(said, "ROLLOUT_STATE_COMPLETE")
+	})
+	surge(0)
+	f.refuses("", "upgrade agents --tag mended --soak 0s --wait", "rolled back")
+	surge(1)
+	f.towline("rollout resume towline-agent")
+	eventually(t, "the tag", func() (string, bool) { return image(), image() == "by-hand/agent:mended" })
 
 	s.kubectl("", "-n", s.home, "delete", "daemonset/towline-agent")
 	f.towline("upgrade agents --tag v5 --max-failures 100%")

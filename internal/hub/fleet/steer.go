@@ -13,6 +13,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/protocol"
 )
 
 // steering is a request about a rollout.
@@ -78,10 +79,8 @@ func (f *Fleet) ResumeRollout(ctx context.Context, user *towlinev1.User, req *to
 // PromoteRollout opens a gate, or passes a wave.
 func (f *Fleet) PromoteRollout(ctx context.Context, user *towlinev1.User, req *towlinev1.PromoteRolloutRequest) (*towlinev1.Rollout, error) {
 	return f.steer(ctx, user, req, func(e *edit, dist *store.Distribution) error {
-		rollout, wave := dist.Progress.GetRollout(), ""
-		if waves := rollout.GetWaves(); int(rollout.GetCurrentWave()) < len(waves) {
-			wave = waves[rollout.GetCurrentWave()].GetName()
-		}
+		rollout := dist.Progress.GetRollout()
+		wave := protocol.CurrentWave(rollout)
 		if cmp.Or(req.GetWave(), wave) != wave || cmp.Or(req.GetReason(), rollout.GetReason()) != rollout.GetReason() {
 			return status.Errorf(codes.Aborted, "the rollout of %s has moved on from that gate; look at it first", dist.GetName())
 		}

@@ -3,13 +3,9 @@ package web
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/rpcerr"
 	"github.com/towline-io/towline/internal/seq"
 	"github.com/towline-io/towline/internal/text"
@@ -112,58 +108,4 @@ func (d *Dashboard) diffPage(ctx context.Context, v visit) (*page, error) {
 	view, err := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: cmp.Or(from, to-1), ToRevision: to}, &diffRoom{})
 	view.Numbers = numbers
 	return &page{Title: "Changes to " + name, Section: "distributions", layout: "diff", parts: []string{"head", "body"}, data: view}, err
-}
-
-type undoView struct {
-	Name     string
-	From, To int64
-	// Diffs has one for each revision that clusters are on, as in a rollout that has stopped halfway.
-	Diffs []*diffView
-	// Unknown is the clusters that are on a revision which the hub no longer keeps.
-	Unknown []string
-}
-
-// revisionsInUse returns those that a distribution's clusters are on, newest first, and at least one.
-func (d *Dashboard) revisionsInUse(ctx context.Context, name string) (_ []int64, unknown []string, _ error) {
-	kept, err := d.revisionNumbers(ctx, name)
-	if err != nil {
-		return nil, nil, err
-	}
-	used := sets.New[int64]()
-	for delivery, err := range d.deliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name}) {
-		switch at := cmp.Or(protocol.RevisionAt(delivery), kept[0]); {
-		case err != nil:
-			return nil, nil, err
-		case delivery.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_REMOVING:
-		case slices.Contains(kept, at):
-			used.Insert(at)
-		default:
-			unknown = append(unknown, delivery.GetCluster())
-		}
-	}
-	if len(used) == 0 {
-		return kept[:1], unknown, nil
-	}
-	return slices.DeleteFunc(kept, func(number int64) bool { return !used.Has(number) }), unknown, nil
-}
-
-// undoPage shows what an undo would change, and asks. It is not live, so what is confirmed is what was shown.
-func (d *Dashboard) undoPage(ctx context.Context, v visit) (*page, error) {
-	name := v.PathValue("distribution")
-	to, err := v.number("to")
-	if err != nil {
-		return nil, err
-	}
-	undone, err := d.rollouts.UndoRollout(ctx, &towlinev1.UndoRolloutRequest{Distribution: name, ToRevision: to, ValidateOnly: true})
-	if err != nil {
-		return nil, err
-	}
-	view, used := &undoView{Name: name, From: undone.GetRevision() - 1, To: undone.GetRestoredRevision()}, &diffRoom{}
-	inUse, unknown, err := d.revisionsInUse(ctx, name)
-	view.Unknown = unknown
-	for _, from := range inUse {
-		diff, diffErr := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: from, ToRevision: view.To, AsUndo: true}, used)
-		view.Diffs, err = append(view.Diffs, diff), cmp.Or(err, diffErr)
-	}
-	return &page{Title: "Undo " + name, Section: "distributions", layout: "undo", parts: []string{"head", "body"}, data: view}, err
 }

@@ -153,14 +153,6 @@ func (view distributionView) Current(wave int) bool {
 	return wave == int(view.Rollout.GetCurrentWave()) && !view.in(towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE)
 }
 
-// CurrentName returns the name of the wave that the rollout has reached, if it has waves.
-func (view distributionView) CurrentName() string {
-	if waves, at := view.Rollout.GetWaves(), int(view.Rollout.GetCurrentWave()); at < len(waves) {
-		return waves[at].GetName()
-	}
-	return ""
-}
-
 // Before returns the number of the revision that is listed after one, or zero.
 func (view distributionView) Before(i int) int64 {
 	if i+1 == len(view.Revisions) {

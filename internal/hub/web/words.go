@@ -167,7 +167,7 @@ var functions = template.FuncMap{
 	"instant": func(t *timestamppb.Timestamp) string { return t.AsTime().Format(time.RFC3339) },
 
 	"badge": badgeOf, "deliveryBadge": deliveryBadge, "conditionBadge": conditionBadge, "nodeBadge": nodeBadge,
-	"segments": segments, "worst": worst, "deliveryCounts": display.Deliveries, "waveCounts": waveCounts,
+	"segments": segments, "worst": worst, "currentWave": protocol.CurrentWave, "deliveryCounts": display.Deliveries, "waveCounts": waveCounts,
 
 	"when": display.When, "cpu": display.CPU, "memory": display.Memory, "value": display.Value,
 	"targets": display.Targets, "object": display.Object, "drift": display.Drift, "window": display.Window,
