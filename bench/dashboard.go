@@ -10,7 +10,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/seq"
+	"github.com/towline-io/towline/internal/protocol/seq"
 	"github.com/towline-io/towline/test/bed/browser"
 )
 

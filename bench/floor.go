@@ -21,8 +21,8 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/agent/link"
 	"github.com/towline-io/towline/internal/daemon"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/wake"
 	"github.com/towline-io/towline/test/bed"
 )
 

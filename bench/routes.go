@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/towline-io/towline/internal/dial"
+	"github.com/towline-io/towline/internal/transport/dial"
 	"github.com/towline-io/towline/test/bed"
 )
 

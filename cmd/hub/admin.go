@@ -10,7 +10,7 @@ import (
 
 	"github.com/towline-io/towline/internal/hub"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 // adminFlags say who gets a token.

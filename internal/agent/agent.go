@@ -21,10 +21,10 @@ import (
 	"github.com/towline-io/towline/internal/agent/proxy"
 	"github.com/towline-io/towline/internal/agent/state"
 	"github.com/towline-io/towline/internal/daemon"
-	"github.com/towline-io/towline/internal/dial"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/install"
+	"github.com/towline-io/towline/internal/transport/dial"
 	"github.com/towline-io/towline/internal/version"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 const (

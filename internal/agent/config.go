@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/token"
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/token"
+	"github.com/towline-io/towline/internal/protocol/trust"
+	"github.com/towline-io/towline/internal/transport/dial"
 	"github.com/towline-io/towline/internal/version"
 )
 

@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/towline-io/towline/internal/wake"
+	"github.com/towline-io/towline/internal/daemon/wake"
 )
 
 // standing is what a replica knows of the Lease.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/towline-io/towline/internal/agent/link"
 	"github.com/towline-io/towline/internal/agent/state"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/version"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 // A new replica may be a broken one. Until it has reached the hub it is not ready, so Kubernetes keeps the

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/display"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 func (a *app) auditKind() kind[*towlinev1.AuditRecord] {

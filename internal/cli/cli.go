@@ -16,8 +16,8 @@ import (
 	"golang.org/x/term"
 	"google.golang.org/grpc/status"
 
+	"github.com/towline-io/towline/internal/protocol/token"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/token"
 	"github.com/towline-io/towline/internal/version"
 	"github.com/towline-io/towline/pkg/client"
 )

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 // parse checks the first towline command in a line of shell. Of one with quotes, it checks only the name.

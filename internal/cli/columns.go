@@ -5,9 +5,9 @@ import (
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
-	"github.com/towline-io/towline/internal/display"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 // fact marks a cluster's fact that is only the last known.

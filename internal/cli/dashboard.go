@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/display"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 func (a *app) dashboardCommand() *cobra.Command {

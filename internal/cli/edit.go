@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/seq"
+	"github.com/towline-io/towline/internal/protocol/seq"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/pkg/source"
 )

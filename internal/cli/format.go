@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
-	"github.com/towline-io/towline/internal/display"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 func number[N int32 | int64](n N) string { return strconv.FormatInt(int64(n), 10) }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/towline-io/towline/internal/seq"
+	"github.com/towline-io/towline/internal/protocol/seq"
 	"github.com/towline-io/towline/pkg/client"
 )
 

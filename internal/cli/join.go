@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/pflag"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/protocol/trust"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 // tokenFlags adds the flags that describe a new join token, and returns their names.

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/display"
+	"github.com/towline-io/towline/internal/text/display"
 	"github.com/towline-io/towline/pkg/client"
 )
 

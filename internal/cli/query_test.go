@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	rules "github.com/towline-io/towline/internal/query"
+	rules "github.com/towline-io/towline/internal/protocol/query"
 )
 
 func TestWhere(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 // goal is what is waited for on each cluster.

@@ -12,9 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/display"
 	"github.com/towline-io/towline/pkg/client"
 )
 

@@ -17,10 +17,10 @@ import (
 	"golang.org/x/time/rate"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
-	"github.com/towline-io/towline/internal/seq"
+	"github.com/towline-io/towline/internal/daemon/wake"
+	"github.com/towline-io/towline/internal/protocol/condition"
+	"github.com/towline-io/towline/internal/protocol/seq"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/wake"
 	"github.com/towline-io/towline/pkg/client"
 )
 

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 var waveColumns = []column[*towlinev1.WaveStatus]{

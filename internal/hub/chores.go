@@ -9,9 +9,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 // sweepInterval is how often old events, old tokens and unused content are deleted. It is also how

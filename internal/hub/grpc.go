@@ -31,7 +31,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/wire"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/transport/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/ca"
 	"github.com/towline-io/towline/internal/hub/proxy"
-	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
+	"github.com/towline-io/towline/internal/transport/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 )
 

@@ -20,7 +20,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/proxy"
 	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/transport/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/internal/version"
 )

@@ -23,7 +23,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
 func authorizer(guard auth.Guard) grpcauth.AuthFunc {

@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/grpc/mem"
 
-	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/transport/socket"
 )
 
 // errWrite marks the failure of a copy as its destination's.

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/transport/socket"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

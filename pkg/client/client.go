@@ -15,9 +15,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/trust"
+	"github.com/towline-io/towline/internal/transport/dial"
 	"github.com/towline-io/towline/internal/version"
 )
 

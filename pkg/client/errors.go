@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
 // Errors for [errors.Is]. One error can be several of them, and is a gRPC status too. A call that its

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/wake"
+	"github.com/towline-io/towline/internal/daemon/wake"
 )
 
 // keeper is the goroutine that looks after the runs under one cluster name.

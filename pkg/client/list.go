@@ -5,7 +5,7 @@ import (
 	"iter"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/seq"
+	"github.com/towline-io/towline/internal/protocol/seq"
 )
 
 // ListClusters yields clusters from every page.

@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/wake"
+	"github.com/towline-io/towline/internal/daemon/wake"
 )
 
 // Member is the cluster that a run is for.

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/protocol/condition"
 )
 
 // stage is a supervisor on a clock of its own. A goroutine that outlives it fails the test.

@@ -5,7 +5,7 @@ import (
 	"iter"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/seq"
+	"github.com/towline-io/towline/internal/protocol/seq"
 )
 
 // Query yields the parts of Queries.Query as they arrive: one resource across the fleet. A cluster that

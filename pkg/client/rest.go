@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/protocol/condition"
 )
 
 // RESTConfig returns a client-go configuration for a cluster's API, through the hub, as this client's user.

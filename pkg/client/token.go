@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	"github.com/towline-io/towline/internal/protocol/token"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/token"
 )
 
 // credential is the user's token. One in a file is read for each request, which costs far less than the request.

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/transport/dial"
 )
 
 // Endpoint is how a Kubernetes client reaches clusters through the hub, as this client's user.

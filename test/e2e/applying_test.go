@@ -15,8 +15,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/test/bed"
 )
 

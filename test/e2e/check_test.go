@@ -11,8 +11,8 @@ import (
 
 	"github.com/towline-io/towline/internal/agent/checkup"
 	"github.com/towline-io/towline/internal/agent/link"
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/install"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/test/bed"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/protocol/condition"
 )
 
 func TestKillingHubOrAgentRewritesNothing(t *testing.T) {

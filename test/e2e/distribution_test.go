@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/test/bed"
 )
 

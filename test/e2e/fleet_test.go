@@ -14,7 +14,7 @@ import (
 	"time"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/pkg/client"
 	"github.com/towline-io/towline/test/bed"
 	"github.com/towline-io/towline/test/bed/sim"

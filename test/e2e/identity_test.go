@@ -15,7 +15,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/link"
-	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/test/bed"
 	"github.com/towline-io/towline/test/bed/sim"
 )

@@ -16,7 +16,7 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/protocol/condition"
 )
 
 // rogue enrols a cluster, and returns a client with its key, and the function that opens a link.

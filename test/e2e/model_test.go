@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/test/bed"
 )

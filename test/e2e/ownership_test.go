@@ -11,7 +11,7 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
 	"github.com/towline-io/towline/internal/agent/state"
-	"github.com/towline-io/towline/internal/condition"
+	"github.com/towline-io/towline/internal/protocol/condition"
 )
 
 func TestOwnership(t *testing.T) {

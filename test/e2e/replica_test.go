@@ -23,9 +23,9 @@ import (
 
 	peerv1 "github.com/towline-io/towline/gen/towline/peer/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/vault"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/test/bed"
 	"github.com/towline-io/towline/test/bed/sim"
 )

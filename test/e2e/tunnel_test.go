@@ -20,9 +20,9 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/install"
-	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/protocol/condition"
+	"github.com/towline-io/towline/internal/transport/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/test/bed"
 )

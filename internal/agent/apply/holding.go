@@ -15,8 +15,8 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/link"
 	"github.com/towline-io/towline/internal/agent/state"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/manifest"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 const (

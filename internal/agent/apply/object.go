@@ -17,8 +17,8 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
-	"github.com/towline-io/towline/internal/compress"
 	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol/compress"
 )
 
 // object is one object of a revision. Its body stays compressed, except while it is looked at.

@@ -11,9 +11,9 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
-	"github.com/towline-io/towline/internal/compress"
 	"github.com/towline-io/towline/internal/manifest"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/protocol/compress"
 )
 
 // take fetches and stores an offer. Until that has worked, the holding is as it was.

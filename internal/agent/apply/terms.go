@@ -9,7 +9,7 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/window"
+	"github.com/towline-io/towline/internal/protocol/window"
 )
 
 // deferral returns why an offer may not be taken now, if it may not.

@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/manifest"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/wake"
+	"github.com/towline-io/towline/internal/daemon/wake"
 )
 
 const (

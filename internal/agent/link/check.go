@@ -8,9 +8,9 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/rpcerr"
-	"github.com/towline-io/towline/internal/token"
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/token"
+	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 // Papers are what an agent can show a hub: its stored identity, a join token that it has not used, or both.

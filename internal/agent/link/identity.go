@@ -17,8 +17,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	"github.com/towline-io/towline/internal/token"
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/token"
+	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 // Identity is an agent's identity as it is stored. Keys and certificates are PEM.

@@ -16,11 +16,11 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/dial"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/transport/dial"
 	"github.com/towline-io/towline/internal/tunnel"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 // Keeper stores the agent's identity.

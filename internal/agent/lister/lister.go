@@ -13,10 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/query"
+	"github.com/towline-io/towline/internal/protocol/query"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/query"
+	"github.com/towline-io/towline/internal/protocol/query"
 )
 
 // page reads the pages of a list or of a table, one object at a time.

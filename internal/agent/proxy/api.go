@@ -9,8 +9,8 @@ import (
 	"k8s.io/client-go/transport"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/kubeproxy"
-	"github.com/towline-io/towline/internal/query"
+	"github.com/towline-io/towline/internal/protocol/query"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 )
 
 // prefix starts every name that is impersonated. It is added here, so that no hub can name one of

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/towline-io/towline/internal/agent/lister"
-	"github.com/towline-io/towline/internal/kubeproxy"
-	"github.com/towline-io/towline/internal/query"
+	"github.com/towline-io/towline/internal/protocol/query"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 )
 
 // maxQueries is how many are answered at a time. Each can take several times its largest object.

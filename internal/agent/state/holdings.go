@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
-	"github.com/towline-io/towline/internal/compress"
+	"github.com/towline-io/towline/internal/protocol/compress"
 )
 
 const (

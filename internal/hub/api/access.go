@@ -12,8 +12,8 @@ import (
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/install"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/rpcerr"
-	"github.com/towline-io/towline/internal/token"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/token"
 	"github.com/towline-io/towline/internal/version"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
 // maxUploadOverhead bounds what an upload spends on its files' names and their number.

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 type events struct {

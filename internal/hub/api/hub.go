@@ -10,7 +10,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/fleet"
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 type hubService struct {

@@ -5,12 +5,12 @@ import (
 	"regexp"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/dial"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/install"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/rpcerr"
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/trust"
+	"github.com/towline-io/towline/internal/transport/dial"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/proxy"
-	"github.com/towline-io/towline/internal/query"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/query"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
 func TestABacklogFoldsRepeatsAndGivesUpPastItsLimit(t *testing.T) {

@@ -24,9 +24,9 @@ import (
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/token"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/token"
 )
 
 // Guard applies the policy to calls.

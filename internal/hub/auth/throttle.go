@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/towline-io/towline/internal/kubeproxy"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 )
 
 // throttleBuckets is how many limits there are. Addresses share them by a keyed hash, so memory is

@@ -19,7 +19,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)

@@ -19,9 +19,9 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
-	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/revision"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -68,7 +68,7 @@ func propose(blobs *shelf, user *towlinev1.User, req *towlinev1.ApplyDistributio
 func (p *proposal) conclude(req *towlinev1.ApplyDistributionRequest) {
 	after := proto.CloneOf(p.before.Distribution)
 	after.Labels, after.Spec, after.DeleteTime = req.GetLabels(), req.GetSpec(), nil
-	after.Overrides, after.ObjectCount = recipe.Summaries(p.content.recipe), int32(len(p.content.recipe.GetBase().GetItems()))
+	after.Overrides, after.ObjectCount = revision.Summaries(p.content.recipe), int32(len(p.content.recipe.GetBase().GetItems()))
 	p.after = &store.Distribution{Distribution: after, Content: p.content.digest, Progress: p.before.Progress}
 }
 

@@ -9,8 +9,8 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/rpcerr"
-	"github.com/towline-io/towline/internal/token"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/token"
 )
 
 // CheckToken refuses a join token as Enroll would, and changes nothing.

@@ -15,10 +15,10 @@ import (
 
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/revision"
 )
 
 const (
@@ -123,7 +123,7 @@ func (f *Fleet) prepare(ctx context.Context, user string, req *towlinev1.ApplyDi
 		case len(objects) == 0 && !req.GetAllowEmpty():
 			return nil, emptyManifests(what, req.GetName())
 		}
-		return recipe.Shelve(objects, c.blobs)
+		return revision.Store(objects, c.blobs)
 	}
 	if c.recipe.Base, err = read("the manifests", req.GetManifests()); err != nil {
 		return nil, err
@@ -136,7 +136,7 @@ func (f *Fleet) prepare(ctx context.Context, user string, req *towlinev1.ApplyDi
 			}
 		}
 		if given.GetPatch() != "" {
-			if override.Patch, override.Target, err = recipe.ReadPatch(given.GetPatch(), given.GetTarget()); err != nil {
+			if override.Patch, override.Target, err = revision.ReadPatch(given.GetPatch(), given.GetTarget()); err != nil {
 				return nil, rpcerr.Invalid(field+".patch", "%s: %v", field, err)
 			}
 		}
@@ -162,9 +162,9 @@ func storedContent(blobs *shelf, dist *store.Distribution) (*content, error) {
 
 // review refuses content that cannot go with a spec, and warns of what may be a mistake.
 func (c *content) review(spec *towlinev1.DistributionSpec) (warnings []string, _ error) {
-	items := recipe.Items(c.recipe)
+	items := revision.Items(c.recipe)
 	matched := func(selector *towlinev1.ObjectSelector) bool {
-		return slices.ContainsFunc(items, func(item *storev1.Item) bool { return recipe.Key(item).Matches(selector, spec.GetNamespace()) })
+		return slices.ContainsFunc(items, func(item *storev1.Item) bool { return revision.Key(item).Matches(selector, spec.GetNamespace()) })
 	}
 	for i, override := range c.recipe.GetOverrides() {
 		if target := override.GetTarget(); target != nil && !matched(target) {
@@ -177,10 +177,10 @@ func (c *content) review(spec *towlinev1.DistributionSpec) (warnings []string, _
 			warnings = append(warnings, fmt.Sprintf("drift.ignore[%d] is about no object of the distribution", i))
 		}
 	}
-	if needs := recipe.Needs(items...); len(needs) > 0 && !spec.GetSubstitute() {
+	if needs := revision.Needs(items...); len(needs) > 0 && !spec.GetSubstitute() {
 		warnings = append(warnings, fmt.Sprintf("${cluster.%s} is shipped as it is written, since substitute is off", needs[0].GetPath()))
 	}
-	if err := recipe.CheckPlaceholders(items, spec); err != nil {
+	if err := revision.CheckPlaceholders(items, spec); err != nil {
 		return nil, invalidManifest("%v", err)
 	}
 	return warnings, nil

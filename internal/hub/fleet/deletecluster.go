@@ -8,10 +8,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 const defaultPurgeTimeout = 2 * time.Minute

@@ -20,11 +20,11 @@ import (
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
-	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/revision"
 )
 
 // maxDiffBytes bounds the diffs of all groups together, which are held until the groups are known.
@@ -147,7 +147,7 @@ func (f *Fleet) diff(ctx context.Context, p *proposal, scope plan.Scope, was bas
 	if err != nil {
 		return nil, err
 	}
-	if summary.Settings, err = recipe.Hunks(settings(p.before), settings(p.after)); err != nil {
+	if summary.Settings, err = revision.Hunks(settings(p.before), settings(p.after)); err != nil {
 		return nil, err
 	}
 	summary.Changed = p.revises() || summary.GetSettings() != "" || len(summary.GetHeldClusters()) > 0
@@ -251,7 +251,7 @@ func (d *differ) changesOf(before, after *tasting) (changes []change) {
 	byKey := func(t *tasting, spec *towlinev1.DistributionSpec) map[manifest.Key]*storev1.Item {
 		items := map[manifest.Key]*storev1.Item{}
 		for _, item := range cmp.Or(t, &tasting{}).items {
-			key := recipe.Key(item)
+			key := revision.Key(item)
 			if key.Namespace == cmp.Or(spec.GetNamespace(), "default") {
 				key.Namespace = ""
 			}
@@ -274,7 +274,7 @@ func (d *differ) group(changes []change, before, after *agentv1.Hold) (*diffGrou
 	group, output, size := &diffGroup{DiffGroup: &towlinev1.DiffGroup{Problem: after.GetProblem()}}, sha256.New(), 0
 	_, _ = fmt.Fprintf(output, "%q", group.GetProblem())
 	for _, c := range changes {
-		diff, err := recipe.Diff(recipe.Shown{Item: c.before, Hold: before}, recipe.Shown{Item: c.after, Hold: after}, d.after.content.blobs)
+		diff, err := revision.Diff(revision.Shown{Item: c.before, Hold: before}, revision.Shown{Item: c.after, Hold: after}, d.after.content.blobs)
 		if err != nil {
 			return nil, err
 		} else if diff != nil {

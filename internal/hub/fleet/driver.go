@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 const (

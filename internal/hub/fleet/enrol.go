@@ -20,10 +20,10 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/token"
+	"github.com/towline-io/towline/internal/protocol/trust"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/token"
-	"github.com/towline-io/towline/internal/trust"
 )
 
 // Agent is a caller that has proved the key of a certificate. Whether the hub still accepts that key

@@ -22,7 +22,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/vault"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/text"
 )
 

@@ -12,17 +12,17 @@ import (
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
-	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/revision"
 )
 
 // edition is a revision that is only looked at. It works its variants out in memory.
 type edition struct {
 	dist     *store.Distribution
 	content  *content
-	selector func(labels map[string]string) recipe.Selection
-	variants map[recipe.Selection]*tasting
+	selector func(labels map[string]string) revision.Selection
+	variants map[revision.Selection]*tasting
 }
 
 // tasting is a variant with its objects.
@@ -33,16 +33,16 @@ type tasting struct {
 }
 
 func newEdition(dist *store.Distribution, c *content) *edition {
-	return &edition{dist: dist, content: c, selector: recipe.Selector(dist.GetOverrides()), variants: map[recipe.Selection]*tasting{}}
+	return &edition{dist: dist, content: c, selector: revision.Selector(dist.GetOverrides()), variants: map[revision.Selection]*tasting{}}
 }
 
-func (e *edition) variant(selection recipe.Selection) (*tasting, error) {
+func (e *edition) variant(selection revision.Selection) (*tasting, error) {
 	if e.variants[selection] == nil {
-		items, err := recipe.Vary(e.content.recipe, e.dist.GetSpec(), selection, e.content.blobs)
-		if _, isFlaw := errors.AsType[recipe.FlawError](err); err != nil && !isFlaw {
+		items, err := revision.Vary(e.content.recipe, e.dist.GetSpec(), selection, e.content.blobs)
+		if _, isFlaw := errors.AsType[revision.InvalidError](err); err != nil && !isFlaw {
 			return nil, err
 		}
-		e.variants[selection] = &tasting{items, recipe.Needs(items...), err}
+		e.variants[selection] = &tasting{items, revision.Needs(items...), err}
 	}
 	return e.variants[selection], nil
 }
@@ -61,7 +61,7 @@ func (f *Fleet) preview(ctx context.Context, user *towlinev1.User, req *towlinev
 
 // asInvalid gives a status to the flaw of a recipe for a cluster.
 func asInvalid(cluster string, err error) error {
-	if _, isFlaw := errors.AsType[recipe.FlawError](err); isFlaw {
+	if _, isFlaw := errors.AsType[revision.InvalidError](err); isFlaw {
 		return invalidManifest("for the cluster %s, %v", cluster, err)
 	}
 	return err
@@ -100,7 +100,7 @@ func (f *Fleet) Render(ctx context.Context, user *towlinev1.User, cluster plan.C
 		parts = append(parts, &towlinev1.RenderDistributionResponse{Part: &towlinev1.RenderDistributionResponse_Warning{Warning: warning}})
 	}
 	for _, item := range variant.items {
-		data, turn, err := recipe.Shown{Item: item, Hold: hold}.Render(p.content.blobs)
+		data, turn, err := revision.Shown{Item: item, Hold: hold}.Render(p.content.blobs)
 		if err != nil {
 			return nil, asInvalid(cluster.Name, err)
 		}

@@ -15,9 +15,9 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/compress"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/vault"
+	"github.com/towline-io/towline/internal/protocol/compress"
 )
 
 // shelf is the blobs that are stored, and those that one request adds. It lasts for that request.

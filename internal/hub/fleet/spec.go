@@ -9,9 +9,9 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
-	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/manifest"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/revision"
 )
 
 const (
@@ -81,8 +81,8 @@ func checkDrift(spec *towlinev1.DistributionSpec) error {
 
 func checkOverrides(req *towlinev1.ApplyDistributionRequest) error {
 	switch count := len(req.GetOverrides()); {
-	case count > recipe.MaxOverrides:
-		return rpcerr.Invalid("overrides", "%d overrides are over the limit of %d; use values for what differs on each cluster", count, recipe.MaxOverrides)
+	case count > revision.MaxOverrides:
+		return rpcerr.Invalid("overrides", "%d overrides are over the limit of %d; use values for what differs on each cluster", count, revision.MaxOverrides)
 	case count > 0 && req.GetManifests() == nil:
 		return rpcerr.Invalid("overrides", "overrides go with the manifests that they change; give both")
 	}

@@ -11,8 +11,8 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
-	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/revision"
 )
 
 const (
@@ -60,7 +60,7 @@ func (e *edit) collectBlobs(ctx context.Context) error {
 			return err
 		}
 		used.Insert(string(digest))
-		for _, item := range recipe.Items(&r) {
+		for _, item := range revision.Items(&r) {
 			used.Insert(string(item.GetDigest()))
 		}
 	}

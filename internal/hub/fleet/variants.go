@@ -12,9 +12,9 @@ import (
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
-	"github.com/towline-io/towline/internal/hub/recipe"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/revision"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -28,8 +28,8 @@ type menu struct {
 // course is one revision, with what it has come to for the clusters seen so far.
 type course struct {
 	stored   *store.Distribution
-	selector func(labels map[string]string) recipe.Selection
-	variants map[recipe.Selection]*storev1.Variant
+	selector func(labels map[string]string) revision.Selection
+	variants map[revision.Selection]*storev1.Variant
 }
 
 // menuOf returns the menu of a distribution as it is stored now.
@@ -71,18 +71,18 @@ func (e *edit) assign(ctx context.Context, stored *store.Distribution, cluster p
 }
 
 // serve returns what a revision comes to for one cluster.
-func (e *edit) serve(ctx context.Context, stored *store.Distribution, revision int64, cluster plan.Cluster) (*agentv1.Hold, error) {
+func (e *edit) serve(ctx context.Context, stored *store.Distribution, number int64, cluster plan.Cluster) (*agentv1.Hold, error) {
 	m, err := e.menuOf(stored)
 	if err != nil {
 		return nil, err
 	}
-	c := m.courses[revision]
+	c := m.courses[number]
 	if c == nil {
-		if stored, err = atRevision(ctx, e.Reader, stored, revision); err != nil {
+		if stored, err = atRevision(ctx, e.Reader, stored, number); err != nil {
 			return nil, err
 		}
-		c = &course{stored: stored, selector: recipe.Selector(stored.GetOverrides()), variants: map[recipe.Selection]*storev1.Variant{}}
-		m.courses[revision] = c
+		c = &course{stored: stored, selector: revision.Selector(stored.GetOverrides()), variants: map[revision.Selection]*storev1.Variant{}}
+		m.courses[number] = c
 	}
 	selection := c.selector(cluster.Labels)
 	if c.variants[selection] == nil {
@@ -100,13 +100,13 @@ func (e *edit) serve(ctx context.Context, stored *store.Distribution, revision i
 func holdOf(spec *towlinev1.DistributionSpec, needs []*storev1.Need, cluster plan.Cluster) *agentv1.Hold {
 	hold := &agentv1.Hold{Namespace: spec.GetNamespace(), Adopt: spec.GetAdopt(), Drift: spec.GetDrift(), Substitute: spec.GetSubstitute()}
 	if hold.GetSubstitute() {
-		recipe.Fill(hold, needs, cluster)
+		revision.Fill(hold, needs, revision.Cluster{Name: cluster.Name, Labels: cluster.Labels, Values: cluster.Values, Secrets: cluster.Secrets})
 	}
 	return hold
 }
 
 // variant returns what a revision comes to for a selection, which is worked out only once.
-func (e *edit) variant(ctx context.Context, dist *store.Distribution, selection recipe.Selection) (*storev1.Variant, error) {
+func (e *edit) variant(ctx context.Context, dist *store.Distribution, selection revision.Selection) (*storev1.Variant, error) {
 	if variant, err := e.Variant(ctx, dist.GetName(), dist.GetRevision(), uint64(selection)); !errors.Is(err, store.ErrNotFound) {
 		return variant, err
 	}
@@ -114,9 +114,9 @@ func (e *edit) variant(ctx context.Context, dist *store.Distribution, selection 
 	if err != nil {
 		return nil, err
 	}
-	items, err := recipe.Vary(c.recipe, dist.GetSpec(), selection, c.blobs)
-	variant := &storev1.Variant{Needs: recipe.Needs(items...)}
-	if flaw, ok := errors.AsType[recipe.FlawError](err); ok {
+	items, err := revision.Vary(c.recipe, dist.GetSpec(), selection, c.blobs)
+	variant := &storev1.Variant{Needs: revision.Needs(items...)}
+	if flaw, ok := errors.AsType[revision.InvalidError](err); ok {
 		variant.Problem, err = text.Clip(flaw.Error(), protocol.MaxMessage), nil
 	} else if err == nil {
 		index := &agentv1.ContentIndex{}

@@ -19,7 +19,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/text"
 )
 

@@ -16,11 +16,11 @@ import (
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/replica"
-	"github.com/towline-io/towline/internal/trust"
-	"github.com/towline-io/towline/internal/wake"
+	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/protocol/token"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/token"
 )
 
 const (

@@ -18,8 +18,8 @@ import (
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/replica"
-	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 )
 
 const (

@@ -15,10 +15,10 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/wire"
-	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/query"
+	"github.com/towline-io/towline/internal/protocol/query"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 )
 
 // queryPath is in no API, and is followed by the resource for the sake of the audit record.

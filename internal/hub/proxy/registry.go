@@ -8,10 +8,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/wake"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 )
 
 // Limits bound the requests that are open at once, each of which can hold a window of memory. One

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 	"github.com/towline-io/towline/internal/tunnel"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/towline-io/towline/internal/kubeproxy"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 )
 
 const (

@@ -20,9 +20,9 @@ import (
 	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/kubeproxy"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/transport/kubeproxy"
 	"github.com/towline-io/towline/internal/tunnel"
 )
 

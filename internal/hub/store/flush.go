@@ -6,8 +6,8 @@ import (
 	"database/sql"
 	"iter"
 
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/protocol/condition"
 )
 
 // pending is the writes that a transaction keeps back, to make them in a few statements.

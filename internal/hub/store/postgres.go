@@ -21,7 +21,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 
-	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/transport/socket"
 )
 
 const (

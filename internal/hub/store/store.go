@@ -14,7 +14,7 @@ import (
 
 	"github.com/pressly/goose/v3"
 
-	"github.com/towline-io/towline/internal/wake"
+	"github.com/towline-io/towline/internal/daemon/wake"
 )
 
 // readers is how many queries can run at once, beside the one writer, and agentReaders is how many more for [Store.ForAgents].

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/protocol/condition"
 )
 
 // Sync says whether a cluster has applied all that it was assigned. The store keeps it up to date.

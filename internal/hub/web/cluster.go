@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/rpcerr"
-	"github.com/towline-io/towline/internal/seq"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/protocol/seq"
 )
 
 const (

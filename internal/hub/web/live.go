@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 const (

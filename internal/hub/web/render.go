@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/token"
+	"github.com/towline-io/towline/internal/protocol/token"
 	"github.com/towline-io/towline/internal/version"
 )
 

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/towline-io/towline/internal/hub/fleet"
-	"github.com/towline-io/towline/internal/token"
+	"github.com/towline-io/towline/internal/protocol/token"
 )
 
 // cookieName has the prefix by which a browser takes the cookie only from this very host, over TLS.

@@ -14,9 +14,9 @@ import (
 	"k8s.io/utils/lru"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/seq"
+	"github.com/towline-io/towline/internal/protocol/condition"
+	"github.com/towline-io/towline/internal/protocol/seq"
 	"github.com/towline-io/towline/internal/text"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/display"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 func TestARedirectStaysOnTheSite(t *testing.T) {

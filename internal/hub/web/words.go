@@ -15,10 +15,10 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
-	"github.com/towline-io/towline/internal/display"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 // tone is a class of the style sheet, with a colour and a shape of its own.

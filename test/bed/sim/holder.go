@@ -14,7 +14,7 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/link"
-	"github.com/towline-io/towline/internal/compress"
+	"github.com/towline-io/towline/internal/protocol/compress"
 )
 
 // refetchInterval is the wait after a fetch has failed.

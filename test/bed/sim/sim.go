@@ -16,8 +16,8 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/link"
+	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/tunnel"
-	"github.com/towline-io/towline/internal/wake"
 )
 
 // Cluster is one simulated cluster. Set its fields before Start.

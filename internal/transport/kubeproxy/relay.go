@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/transport/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 )
 

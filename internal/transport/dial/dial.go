@@ -16,8 +16,8 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/socket"
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/trust"
+	"github.com/towline-io/towline/internal/transport/socket"
 )
 
 // Dialer dials a hub. The zero value dials directly, and trusts the system's CAs.

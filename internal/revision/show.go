@@ -1,4 +1,4 @@
-package recipe
+package revision
 
 import (
 	"bytes"
@@ -28,11 +28,11 @@ type Shown struct {
 
 // read returns the object with its values. The cluster's secrets are never read, so they and
 // whatever it lacks stay placeholders.
-func (s Shown) read(shelf Shelf) (manifest.Key, map[string]any, error) {
+func (s Shown) read(blobs Blobs) (manifest.Key, map[string]any, error) {
 	if s.Item == nil {
 		return manifest.Key{}, nil, nil
 	}
-	data, err := shelf.Get(s.Item.GetDigest())
+	data, err := blobs.Get(s.Item.GetDigest())
 	if err != nil {
 		return manifest.Key{}, nil, err
 	}
@@ -49,15 +49,15 @@ func (s Shown) read(shelf Shelf) (manifest.Key, map[string]any, error) {
 	}
 	key, object := Key(s.Item), unstructured.Unstructured{Object: fields}
 	if err := manifest.Substitute(fields, values); err != nil {
-		return key, nil, flaw("%s: %w", key, err)
+		return key, nil, invalid("%s: %w", key, err)
 	}
 	key.Namespace, key.Name = object.GetNamespace(), object.GetName()
 	return key, fields, nil
 }
 
 // Render returns the object's JSON, masked if it is a Secret, and its turn.
-func (s Shown) Render(shelf Shelf) ([]byte, manifest.Turn, error) {
-	key, fields, err := s.read(shelf)
+func (s Shown) Render(blobs Blobs) ([]byte, manifest.Turn, error) {
+	key, fields, err := s.read(blobs)
 	if err != nil {
 		return nil, manifest.Turn{}, err
 	}
@@ -72,9 +72,9 @@ func (s Shown) Render(shelf Shelf) ([]byte, manifest.Turn, error) {
 }
 
 // Diff returns the change from one form of an object to another, or nil if there is none.
-func Diff(before, after Shown, shelf Shelf) (*towlinev1.ObjectDiff, error) {
-	oldKey, was, oldErr := before.read(shelf)
-	newKey, is, newErr := after.read(shelf)
+func Diff(before, after Shown, blobs Blobs) (*towlinev1.ObjectDiff, error) {
+	oldKey, was, oldErr := before.read(blobs)
+	newKey, is, newErr := after.read(blobs)
 	if err := cmp.Or(oldErr, newErr); err != nil {
 		return nil, err
 	}

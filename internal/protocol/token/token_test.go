@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 func TestRoundTrip(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/towline-io/towline/internal/trust"
+	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 const (

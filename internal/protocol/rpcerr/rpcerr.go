@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol/token"
 	"github.com/towline-io/towline/internal/text"
-	"github.com/towline-io/towline/internal/token"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/condition"
 	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/internal/text"
 )
 

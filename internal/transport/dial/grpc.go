@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/socket"
+	"github.com/towline-io/towline/internal/transport/socket"
 )
 
 // Client is a gRPC connection to a hub.

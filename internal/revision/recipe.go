@@ -1,6 +1,6 @@
-// Package recipe works out what a revision comes to on each cluster: its objects, after the overrides
-// that match, and the values for their placeholders. It does no I/O but through a [Shelf].
-package recipe
+// Package revision works out what a revision comes to on each cluster: its objects, after the overrides
+// that match, and the values for their placeholders. It does no I/O but through a [Blobs].
+package revision
 
 import (
 	"bytes"
@@ -9,34 +9,35 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/manifest"
 )
 
-// Shelf holds blobs by their digests.
-type Shelf interface {
+// Blobs holds blobs by their digests.
+type Blobs interface {
 	Get(digest []byte) ([]byte, error)
 	Put(data []byte) (digest []byte, err error)
 }
 
-// FlawError says why a recipe comes to nothing for some clusters. Any other error is the shelf's.
-type FlawError struct{ error }
+// InvalidError says why a recipe comes to nothing for some clusters. Any other error comes from [Blobs].
+type InvalidError struct{ error }
 
-func flaw(format string, args ...any) error { return FlawError{fmt.Errorf(format, args...)} }
+func invalid(format string, args ...any) error { return InvalidError{fmt.Errorf(format, args...)} }
 
 // Key returns an item's key, as it is written.
 func Key(item *storev1.Item) manifest.Key {
 	return manifest.Key{Group: item.GetGroup(), Kind: item.GetKind(), Namespace: item.GetNamespace(), Name: item.GetName()}
 }
 
-// Shelve puts objects on a shelf.
-func Shelve(objects []manifest.Object, shelf Shelf) (*storev1.ObjectSet, error) {
+// Store stores objects as blobs.
+func Store(objects []manifest.Object, blobs Blobs) (*storev1.ObjectSet, error) {
 	set := &storev1.ObjectSet{}
 	for _, object := range objects {
-		item, err := shelve(object, shelf)
+		item, err := storeObject(object, blobs)
 		if err != nil {
 			return nil, err
 		}
@@ -45,10 +46,10 @@ func Shelve(objects []manifest.Object, shelf Shelf) (*storev1.ObjectSet, error) 
 	return set, nil
 }
 
-func shelve(object manifest.Object, shelf Shelf) (_ *storev1.Item, err error) {
+func storeObject(object manifest.Object, blobs Blobs) (_ *storev1.Item, err error) {
 	key := object.Key
 	item := &storev1.Item{Group: key.Group, Kind: key.Kind, Namespace: key.Namespace, Name: key.Name}
-	if item.Digest, err = shelf.Put(object.JSON); err != nil || !key.IsSecret() && !bytes.Contains(object.JSON, []byte(manifest.Marker)) {
+	if item.Digest, err = blobs.Put(object.JSON); err != nil || !key.IsSecret() && !bytes.Contains(object.JSON, []byte(manifest.Marker)) {
 		return item, err
 	}
 	fields, err := manifest.Decode(object.JSON)
@@ -111,14 +112,18 @@ const MaxOverrides = 64
 type Selection uint64
 
 // Selector returns the function that gives the selection for a cluster's labels.
-func Selector(overrides []*towlinev1.OverrideSummary) func(labels map[string]string) Selection {
-	scopes := make([]plan.Scope, len(overrides))
+func Selector(overrides []*towlinev1.OverrideSummary) func(clusterLabels map[string]string) Selection {
+	selectors := make([]labels.Selector, len(overrides))
 	for i, override := range overrides {
-		scopes[i] = plan.ScopeOf(override.GetClusterSelector())
+		selector, err := labels.Parse(override.GetClusterSelector())
+		if err != nil { // It was checked when it was stored.
+			selector = labels.Nothing()
+		}
+		selectors[i] = selector
 	}
-	return func(labels map[string]string) (selection Selection) {
-		for i, scope := range scopes {
-			if scope.Has(labels) {
+	return func(clusterLabels map[string]string) (selection Selection) {
+		for i, selector := range selectors {
+			if selector.Matches(labels.Set(clusterLabels)) {
 				selection |= 1 << i
 			}
 		}
@@ -126,8 +131,8 @@ func Selector(overrides []*towlinev1.OverrideSummary) func(labels map[string]str
 	}
 }
 
-// Vary returns the objects for a selection, and puts those that it patches on the shelf.
-func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selection, shelf Shelf) ([]*storev1.Item, error) {
+// Vary returns the objects for a selection, and stores those that it patches as blobs.
+func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selection, blobs Blobs) ([]*storev1.Item, error) {
 	set := r.GetBase()
 	for i, override := range r.GetOverrides() {
 		if selection&(1<<i) != 0 && override.GetObjects() != nil {
@@ -143,19 +148,19 @@ func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selecti
 			if !Key(item).Matches(override.GetTarget(), spec.GetNamespace()) {
 				continue
 			}
-			data, err := shelf.Get(item.GetDigest())
+			data, err := blobs.Get(item.GetDigest())
 			if err != nil {
 				return nil, err
 			}
 			patched, err := patch(Key(item), data, override.GetPatch())
 			if err != nil {
-				return nil, flaw("overrides[%d] cannot patch %s: %w", i, Key(item), err)
+				return nil, invalid("overrides[%d] cannot patch %s: %w", i, Key(item), err)
 			}
 			if room -= max(len(data), len(patched.JSON)); room < 0 {
-				return nil, flaw("with overrides[%d], the objects that are patched come to over 32 MiB; narrow the targets, or give those clusters sources of their own", i)
+				return nil, invalid("with overrides[%d], the objects that are patched come to over 32 MiB; narrow the targets, or give those clusters sources of their own", i)
 			}
 			if items[at] = nil; patched.JSON != nil {
-				if items[at], err = shelve(patched, shelf); err != nil {
+				if items[at], err = storeObject(patched, blobs); err != nil {
 					return nil, err
 				}
 			}
@@ -163,7 +168,7 @@ func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selecti
 		items = slices.DeleteFunc(items, func(item *storev1.Item) bool { return item == nil })
 	}
 	if len(items) == 0 && len(set.GetItems()) > 0 {
-		return nil, flaw("the patches delete every object; leave those clusters out of the targets instead")
+		return nil, invalid("the patches delete every object; leave those clusters out of the targets instead")
 	}
 	return items, CheckPlaceholders(items, spec)
 }
@@ -172,17 +177,26 @@ func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selecti
 func CheckPlaceholders(items []*storev1.Item, spec *towlinev1.DistributionSpec) error {
 	for _, item := range items {
 		if spec.GetSubstitute() && item.GetFlaw() != "" {
-			return flaw("%s: %s", Key(item), item.GetFlaw())
+			return invalid("%s: %s", Key(item), item.GetFlaw())
 		}
 		if !spec.GetSubstitute() && strings.Contains(item.GetName()+item.GetNamespace(), manifest.Marker) {
-			return flaw("%s has a placeholder in its name; turn substitute on", Key(item))
+			return invalid("%s has a placeholder in its name; turn substitute on", Key(item))
 		}
 	}
 	return nil
 }
 
+// Cluster is what placeholders can name of a cluster.
+type Cluster struct {
+	Name   string
+	Labels map[string]string
+	Values map[string]*towlinev1.Value
+	// Secrets has the digest of each secret, by key.
+	Secrets map[string][]byte
+}
+
 // Fill gives a hold what a cluster has for some placeholders, or the problem that it lacks one.
-func Fill(hold *agentv1.Hold, needs []*storev1.Need, cluster plan.Cluster) {
+func Fill(hold *agentv1.Hold, needs []*storev1.Need, cluster Cluster) {
 	hold.Values, hold.Secrets = map[string]*towlinev1.Value{}, map[string][]byte{}
 	for _, need := range needs {
 		path := need.GetPath()
