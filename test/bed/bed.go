@@ -14,7 +14,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,6 +36,8 @@ type Bed struct {
 	Dir, Bin string
 	// Tools has the path of each other program.
 	Tools map[string]string
+	// builds has the function that builds each program once. It is empty unless Build was called.
+	builds map[string]func() error
 
 	mu       sync.Mutex
 	cleanups []func()
@@ -102,8 +103,12 @@ func Run(cmd *exec.Cmd, stdin string) Result {
 
 // Command returns a command for one of Towline's programs, untouched by the user's own settings.
 func (b *Bed) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, filepath.Join(b.Bin, program), args...)
+	path, err := b.Program(program)
+	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Env = environment()
+	if err != nil {
+		cmd.Err = err // Starting the command returns it.
+	}
 	return cmd
 }
 

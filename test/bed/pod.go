@@ -79,11 +79,15 @@ func (p *Pod) Exec(ctx context.Context, program string, args ...string) (*exec.C
 
 // sandboxed returns the command that runs a container.
 func (b *Bed) sandboxed(spec sandbox.Spec) ([]string, error) {
+	program, err := b.Program("sandbox")
+	if err != nil {
+		return nil, err
+	}
 	file, err := os.CreateTemp(spec.Sockets, "spec-")
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(sandboxCommand, []string{filepath.Join(b.Bin, "sandbox"), file.Name()}), errors.Join(json.NewEncoder(file).Encode(spec), file.Close())
+	return slices.Concat(sandboxCommand, []string{program, file.Name()}), errors.Join(json.NewEncoder(file).Encode(spec), file.Close())
 }
 
 // tend takes a pod that really runs one step further. Its container is not restarted.

@@ -2,9 +2,9 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,13 +32,15 @@ var sharedMember = sync.OnceValues(func() (*bed.Member, error) {
 })
 
 // sharedPostgres serves every test that leaves it running. Each has its own database there.
-var sharedPostgres = sync.OnceValues(func() (*bed.Postgres, error) { return testBed.StartPostgres(context.Background()) })
+var sharedPostgres = sync.OnceValues(func() (*bed.Postgres, error) {
+	return testBed.StartPostgres(context.Background())
+})
 
 // allOnPostgres gives every test's hub a PostgreSQL database in place of SQLite.
 var allOnPostgres = os.Getenv("TOWLINE_TEST_POSTGRES") != ""
 
 // plainBed has programs without the race detector, for tests that it would slow too much or whose
-// memory it would multiply.
+// memory it would multiply. It is testBed itself when the tests have no race detector.
 var plainBed *bed.Bed
 
 func TestMain(m *testing.M) {
@@ -53,30 +55,52 @@ func TestMain(m *testing.M) {
 
 func run(m *testing.M) (code int, err error) {
 	ctx := context.Background()
+	flag.Parse()
+	if err := selectLongTests(); err != nil {
+		return 0, err
+	}
 	if root, err = tools.Root(); err != nil {
 		return 0, err
 	}
-	if testBed, err = bed.New(ctx, ""); err != nil {
+	if err := putHelmOnPath(ctx); err != nil {
 		return 0, err
 	}
-	defer func() { err = errors.Join(err, testBed.Close()) }()
 
-	helm, err := tools.Path(ctx, "helm")
-	if err := cmp.Or(err, os.Setenv("PATH", filepath.Dir(helm)+string(os.PathListSeparator)+os.Getenv("PATH"))); err != nil {
-		return 0, err
-	}
-	// The programs get the race detector whenever the tests have it.
-	if err := testBed.Build(ctx, racing(), "towline-hub", "towline-agent", "towline", "demo", "controller", "deploy"); err != nil {
-		return 0, err
-	}
-	if plainBed, err = bed.New(ctx, ""); err != nil {
+	if plainBed, err = newBed(ctx, false); err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, plainBed.Close()) }()
-	if err := plainBed.Build(ctx, false, "towline-hub", "towline-agent", "towline", "sandbox", "release"); err != nil {
-		return 0, err
+	testBed = plainBed
+
+	// The programs get the race detector whenever the tests have it.
+	if racing() {
+		if testBed, err = newBed(ctx, true); err != nil {
+			return 0, err
+		}
+		defer func() { err = errors.Join(err, testBed.Close()) }()
 	}
 	return m.Run(), nil
+}
+
+// newBed returns a bed with the three programs that nearly every test runs. It builds the others on first use.
+func newBed(ctx context.Context, race bool) (*bed.Bed, error) {
+	b, err := bed.New(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	if err := b.Build(ctx, race, "towline-hub", "towline-agent", "towline"); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+// putHelmOnPath is for the towline command, which renders charts with the helm that it finds there.
+func putHelmOnPath(ctx context.Context) error {
+	helm, err := tools.Path(ctx, "helm")
+	if err != nil {
+		return err
+	}
+	return os.Setenv("PATH", filepath.Dir(helm)+string(os.PathListSeparator)+os.Getenv("PATH"))
 }
 
 func racing() bool {
