@@ -3,12 +3,10 @@ package auth
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
 	"net/netip"
-	"path"
 	"time"
 
 	grpcauth "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
@@ -26,7 +24,6 @@ import (
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/protocol/token"
-	"github.com/towline-io/towline/internal/text"
 )
 
 // Guard applies the policy to calls.
@@ -94,7 +91,7 @@ func (g Guard) authorize(ctx context.Context, method string) (context.Context, e
 	case audience.replicas:
 		return nil, status.Error(codes.Unauthenticated, "this method is for the hub's own replicas, which share its key file")
 	case audience.agents:
-		agent, err := g.agent(ctx, audience.unvouched)
+		agent, err := g.agent(ctx, audience.untrustedCA)
 		return context.WithValue(ctx, agentKey{}, agent), err
 	}
 
@@ -102,9 +99,8 @@ func (g Guard) authorize(ctx context.Context, method string) (context.Context, e
 	if err != nil {
 		return nil, err
 	}
-	if stored.User.GetRole() < audience.role {
-		return nil, status.Errorf(codes.PermissionDenied, "%s needs the role %s, and %s has the role %s; ask an admin",
-			path.Base(method), text.Word(audience.role), stored.User.GetName(), text.Word(stored.User.GetRole()))
+	if err := audience.checkRole(stored.User); err != nil {
+		return nil, err
 	}
 	return context.WithValue(ctx, userKey{}, stored), nil
 }
@@ -147,7 +143,8 @@ const getAnother = "ask an admin for a new one, or run `towline-hub admin-token`
 
 var (
 	errUnknownToken = rpcerr.TokenInvalid("the hub does not know this token, which may have been deleted, or its user; " + getAnother)
-	errNewRights    = rpcerr.New(codes.Aborted, towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED, "an admin has changed your rights; start again")
+	errNewRights    = rpcerr.New(codes.Aborted, towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED,
+		"an admin has changed your rights; start again")
 	errExpiredToken = rpcerr.TokenInvalid("the token has expired; " + getAnother)
 	errNoSession    = rpcerr.TokenInvalid("the session has ended; sign in again")
 )
@@ -164,16 +161,22 @@ func (g Guard) user(ctx context.Context) (store.UserToken, error) {
 }
 
 // IdentifySession is Identify for a session of the dashboard. It returns the token that the session was begun with.
-func (g Guard) IdentifySession(ctx context.Context, bearer string) (stored store.UserToken, _ error) {
+func (g Guard) IdentifySession(ctx context.Context, bearer string) (store.UserToken, error) {
 	presented, ok := token.ParseSession(bearer)
 	if !ok {
-		return stored, errNoSession
+		return store.UserToken{}, errNoSession
 	}
 	session, err := g.Store.Session(ctx, presented.ID)
-	if err == nil {
-		stored, err = g.Store.UserToken(ctx, session.TokenID)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return store.UserToken{}, errNoSession
+	case err != nil:
+		return store.UserToken{}, err
+	case session.Link || !presented.Matches(session.Hash) || !g.Now().Before(session.Expires):
+		return store.UserToken{}, errNoSession
 	}
-	if errors.Is(err, store.ErrNotFound) || err == nil && (session.Link || !presented.Matches(session.Hash) || !g.Now().Before(session.Expires)) {
+	stored, err := g.Store.UserToken(ctx, session.TokenID)
+	if errors.Is(err, store.ErrNotFound) {
 		return store.UserToken{}, errNoSession
 	}
 	return stored, err
@@ -206,8 +209,12 @@ func (g Guard) WhileValid(ctx context.Context) (_ context.Context, release func(
 	ctx, cancel := context.WithCancelCause(ctx)
 	expiry := time.AfterFunc(stored.Expires.Sub(g.Now()), func() { cancel(errExpiredToken) })
 	recheck := func() {
-		if now, err := g.user(ctx); err != nil || !proto.Equal(now.User, stored.User) {
-			cancel(cmp.Or(err, errNewRights))
+		current, err := g.user(ctx)
+		switch {
+		case err != nil:
+			cancel(err)
+		case !proto.Equal(current.User, stored.User):
+			cancel(errNewRights)
 		}
 	}
 	unsubscribe := g.Store.Subscribe(func(change store.Change) {

@@ -1,34 +1,55 @@
 package auth
 
 import (
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
+	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	peerv1 "github.com/towline-io/towline/gen/towline/peer/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/text"
 )
 
 // audience is who may call a method.
 type audience struct {
 	anyone, agents, replicas bool
-	// unvouched also lets in an agent whose key is on record, and whose certificate is from a CA that is not trusted.
+	// untrustedCA also lets in an agent whose key is on record, and whose certificate is from a CA that is not trusted.
 	// A link that outlasts a rotation goes on presenting such a one.
-	unvouched bool
+	untrustedCA bool
 	// role is the least role of the users who may, if any may.
 	role towlinev1.Role
+	// action tells a user who lacks the role what they tried. They may have used the command, the dashboard or
+	// the SDK, so it is in words that fit all three.
+	action string
 }
 
 var (
 	anyone       = audience{anyone: true}
 	agents       = audience{agents: true}
-	keysOnRecord = audience{agents: true, unvouched: true}
+	keysOnRecord = audience{agents: true, untrustedCA: true}
 	replicas     = audience{replicas: true}
-	viewers      = audience{role: towlinev1.Role_ROLE_VIEWER}
-	editors      = audience{role: towlinev1.Role_ROLE_EDITOR}
-	admins       = audience{role: towlinev1.Role_ROLE_ADMIN}
+	viewers      = audience{role: towlinev1.Role_ROLE_VIEWER, action: "using the hub"}
 )
+
+func editors(action string) audience {
+	return audience{role: towlinev1.Role_ROLE_EDITOR, action: action}
+}
+
+func admins(action string) audience {
+	return audience{role: towlinev1.Role_ROLE_ADMIN, action: action}
+}
+
+// checkRole refuses a user whose role is too low.
+func (a audience) checkRole(user *towlinev1.User) error {
+	if user.GetRole() >= a.role {
+		return nil
+	}
+	return status.Errorf(codes.PermissionDenied, "%s needs the role %s, and %s has the role %s; ask an admin",
+		a.action, text.Word(a.role), user.GetName(), text.Word(user.GetRole()))
+}
 
 // policy has every method. One that is missing is refused to all.
 var policy = map[string]audience{
@@ -51,20 +72,20 @@ var policy = map[string]audience{
 	peerv1.PeerService_AskObjects_FullMethodName: replicas,
 	peerv1.PeerService_Dial_FullMethodName:       replicas,
 
-	towlinev1.HubService_ListReplicas_FullMethodName:      admins,
-	towlinev1.HubService_ListAuthorities_FullMethodName:   admins,
-	towlinev1.HubService_RotateAuthority_FullMethodName:   admins,
-	towlinev1.HubService_RetireAuthorities_FullMethodName: admins,
+	towlinev1.HubService_ListReplicas_FullMethodName:      admins("listing the hub's replicas"),
+	towlinev1.HubService_ListAuthorities_FullMethodName:   admins("listing the hub's CAs"),
+	towlinev1.HubService_RotateAuthority_FullMethodName:   admins("rotating the hub's CA"),
+	towlinev1.HubService_RetireAuthorities_FullMethodName: admins("retiring the hub's earlier CAs"),
 
 	towlinev1.ClusterService_GetCluster_FullMethodName:          viewers,
 	towlinev1.ClusterService_ListClusters_FullMethodName:        viewers,
 	towlinev1.ClusterService_WatchClusters_FullMethodName:       viewers,
 	towlinev1.ClusterService_ListNodes_FullMethodName:           viewers,
-	towlinev1.ClusterService_CreateCluster_FullMethodName:       admins,
-	towlinev1.ClusterService_UpdateCluster_FullMethodName:       admins,
-	towlinev1.ClusterService_BatchUpdateClusters_FullMethodName: admins,
-	towlinev1.ClusterService_ApproveCluster_FullMethodName:      admins,
-	towlinev1.ClusterService_DeleteCluster_FullMethodName:       admins,
+	towlinev1.ClusterService_CreateCluster_FullMethodName:       admins("creating a cluster"),
+	towlinev1.ClusterService_UpdateCluster_FullMethodName:       admins("changing a cluster"),
+	towlinev1.ClusterService_BatchUpdateClusters_FullMethodName: admins("changing clusters"),
+	towlinev1.ClusterService_ApproveCluster_FullMethodName:      admins("approving a cluster"),
+	towlinev1.ClusterService_DeleteCluster_FullMethodName:       admins("deleting a cluster"),
 
 	towlinev1.DistributionService_GetDistribution_FullMethodName:    viewers,
 	towlinev1.DistributionService_ListDistributions_FullMethodName:  viewers,
@@ -76,32 +97,32 @@ var policy = map[string]audience{
 	towlinev1.DistributionService_DiffRevisions_FullMethodName:      viewers,
 	towlinev1.DistributionService_DiffDistribution_FullMethodName:   viewers,
 	towlinev1.DistributionService_RenderDistribution_FullMethodName: viewers,
-	towlinev1.DistributionService_UploadManifests_FullMethodName:    viewers, // For those two.
-	towlinev1.DistributionService_ApplyDistribution_FullMethodName:  editors,
+	towlinev1.DistributionService_UploadManifests_FullMethodName:    viewers, // A diff and a render need it.
+	towlinev1.DistributionService_ApplyDistribution_FullMethodName:  editors("applying a distribution"),
 
-	towlinev1.DistributionService_DeleteDistribution_FullMethodName: editors,
+	towlinev1.DistributionService_DeleteDistribution_FullMethodName: editors("deleting a distribution"),
 
 	towlinev1.RolloutService_GetRollout_FullMethodName:     viewers,
 	towlinev1.RolloutService_WatchRollout_FullMethodName:   viewers,
-	towlinev1.RolloutService_PauseRollout_FullMethodName:   editors,
-	towlinev1.RolloutService_ResumeRollout_FullMethodName:  editors,
-	towlinev1.RolloutService_PromoteRollout_FullMethodName: editors,
-	towlinev1.RolloutService_UndoRollout_FullMethodName:    editors,
+	towlinev1.RolloutService_PauseRollout_FullMethodName:   editors("pausing a rollout"),
+	towlinev1.RolloutService_ResumeRollout_FullMethodName:  editors("resuming a rollout"),
+	towlinev1.RolloutService_PromoteRollout_FullMethodName: editors("promoting a rollout"),
+	towlinev1.RolloutService_UndoRollout_FullMethodName:    editors("undoing a rollout"),
 
 	towlinev1.AccessService_GetHub_FullMethodName:              viewers,
 	towlinev1.AccessService_CreateDashboardLink_FullMethodName: viewers,
-	towlinev1.AccessService_CreateJoinToken_FullMethodName:     admins,
-	towlinev1.AccessService_CreateJoinManifest_FullMethodName:  admins,
-	towlinev1.AccessService_ListJoinTokens_FullMethodName:      admins,
-	towlinev1.AccessService_DeleteJoinToken_FullMethodName:     admins,
-	towlinev1.AccessService_CreateUser_FullMethodName:          admins,
-	towlinev1.AccessService_ListUsers_FullMethodName:           admins,
-	towlinev1.AccessService_UpdateUser_FullMethodName:          admins,
-	towlinev1.AccessService_DeleteUser_FullMethodName:          admins,
-	towlinev1.AccessService_CreateUserToken_FullMethodName:     admins,
-	towlinev1.AccessService_ListUserTokens_FullMethodName:      admins,
-	towlinev1.AccessService_DeleteUserToken_FullMethodName:     admins,
-	towlinev1.AccessService_ListAuditRecords_FullMethodName:    admins,
+	towlinev1.AccessService_CreateJoinToken_FullMethodName:     admins("creating a join token"),
+	towlinev1.AccessService_CreateJoinManifest_FullMethodName:  admins("joining a cluster"),
+	towlinev1.AccessService_ListJoinTokens_FullMethodName:      admins("listing join tokens"),
+	towlinev1.AccessService_DeleteJoinToken_FullMethodName:     admins("deleting a token"),
+	towlinev1.AccessService_CreateUser_FullMethodName:          admins("creating a user"),
+	towlinev1.AccessService_ListUsers_FullMethodName:           admins("listing users"),
+	towlinev1.AccessService_UpdateUser_FullMethodName:          admins("changing a user"),
+	towlinev1.AccessService_DeleteUser_FullMethodName:          admins("deleting a user"),
+	towlinev1.AccessService_CreateUserToken_FullMethodName:     admins("creating a user's token"),
+	towlinev1.AccessService_ListUserTokens_FullMethodName:      admins("listing users' tokens"),
+	towlinev1.AccessService_DeleteUserToken_FullMethodName:     admins("deleting a token"),
+	towlinev1.AccessService_ListAuditRecords_FullMethodName:    admins("listing audit records"),
 
 	towlinev1.QueryService_Query_FullMethodName: viewers, // Each cluster's RBAC decides the rest.
 

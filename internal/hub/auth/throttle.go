@@ -54,7 +54,8 @@ func (t *Throttle) Allow(source netip.Addr) bool {
 // Source returns where a request comes from: the nearest address that is not a trusted proxy's.
 func (t *Throttle) Source(r *http.Request) netip.Addr {
 	source := addressOf(r.RemoteAddr)
-	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header["X-Forwarded-For"], ","), ",")) {
+	hops := strings.Split(strings.Join(r.Header["X-Forwarded-For"], ","), ",")
+	for _, hop := range slices.Backward(hops) {
 		before := addressOf(strings.TrimSpace(hop))
 		if !before.IsValid() || !slices.ContainsFunc(t.trusted, func(proxy netip.Prefix) bool { return proxy.Contains(source) }) {
 			break

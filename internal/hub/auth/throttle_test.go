@@ -17,7 +17,8 @@ func TestOnlyTrustedProxiesSayWhereARequestComesFrom(t *testing.T) {
 		{"[::ffff:10.0.0.1]:1", "[2001:db8::1]:5", "2001:db8::1"},
 		{"10.0.0.1:1", "203.0.113.9, nonsense", "10.0.0.1"},
 	} {
-		if got := throttle.Source(&http.Request{RemoteAddr: c.remote, Header: http.Header{"X-Forwarded-For": {c.forwarded}}}); got.String() != c.want {
+		req := &http.Request{RemoteAddr: c.remote, Header: http.Header{"X-Forwarded-For": {c.forwarded}}}
+		if got := throttle.Source(req); got.String() != c.want {
 			t.Errorf("from %s for %q: %s, want %s", c.remote, c.forwarded, got, c.want)
 		}
 	}
