@@ -2,6 +2,7 @@ package hub
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -30,6 +31,8 @@ type Config struct {
 
 	GRPCListen, HTTPSListen, OpsListen       string
 	Advertise, GRPCAdvertise, HTTPSAdvertise string
+	// Listen opens the address that a flag names. It is nil for TCP; tests listen in memory.
+	Listen func(ctx context.Context, flag, address string) (net.Listener, error)
 
 	AgentImage                              string
 	AgentHubs                               []string

@@ -184,13 +184,17 @@ type ports struct {
 }
 
 func listen(ctx context.Context, config Config) (p ports, err error) {
-	if p.grpc, err = daemon.Listen(ctx, "--grpc-listen", config.GRPCListen); err != nil {
+	open := config.Listen
+	if open == nil {
+		open = daemon.Listen
+	}
+	if p.grpc, err = open(ctx, "--grpc-listen", config.GRPCListen); err != nil {
 		return p, err
 	}
-	if p.https, err = daemon.Listen(ctx, "--https-listen", config.HTTPSListen); err != nil {
+	if p.https, err = open(ctx, "--https-listen", config.HTTPSListen); err != nil {
 		return p, err
 	}
-	p.ops, err = daemon.Listen(ctx, "--ops-listen", config.OpsListen)
+	p.ops, err = open(ctx, "--ops-listen", config.OpsListen)
 	return p, err
 }
 
