@@ -1,93 +1,125 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
 )
 
-// maxRecalls is how many revisions in a row an agent may have left unanswered.
+// To recall a turn is to take it away from a cluster that has not started on it. The agent's report that
+// it had started may have been lost with its link. So the hub remembers each recalled turn with the
+// stamp of its order, and Reinstate gives it back to an agent that turns up with that stamp.
+
+// maxRecalls is how many recalled turns are remembered for one cluster.
 const maxRecalls = 8
 
-// recall takes the turn from clusters that have not started on their revision, where they might later
-// do so unwatched: they are away, or it has been stopped or replaced. A cluster that has a revision
-// which was replaced keeps it until its next wave, unless it has failed there.
-func (a *advance) recall() {
-	for _, s := range a.seats {
-		if s.turn.GetRevision() <= a.rollout.GetCompletedRevision() {
+// recallTurns takes away the turns that should not go ahead. A cluster that has started on a revision
+// which was since replaced keeps it until its next wave, unless it has failed there.
+func (a *advance) recallTurns() {
+	for _, p := range a.participants {
+		if p.turn.GetRevision() <= a.rollout.GetCompletedRevision() {
 			continue
 		}
-		replaced := s.turn.GetRevision() != a.rollout.GetRevision()
-		if !s.started() && (replaced && !s.answerDue() || s.Presence == Silent || s.Presence == Frozen || halted(a.Progress) && s.Assignment.deferred()) {
-			s.withdraw()
-		} else if replaced && !a.Progress.GetSameObjects() && s.Assignment.delivery().GetState() == towlinev1.DeliveryState_DELIVERY_STATE_FAILED {
-			s.turn = nil
+		replacedByOtherObjects := !a.hasTurn(p) && !a.progress.GetSameObjects()
+		switch {
+		case a.shouldRecall(p):
+			p.recallTurn()
+		case replacedByOtherObjects && p.Assignment.failed():
+			p.turn = nil
 		}
 	}
 }
 
-// started reports whether a cluster is known to have any of its turn's revision.
-func (s *seat) started() bool {
-	return s.turn.GetStarted() || !s.Assignment.waiting() || s.Assignment.Delivery.GetAppliedRevision() == s.turn.GetRevision()
+// shouldRecall reports whether a cluster has not started on its turn, and might do so later with no rollout watching.
+func (a *advance) shouldRecall(p *participant) bool {
+	if p.started() {
+		return false
+	}
+	away := p.Presence == Silent || p.Presence == Frozen
+	replaced := !a.hasTurn(p) && !p.mayBeStarting()
+	deferredWhileHalted := halted(a.progress) && p.Assignment.deferred()
+	return away || replaced || deferredWhileHalted
 }
 
-// answerDue reports whether a cluster that has not started may be doing so right now. A recall would
+// mayBeStarting reports whether a cluster that has not started may be doing so right now. A recall would
 // reach its agent just afterwards, and send it back.
-func (s *seat) answerDue() bool {
-	return s.Presence == Present && s.Assignment.Offered && !s.Assignment.deferred() && !s.Assignment.turnedAway()
+func (p *participant) mayBeStarting() bool {
+	a := p.Assignment
+	return p.Presence == Present && a.Offered && !a.deferred() && !a.blocked()
 }
 
-// withdraw takes a cluster's turn away, and leaves it with what it had.
-func (s *seat) withdraw() {
-	was := proto.CloneOf(s.turn)
-	next := &storev1.Turn{Revision: was.GetKept(), Started: was.GetKept() != 0, Recalls: was.GetRecalls()}
-	if was.Recalls = nil; s.Assignment.Offered && s.Assignment.Delivery.GetRevision() == was.GetRevision() {
-		next.Recalls = append(next.Recalls[max(0, len(next.Recalls)+1-maxRecalls):], &storev1.Recall{Stamp: s.Assignment.Order.GetStamp().GetCounter(), Turn: was})
+// recallTurn takes a cluster's turn away, and leaves it with the revision that it had before.
+func (p *participant) recallTurn() {
+	recalled := proto.CloneOf(p.turn)
+	next := &storev1.Turn{Revision: recalled.GetKept(), Started: recalled.GetKept() != 0, Recalls: recalled.GetRecalls()}
+	recalled.Recalls = nil
+
+	a := p.Assignment
+	if a.Offered && a.Delivery.GetRevision() == recalled.GetRevision() { // The agent may have the order.
+		next.Recalls = append(next.Recalls, &storev1.Recall{Stamp: a.Order.GetStamp().GetCounter(), Turn: recalled})
+		if excess := len(next.Recalls) - maxRecalls; excess > 0 {
+			next.Recalls = next.Recalls[excess:]
+		}
 	}
-	if s.turn = next; proto.Size(next) == 0 {
-		s.turn = nil
+	if proto.Size(next) == 0 {
+		next = nil
 	}
+	p.turn = next
 }
 
-// giveUpRecalls makes a cluster that turns out to have started on any of them go back to the base revision.
-func (s *seat) giveUpRecalls(base int64) {
-	if len(s.turn.GetRecalls()) > 0 {
-		s.note(func(t *storev1.Turn) {
-			for _, r := range t.Recalls {
-				r.Turn = &storev1.Turn{Revision: base, Wave: returningWave}
-			}
-		})
+// rollBackRecalls makes a cluster go back to a revision if it turns out to have started on any recalled turn.
+func (p *participant) rollBackRecalls(revision int64) {
+	if len(p.turn.GetRecalls()) == 0 {
+		return
+	}
+	for _, recall := range p.editTurn().GetRecalls() {
+		recall.Turn = rollbackTurn(revision)
 	}
 }
 
 // Reinstate returns an assignment with a turn given back, if the agent turns out to have started on it
-// before it was taken away. It must then be assigned again. Otherwise the result is current itself.
+// before it was recalled. It must then be assigned again. Otherwise the result is current itself.
 func Reinstate(current *Assignment, holding *agentv1.Holding) *Assignment {
 	recalls := current.GetTurn().GetRecalls()
-	at := slices.IndexFunc(recalls, func(r *storev1.Recall) bool { return r.GetStamp() == holding.GetStamp().GetCounter() })
-	status := holding.GetStatus()
-	if at < 0 || current.Held != nil || !current.waiting() || proto.Equal(current.Order.GetStamp(), holding.GetStamp()) ||
-		status.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_WAITING || status.GetReason() == protocol.ReasonReverted {
+	i := slices.IndexFunc(recalls, func(r *storev1.Recall) bool { return r.GetStamp() == holding.GetStamp().GetCounter() })
+	if i < 0 || !startedOnEarlierOrder(current, holding) {
 		return current
 	}
-	next := current.WithTurn(proto.CloneOf(recalls[at].GetTurn()))
-	switch taken := next.Turn.GetRevision(); {
-	case current.Turn.GetRevision() > taken:
+	recalled := recalls[i].GetTurn()
+	next := current.WithTurn(proto.CloneOf(recalled))
+	switch {
+	case current.Turn.GetRevision() > recalled.GetRevision():
+		// The cluster has since been given a newer turn, which only needs to know what it has.
 		next.Turn = proto.CloneOf(current.Turn)
-		next.Turn.Kept = taken
-	case next.Turn.GetWave() == returningWave: // The order that its agent has yet to take is a rollback after all.
-		next.Order = proto.CloneOf(current.Order)
-		next.Order.Terms = cmp.Or(next.Order.GetTerms(), &agentv1.Terms{})
-		next.Order.Terms.Rollback = true
+		next.Turn.Kept = recalled.GetRevision()
+	case recalled.GetWave() == rollbackWave:
+		// The order that the agent has yet to start on is a rollback after all.
+		next.Order = asRollback(current.Order)
 	default:
 		next.Turn.Started = true
 	}
-	next.Turn.Recalls = recalls[at+1:]
+	next.Turn.Recalls = recalls[i+1:]
 	return next
+}
+
+// startedOnEarlierOrder reports whether an agent has not started on its current order, and is at work on another.
+func startedOnEarlierOrder(current *Assignment, holding *agentv1.Holding) bool {
+	if current.isHeld() || !current.waiting() || proto.Equal(current.Order.GetStamp(), holding.GetStamp()) {
+		return false
+	}
+	status := holding.GetStatus()
+	return status.GetState() != deliveryWaiting && status.GetReason() != protocol.ReasonReverted
+}
+
+func asRollback(order *agentv1.Assignment) *agentv1.Assignment {
+	order = proto.CloneOf(order)
+	if order.GetTerms() == nil {
+		order.Terms = &agentv1.Terms{}
+	}
+	order.Terms.Rollback = true
+	return order
 }

@@ -13,8 +13,8 @@ type Scope struct {
 	selector labels.Selector
 }
 
-// ScopeOf returns the scope of a selector that was checked when it was stored. One that cannot be
-// read all the same has no cluster in it.
+// ScopeOf returns the scope of a selector that was checked when it was stored. If the selector cannot
+// be parsed after all, the scope has no cluster in it.
 func ScopeOf(selector string) Scope {
 	if selector == "" {
 		return Scope{}
@@ -37,29 +37,48 @@ func (s Scope) Has(clusterLabels map[string]string) bool {
 // Covers reports whether every cluster that could ever be in inner is also in s. It goes by the
 // selectors and not by today's clusters, so that no relabelling changes who may read a distribution.
 func (s Scope) Covers(inner Scope) bool {
-	if !s.Confined() || !inner.Confined() {
-		return !s.Confined()
+	if !s.Confined() {
+		return true
 	}
-	wanted, readable := s.selector.Requirements()
+	if !inner.Confined() {
+		return false
+	}
+	wanted, selectable := s.selector.Requirements()
+	if !selectable {
+		return false
+	}
 	given, _ := inner.selector.Requirements()
-	return readable && !slices.ContainsFunc(wanted, func(want labels.Requirement) bool { return !implies(given, want) })
-}
-
-// implies tries the label of want at each value that either side names, at one that neither does,
-// and absent. That cannot decide a comparison of numbers, which must be there word for word.
-func implies(given labels.Requirements, want labels.Requirement) bool {
-	numeric := func(r labels.Requirement) bool {
-		return r.Operator() == selection.GreaterThan || r.Operator() == selection.LessThan
-	}
-	if numeric(want) {
-		return slices.ContainsFunc(given, want.Equal)
-	}
-	key, values, premises := want.Key(), append(want.ValuesUnsorted(), "(any other)"), labels.NewSelector()
-	for _, r := range given {
-		if r.Key() == key && !numeric(r) {
-			values, premises = append(values, r.ValuesUnsorted()...), premises.Add(r)
+	for _, want := range wanted {
+		if !implies(given, want) {
+			return false
 		}
 	}
-	refutes := func(set labels.Set) bool { return premises.Matches(set) && !want.Matches(set) }
-	return !refutes(nil) && !slices.ContainsFunc(values, func(value string) bool { return refutes(labels.Set{key: value}) })
+	return true
+}
+
+// implies reports whether all labels that meet given also meet want. It looks for a counterexample among
+// the cases that can differ: the label is absent, has a value that either side names, or has any other.
+func implies(given labels.Requirements, want labels.Requirement) bool {
+	if isNumeric(want) {
+		// Those cases cannot decide a comparison of numbers, so it must be there word for word.
+		return slices.ContainsFunc(given, want.Equal)
+	}
+	key := want.Key()
+	values := append(want.ValuesUnsorted(), "(any other)")
+	givenForKey := labels.NewSelector()
+	for _, r := range given {
+		if r.Key() == key && !isNumeric(r) {
+			values = append(values, r.ValuesUnsorted()...)
+			givenForKey = givenForKey.Add(r)
+		}
+	}
+	isCounterexample := func(set labels.Set) bool { return givenForKey.Matches(set) && !want.Matches(set) }
+	if isCounterexample(nil) {
+		return false
+	}
+	return !slices.ContainsFunc(values, func(value string) bool { return isCounterexample(labels.Set{key: value}) })
+}
+
+func isNumeric(r labels.Requirement) bool {
+	return r.Operator() == selection.GreaterThan || r.Operator() == selection.LessThan
 }

@@ -24,91 +24,134 @@ type Launch struct {
 	SameObjects bool
 }
 
-// Begin returns the progress of a new revision. before is that of the one before, or nil.
+// Begin returns the progress of a new revision. before is the progress of the revision before, or nil.
 func Begin(before *storev1.Progress, l Launch, now time.Time) *storev1.Progress {
+	previous := before.GetRollout()
 	rollout := &towlinev1.Rollout{
-		Distribution: l.Distribution, DistributionUid: l.UID, Revision: l.Revision, CompletedRevision: before.GetRollout().GetCompletedRevision(),
-		State: towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, StartTime: timestamppb.New(now), IgnoreWindow: l.IgnoreWindow,
+		Distribution:      l.Distribution,
+		DistributionUid:   l.UID,
+		Revision:          l.Revision,
+		CompletedRevision: previous.GetCompletedRevision(),
+		State:             rolloutProgressing,
+		StartTime:         timestamppb.New(now),
+		IgnoreWindow:      l.IgnoreWindow,
 	}
+	// A change of settings alone does not send out objects that were given up or stopped.
 	switch {
 	case l.AtOnce:
-		rollout.State, rollout.CompletedRevision, rollout.Message = towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE, l.Revision, "it went to every target at once"
-	case l.SameObjects && GivenUp(before): // New settings are no leave to send the same objects out again.
+		rollout.State = rolloutComplete
+		rollout.CompletedRevision = l.Revision
+		rollout.Message = "it went to every target at once"
+	case l.SameObjects && GivenUp(before):
 		next := proto.CloneOf(before)
 		next.Rollout.Revision = l.Revision
 		return next
 	case l.SameObjects && halted(before):
-		rollout.State, rollout.Reason, rollout.Message = before.GetRollout().GetState(), before.GetRollout().GetReason(), before.GetRollout().GetMessage()
+		rollout.State = previous.GetState()
+		rollout.Reason = previous.GetReason()
+		rollout.Message = previous.GetMessage()
 	}
 	return &storev1.Progress{Rollout: rollout, Undo: l.Undo, SameObjects: l.SameObjects}
 }
 
 // RestartClocks gives every cluster a whole timeout from now. What the hub did not see, or a user has
-// seen and let pass, is no failure.
+// seen and accepted, is no failure.
 func RestartClocks(progress *storev1.Progress, now time.Time) *storev1.Progress {
 	next := proto.CloneOf(progress)
 	next.ClockStart = timestamppb.New(now)
 	return next
 }
 
-func notNow(progress *storev1.Progress, what string) error {
-	rollout := progress.GetRollout()
-	return fmt.Errorf("the rollout of revision %d is %s, so there is nothing to %s", rollout.GetRevision(), text.Words(rollout.GetState()), what)
-}
-
 // Pause stops a rollout where it is. The result is progress itself if it has stopped already.
 func Pause(progress *storev1.Progress, why string) (*storev1.Progress, error) {
 	if halted(progress) {
 		return progress, nil
-	} else if progress.GetRollout().GetState() != towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING {
-		return nil, notNow(progress, "pause")
+	}
+	if progress.GetRollout().GetState() != rolloutProgressing {
+		return nil, errNothingTo("pause", progress)
 	}
 	next := proto.CloneOf(progress)
-	next.Rollout.State, next.Rollout.Reason, next.Rollout.Message = towlinev1.RolloutState_ROLLOUT_STATE_PAUSED, "Paused", why
+	next.Rollout.State = rolloutPaused
+	next.Rollout.Reason = "Paused"
+	next.Rollout.Message = why
 	return next, nil
 }
 
 // Resume goes on with a rollout, or starts one again that was given up. The result is progress
 // itself if it is going on already.
 func Resume(progress *storev1.Progress, now time.Time) (*storev1.Progress, error) {
-	switch rollout := progress.GetRollout(); {
-	case rollout.GetState() == towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING:
+	rollout := progress.GetRollout()
+	switch {
+	case rollout.GetState() == rolloutProgressing:
 		return progress, nil
 	case GivenUp(progress):
-		return Begin(progress, Launch{Distribution: rollout.GetDistribution(), UID: rollout.GetDistributionUid(), Revision: rollout.GetRevision()}, now), nil
+		again := Launch{Distribution: rollout.GetDistribution(), UID: rollout.GetDistributionUid(), Revision: rollout.GetRevision()}
+		return Begin(progress, again, now), nil
 	case !halted(progress):
-		return nil, notNow(progress, "resume")
+		return nil, errNothingTo("resume", progress)
 	}
 	next := RestartClocks(progress, now)
-	next.Rollout.State, next.Resumed = towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, next.GetClockStart()
+	next.Rollout.State = rolloutProgressing
+	next.Resumed = next.GetClockStart()
 	return next, nil
 }
 
-// Promote opens a gate, or passes a wave that has nobody to hear from. Force excuses the clusters that
-// have not passed, and passes the current wave too, unless it is not that wave that has stopped the rollout.
-func Promote(progress *storev1.Progress, members []Member, force bool) (Outcome, error) {
-	next := Outcome{Progress: proto.CloneOf(progress), Turns: map[string]*storev1.Turn{}}
-	rollout := next.Progress.GetRollout()
-	switch reason := rollout.GetReason(); {
+// Promote lets a manual wave start, or passes a wave whose clusters are all offline. With force it passes
+// the current wave whatever that waits for, and excuses the clusters that have not passed.
+func Promote(progress *storev1.Progress, targets []Member, force bool) (Outcome, error) {
+	outcome := Outcome{Progress: proto.CloneOf(progress), Turns: map[string]*storev1.Turn{}}
+	rollout := outcome.Progress.GetRollout()
+	switch {
 	case GivenUp(progress) || !Active(progress):
-		return next, notNow(progress, "promote")
-	case reason == protocol.ReasonPromotion:
-		next.Progress.Promoted = true
-		return next, nil
-	case !force && reason != protocol.ReasonOffline:
-		return next, errors.New("the rollout is at no gate: " + rollout.GetMessage() + "; --force passes the wave all the same")
+		return outcome, errNothingTo("promote", progress)
+	case rollout.GetReason() == protocol.ReasonPromotion:
+		outcome.Progress.Promoted = true
+		return outcome, nil
+	case !force && rollout.GetReason() != protocol.ReasonOffline:
+		return outcome, errors.New("the rollout is at no gate: " + rollout.GetMessage() + "; --force passes the wave all the same")
 	}
-	wave := rollout.GetWaves()[rollout.GetCurrentWave()]
-	gated, blameless := wave.GetManual() && !progress.GetPromoted(), rollout.GetState() == towlinev1.RolloutState_ROLLOUT_STATE_FAILED && wave.GetFailed() == 0
-	if rollout.State, rollout.Reason = towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, ""; !gated && !blameless {
-		rollout.CurrentWave, next.Progress.Promoted = rollout.GetCurrentWave()+1, false
+
+	if promotionPassesWave(progress) {
+		rollout.CurrentWave++
+		outcome.Progress.Promoted = false
 	}
-	for _, m := range members {
-		turn := m.Assignment.GetTurn()
-		if force && turn.GetRevision() == rollout.GetRevision() && turn.GetWave() < rollout.GetCurrentWave() && (!turn.GetPassed() || turn.GetFailed() != nil) {
-			next.Turns[m.Name] = proto.CloneOf(turn)
-			next.Turns[m.Name].Excused = true
+	rollout.State = rolloutProgressing
+	rollout.Reason = ""
+	if force {
+		outcome.Turns = excusedTurns(rollout, targets)
+	}
+	return outcome, nil
+}
+
+// promotionPassesWave reports whether Promote passes the current wave. It does not pass a manual wave that
+// has yet to start, nor one that was stopped by failures in an earlier wave.
+func promotionPassesWave(progress *storev1.Progress) bool {
+	rollout := progress.GetRollout()
+	current := rollout.GetWaves()[rollout.GetCurrentWave()]
+	notStarted := current.GetManual() && !progress.GetPromoted()
+	failedEarlier := rollout.GetState() == rolloutFailed && current.GetFailed() == 0
+	return !notStarted && !failedEarlier
+}
+
+// excusedTurns returns new turns for the clusters before the current wave that have not passed, or have
+// failed since. Their failures then count for nothing.
+func excusedTurns(rollout *towlinev1.Rollout, targets []Member) map[string]*storev1.Turn {
+	turns := map[string]*storev1.Turn{}
+	for _, target := range targets {
+		turn := target.Assignment.GetTurn()
+		inEarlierWave := turn.GetRevision() == rollout.GetRevision() && turn.GetWave() < rollout.GetCurrentWave()
+		succeeded := turn.GetPassed() && turn.GetFailed() == nil
+		if inEarlierWave && !succeeded {
+			excused := proto.CloneOf(turn)
+			excused.Excused = true
+			turns[target.Name] = excused
 		}
 	}
-	return next, nil
+	return turns
+}
+
+func errNothingTo(verb string, progress *storev1.Progress) error {
+	rollout := progress.GetRollout()
+	state := text.Words(rollout.GetState())
+	return fmt.Errorf("the rollout of revision %d is %s, so there is nothing to %s", rollout.GetRevision(), state, verb)
 }

@@ -51,5 +51,8 @@ func ParseSelector(selector string) (labels.Selector, error) {
 
 // Match reports whether a cluster is a target.
 func (t Targets) Match(cluster Cluster) bool {
-	return t.names.Has(cluster.Name) || t.selector != nil && t.selector.Matches(labels.Set(cluster.Labels))
+	if t.names.Has(cluster.Name) {
+		return true
+	}
+	return t.selector != nil && t.selector.Matches(labels.Set(cluster.Labels))
 }

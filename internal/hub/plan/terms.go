@@ -4,60 +4,58 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 )
 
-// Staged returns a distribution with the revision that a cluster is to have under a rollout, given
-// its turn and its assignment as it is.
-func Staged(dist Distribution, progress *storev1.Progress, turn *storev1.Turn, current *Assignment) Distribution {
-	rollout := progress.GetRollout()
-	base, newest := rollout.GetCompletedRevision(), rollout.GetRevision()
-	if current.delivery().GetDistributionUid() != dist.UID && turn == current.GetTurn() {
-		turn = nil // It is an earlier distribution's.
-	}
-	dist.Turn, dist.Revision, dist.Undo = turn, base, progress.GetUndo()
-	// A turn for a revision that was given up is left only where it was Held at the time.
-	if current != nil && current.Held != nil || GivenUp(progress) && turn.GetRevision() == newest {
-		dist.Turn = nil
-	}
-	switch {
-	case base == newest:
-	case dist.Turn.GetRevision() > base:
-		dist.Revision = turn.GetRevision()
-	case base == 0 || current.unknown():
-		// What was Held may be newer than the last revision that this hub has seen complete.
-		dist.Revision, dist.Withheld = newest, true
-	}
-	dist.IgnoreWindow = rollout.GetIgnoreWindow() && dist.Revision == newest
-	return dist
-}
-
-// termsOf returns the terms on which a cluster is to go from its assignment to a hold, or nil.
+// termsOf returns the terms on which a cluster is to go from its current assignment to a distribution's
+// revision. It returns nil if there are none.
 func termsOf(cluster Cluster, dist Distribution, current *Assignment) *agentv1.Terms {
-	var (
-		was   *agentv1.Terms
-		d     = current.delivery()
-		holds = current != nil && current.Held == nil && current.Order.GetHold() != nil && current.Order.GetUid() == dist.UID
-	)
-	if holds && current.waiting() {
-		was = current.Order.GetTerms()
+	assigned := current.ordersHold(dist.UID)
+	terms := &agentv1.Terms{
+		Withheld: dist.Withheld,
+		Rollback: assigned && isRollback(dist, current),
 	}
-	touched := !current.waiting() && d.GetRevision() > dist.Revision || d.GetAppliedRevision() > dist.Revision
-	terms := &agentv1.Terms{Withheld: dist.Withheld}
-	if d.GetRevision() == dist.Revision || holds && proto.Equal(current.Order.GetHold(), dist.Hold) {
-		terms.Rollback = was.GetRollback()
-	} else {
-		terms.Rollback = holds && (touched || dist.Undo || dist.Turn.GetWave() == returningWave && d.GetRevision() > dist.Revision)
+	if assigned {
+		toOlderRevision := current.Delivery.GetRevision() > dist.Revision
+		terms.ReleaseAdopted = terms.GetRollback() || toOlderRevision || current.pendingTerms().GetReleaseAdopted()
 	}
-	terms.ReleaseAdopted = terms.GetRollback() || was.GetReleaseAdopted() || holds && d.GetRevision() > dist.Revision
+
+	// A rollback waits for no window, and is never reverted.
 	if !terms.GetRollback() {
 		terms.RevertAfter = dist.Rollout.GetRevertIfCutOff()
-		if window := dist.Rollout.GetWindow(); window != nil && (!dist.IgnoreWindow || holds && d.GetAppliedRevision() == dist.Revision) {
-			terms.Window, terms.TimeZone = window, cluster.TimeZone
+		// Leave to ignore the window is good only until the revision has been applied.
+		alreadyApplied := assigned && current.Delivery.GetAppliedRevision() == dist.Revision
+		ignoreWindow := dist.IgnoreWindow && !alreadyApplied
+		if window := dist.Rollout.GetWindow(); window != nil && !ignoreWindow {
+			terms.Window = window
+			terms.TimeZone = cluster.TimeZone
 		}
 	}
+
 	if proto.Size(terms) == 0 {
 		return nil
 	}
 	return terms
+}
+
+// isRollback reports whether it is a rollback to go to a revision from current, which holds the same distribution.
+func isRollback(dist Distribution, current *Assignment) bool {
+	d := current.Delivery
+	if d.GetRevision() == dist.Revision || proto.Equal(current.Order.GetHold(), dist.Hold) {
+		// The content stays, so a rollback that the agent has yet to start remains one.
+		return current.pendingTerms().GetRollback()
+	}
+	if dist.Undo || d.GetAppliedRevision() > dist.Revision {
+		return true
+	}
+	// To leave a newer revision is a rollback only if the cluster has started on it.
+	started := !current.waiting() || dist.Turn.GetWave() == rollbackWave
+	return d.GetRevision() > dist.Revision && started
+}
+
+// pendingTerms returns the terms of an order that the agent has yet to start on, or nil.
+func (a *Assignment) pendingTerms() *agentv1.Terms {
+	if !a.waiting() {
+		return nil
+	}
+	return a.Order.GetTerms()
 }

@@ -7,23 +7,89 @@ import (
 	"slices"
 	"strings"
 
-	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
 // RestWave is the name of the wave of the clusters that no other takes.
 const RestWave = "rest"
 
-// wavesOf returns a rollout's waves, of which the last takes all that is left.
-func wavesOf(spec *towlinev1.RolloutSpec) []*towlinev1.Wave {
-	waves := spec.GetWaves()
+// wave is a wave of a rollout, with the clusters that are in it now.
+type wave struct {
+	*towlinev1.Wave
+	clusters []*participant
+}
+
+// wavesOf returns a rollout's waves, still empty. The last one takes every cluster that is left.
+func wavesOf(spec *towlinev1.RolloutSpec) []wave {
+	var waves []wave
+	for _, w := range spec.GetWaves() {
+		waves = append(waves, wave{Wave: w})
+	}
 	if len(waves) == 0 {
-		return []*towlinev1.Wave{{Name: "all"}}
+		return []wave{{Wave: &towlinev1.Wave{Name: "all"}}}
 	}
 	if last := waves[len(waves)-1]; last.GetClusterSelector() == "" && last.GetSize() == nil {
 		return waves
 	}
-	return append(slices.Clone(waves), &towlinev1.Wave{Name: RestWave})
+	return append(waves, wave{Wave: &towlinev1.Wave{Name: RestWave}})
+}
+
+// arrange sorts clusters into waves. One that has been given the revision stays in the wave that gave it.
+// The others go by the labels that they have now, but never into a wave of a fixed size that has passed.
+func arrange(spec *towlinev1.RolloutSpec, all []*participant, rollout *towlinev1.Rollout) []wave {
+	waves := wavesOf(spec)
+	var unplaced []*participant
+	for _, p := range all {
+		if p.turn.GetRevision() == rollout.GetRevision() {
+			w := &waves[p.turn.GetWave()]
+			w.clusters = append(w.clusters, p)
+			continue
+		}
+		p.rank = rank(rollout.GetDistribution(), p.Name)
+		unplaced = append(unplaced, p)
+	}
+	slices.SortFunc(unplaced, func(p, q *participant) int {
+		return cmp.Or(trueFirst(p.eligible(), q.eligible()), cmp.Compare(p.rank, q.rank), strings.Compare(p.Name, q.Name))
+	})
+	for i := range waves {
+		passed := i < int(rollout.GetCurrentWave())
+		if passed && waves[i].GetSize() != nil {
+			continue
+		}
+		unplaced = waves[i].fill(unplaced, all)
+	}
+	return waves
+}
+
+// fill takes the first unplaced clusters that match the wave, as far as it has room, and returns the others.
+func (w *wave) fill(unplaced, all []*participant) []*participant {
+	selector := ScopeOf(w.GetClusterSelector())
+	room := len(unplaced)
+	if w.GetSize() != nil {
+		room = capacity(w.GetSize(), selector, all) - len(w.clusters)
+	}
+	others := unplaced[:0]
+	for _, p := range unplaced {
+		if room > 0 && selector.Has(p.Labels) {
+			w.clusters = append(w.clusters, p)
+			room--
+		} else {
+			others = append(others, p)
+		}
+	}
+	return others
+}
+
+// capacity returns how many clusters a wave of a fixed size takes. A percentage is of all that match its
+// selector, rounded up.
+func capacity(size *towlinev1.Share, selector Scope, all []*participant) int {
+	matching := 0
+	for _, p := range all {
+		if selector.Has(p.Labels) {
+			matching++
+		}
+	}
+	return int(size.GetCount()) + (matching*int(size.GetPercent())+99)/100
 }
 
 // rank orders clusters the same for every revision, and differently for each distribution, so that
@@ -33,67 +99,14 @@ func rank(distribution, cluster string) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// seat is a member during one Advance.
-type seat struct {
-	Member
-	turn *storev1.Turn
-	rank uint64
-	// verdict is known once the seat is in a wave that has been judged.
-	verdict verdict
-}
-
-// eligible reports whether the cluster could take a revision now.
-func (s *seat) eligible() bool {
-	return s.Presence == Present && (s.Assignment == nil || s.Assignment.Held == nil)
-}
-
-// arrange sorts seats into waves. One that has been given the revision stays in the wave that gave
-// it. The others go by the labels that they have now, but never into a wave of a fixed size that is over.
-func arrange(waves []*towlinev1.Wave, seats []*seat, rollout *towlinev1.Rollout) [][]*seat {
-	arranged, free := make([][]*seat, len(waves)), []*seat(nil)
-	for _, s := range seats {
-		if s.turn.GetRevision() == rollout.GetRevision() {
-			arranged[s.turn.GetWave()] = append(arranged[s.turn.GetWave()], s)
-		} else {
-			s.rank = rank(rollout.GetDistribution(), s.Name)
-			free = append(free, s)
-		}
-	}
-	slices.SortFunc(free, func(a, b *seat) int {
-		return cmp.Or(before(a.eligible(), b.eligible()), cmp.Compare(a.rank, b.rank), strings.Compare(a.Name, b.Name))
-	})
-	for i, wave := range waves {
-		selector := ScopeOf(wave.GetClusterSelector())
-		room := len(free)
-		if size := wave.GetSize(); size != nil && i < int(rollout.GetCurrentWave()) {
-			continue
-		} else if size != nil {
-			matching := 0
-			for _, s := range seats {
-				if selector.Has(s.Labels) {
-					matching++
-				}
-			}
-			room = int(size.GetCount()) + (matching*int(size.GetPercent())+99)/100 - len(arranged[i])
-		}
-		free = slices.DeleteFunc(free, func(s *seat) bool {
-			takes := room > 0 && selector.Has(s.Labels)
-			if takes {
-				arranged[i], room = append(arranged[i], s), room-1
-			}
-			return takes
-		})
-	}
-	return arranged
-}
-
-// before orders true before false.
-func before(a, b bool) int {
+// trueFirst orders true before false.
+func trueFirst(a, b bool) int {
 	switch {
 	case a == b:
 		return 0
 	case a:
 		return -1
+	default:
+		return 1
 	}
-	return 1
 }

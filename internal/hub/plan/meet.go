@@ -1,0 +1,140 @@
+package plan
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
+)
+
+// heldCause is why an assignment is Held.
+type heldCause struct{ reason, message string }
+
+var (
+	heldNotAssigned = heldCause{
+		"NotAssigned", "the cluster holds this, and the hub has not assigned it",
+	}
+	heldUnknownVersion = heldCause{
+		"UnknownHistory", "the cluster holds a version that this hub has no record of",
+	}
+	heldUnknownRemoval = heldCause{
+		"UnknownHistory", "the cluster no longer holds this, and this hub has no record of why",
+	}
+	heldDiffersFromBackup = heldCause{
+		"Restored", "the cluster holds a version that the hub has no record of, since it runs on a backup or an older copy",
+	}
+	heldOnlyInBackup = heldCause{
+		"Restored", "the cluster does not hold this, which may have been deleted since the backup that the hub was restored from",
+	}
+)
+
+// Greeting is what an agent holds when its link opens.
+type Greeting struct {
+	// Holdings is by distribution name.
+	Holdings map[string]*agentv1.Holding
+	// Foreign has the stamps that this hub did not make, or has lost the record of: those of holdings
+	// by name, and that of the agent's last removal under "".
+	Foreign map[string]*agentv1.Stamp
+}
+
+// anyForeign returns one of the foreign stamps, and always the same one. There must be some.
+func (g Greeting) anyForeign() *agentv1.Stamp {
+	names := slices.Collect(maps.Keys(g.Foreign))
+	return g.Foreign[slices.Min(names)]
+}
+
+// Meet returns what the assignment under a distribution name becomes when a link opens. Nil stands
+// for none, and the result is current itself if nothing changes. It never changes an order: where
+// agent and hub cannot be reconciled, the assignment is Held for a user to decide.
+func Meet(cluster, name string, current *Assignment, greeting Greeting, now time.Time) *Assignment {
+	holding := greeting.Holdings[name]
+	if holding == nil {
+		return meetAbsence(current, greeting, now)
+	}
+	next := &Assignment{
+		Delivery: &towlinev1.Delivery{Distribution: name, DistributionUid: holding.GetUid(), Cluster: cluster},
+	}
+	if current != nil {
+		next = current.clone()
+	}
+	next.Offered = true
+	next.meetHolding(holding, greeting.Foreign[name] != nil, now)
+	return nextIfChanged(current, next)
+}
+
+// meetHolding compares the order with what the agent holds. foreign says that this hub did not make the agent's stamp.
+func (a *Assignment) meetHolding(holding *agentv1.Holding, foreign bool, now time.Time) {
+	order, stamp := a.Order, holding.GetStamp()
+	inSync := proto.Equal(order.GetStamp(), stamp) && bytes.Equal(order.GetHold().GetContent(), holding.GetContent())
+	switch {
+	case order == nil:
+		a.markHeld(stamp, heldNotAssigned, now)
+	case inSync && a.isHeld():
+		a.restart(now)
+	case inSync:
+		a.Restored = false
+	case a.Restored:
+		a.markHeld(stamp, heldDiffersFromBackup, now)
+	case protocol.Supersedes(order, stamp): // A user has overruled this very stamp.
+		a.restart(now)
+	case !foreign && protocol.Replaces(order, stamp): // The agent is only behind.
+		a.restart(now)
+	default:
+		a.markHeld(stamp, heldUnknownVersion, now)
+	}
+}
+
+// meetAbsence is Meet for an agent that holds nothing under the name.
+func meetAbsence(current *Assignment, greeting Greeting, now time.Time) *Assignment {
+	if current == nil {
+		return nil
+	}
+	shouldHaveIt := current.Order.GetHold() != nil
+	hadIt := current.Delivery.GetObjects() != nil || current.Delivery.GetAppliedRevision() != 0
+	next := current.clone()
+	switch {
+	case current.isHeld() && !shouldHaveIt:
+		return nil // What was in dispute is gone, and the hub does not want it back.
+	case current.isHeld() && proto.Equal(current.Held, current.Order.GetStamp()):
+		return current // It is Held for its absence already.
+	case current.isHeld():
+		next.markHeld(current.Held, heldUnknownRemoval, now)
+	case shouldHaveIt && current.Restored:
+		next.markHeld(current.Order.GetStamp(), heldOnlyInBackup, now)
+	case shouldHaveIt && hadIt && len(greeting.Foreign) > 0:
+		// The agent has heard from another hub since, which may have removed it on purpose.
+		next.markHeld(greeting.anyForeign(), heldUnknownRemoval, now)
+	default:
+		next.restart(now)
+		next.Delivery.AppliedRevision = 0
+	}
+	return nextIfChanged(current, next)
+}
+
+// restart puts an assignment back to before its agent started on it.
+func (a *Assignment) restart(now time.Time) {
+	a.Held = nil
+	a.Restored = false
+	state := deliveryWaiting
+	if a.Order.GetRemove() != nil {
+		state = deliveryRemoving
+	}
+	a.resetState(state, "", "", now)
+	a.explainIfWithheld()
+	if a.revisionApplied() {
+		a.Delivery.AppliedRevision = 0
+	}
+}
+
+// markHeld keeps the order from being sent until a user overrules the stamp.
+func (a *Assignment) markHeld(stamp *agentv1.Stamp, cause heldCause, now time.Time) {
+	a.Held = stamp
+	a.Delivery.AppliedRevision = 0
+	a.resetState(deliveryHeld, cause.reason, cause.message+"; apply or delete the distribution to decide", now)
+}

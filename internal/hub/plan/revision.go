@@ -1,0 +1,39 @@
+package plan
+
+import storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+
+// Staged returns a distribution with the revision that a cluster is to have under a rollout, given
+// its turn and its current assignment.
+func Staged(dist Distribution, progress *storev1.Progress, turn *storev1.Turn, current *Assignment) Distribution {
+	rollout := progress.GetRollout()
+	completed, newest := rollout.GetCompletedRevision(), rollout.GetRevision()
+
+	dist.Turn = turn
+	if isStale(turn, dist, progress, current) {
+		dist.Turn = nil
+	}
+	switch {
+	case completed == newest:
+		dist.Revision = completed
+	case dist.Turn.GetRevision() > completed:
+		dist.Revision = dist.Turn.GetRevision()
+	case completed == 0 || current.hasUnknownContent():
+		// There is nothing safe to give the cluster before its wave. Either no revision has completed,
+		// or what it has may be newer than the last one that this hub has seen complete.
+		dist.Revision = newest
+		dist.Withheld = true
+	default:
+		dist.Revision = completed
+	}
+	dist.Undo = progress.GetUndo()
+	dist.IgnoreWindow = rollout.GetIgnoreWindow() && dist.Revision == newest
+	return dist
+}
+
+// isStale reports whether a turn no longer says which revision its cluster is to have.
+func isStale(turn *storev1.Turn, dist Distribution, progress *storev1.Progress, current *Assignment) bool {
+	ofEarlierDistribution := turn == current.GetTurn() && current.delivery().GetDistributionUid() != dist.UID
+	// Such a turn is left over where the assignment was Held during the rollback.
+	forGivenUpRevision := GivenUp(progress) && turn.GetRevision() == progress.GetRollout().GetRevision()
+	return ofEarlierDistribution || forGivenUpRevision || current.isHeld()
+}
