@@ -106,7 +106,11 @@ func splitJSON(data []byte) (iter.Seq[part], bool) {
 // comments. Unlike kubectl's reader it counts lines, and it quotes nothing in errors.
 func splitYAML(data []byte) iter.Seq[part] {
 	return func(yield func(part) bool) {
-		start, startLine, offset, number, empty := 0, 1, 0, 0, true
+		var (
+			start, startLine = 0, 1 // Where the current part starts.
+			offset, number   int    // Where the current line starts, and its number.
+			empty            = true // The current part has only comments so far.
+		)
 		for line := range bytes.Lines(data) {
 			number++
 			rest, isSeparator := bytes.CutPrefix(line, []byte("---"))
@@ -114,8 +118,10 @@ func splitYAML(data []byte) iter.Seq[part] {
 				if !empty && !yield(part{data[start:offset], startLine}) {
 					return
 				}
-				start, startLine, empty = offset+len(line), number+1, isBlank(rest)
-				if !empty {
+				empty = isBlank(rest)
+				if empty {
+					start, startLine = offset+len(line), number+1
+				} else { // The document starts on the separator's own line.
 					start, startLine = offset, number
 				}
 			} else if empty {

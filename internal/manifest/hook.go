@@ -63,9 +63,13 @@ func (t Turn) Compare(other Turn) int {
 
 // checkAnnotations refuses a value of one of Towline's own that would otherwise mean nothing.
 func checkAnnotations(annotations map[string]any) error {
-	for _, rule := range [][3]string{{PruneAnnotation, PruneKeep, PruneDelete}, {HookAnnotation, HookBefore, HookAfter}, {RecreateAnnotation, "true", "false"}} {
-		if value, ok := annotations[rule[0]]; ok && value != rule[1] && value != rule[2] {
-			return fmt.Errorf("the annotation %s must be %q or %q", rule[0], rule[1], rule[2])
+	for _, rule := range []struct{ annotation, either, or string }{
+		{PruneAnnotation, PruneKeep, PruneDelete},
+		{HookAnnotation, HookBefore, HookAfter},
+		{RecreateAnnotation, "true", "false"},
+	} {
+		if value, ok := annotations[rule.annotation]; ok && value != rule.either && value != rule.or {
+			return fmt.Errorf("the annotation %s must be %q or %q", rule.annotation, rule.either, rule.or)
 		}
 	}
 	if weight, ok := annotations[HookWeightAnnotation].(string); ok {

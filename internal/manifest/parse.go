@@ -8,13 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/validation"
-)
 
-// maxName is the longest name that Kubernetes stores.
-const maxName = 253
+	"github.com/towline-io/towline/internal/text/shape"
+)
 
 // ErrTooLarge is the refusal of a set that is over MaxBytes.
 var ErrTooLarge = errors.New("the manifests are over the limit of 32 MiB; split them into several distributions")
@@ -66,7 +63,8 @@ type parser struct {
 func (p *parser) add(value any, origin string) error {
 	fields, ok := value.(map[string]any)
 	if !ok {
-		return fmt.Errorf("%s: not a Kubernetes object; it needs apiVersion, kind and metadata.name", origin)
+		return fmt.Errorf("%s: it is %s, not a Kubernetes object, which is a map with apiVersion, kind and metadata.name",
+			origin, shape.Of(value))
 	}
 	if items, ok := listItems(fields); ok {
 		for i, item := range items {
@@ -91,7 +89,8 @@ func (p *parser) add(value any, origin string) error {
 	if len(p.objects) > MaxObjects {
 		return errors.New("the manifests are over the limit of 10,000 objects; split them into several distributions")
 	}
-	if p.size += len(object.JSON); p.size > MaxBytes {
+	p.size += len(object.JSON)
+	if p.size > MaxBytes {
 		return ErrTooLarge
 	}
 	return nil
@@ -136,64 +135,6 @@ func NewObject(fields map[string]any, origin string) (Object, error) {
 		return Object{}, fmt.Errorf("%s is over 3 MiB, which no API server takes; make it smaller", key)
 	}
 	return Object{Key: key, JSON: data, Origin: origin}, nil
-}
-
-func identify(fields map[string]any) (Key, error) {
-	apiVersion, _ := fields["apiVersion"].(string)
-	kind, _ := fields["kind"].(string)
-	metadata, _ := fields["metadata"].(map[string]any)
-	name, nameIsText := metadata["name"].(string)
-	namespace, namespaceIsText := metadata["namespace"].(string)
-	gv, err := schema.ParseGroupVersion(apiVersion)
-	standIn := func(s string) string { return MapPlaceholders(s, func(string) string { return "x" }) }
-
-	switch {
-	case gv.Group == "kustomize.config.k8s.io":
-		return Key{}, errors.New("this is input for Kustomize; give its folder with -k, or as a kustomize source")
-	case gv.Group == "towline.io" && kind == "Distribution":
-		return Key{}, errors.New("this is a distribution file; apply it by itself and with no name, as in `towline apply -f FILE`")
-	case apiVersion == "":
-		return Key{}, errors.New("apiVersion is missing; every document must be a Kubernetes object")
-	case err != nil || !isWord(gv.Version) || gv.Group != "" && len(validation.IsDNS1123Subdomain(gv.Group)) > 0:
-		return Key{}, errors.New(`apiVersion is malformed; write it as in "v1" or "apps/v1"`)
-	case !isWord(strings.ToLower(kind)):
-		return Key{}, errors.New(`kind is missing or malformed; write it as in "Deployment"`)
-	case strings.TrimSuffix(strings.ToLower(kind), "s") == "secret" && !strings.Contains(gv.Group, ".") && (gv.Group != "" || kind != "Secret"):
-		return Key{}, errors.New("a Secret has the apiVersion v1 and the kind Secret; as it is, its values would not be hidden")
-	case metadata["name"] != nil && !nameIsText:
-		return Key{}, fmt.Errorf("the %s's metadata.name is not text; put it in quotes", kind)
-	case name == "" && metadata["generateName"] != nil:
-		return Key{}, fmt.Errorf("the %s has only a generateName; give it a metadata.name, so that it can be found again", kind)
-	case name == "":
-		return Key{}, fmt.Errorf("the %s has no metadata.name; give it one", kind)
-	case len(name) > maxName || name == "." || name == ".." || strings.ContainsAny(standIn(name), "/%"):
-		return Key{}, fmt.Errorf("the %s's metadata.name is not a valid name; use at most 253 characters, and no / or %%", kind)
-	case metadata["namespace"] != nil && !namespaceIsText, namespace != "" && len(validation.IsDNS1123Label(standIn(namespace))) > 0:
-		return Key{}, fmt.Errorf("%s %s: metadata.namespace is not a valid name; use lower-case letters, digits and '-'", kind, name)
-	}
-	return Key{Group: gv.Group, Kind: kind, Namespace: namespace, Name: name}, nil
-}
-
-func isWord(s string) bool { return len(validation.IsDNS1035Label(s)) == 0 }
-
-// checkMetadata refuses labels and annotations that are not text. The agent edits both maps, and
-// apimachinery's accessors drop a whole map for one value of the wrong type.
-func checkMetadata(metadata map[string]any) error {
-	for _, field := range []string{"labels", "annotations"} {
-		values, ok := metadata[field].(map[string]any)
-		if !ok && metadata[field] != nil {
-			return fmt.Errorf("metadata.%s must be a map", field)
-		}
-		for key, value := range values {
-			if value == nil {
-				values[key] = "" // As the API server reads it.
-			} else if _, ok := value.(string); !ok {
-				return fmt.Errorf("metadata.%s[%q] is not text; put it in quotes", field, key)
-			}
-		}
-	}
-	annotations, _ := metadata["annotations"].(map[string]any)
-	return checkAnnotations(annotations)
 }
 
 // dropServerFields removes what `kubectl get -o yaml` adds, which means nothing on another cluster.

@@ -37,6 +37,7 @@ func TestOneObjectInManyForms(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	untyped := strings.NewReplacer(`"apiVersion":"v1",`, "", `"kind":"ConfigMap",`, "").Replace(cleanJSON)
 	for name, content := range map[string]string{
 		"clean":           clean,
 		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
@@ -47,7 +48,7 @@ func TestOneObjectInManyForms(t *testing.T) {
 		"JSON":            cleanJSON,
 		"after a marker":  "--- " + cleanJSON,
 		"List":            `{"apiVersion": "v1", "kind": "List", "items": [` + cleanJSON + `]}`,
-		"typed list":      `{"apiVersion": "v1", "kind": "ConfigMapList", "items": [` + strings.NewReplacer(`"apiVersion":"v1",`, "", `"kind":"ConfigMap",`, "").Replace(cleanJSON) + `]}`,
+		"typed list":      `{"apiVersion": "v1", "kind": "ConfigMapList", "items": [` + untyped + `]}`,
 		"merge key":       strings.Replace(clean, "  name: a", "  <<: &names {name: a}", 1),
 		"kubectl get": strings.Replace(clean, "  name: a", `  name: a
   uid: "1"
@@ -76,7 +77,8 @@ func TestLargeIntegersAndListKindsSurvive(t *testing.T) {
 func TestObjectsComeInStages(t *testing.T) {
 	want := []string{
 		"v1 Namespace", "apiextensions.k8s.io/v1 CustomResourceDefinition", "rbac.authorization.k8s.io/v1 Role", "v1 Secret",
-		"rbac.authorization.k8s.io/v1 RoleBinding", "apps/v1 Deployment", "a.example.com/v1 Service", "admissionregistration.k8s.io/v1 ValidatingWebhookConfiguration",
+		"rbac.authorization.k8s.io/v1 RoleBinding", "apps/v1 Deployment", "a.example.com/v1 Service",
+		"admissionregistration.k8s.io/v1 ValidatingWebhookConfiguration",
 	}
 	var content strings.Builder
 	for _, object := range slices.Backward(want) {
@@ -102,6 +104,7 @@ func TestRefusals(t *testing.T) {
 	for i := range 12 {
 		nodeBomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
 	}
+	twice := object("name: a") + "---\n" + object("name: a, namespace: shop")
 	var many strings.Builder
 	for i := range MaxObjects + 1 {
 		fmt.Fprintf(&many, `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c%d"}}`, i)
@@ -111,14 +114,14 @@ func TestRefusals(t *testing.T) {
 		"tab":              {"kind: x\n\tname: y\n", "near line 2"},
 		"not an object":    {"hello", "not a Kubernetes object"},
 		"no kind":          {"{apiVersion: v1}", "kind is missing"},
-		"twice":            {object("name: a") + "---\n" + object("name: a, namespace: shop"), "in f.yaml, document 1 (line 1), and in f.yaml, document 2 (line 3)"},
+		"twice":            {twice, "in f.yaml, document 1 (line 1), and in f.yaml, document 2 (line 3)"},
 		"no separator":     {object("name: a") + object("name: b"), "put a line of --- between objects"},
 		"joined":           {clean + clean, "put a line of --- between objects"},
 		"end marker":       {clean + "...\n" + object("name: b"), "more text follows"},
 		"outdented":        {"  apiVersion: v1\n  kind: ConfigMap\n  metadata: {name: a}\ndata: {}\n", "check its indentation"},
 		"path in name":     {object("name: ../secrets/x"), "not a valid name"},
 		"number as name":   {object("name: 1"), "put it in quotes"},
-		"number as label":  {object("name: a, labels: {version: 1}"), `metadata.labels["version"] is not text`},
+		"number as label":  {object("name: a, labels: {version: 1}"), `metadata.labels["version"] must be text`},
 		"generated name":   {object("generateName: a-"), "only a generateName"},
 		"misspelt keep":    {object("name: a, annotations: {towline.io/prune: kep}"), `must be "keep" or "delete"`},
 		"template":         {"kind: {{ .Values.kind }}", "render the template first"},

@@ -86,7 +86,10 @@ func Format(value *towlinev1.Value) string {
 // fields and quote no value.
 func Placeholders(object map[string]any) ([]Placeholder, error) {
 	var found []Placeholder
-	s := newSubstitution(object, func(p Placeholder) (*towlinev1.Value, error) { found = append(found, p); return Text("x"), nil })
+	s := newSubstitution(object, func(p Placeholder) (*towlinev1.Value, error) {
+		found = append(found, p)
+		return Text("x"), nil
+	})
 	if _, err := s.walk(runtime.DeepCopyJSON(object), nil); err != nil {
 		return nil, err
 	}
@@ -132,7 +135,12 @@ type substitution struct {
 
 func newSubstitution(object map[string]any, lookUp func(Placeholder) (*towlinev1.Value, error)) *substitution {
 	core := object["apiVersion"] == "v1"
-	return &substitution{lookUp: lookUp, isSecret: core && object["kind"] == "Secret", isConfigMap: core && object["kind"] == "ConfigMap", room: MaxObjectBytes}
+	return &substitution{
+		lookUp:      lookUp,
+		isSecret:    core && object["kind"] == "Secret",
+		isConfigMap: core && object["kind"] == "ConfigMap",
+		room:        MaxObjectBytes,
+	}
 }
 
 // walk returns a node with its placeholders replaced. at is the keys that lead to it, without indexes.
@@ -148,8 +156,10 @@ func (s *substitution) walk(node any, at []string) (_ any, err error) {
 		}
 		return replaced, nil
 	case []any:
-		for i := 0; i < len(node) && err == nil; i++ {
-			node[i], err = s.walk(node[i], at)
+		for i := range node {
+			if node[i], err = s.walk(node[i], at); err != nil {
+				return nil, err
+			}
 		}
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(node)) {
@@ -161,7 +171,7 @@ func (s *substitution) walk(node any, at []string) (_ any, err error) {
 			}
 		}
 	}
-	return node, err
+	return node, nil
 }
 
 func (s *substitution) replace(text string, at []string) (any, error) {
@@ -173,7 +183,8 @@ func (s *substitution) replace(text string, at []string) (any, error) {
 		}
 		written := rest[span[0]:span[1]]
 		out.WriteString(rest[:span[0]])
-		if rest = rest[span[1]:]; written == "$"+Marker {
+		rest = rest[span[1]:]
+		if written == "$"+Marker {
 			out.WriteString(Marker)
 			continue
 		}
@@ -182,7 +193,8 @@ func (s *substitution) replace(text string, at []string) (any, error) {
 			return nil, err
 		}
 		typed, plain := forms(value)
-		if s.room -= len(plain); s.room < 0 {
+		s.room -= len(plain)
+		if s.room < 0 {
 			return nil, errors.New("its values make the object larger than 3 MiB")
 		}
 		if written == text && !s.holdsText(at) {
@@ -196,8 +208,9 @@ func (s *substitution) valueOf(written string, at []string) (*towlinev1.Value, e
 	match := wellFormed.FindStringSubmatch(written)
 	switch {
 	case match == nil || strings.Contains(match[2], "${"):
-		return nil, errors.New("a placeholder is not one of ${cluster.name}, ${cluster.labels.KEY}, ${cluster.values.KEY} and ${cluster.secrets.KEY}, " +
-			"with or without :-DEFAULT; to keep the text as it is, start it with $$")
+		return nil, errors.New("a placeholder is not one of ${cluster.name}, ${cluster.labels.KEY}, " +
+			"${cluster.values.KEY} and ${cluster.secrets.KEY}, with or without :-DEFAULT; " +
+			"to keep the text as it is, start it with $$")
 	case s.isSecret && at[0] == "data" || s.isConfigMap && at[0] == "binaryData":
 		return nil, errors.New("a placeholder cannot stand in base64; put it in a Secret's stringData, or a ConfigMap's data")
 	case strings.HasPrefix(match[1], SecretsPrefix) && (!s.isSecret || at[0] != "stringData"):

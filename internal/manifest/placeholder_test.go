@@ -7,37 +7,65 @@ import (
 )
 
 var someValues = Values{
-	"name": Text("oslo"), "labels.a.io/b": Text("3"), "values.n": Typed("3"), "values.on": Typed("true"), "values.s": Text(`a: "b" ${cluster.name}`),
-	"values.huge": Typed("9007199254740993"), "secrets.k": Text("hunter2"),
+	"name": Text("oslo"), "labels.a.io/b": Text("3"), "values.n": Typed("3"), "values.on": Typed("true"),
+	"values.s": Text(`a: "b" ${cluster.name}`), "values.huge": Typed("9007199254740993"), "secrets.k": Text("hunter2"),
+}
+
+const secretHead = `{"apiVersion":"v1","kind":"Secret",`
+
+// substitute returns an object's JSON with someValues in it.
+func substitute(t *testing.T, object string) (string, error) {
+	t.Helper()
+	fields, err := Decode([]byte(object))
+	if err != nil {
+		t.Fatal(object, err)
+	}
+	if err := Substitute(fields, someValues); err != nil {
+		return "", err
+	}
+	data, err := json.Marshal(fields)
+	return string(data), err
 }
 
 func TestSubstitute(t *testing.T) {
-	const secret = `{"apiVersion":"v1","kind":"Secret",`
-	for object, want := range map[string]string{
-		`{"a":["${cluster.values.n}","${cluster.values.on}","${cluster.values.huge}"]}`: `{"a":[3,true,9007199254740993]}`,
-		`{"a":"${cluster.name}-${cluster.values.n}","b":"${cluster.labels.a.io/b}"}`:    `{"a":"oslo-3","b":"3"}`,
-		`{"a":"${cluster.values.s}"}`: `{"a":"a: \"b\" ${cluster.name}"}`,
-		`{"a":["${cluster.values.x:-2}","${cluster.values.x:-0755}","${cluster.values.x:-}","${cluster.labels.x:-2}","${cluster.values.n:-2}"]}`: `{"a":[2,"0755","","2",3]}`,
-		`{"a":"$${cluster.name} $${VAR} ${cluster} $cluster.name {{ x }}"}`:                                                                      `{"a":"${cluster.name} $${VAR} ${cluster} $cluster.name {{ x }}"}`,
-		`{"spec":{"args":["${cluster.values.n}"],"env":[{"value":"${cluster.values.n}"}],"labels":{"a":"${cluster.values.on}"}}}`:                `{"spec":{"args":["3"],"env":[{"value":"3"}],"labels":{"a":"true"}}}`,
-		secret + `"stringData":{"a":"${cluster.secrets.k}","b":"${cluster.values.n}"}}`:                                                          secret + `"stringData":{"a":"hunter2","b":"3"}}`,
-
-		`{"a":{"b":"${cluster.values.x}"}}`:                      "a.b: the cluster has no values.x",
-		`{"a":"${cluster.name"}`:                                 "is not one of",
-		`{"a":"${cluster.values.x:-${cluster.name}}"}`:           "is not one of",
-		`{"a":{"${cluster.name}":1}}`:                            "a key has a placeholder",
-		`{"stringData":{"a":"${cluster.secrets.k}"}}`:            "only in a Secret's stringData",
-		secret + `"metadata":{"name":"${cluster.secrets.k}"}}`:   "only in a Secret's stringData",
-		secret + `"data":{"a":"${cluster.secrets.k}"}}`:          "cannot stand in base64",
-		secret + `"stringData":{"a":"${cluster.hunter2} rest"}}`: "is not one of",
+	for _, c := range []struct{ object, want string }{
+		{`{"a":["${cluster.values.n}","${cluster.values.on}","${cluster.values.huge}"]}`, `{"a":[3,true,9007199254740993]}`},
+		{`{"a":"${cluster.name}-${cluster.values.n}","b":"${cluster.labels.a.io/b}"}`, `{"a":"oslo-3","b":"3"}`},
+		{`{"a":"${cluster.values.s}"}`, `{"a":"a: \"b\" ${cluster.name}"}`},
+		{`{"a":["${cluster.values.x:-2}","${cluster.values.x:-0755}","${cluster.values.x:-}"]}`, `{"a":[2,"0755",""]}`},
+		{`{"a":["${cluster.labels.x:-2}","${cluster.values.n:-2}"]}`, `{"a":["2",3]}`},
+		{
+			`{"a":"$${cluster.name} $${VAR} ${cluster} $cluster.name {{ x }}"}`,
+			`{"a":"${cluster.name} $${VAR} ${cluster} $cluster.name {{ x }}"}`,
+		},
+		{
+			`{"spec":{"args":["${cluster.values.n}"],"env":[{"value":"${cluster.values.n}"}],"labels":{"a":"${cluster.values.on}"}}}`,
+			`{"spec":{"args":["3"],"env":[{"value":"3"}],"labels":{"a":"true"}}}`,
+		},
+		{
+			secretHead + `"stringData":{"a":"${cluster.secrets.k}","b":"${cluster.values.n}"}}`,
+			secretHead + `"stringData":{"a":"hunter2","b":"3"}}`,
+		},
 	} {
-		fields, err := Decode([]byte(object))
-		if err != nil {
-			t.Fatal(object, err)
+		if got, err := substitute(t, c.object); err != nil || got != c.want {
+			t.Errorf("%s becomes %s (%v), want %s", c.object, got, err, c.want)
 		}
-		err = Substitute(fields, someValues)
-		got, _ := json.Marshal(fields)
-		if err == nil && string(got) != want || err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2")) {
+	}
+}
+
+func TestPlaceholdersThatAreRefused(t *testing.T) {
+	for object, want := range map[string]string{
+		`{"a":{"b":"${cluster.values.x}"}}`:                          "a.b: the cluster has no values.x",
+		`{"a":"${cluster.name"}`:                                     "is not one of",
+		`{"a":"${cluster.values.x:-${cluster.name}}"}`:               "is not one of",
+		`{"a":{"${cluster.name}":1}}`:                                "a key has a placeholder",
+		`{"stringData":{"a":"${cluster.secrets.k}"}}`:                "only in a Secret's stringData",
+		secretHead + `"metadata":{"name":"${cluster.secrets.k}"}}`:   "only in a Secret's stringData",
+		secretHead + `"data":{"a":"${cluster.secrets.k}"}}`:          "cannot stand in base64",
+		secretHead + `"stringData":{"a":"${cluster.hunter2} rest"}}`: "is not one of",
+	} {
+		got, err := substitute(t, object)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s becomes %s (%v), want %s", object, got, err, want)
 		}
 	}
@@ -45,13 +73,16 @@ func TestSubstitute(t *testing.T) {
 
 func TestValuesCannotGrowAnObjectWithoutBound(t *testing.T) {
 	fields := map[string]any{"a": strings.Repeat("${cluster.values.big}", 100_000)}
-	if err := Substitute(fields, Values{"values.big": Text(strings.Repeat("x", 4<<10))}); err == nil || !strings.Contains(err.Error(), "3 MiB") {
+	err := Substitute(fields, Values{"values.big": Text(strings.Repeat("x", 4<<10))})
+	if err == nil || !strings.Contains(err.Error(), "3 MiB") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func FuzzPlaceholders(f *testing.F) {
-	for _, seed := range []string{"", "${cluster.name}", "a${cluster.values.n:-1}b", "$${cluster.name}", "$$${cluster.labels.x}", "${cluster.", "${VAR} $$ {{x}}"} {
+	for _, seed := range []string{
+		"", "${cluster.name}", "a${cluster.values.n:-1}b", "$${cluster.name}", "$$${cluster.labels.x}", "${cluster.", "${VAR} $$ {{x}}",
+	} {
 		f.Add(seed, "no")
 	}
 	f.Fuzz(func(t *testing.T, text, value string) {
@@ -68,7 +99,9 @@ func FuzzPlaceholders(f *testing.F) {
 		}
 		fields := object(text)
 		agentErr := Substitute(fields, values)
-		if got, isText := fields["a"].(string); (hubErr == nil) != (agentErr == nil) || agentErr == nil && (!isText || len(placeholders) > 0 && !strings.Contains(got, value)) {
+		got, isText := fields["a"].(string)
+		substituted := isText && (len(placeholders) == 0 || strings.Contains(got, value))
+		if (hubErr == nil) != (agentErr == nil) || agentErr == nil && !substituted {
 			t.Fatalf("%q with %q becomes %#v: the hub says %v, and the agent %v", text, value, fields["a"], hubErr, agentErr)
 		}
 	})

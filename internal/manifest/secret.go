@@ -2,9 +2,10 @@ package manifest
 
 import (
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/towline-io/towline/internal/text/shape"
 )
 
 // FoldStringData moves a Secret's stringData into its data. The API server would do the same, but
@@ -12,23 +13,26 @@ import (
 func FoldStringData(secret map[string]any) error {
 	data, isMap := secret["data"].(map[string]any)
 	if !isMap && secret["data"] != nil {
-		return errors.New("data: must be a map")
+		return shape.Mismatch("data", "a map", secret["data"])
 	}
 	for key, value := range data {
 		encoded, isText := value.(string)
-		if _, err := base64.StdEncoding.DecodeString(encoded); err != nil || !isText && value != nil {
-			return fmt.Errorf("data[%s]: must be text in base64", key)
+		if !isText && value != nil {
+			return shape.Mismatch("data["+key+"]", "text in base64", value)
+		}
+		if _, err := base64.StdEncoding.DecodeString(encoded); err != nil {
+			return fmt.Errorf("data[%s] is not base64; encode it, or put it in stringData", key)
 		}
 	}
 
 	plain, isMap := secret["stringData"].(map[string]any)
 	if !isMap && secret["stringData"] != nil {
-		return errors.New("stringData: must be a map")
+		return shape.Mismatch("stringData", "a map", secret["stringData"])
 	}
 	for key, value := range plain {
 		text, isText := value.(string)
 		if !isText && value != nil {
-			return fmt.Errorf("stringData[%s]: must be text; put it in quotes", key)
+			return shape.NotText("stringData["+key+"]", value)
 		}
 		if data == nil {
 			data = map[string]any{}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +18,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/manifest"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/shape"
 )
 
 // Helm is a chart and its values.
@@ -44,7 +46,7 @@ type HelmOptions struct {
 
 // Render runs `helm template` from PATH, with CRDs and without tests. Install and upgrade hooks become
 // Towline's hooks, and others are left out with a warning. It refuses a chart that renders differently
-// each time, and one that does not pass a placeholder in its values on as it is.
+// each time, and one that changes or drops a placeholder in its values.
 func (h Helm) Render(ctx context.Context, options HelmOptions) (_ *towlinev1.ManifestFile, warnings []string, err error) {
 	defer func() {
 		if err != nil {
@@ -57,21 +59,29 @@ func (h Helm) Render(ctx context.Context, options HelmOptions) (_ *towlinev1.Man
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	r := &helmRun{Helm: h, namespace: cmp.Or(options.Namespace, "default"), dir: dir}
-	if err := cmp.Or(r.readValues(), r.fetch(ctx)); err != nil {
+	if err := r.readValues(); err != nil {
+		return nil, nil, err
+	}
+	if err := r.fetch(ctx); err != nil {
 		return nil, nil, err
 	}
 	objects, warnings, err := r.template(ctx, r.layers, "UTC")
-	if err == nil {
-		err = r.checkRepeats(ctx, objects)
+	if err != nil {
+		return nil, nil, err
 	}
-	if err == nil && options.Substitute {
-		err = r.checkPlaceholders(ctx)
+	if err := r.checkRepeats(ctx, objects); err != nil {
+		return nil, nil, err
+	}
+	if options.Substitute {
+		if err := r.checkPlaceholders(ctx); err != nil {
+			return nil, nil, err
+		}
 	}
 	var data []byte
 	for _, object := range objects {
 		data = append(append(data, object.JSON...), '\n')
 	}
-	return newFile("helm "+h.Chart, data), warnings, err
+	return newFile("helm "+h.Chart, data), warnings, nil
 }
 
 // helmRun is one Render.
@@ -94,7 +104,7 @@ func (r *helmRun) readValues() error {
 			}
 			layer, err := manifest.Decode(doc.JSON)
 			if err != nil {
-				return fmt.Errorf("%s: values must be a map", doc.Origin)
+				return fmt.Errorf("%s: %w", doc.Origin, badValues(doc.JSON))
 			}
 			r.layers = append(r.layers, layer)
 		}
@@ -105,6 +115,14 @@ func (r *helmRun) readValues() error {
 	return nil
 }
 
+// badValues says why a document of a values file cannot be decoded.
+func badValues(document json.RawMessage) error {
+	if bytes.HasPrefix(document, []byte("{")) {
+		return errors.New("a number is out of range")
+	}
+	return shape.Mismatch("the document", "a map of values", valueOf(document))
+}
+
 // fetch makes the chart a local one, so that it is fetched once and every render has the same.
 func (r *helmRun) fetch(ctx context.Context) error {
 	if _, err := os.Stat(r.Chart); r.Repo == "" && (err == nil || isPath(r.Chart)) {
@@ -113,12 +131,19 @@ func (r *helmRun) fetch(ctx context.Context) error {
 		}
 		return err
 	}
-	if _, err := helm(ctx, "UTC", "pull", "--destination="+r.dir, "--repo="+r.Repo, "--version="+r.Version, fmt.Sprint("--plain-http=", r.PlainHTTP), "--", r.Chart); err != nil {
+	args := []string{
+		"pull", "--destination=" + r.dir, "--repo=" + r.Repo, "--version=" + r.Version,
+		fmt.Sprint("--plain-http=", r.PlainHTTP), "--", r.Chart,
+	}
+	if _, err := helm(ctx, "UTC", args...); err != nil {
 		return err
 	}
 	archives, err := os.ReadDir(r.dir)
-	if err != nil || len(archives) != 1 {
-		return cmp.Or(err, errors.New("helm pull left no archive"))
+	if err != nil {
+		return err
+	}
+	if len(archives) != 1 {
+		return errors.New("helm pull left no archive")
 	}
 	r.Chart = filepath.Join(r.dir, archives[0].Name())
 	return nil
@@ -136,8 +161,11 @@ func (r *helmRun) template(ctx context.Context, layers []map[string]any, zone st
 	}
 	for i, layer := range layers {
 		data, err := yaml.Marshal(layer)
+		if err != nil {
+			return nil, nil, err
+		}
 		path := filepath.Join(r.dir, fmt.Sprintf("values-%d.yaml", i+1))
-		if err := cmp.Or(err, os.WriteFile(path, data, 0o600)); err != nil {
+		if err := os.WriteFile(path, data, 0o600); err != nil {
 			return nil, nil, err
 		}
 		args = append(args, "--values="+path)
@@ -160,11 +188,17 @@ func helm(ctx context.Context, zone string, args ...string) ([]byte, error) {
 	defer stop()
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, "helm", args...) //nolint:gosec // No shell is involved, and what the file says comes after "=" or "--".
-	cmd.Env, cmd.Stderr = append(os.Environ(), "TZ="+zone), &stderr
+	cmd.Env = append(os.Environ(), "TZ="+zone)
+	cmd.Stderr = &stderr
 	stdout, err := cmd.StdoutPipe()
-	if err = cmp.Or(err, cmd.Start()); errors.Is(err, exec.ErrNotFound) {
+	if err != nil {
+		return nil, err
+	}
+	err = cmd.Start()
+	if errors.Is(err, exec.ErrNotFound) {
 		return nil, errors.New("a chart needs helm, which is not on PATH; install it")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	output, readErr := io.ReadAll(io.LimitReader(stdout, manifest.MaxBytes+1))
@@ -174,7 +208,9 @@ func helm(ctx context.Context, zone string, args ...string) ([]byte, error) {
 	}
 	if err := cmd.Wait(); err != nil && readErr == nil {
 		said, _, _ := strings.Cut(stderr.String(), "Use --debug flag")
-		return nil, fmt.Errorf("helm %s: %s", args[0], cmp.Or(text.Clip(strings.Join(strings.Fields(said), " "), 2<<10), err.Error()))
+		said = strings.Join(strings.Fields(said), " ")
+		said = text.Clip(shape.Reword(said), 2<<10)
+		return nil, fmt.Errorf("helm %s: %s", args[0], cmp.Or(said, err.Error()))
 	}
 	return output, readErr
 }

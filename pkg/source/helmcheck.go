@@ -53,15 +53,16 @@ func (r *helmRun) checkPlaceholders(ctx context.Context) error {
 	for _, object := range objects {
 		for _, word := range base64Word.FindAll(object.JSON, -1) {
 			if manifest.HidesPlaceholder(string(word)) {
-				return fmt.Errorf("it puts a placeholder into %s as base64, where it cannot be replaced; ship a Secret of your own with stringData, and name that in the values", object.Key)
+				return fmt.Errorf("it puts a placeholder into %s as base64, where it cannot be replaced; "+
+					"ship a Secret of your own with stringData, and name that in the values", object.Key)
 			}
 		}
 		output = append(output, object.JSON...)
 	}
 	for _, t := range traced {
 		if !bytes.Contains(output, []byte(t.text)) {
-			return fmt.Errorf("the placeholder in the value %s does not come out as it went in: the chart uses it as a condition, computes with it or ignores it; "+
-				"use overrides with other values for that", t.path)
+			return fmt.Errorf("the placeholder in the value %s does not come out as it went in: "+
+				"the chart uses it as a condition, computes with it or ignores it; use overrides with other values for that", t.path)
 		}
 	}
 	return nil

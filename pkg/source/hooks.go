@@ -17,22 +17,24 @@ const (
 )
 
 // convertHooks returns each document of a chart's output as a file, with Towline's annotations on
-// the hooks that it has a turn for. The others are left out.
+// its install and upgrade hooks. Other hooks are left out.
 func convertHooks(output manifest.File) (files []manifest.File, warnings []string, _ error) {
 	for doc, err := range manifest.Documents(output) {
 		if err != nil {
 			return nil, nil, err
 		}
-		if fields, err := manifest.Decode(doc.JSON); err == nil {
-			events, _, _ := unstructured.NestedString(fields, "metadata", "annotations", helmHook)
-			if phase := phaseOf(events); phase != "" {
-				if doc.JSON, err = annotate(fields, phase); err != nil {
-					return nil, nil, err
-				}
-			} else if object := (unstructured.Unstructured{Object: fields}); events != "" {
-				warnings = append(warnings, fmt.Sprintf("%s %s is left out: it is a %s hook, and only install and upgrade hooks are run", object.GetKind(), object.GetName(), events))
-				continue
+		fields, _ := manifest.Decode(doc.JSON) // What is no object is no hook, and is refused when it is parsed.
+		events, _, _ := unstructured.NestedString(fields, "metadata", "annotations", helmHook)
+		switch phase := phaseOf(events); {
+		case phase != "":
+			if doc.JSON, err = annotate(fields, phase); err != nil {
+				return nil, nil, err
 			}
+		case events != "":
+			object := unstructured.Unstructured{Object: fields}
+			warnings = append(warnings, fmt.Sprintf("%s %s is left out: it is a %s hook, and only install and upgrade hooks are run",
+				object.GetKind(), object.GetName(), events))
+			continue
 		}
 		files = append(files, manifest.File{Name: doc.Origin, Data: doc.JSON})
 	}

@@ -1,12 +1,9 @@
 package source
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"strings"
 
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
@@ -19,25 +16,27 @@ import (
 // Kustomize returns what `kubectl kustomize` makes of a folder. As there, no plugin runs.
 func Kustomize(dir string) (*towlinev1.ManifestFile, error) {
 	files := &guardedFiles{FileSystem: filesys.MakeFsOnDisk(), room: 4 * manifest.MaxBytes}
-	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, dir)
-	var data []byte
-	if err == nil {
-		data, err = resources.AsYaml()
+	data, err := build(files, dir)
+	if files.refusal != nil {
+		return nil, fmt.Errorf("kustomize %s: %s", dir, files.refusal.Error())
 	}
-	if err = cmp.Or(files.refusal, err); err != nil {
-		return nil, fmt.Errorf("kustomize %s: %s", dir, brief(err))
+	if err != nil {
+		return nil, fmt.Errorf("kustomize %s: %s", dir, explainFailure(err, files.read))
 	}
 	return newFile("kustomize "+dir, data), nil
 }
 
-// quotation matches where Kustomize's errors go on to print an object or a value, which may be a Secret's.
-var quotation = regexp.MustCompile("(?s)(map\\[|\\{\\\\?\"|`| in object | \\[?(?:apiVersion|kind|data|stringData):).*")
-
-// anchor matches the name of an anchor, which may be a password that starts with a star.
-var anchor = regexp.MustCompile(`anchor '[^']*'`)
-
-func brief(err error) string {
-	return quotation.ReplaceAllString(anchor.ReplaceAllString(strings.TrimSpace(err.Error()), "anchor"), "…")
+func build(files filesys.FileSystem, dir string) (_ []byte, err error) {
+	defer func() {
+		if recover() != nil { // Kustomize panics on some lists that stand where a map should.
+			err = errors.New("it cannot read one of the objects; look for a list where a map should be")
+		}
+	}()
+	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, dir)
+	if err != nil {
+		return nil, err
+	}
+	return resources.AsYaml()
 }
 
 // guardedFiles gives Kustomize files as Towline would read them itself.
@@ -46,6 +45,8 @@ type guardedFiles struct {
 	room int64
 	// refusal is kept, since Kustomize takes a file that it cannot read for a folder, or a URL.
 	refusal error
+	// read has the YAML and JSON files that Kustomize has asked for.
+	read []manifest.File
 }
 
 func (g *guardedFiles) ReadFile(path string) ([]byte, error) {
@@ -53,7 +54,8 @@ func (g *guardedFiles) ReadFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if g.room -= info.Size(); g.room < 0 || info.Size() > manifest.MaxBytes {
+	g.room -= info.Size()
+	if g.room < 0 || info.Size() > manifest.MaxBytes {
 		g.refusal = fmt.Errorf("%s: %w", path, manifest.ErrTooLarge)
 		return nil, g.refusal
 	}
@@ -61,12 +63,14 @@ func (g *guardedFiles) ReadFile(path string) ([]byte, error) {
 		return g.FileSystem.ReadFile(path)
 	}
 	data, err := text.ReadFile(path, manifest.MaxBytes)
-	for _, problem := range manifest.Documents(manifest.File{Name: path, Data: data}) {
+	file := manifest.File{Name: path, Data: data}
+	for _, problem := range manifest.Documents(file) {
 		// Any other problem is Kustomize's to judge: the file may only be input for a ConfigMap.
 		if errors.Is(problem, manifest.ErrAliases) {
 			g.refusal = problem
 			return nil, problem
 		}
 	}
+	g.read = append(g.read, file)
 	return data, err
 }

@@ -40,7 +40,8 @@ func (o Options) checkSource(name string, files []*towlinev1.ManifestFile) error
 
 // ReadAll reads files, folders and [Stdin] as [Read] does, and then Kustomize's output for a folder unless that is empty.
 func ReadAll(stdin io.Reader, paths []string, kustomization string, options Options) (*towlinev1.Manifests, error) {
-	r, several := reader{manifests: &towlinev1.Manifests{}, room: manifest.MaxBytes}, len(paths) > 1 || len(paths) > 0 && kustomization != ""
+	r := newReader()
+	several := len(paths) > 1 || len(paths) > 0 && kustomization != ""
 	options.AllowEmpty = options.AllowEmpty || !several
 	for _, path := range paths {
 		from := len(r.manifests.GetFiles())
@@ -78,31 +79,19 @@ func (l *loader) resolve(path string) string {
 }
 
 func (l *loader) load(ctx context.Context, sources []fileSource) (*towlinev1.Manifests, error) {
-	r := reader{manifests: &towlinev1.Manifests{}, room: manifest.MaxBytes}
-	for _, s := range sources {
-		var (
-			rendered *towlinev1.ManifestFile
-			err      error
-			from     = len(r.manifests.GetFiles())
-		)
-		switch {
-		case s.Helm != nil:
-			rendered, err = l.render(ctx, *s.Helm)
-		case s.Kustomize != "":
-			rendered, err = Kustomize(l.resolve(s.Kustomize))
-		default:
-			err = r.read(nil, l.resolve(s.Path))
-		}
-		if err == nil && rendered != nil {
-			err = r.add(rendered.GetName(), bytes.NewReader(rendered.GetData()))
-		}
+	r := newReader()
+	for _, source := range sources {
+		from := len(r.manifests.GetFiles())
+		name, err := l.readSource(ctx, r, source)
 		if err != nil {
 			return nil, err
 		}
-		// The file may well lie in the folder that it names.
-		r.manifests.Files = slices.DeleteFunc(r.manifests.Files, func(f *towlinev1.ManifestFile) bool { return f.GetName() == filepath.Clean(l.path) })
+		// The distribution file may well lie in the folder that it names.
+		r.manifests.Files = slices.DeleteFunc(r.manifests.Files, func(f *towlinev1.ManifestFile) bool {
+			return f.GetName() == filepath.Clean(l.path)
+		})
 		if len(sources) > 1 {
-			if err := l.options.checkSource(cmp.Or(rendered.GetName(), l.resolve(s.Path)), r.manifests.GetFiles()[from:]); err != nil {
+			if err := l.options.checkSource(name, r.manifests.GetFiles()[from:]); err != nil {
 				return nil, err
 			}
 		}
@@ -110,13 +99,33 @@ func (l *loader) load(ctx context.Context, sources []fileSource) (*towlinev1.Man
 	return r.manifests, nil
 }
 
+// readSource adds the files of one source to r, and returns the name that errors call the source by.
+func (l *loader) readSource(ctx context.Context, r *reader, source fileSource) (name string, err error) {
+	var rendered *towlinev1.ManifestFile
+	switch {
+	case source.Helm != nil:
+		rendered, err = l.render(ctx, *source.Helm)
+	case source.Kustomize != "":
+		rendered, err = Kustomize(l.resolve(source.Kustomize))
+	default:
+		path := l.resolve(source.Path)
+		return path, r.read(nil, path)
+	}
+	if err != nil {
+		return "", err
+	}
+	return rendered.GetName(), r.add(rendered.GetName(), bytes.NewReader(rendered.GetData()))
+}
+
 func (l *loader) render(ctx context.Context, h Helm) (*towlinev1.ManifestFile, error) {
 	if _, err := os.Stat(l.resolve(h.Chart)); h.Repo == "" && (err == nil || isPath(h.Chart)) {
-		if h.Chart = l.resolve(h.Chart); !isPath(h.Chart) {
+		h.Chart = l.resolve(h.Chart)
+		if !isPath(h.Chart) {
 			h.Chart = "." + string(filepath.Separator) + h.Chart
 		}
 	}
-	h.Release, h.ValuesFiles = cmp.Or(h.Release, l.file.Metadata.Name), slices.Clone(h.ValuesFiles)
+	h.Release = cmp.Or(h.Release, l.file.Metadata.Name)
+	h.ValuesFiles = slices.Clone(h.ValuesFiles)
 	for i, path := range h.ValuesFiles {
 		h.ValuesFiles[i] = l.resolve(path)
 	}

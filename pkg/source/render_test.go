@@ -26,7 +26,10 @@ func folderOf(t *testing.T, files map[string]string) string {
 	dir := t.TempDir()
 	for name, content := range files {
 		path := filepath.Join(dir, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o750), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+		if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -36,7 +39,8 @@ func folderOf(t *testing.T, files map[string]string) string {
 // load reads a distribution file with one source, beside other files, and returns all that comes of it as text.
 func load(t *testing.T, source string, files map[string]string) string {
 	t.Helper()
-	files["d.yaml"] = "{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: app}, spec: {namespace: shop, substitute: true, sources: [" + source + "]}}"
+	files["d.yaml"] = "{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: app}, " +
+		"spec: {namespace: shop, substitute: true, sources: [" + source + "]}}"
 	req, warnings, err := ReadDistribution(t.Context(), nil, filepath.Join(folderOf(t, files), "d.yaml"), Options{})
 	if err != nil {
 		return "error: " + err.Error()
@@ -80,7 +84,8 @@ func TestKustomize(t *testing.T) {
 			"prod/kustomization.yaml": save("resources: [../base]\nnamePrefix: prod-\n"),
 		}
 	}
-	same, resource := func(s string) string { return s }, object("ConfigMap", "a", "data:\n  text: |\n    blåbær\n    ${cluster.name}")
+	same := func(s string) string { return s }
+	resource := object("ConfigMap", "a", "data:\n  text: |\n    blåbær\n    ${cluster.name}")
 	clean := load(t, "{kustomize: prod}", files(same, resource))
 	has(t, clean, `"name":"prod-a"`, `"text":"blåbær\n${cluster.name}\n"`)
 	if got := load(t, "{kustomize: prod}", files(func(s string) string { return powerShell(t, s) }, resource)); got != clean {
@@ -93,7 +98,11 @@ func TestKustomize(t *testing.T) {
 	}
 	has(t, load(t, "{kustomize: prod}", files(same, object("ConfigMap", "a", bomb))), "a.YAML", "aliases expand")
 	has(t, load(t, "{kustomize: nowhere}", files(same, resource)), "error: kustomize", "nowhere")
-	for _, broken := range []string{"apiVersion: v1\nkind: Secret\nstringData: {a: hunter2}\n", object("Secret", "a", "stringData: {a: !!int hunter2}"), object("Secret", "a", "stringData: {a: *hunter2}")} {
+	for _, broken := range []string{
+		"apiVersion: v1\nkind: Secret\nstringData: {a: hunter2}\n",
+		object("Secret", "a", "stringData: {a: !!int hunter2}"),
+		object("Secret", "a", "stringData: {a: *hunter2}"),
+	} {
 		if got := load(t, "{kustomize: prod}", files(same, broken)); strings.Contains(got, "hunter2") {
 			t.Errorf("a Secret is quoted: %s", got)
 		}
@@ -121,12 +130,15 @@ func TestHelm(t *testing.T) {
 	hook := func(name, events string) string {
 		return object("ConfigMap", name, "  annotations: {helm.sh/hook: '"+events+"', helm.sh/hook-weight: '-5'}")
 	}
-	files := chart(object("ConfigMap", "{{ .Release.Name }}", `data: {all: "{{ .Release.Namespace }} {{ .Values.a }} {{ .Values.b }} {{ .Capabilities.KubeVersion.Minor }}"}`) +
-		hook("first", "pre-install,pre-upgrade") + hook("last", "post-upgrade") + hook("cleanup", "pre-delete") + hook("test-{{ randAlpha 5 | lower }}", "test"))
+	const all = `data: {all: "{{ .Release.Namespace }} {{ .Values.a }} {{ .Values.b }} {{ .Capabilities.KubeVersion.Minor }}"}`
+	files := chart(object("ConfigMap", "{{ .Release.Name }}", all) +
+		hook("first", "pre-install,pre-upgrade") + hook("last", "post-upgrade") +
+		hook("cleanup", "pre-delete") + hook("test-{{ randAlpha 5 | lower }}", "test"))
 	files["chart/crds/a.yaml"] = "---\n{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: as.a.io}}"
 	files["values.yaml"] = powerShell(t, "a: blåbær\nb: ${cluster.values.overridden}\n")
 	got := load(t, `{helm: {chart: chart, valuesFiles: [values.yaml], values: {b: "${cluster.name}"}, kubeVersion: "1.31"}}`, files)
-	has(t, got, `"all":"shop blåbær ${cluster.name} 31"`, `"name":"app"`, `"name":"as.a.io"`, "ConfigMap cleanup is left out: it is a pre-delete hook",
+	has(t, got, `"all":"shop blåbær ${cluster.name} 31"`, `"name":"app"`, `"name":"as.a.io"`,
+		"ConfigMap cleanup is left out: it is a pre-delete hook",
 		`"towline.io/hook":"before","towline.io/hook-weight":"-5"},"name":"first"`, `"towline.io/hook":"after"`)
 	if strings.Contains(got, "test-") || strings.Contains(got, `"name":"cleanup"`) {
 		t.Errorf("a test or a delete hook is shipped:\n%s", got)
@@ -140,7 +152,8 @@ func TestHelm(t *testing.T) {
 		`{a: "{{ .Values.x | int }} {{ .Values.y.z }}"}`:          "the value x does not come out",
 		`{a: "{{ required "say which" .Values.none }}"}`:          "say which",
 	} {
-		has(t, load(t, `{helm: {chart: ./chart, values: {x: "${cluster.name}", "y": {z: "${cluster.name}"}}}}`, chart(object("ConfigMap", "a", "data: "+data))), want)
+		const source = `{helm: {chart: ./chart, values: {x: "${cluster.name}", "y": {z: "${cluster.name}"}}}}`
+		has(t, load(t, source, chart(object("ConfigMap", "a", "data: "+data))), want)
 	}
 	has(t, load(t, "{helm: {chart: ./typo}}", chart("")), "typo", "no such file")
 	t.Setenv("PATH", "")
@@ -172,12 +185,16 @@ func TestHelmFetchesFromARepositoryAndARegistry(t *testing.T) {
 		}
 		return fmt.Sprintf(`{"mediaType": %q, "digest": %q, "size": %d}`, mediaType, digest, len(content))
 	}
-	serve("manifests", "application/vnd.oci.image.manifest.v1+json", fmt.Appendf(nil, `{"schemaVersion": 2, "config": %s, "layers": [%s]}`,
-		serve("blobs", "application/vnd.cncf.helm.config.v1+json", []byte(`{"name": "web", "version": "1.2.3"}`)),
-		serve("blobs", "application/vnd.cncf.helm.chart.content.v1.tar+gzip", archive)), "1.2.3")
+	config := serve("blobs", "application/vnd.cncf.helm.config.v1+json", []byte(`{"name": "web", "version": "1.2.3"}`))
+	layer := serve("blobs", "application/vnd.cncf.helm.chart.content.v1.tar+gzip", archive)
+	index := fmt.Appendf(nil, `{"schemaVersion": 2, "config": %s, "layers": [%s]}`, config, layer)
+	serve("manifests", "application/vnd.oci.image.manifest.v1+json", index, "1.2.3")
 	server := httptest.NewServer(mux)
 	defer server.Close()
-	for _, source := range []string{"chart: web, repo: '" + server.URL + "'", "chart: 'oci://" + server.Listener.Addr().String() + "/web', plainHTTP: true"} {
+	for _, source := range []string{
+		"chart: web, repo: '" + server.URL + "'",
+		"chart: 'oci://" + server.Listener.Addr().String() + "/web', plainHTTP: true",
+	} {
 		has(t, load(t, "{helm: {version: 1.2.3, "+source+"}}", map[string]string{}), `"name":"fetched"`)
 		has(t, load(t, "{helm: {version: 9.9.9, "+source+"}}", map[string]string{}), "error: the chart", "helm pull", "9.9.9")
 	}
@@ -185,7 +202,8 @@ func TestHelmFetchesFromARepositoryAndARegistry(t *testing.T) {
 
 func FuzzDistributionFile(f *testing.F) {
 	const head = "apiVersion: towline.io/v1\nkind: Distribution\n"
-	f.Add([]byte(head + "spec: {sources: [{path: a}, {helm: {chart: b, values: {c: 1}}}], drift: {mode: report, ignore: [{kind: A, path: /b}]}}"))
+	f.Add([]byte(head + "spec: {sources: [{path: a}, {helm: {chart: b, values: {c: 1}}}], " +
+		"drift: {mode: report, ignore: [{kind: A, path: /b}]}}"))
 	f.Add([]byte(head + "spec: {overrides: [{patch: [{op: add}]}, {target: {kind: A}, patch: 'a: b'}, null]}"))
 	f.Add([]byte(head + "---\n" + head))
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -193,6 +211,9 @@ func FuzzDistributionFile(f *testing.F) {
 		if err != nil {
 			if !errors.Is(err, ErrNotDistribution) && !strings.HasPrefix(err.Error(), "d.yaml") {
 				t.Fatalf("the error does not name the file: %v", err)
+			}
+			if strings.Contains(err.Error(), "cannot unmarshal") && !bytes.Contains(data, []byte("unmarshal")) {
+				t.Fatalf("the error is a decoder's: %v", err)
 			}
 			return
 		}

@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -14,28 +13,37 @@ import (
 	"github.com/towline-io/towline/internal/text"
 )
 
-// fileRollout is spec.rollout in a distribution file.
+// rolloutPath starts the path of each field here, in errors.
+const rolloutPath = "spec.rollout."
+
+// fileRollout is spec.rollout in a distribution file. A field that can be text or a number is kept as it is written.
 type fileRollout struct {
-	Waves []struct {
-		Name            string          `json:"name"`
-		ClusterSelector string          `json:"clusterSelector"`
-		Size            json.RawMessage `json:"size"`
-		Manual          bool            `json:"manual"`
-	} `json:"waves"`
+	Waves          []fileWave      `json:"waves"`
 	Soak           json.RawMessage `json:"soak"`
 	Timeout        json.RawMessage `json:"timeout"`
 	MaxFailures    json.RawMessage `json:"maxFailures"`
-	OnFailure      string          `json:"onFailure"`
+	OnFailure      string          `json:"onFailure" want:"pause or rollback"`
 	RevertIfCutOff json.RawMessage `json:"revertIfCutOff"`
-	Window         *struct {
-		Days []string `json:"days"`
-		From string   `json:"from"`
-		To   string   `json:"to"`
-	} `json:"window"`
+	Window         *fileWindow     `json:"window"`
+}
+
+type fileWave struct {
+	Name            string          `json:"name"`
+	ClusterSelector string          `json:"clusterSelector" want:"text such as env=prod"`
+	Size            json.RawMessage `json:"size"`
+	Manual          bool            `json:"manual"`
+}
+
+type fileWindow struct {
+	Days []string `json:"days" want:"a list such as [Mon, Tue]"`
+	From string   `json:"from" want:"a time of day such as \"01:30\""`
+	To   string   `json:"to" want:"a time of day such as \"05:00\""`
 }
 
 var failureActions = map[string]towlinev1.FailureAction{
-	"": towlinev1.FailureAction_FAILURE_ACTION_UNSPECIFIED, "pause": towlinev1.FailureAction_FAILURE_ACTION_PAUSE, "rollback": towlinev1.FailureAction_FAILURE_ACTION_ROLLBACK,
+	"":         towlinev1.FailureAction_FAILURE_ACTION_UNSPECIFIED,
+	"pause":    towlinev1.FailureAction_FAILURE_ACTION_PAUSE,
+	"rollback": towlinev1.FailureAction_FAILURE_ACTION_ROLLBACK,
 }
 
 // proto returns the settings, or the first field that cannot be read. Their bounds are the hub's to check.
@@ -43,33 +51,58 @@ func (r *fileRollout) proto() (*towlinev1.RolloutSpec, error) {
 	if r == nil {
 		return nil, nil
 	}
-	var s settings
 	action, known := failureActions[r.OnFailure]
 	if !known {
-		s.refuse("onFailure", "pause or rollback")
+		return nil, badValue(rolloutPath+"onFailure", "pause or rollback", r.OnFailure)
 	}
-	spec := &towlinev1.RolloutSpec{
-		Soak: s.duration("soak", r.Soak), Timeout: s.duration("timeout", r.Timeout), MaxFailures: s.share("maxFailures", r.MaxFailures),
-		OnFailure: action, RevertIfCutOff: s.duration("revertIfCutOff", r.RevertIfCutOff),
+	spec := &towlinev1.RolloutSpec{OnFailure: action}
+	var err error
+	if spec.Soak, err = parseDuration("soak", r.Soak); err != nil {
+		return nil, err
 	}
-	for i, wave := range r.Waves {
-		size := s.share(fmt.Sprintf("waves[%d].size", i), wave.Size)
-		spec.Waves = append(spec.Waves, &towlinev1.Wave{Name: wave.Name, ClusterSelector: wave.ClusterSelector, Size: size, Manual: wave.Manual})
+	if spec.Timeout, err = parseDuration("timeout", r.Timeout); err != nil {
+		return nil, err
 	}
-	if w := r.Window; w != nil {
-		spec.Window = &towlinev1.Window{From: w.From, To: w.To}
-		for i, day := range w.Days {
-			spec.Window.Days = append(spec.Window.Days, s.weekday(fmt.Sprintf("window.days[%d]", i), day))
-		}
+	if spec.MaxFailures, err = parseShare("maxFailures", r.MaxFailures); err != nil {
+		return nil, err
 	}
-	return spec, s.err
+	if spec.RevertIfCutOff, err = parseDuration("revertIfCutOff", r.RevertIfCutOff); err != nil {
+		return nil, err
+	}
+	if spec.Waves, err = parseWaves(r.Waves); err != nil {
+		return nil, err
+	}
+	if spec.Window, err = r.Window.proto(); err != nil {
+		return nil, err
+	}
+	return spec, nil
 }
 
-// settings reads fields, and keeps the first error.
-type settings struct{ err error }
+func parseWaves(written []fileWave) ([]*towlinev1.Wave, error) {
+	var waves []*towlinev1.Wave
+	for i, wave := range written {
+		size, err := parseShare(fmt.Sprintf("waves[%d].size", i), wave.Size)
+		if err != nil {
+			return nil, err
+		}
+		waves = append(waves, &towlinev1.Wave{Name: wave.Name, ClusterSelector: wave.ClusterSelector, Size: size, Manual: wave.Manual})
+	}
+	return waves, nil
+}
 
-func (s *settings) refuse(field, want string) {
-	s.err = cmp.Or(s.err, fmt.Errorf("spec.rollout.%s must be %s", field, want))
+func (w *fileWindow) proto() (*towlinev1.Window, error) {
+	if w == nil {
+		return nil, nil
+	}
+	window := &towlinev1.Window{From: w.From, To: w.To}
+	for i, written := range w.Days {
+		day, err := parseWeekday(fmt.Sprintf("window.days[%d]", i), written)
+		if err != nil {
+			return nil, err
+		}
+		window.Days = append(window.Days, day)
+	}
+	return window, nil
 }
 
 // scalar returns a string or a number as it is written, and false for a field that is not set.
@@ -77,36 +110,36 @@ func scalar(raw json.RawMessage) (string, bool) {
 	return strings.Trim(string(raw), `"`), raw != nil && string(raw) != "null"
 }
 
-func (s *settings) duration(field string, raw json.RawMessage) *durationpb.Duration {
+func parseDuration(field string, raw json.RawMessage) (*durationpb.Duration, error) {
 	written, set := scalar(raw)
 	if !set {
-		return nil
+		return nil, nil
 	}
 	d, err := time.ParseDuration(written)
 	if err != nil {
-		s.refuse(field, "a duration such as 90s, 10m or 48h")
+		return nil, badValue(rolloutPath+field, "a duration such as 90s, 10m or 48h", valueOf(raw))
 	}
-	return durationpb.New(d)
+	return durationpb.New(d), nil
 }
 
-func (s *settings) share(field string, raw json.RawMessage) *towlinev1.Share {
+func parseShare(field string, raw json.RawMessage) (*towlinev1.Share, error) {
 	written, set := scalar(raw)
 	if !set {
-		return nil
+		return nil, nil
 	}
 	share, ok := protocol.ParseShare(written)
 	if !ok {
-		s.refuse(field, "a whole number, or a whole percentage such as 10%")
+		return nil, badValue(rolloutPath+field, "a whole number, or a whole percentage such as 10%", valueOf(raw))
 	}
-	return share
+	return share, nil
 }
 
-func (s *settings) weekday(field, written string) towlinev1.Weekday {
+func parseWeekday(field, written string) (towlinev1.Weekday, error) {
 	for day := towlinev1.Weekday_WEEKDAY_MONDAY; day <= towlinev1.Weekday_WEEKDAY_SUNDAY; day++ {
-		if name := text.Word(day); strings.EqualFold(written, name) || strings.EqualFold(written, name[:3]) {
-			return day
+		name := text.Word(day)
+		if strings.EqualFold(written, name) || strings.EqualFold(written, name[:3]) {
+			return day, nil
 		}
 	}
-	s.refuse(field, "a day such as Mon or Monday")
-	return towlinev1.Weekday_WEEKDAY_UNSPECIFIED
+	return towlinev1.Weekday_WEEKDAY_UNSPECIFIED, badValue(rolloutPath+field, "a day such as Mon or Monday", written)
 }

@@ -27,7 +27,12 @@ func Read(stdin io.Reader, paths ...string) (*towlinev1.Manifests, error) {
 
 type reader struct {
 	manifests *towlinev1.Manifests
-	room      int64
+	// room is how many more bytes may be read.
+	room int64
+}
+
+func newReader() *reader {
+	return &reader{manifests: &towlinev1.Manifests{}, room: manifest.MaxBytes}
 }
 
 func (r *reader) read(stdin io.Reader, path string) error {
@@ -53,7 +58,8 @@ func (r *reader) path(path string, parents []fs.FileInfo) error {
 	case isKustomization(path):
 		return fmt.Errorf("%s is input for Kustomize; give its folder as `-k %s`, or as a kustomize source", path, filepath.Dir(path))
 	case filepath.Base(path) == "Chart.yaml":
-		return fmt.Errorf("%s is part of a Helm chart; give its folder as a helm source in a distribution file, which `towline apply --help` shows", path)
+		return fmt.Errorf("%s is part of a Helm chart; "+
+			"give its folder as a helm source in a distribution file, which `towline apply --help` shows", path)
 	case len(parents) > 0 && (!isManifest(path) || !info.Mode().IsRegular()):
 		return nil
 	}
@@ -89,7 +95,8 @@ func (r *reader) add(name string, content io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", name, err)
 	}
-	if r.room -= int64(len(data)); r.room < 0 {
+	r.room -= int64(len(data))
+	if r.room < 0 {
 		return fmt.Errorf("%s: %w", name, manifest.ErrTooLarge)
 	}
 	r.manifests.Files = append(r.manifests.Files, newFile(name, data))

@@ -12,10 +12,13 @@ func tree(t *testing.T, names ...string) {
 	t.Chdir(t.TempDir())
 	for _, name := range names {
 		name, target, isLink := strings.Cut(name, "->")
-		err := os.MkdirAll(filepath.Dir(name), 0o750)
-		if err == nil && isLink {
+		if err := os.MkdirAll(filepath.Dir(name), 0o750); err != nil {
+			t.Fatal(err)
+		}
+		var err error
+		if isLink {
 			err = os.Symlink(target, name)
-		} else if err == nil {
+		} else {
 			err = os.WriteFile(name, nil, 0o600)
 		}
 		if err != nil {

@@ -1,0 +1,153 @@
+package source
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	kjson "k8s.io/apimachinery/pkg/util/json"
+	strictjson "sigs.k8s.io/json"
+
+	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/text/shape"
+)
+
+func parseDistribution(source manifest.File) (*distributionFile, error) {
+	var file *distributionFile
+	for doc, err := range manifest.Documents(source) {
+		if err != nil {
+			return nil, err
+		}
+		if file != nil {
+			return nil, fmt.Errorf("%s: a distribution file holds one document; "+
+				"put objects in files of their own, and name them in spec.sources", doc.Origin)
+		}
+		if err := checkType(doc); err != nil {
+			return nil, err
+		}
+		if file, err = decodeDistribution(doc.JSON); err != nil {
+			return nil, fmt.Errorf("%s: %w; `towline apply --help` shows the fields", doc.Origin, err)
+		}
+	}
+	if file == nil {
+		return nil, ErrNotDistribution
+	}
+	return file, nil
+}
+
+// checkType tells a distribution file from a manifest, and refuses one whose apiVersion or kind is wrong.
+func checkType(doc manifest.Document) error {
+	var head struct{ APIVersion, Kind any }
+	if json.Unmarshal(doc.JSON, &head) != nil {
+		return ErrNotDistribution
+	}
+	apiVersion, _ := head.APIVersion.(string)
+	switch {
+	case head.Kind != "Distribution" && !strings.HasPrefix(apiVersion, "towline.io"):
+		return ErrNotDistribution
+	case apiVersion != "towline.io/v1":
+		return fmt.Errorf("%s: in a distribution file, %w", doc.Origin, badValue("apiVersion", "towline.io/v1", head.APIVersion))
+	case head.Kind != "Distribution":
+		return fmt.Errorf("%s: in a distribution file, %w", doc.Origin, badValue("kind", "Distribution", head.Kind))
+	}
+	return nil
+}
+
+func decodeDistribution(data []byte) (*distributionFile, error) {
+	fields, err := manifest.Decode(data)
+	if err != nil {
+		return nil, errors.New("a number is out of range")
+	}
+	if err := shape.Check[distributionFile](fields, shape.Options{}); err != nil {
+		return nil, err
+	}
+	// The check has seen only the last value of a field that is there twice. That is all that can be wrong here.
+	file := &distributionFile{}
+	duplicates, err := strictjson.UnmarshalStrict(data, file)
+	if err != nil {
+		return nil, errors.New("a field is there twice")
+	}
+	if len(duplicates) > 0 {
+		return nil, duplicates[0]
+	}
+	return file, file.Spec.check()
+}
+
+// badValue is the error for a setting that is never a secret, so that it can be quoted.
+func badValue(path, want string, found any) error {
+	switch found := found.(type) {
+	case string:
+		return fmt.Errorf("%s must be %s, but it is %.40q", path, want, found)
+	case int64, float64:
+		return fmt.Errorf("%s must be %s, but it is the number %v", path, want, found)
+	}
+	return shape.Mismatch(path, want, found)
+}
+
+// valueOf decodes JSON that can hold any sort of value. It is nil for a field that is not set.
+func valueOf(raw json.RawMessage) any {
+	var value any
+	_ = kjson.Unmarshal(raw, &value) // It is empty, or was read as JSON before.
+	return value
+}
+
+// check refuses what the hub would never get to see.
+func (s fileSpec) check() error {
+	if _, known := DriftModes[s.Drift.Mode]; !known && s.Drift.Mode != "" {
+		return badValue("spec.drift.mode", "correct or report", s.Drift.Mode)
+	}
+	if _, err := s.Rollout.proto(); err != nil {
+		return err
+	}
+	if err := checkSources("spec", s.Sources); err != nil {
+		return err
+	}
+	for i, override := range s.Overrides {
+		if err := override.check(fmt.Sprintf("spec.overrides[%d]", i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o fileOverride) check(path string) error {
+	switch patch := valueOf(o.Patch); patch.(type) {
+	case bool, int64, float64:
+		return shape.Mismatch(path+".patch", "a map to merge, a list of JSON patch operations, or either as text", patch)
+	}
+	return checkSources(path, o.Sources)
+}
+
+func checkSources(path string, sources []fileSource) error {
+	for i, source := range sources {
+		if err := source.check(fmt.Sprintf("%s.sources[%d]", path, i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s fileSource) check(path string) error {
+	var given []string
+	if s.Path != "" {
+		given = append(given, "path")
+	}
+	if s.Kustomize != "" {
+		given = append(given, "kustomize")
+	}
+	if s.Helm != nil {
+		given = append(given, "helm")
+	}
+	switch {
+	case len(given) == 0:
+		return fmt.Errorf("%s must have exactly one of path, kustomize and helm, but it has none", path)
+	case len(given) > 1:
+		return fmt.Errorf("%s must have exactly one of path, kustomize and helm, but it has %s", path, strings.Join(given, " and "))
+	case s.Path == Stdin:
+		return badValue(path+".path", "a file or a folder", s.Path)
+	case s.Helm != nil && s.Helm.Chart == "":
+		return fmt.Errorf("%s.helm has no chart", path)
+	}
+	return nil
+}
