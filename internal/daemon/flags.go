@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/towline-io/towline/internal/text/flagerr"
 	"github.com/towline-io/towline/internal/version"
 )
 
@@ -25,7 +26,7 @@ func Main(root *cobra.Command) {
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return flagsFromEnv(cmd.Flags()) }
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+		return fmt.Errorf("%w; see `%s --help`", flagerr.Reword(err), cmd.CommandPath())
 	})
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -47,7 +48,7 @@ func flagsFromEnv(flags *pflag.FlagSet) error {
 			return
 		}
 		if err := flags.Set(flag.Name, value); err != nil {
-			errs = append(errs, fmt.Errorf("$%s: %w", name, err))
+			errs = append(errs, fmt.Errorf("$%s: %w", name, flagerr.Reword(err)))
 		}
 	})
 	return errors.Join(errs...)

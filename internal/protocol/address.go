@@ -49,7 +49,8 @@ type Address struct {
 func ParseAddress(address string) (Address, error) {
 	hostPort, webSocket := strings.CutPrefix(address, WebSocketScheme)
 	if webSocket {
-		if hostPort = strings.TrimSuffix(hostPort, "/"); validHostPort(hostPort + ":443") {
+		hostPort = strings.TrimSuffix(hostPort, "/")
+		if validHostPort(hostPort + ":443") {
 			hostPort += ":443"
 		}
 	}

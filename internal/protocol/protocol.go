@@ -6,11 +6,10 @@ import (
 	"slices"
 	"time"
 
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-
 	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
 const (
@@ -71,7 +70,11 @@ const (
 // IsRoutine reports whether a delivery that is applying or progressing for some reason is merely on its way.
 // Any other reason names an obstacle, such as ImagePullBackOff.
 func IsRoutine(reason string) bool {
-	return slices.Contains([]string{"", "Waiting", "WaitingForHook", "NotReady", "Unknown", "Unconfirmed", "Terminating", "Replacing", "Changed", "Missing", "Frozen"}, reason)
+	return slices.Contains(routineReasons, reason)
+}
+
+var routineReasons = []string{
+	"", "Waiting", "WaitingForHook", "NotReady", "Unknown", "Unconfirmed", "Terminating", "Replacing", "Changed", "Missing", "Frozen",
 }
 
 // DescribeSkew says how an agent's clock stands to the hub's, where it is ahead by skew.

@@ -26,45 +26,61 @@ const maxPatch = 256 << 10
 // mergeKeys has the groups in whose objects some lists merge by a key. Elsewhere a strategic merge is a plain one.
 var mergeKeys = sync.OnceValues(func() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
-	return scheme, errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), batchv1.AddToScheme(scheme), admissionv1.AddToScheme(scheme))
+	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, admissionv1.AddToScheme)
+	return scheme, groups.AddToScheme(scheme)
 })
 
 // ReadPatch returns a patch as JSON, and the objects that it is for. target may be nil.
 func ReadPatch(text string, target *towlinev1.ObjectSelector) ([]byte, *towlinev1.ObjectSelector, error) {
-	if len(text) > maxPatch {
-		return nil, nil, errors.New("the patch is over the limit of 256 KiB; give those clusters sources of their own")
-	}
-	var data []byte
-	for doc, err := range manifest.Documents(manifest.File{Name: "the patch", Data: []byte(text)}) {
-		if err != nil {
-			return nil, nil, err
-		}
-		if data != nil {
-			return nil, nil, errors.New("the patch has several documents; give each an override of its own")
-		}
-		data = doc.JSON
-	}
-	fields, err := manifest.Decode(data)
+	data, err := patchJSON(text)
 	if err != nil {
-		if operations, err := jsonpatch.DecodePatch(data); err != nil || len(operations) == 0 {
-			return nil, nil, errors.New("the patch is neither a map to merge, nor a list of JSON patch operations that each have op and path")
-		}
-	} else {
-		named := unstructured.Unstructured{Object: fields}
+		return nil, nil, err
+	}
+	if fields, err := manifest.Decode(data); err == nil {
+		named := takeIdentity(fields)
 		if proto.Size(target) == 0 {
-			target = &towlinev1.ObjectSelector{Group: named.GroupVersionKind().Group, Kind: named.GetKind(), Namespace: named.GetNamespace(), Name: named.GetName()}
-		}
-		for _, path := range [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}} {
-			unstructured.RemoveNestedField(fields, path...)
+			target = named
 		}
 		if data, err = json.Marshal(fields); err != nil {
 			return nil, nil, err
 		}
+	} else if operations, err := jsonpatch.DecodePatch(data); err != nil || len(operations) == 0 {
+		return nil, nil, errors.New("the patch is neither a map to merge, nor a list of JSON patch operations that each have op and path")
 	}
 	if target.GetKind() == "" {
 		return nil, nil, errors.New("the patch needs a target with a kind")
 	}
 	return data, target, nil
+}
+
+// patchJSON returns the one document of a patch.
+func patchJSON(text string) ([]byte, error) {
+	if len(text) > maxPatch {
+		return nil, errors.New("the patch is over the limit of 256 KiB; give those clusters sources of their own")
+	}
+	var data []byte
+	for doc, err := range manifest.Documents(manifest.File{Name: "the patch", Data: []byte(text)}) {
+		if err != nil {
+			return nil, err
+		}
+		if data != nil {
+			return nil, errors.New("the patch has several documents; give each an override of its own")
+		}
+		data = doc.JSON
+	}
+	return data, nil
+}
+
+// takeIdentity removes the fields with which a merge patch can name its object, and returns what they name.
+func takeIdentity(fields map[string]any) *towlinev1.ObjectSelector {
+	object := unstructured.Unstructured{Object: fields}
+	named := &towlinev1.ObjectSelector{
+		Group: object.GroupVersionKind().Group, Kind: object.GetKind(), Namespace: object.GetNamespace(), Name: object.GetName(),
+	}
+	for _, path := range [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}} {
+		unstructured.RemoveNestedField(fields, path...)
+	}
+	return named
 }
 
 // patch returns an object as a patch leaves it, which has no JSON if the patch drops it.
@@ -73,34 +89,35 @@ func patch(key manifest.Key, object, change []byte) (manifest.Object, error) {
 	switch {
 	case err != nil && key.IsSecret():
 		return manifest.Object{}, errors.New("the patch does not fit; the cause is withheld, since it may quote the Secret")
-	case err != nil || fields == nil:
-		return manifest.Object{}, err
+	case err != nil:
+		return manifest.Object{}, reword(err)
+	case fields == nil:
+		return manifest.Object{}, nil
 	}
 	patched, err := manifest.NewObject(fields, "")
-	if err == nil && patched.Key != key {
-		err = fmt.Errorf("it would become %s, and a patch cannot change what an object is", patched.Key)
+	if err != nil {
+		return manifest.Object{}, err
 	}
-	return patched, err
+	if patched.Key != key {
+		return manifest.Object{}, fmt.Errorf("it would become %s, and a patch cannot change what an object is", patched.Key)
+	}
+	return patched, nil
 }
 
-func applyPatch(object, change []byte) (_ map[string]any, err error) {
+func applyPatch(object, change []byte) (map[string]any, error) {
 	changes, notAMap := manifest.Decode(change)
 	if notAMap != nil {
-		operations, err := jsonpatch.DecodePatch(change)
-		if err == nil {
-			object, err = operations.ApplyWithOptions(object, &jsonpatch.ApplyOptions{AccumulatedCopySizeLimit: manifest.MaxObjectBytes})
-		}
-		if err != nil {
-			return nil, err
-		}
-		return manifest.Decode(object)
+		return applyOperations(object, change)
 	}
 	if changes["$patch"] == "delete" {
 		return nil, nil
 	}
-	fields, decodeErr := manifest.Decode(object)
-	scheme, schemeErr := mergeKeys()
-	if err := errors.Join(decodeErr, schemeErr); err != nil {
+	fields, err := manifest.Decode(object)
+	if err != nil {
+		return nil, err
+	}
+	scheme, err := mergeKeys()
+	if err != nil {
 		return nil, err
 	}
 	if typed, err := scheme.New((&unstructured.Unstructured{Object: fields}).GroupVersionKind()); err == nil {
@@ -110,6 +127,19 @@ func applyPatch(object, change []byte) (_ map[string]any, err error) {
 		return nil, errors.New("the lists of this kind have no keys to merge by, so $patch means nothing there; use a JSON patch")
 	}
 	if object, err = jsonpatch.MergePatch(object, change); err != nil {
+		return nil, err
+	}
+	return manifest.Decode(object)
+}
+
+// applyOperations applies a JSON patch.
+func applyOperations(object, change []byte) (map[string]any, error) {
+	operations, err := jsonpatch.DecodePatch(change)
+	if err != nil {
+		return nil, err
+	}
+	object, err = operations.ApplyWithOptions(object, &jsonpatch.ApplyOptions{AccumulatedCopySizeLimit: manifest.MaxObjectBytes})
+	if err != nil {
 		return nil, err
 	}
 	return manifest.Decode(object)

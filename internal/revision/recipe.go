@@ -49,8 +49,12 @@ func Store(objects []manifest.Object, blobs Blobs) (*storev1.ObjectSet, error) {
 func storeObject(object manifest.Object, blobs Blobs) (_ *storev1.Item, err error) {
 	key := object.Key
 	item := &storev1.Item{Group: key.Group, Kind: key.Kind, Namespace: key.Namespace, Name: key.Name}
-	if item.Digest, err = blobs.Put(object.JSON); err != nil || !key.IsSecret() && !bytes.Contains(object.JSON, []byte(manifest.Marker)) {
-		return item, err
+	if item.Digest, err = blobs.Put(object.JSON); err != nil {
+		return nil, err
+	}
+	// A Secret is looked into anyway, since it may have a placeholder in base64.
+	if !key.IsSecret() && !bytes.Contains(object.JSON, []byte(manifest.Marker)) {
+		return item, nil
 	}
 	fields, err := manifest.Decode(object.JSON)
 	if err != nil {
@@ -139,7 +143,8 @@ func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selecti
 			set = override.GetObjects()
 		}
 	}
-	items, room := slices.Clone(set.GetItems()), manifest.MaxBytes
+	items := slices.Clone(set.GetItems())
+	room := manifest.MaxBytes
 	for i, override := range r.GetOverrides() {
 		if selection&(1<<i) == 0 || override.GetPatch() == nil {
 			continue
@@ -156,13 +161,17 @@ func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selecti
 			if err != nil {
 				return nil, invalid("overrides[%d] cannot patch %s: %w", i, Key(item), err)
 			}
-			if room -= max(len(data), len(patched.JSON)); room < 0 {
-				return nil, invalid("with overrides[%d], the objects that are patched come to over 32 MiB; narrow the targets, or give those clusters sources of their own", i)
+			room -= max(len(data), len(patched.JSON))
+			if room < 0 {
+				return nil, invalid("with overrides[%d], the objects that are patched come to over 32 MiB; "+
+					"narrow the targets, or give those clusters sources of their own", i)
 			}
-			if items[at] = nil; patched.JSON != nil {
-				if items[at], err = storeObject(patched, blobs); err != nil {
-					return nil, err
-				}
+			if patched.JSON == nil {
+				items[at] = nil // The patch drops it.
+				continue
+			}
+			if items[at], err = storeObject(patched, blobs); err != nil {
+				return nil, err
 			}
 		}
 		items = slices.DeleteFunc(items, func(item *storev1.Item) bool { return item == nil })
@@ -202,7 +211,7 @@ func Fill(hold *agentv1.Hold, needs []*storev1.Need, cluster Cluster) {
 		path := need.GetPath()
 		_, key, _ := strings.Cut(path, ".")
 		label, labelled := cluster.Labels[key]
-		var mend string
+		var setCommand string
 		switch prefix := strings.TrimSuffix(path, key); {
 		case path == manifest.PathName:
 			hold.Values[path] = manifest.Text(cluster.Name)
@@ -213,15 +222,18 @@ func Fill(hold *agentv1.Hold, needs []*storev1.Need, cluster Cluster) {
 		case prefix == manifest.SecretsPrefix && cluster.Secrets[key] != nil:
 			hold.Secrets[path] = cluster.Secrets[key]
 		default:
-			mend = mends[prefix]
+			setCommand = setCommands[prefix]
 		}
-		if mend != "" && need.GetRequiredBy() != "" && hold.GetProblem() == "" {
+		if setCommand != "" && need.GetRequiredBy() != "" && hold.GetProblem() == "" {
 			hold.Problem = fmt.Sprintf("%s needs ${cluster.%s}, which the cluster lacks; set it with `towline %s`, or give it a default",
-				need.GetRequiredBy(), path, fmt.Sprintf(mend, key))
+				need.GetRequiredBy(), path, fmt.Sprintf(setCommand, key))
 		}
 	}
 }
 
-var mends = map[string]string{
-	manifest.LabelsPrefix: "label cluster NAME %s=VALUE", manifest.ValuesPrefix: "set cluster NAME --value %s=VALUE", manifest.SecretsPrefix: "set cluster NAME --secret %s=@FILE",
+// setCommands has the command that sets what a placeholder names, by the placeholder's prefix.
+var setCommands = map[string]string{
+	manifest.LabelsPrefix:  "label cluster NAME %s=VALUE",
+	manifest.ValuesPrefix:  "set cluster NAME --value %s=VALUE",
+	manifest.SecretsPrefix: "set cluster NAME --secret %s=@FILE",
 }

@@ -43,19 +43,21 @@ func (s Shown) read(blobs Blobs) (manifest.Key, map[string]any, error) {
 	values := manifest.Values{}
 	for _, need := range s.Item.GetNeeds() {
 		path := need.GetPath()
-		if values[path] = s.Hold.GetValues()[path]; values[path] == nil && (need.GetRequiredBy() != "" || s.Hold.GetSecrets()[path] != nil) {
+		values[path] = s.Hold.GetValues()[path]
+		if values[path] == nil && (need.GetRequiredBy() != "" || s.Hold.GetSecrets()[path] != nil) {
 			values[path] = manifest.Text(manifest.Marker + path + "}")
 		}
 	}
-	key, object := Key(s.Item), unstructured.Unstructured{Object: fields}
+	key := Key(s.Item)
 	if err := manifest.Substitute(fields, values); err != nil {
 		return key, nil, invalid("%s: %w", key, err)
 	}
+	object := unstructured.Unstructured{Object: fields}
 	key.Namespace, key.Name = object.GetNamespace(), object.GetName()
 	return key, fields, nil
 }
 
-// Render returns the object's JSON, masked if it is a Secret, and its turn.
+// Render returns the object's JSON, masked if it is a Secret, and when it is applied.
 func (s Shown) Render(blobs Blobs) ([]byte, manifest.Turn, error) {
 	key, fields, err := s.read(blobs)
 	if err != nil {
@@ -73,9 +75,12 @@ func (s Shown) Render(blobs Blobs) ([]byte, manifest.Turn, error) {
 
 // Diff returns the change from one form of an object to another, or nil if there is none.
 func Diff(before, after Shown, blobs Blobs) (*towlinev1.ObjectDiff, error) {
-	oldKey, was, oldErr := before.read(blobs)
-	newKey, is, newErr := after.read(blobs)
-	if err := cmp.Or(oldErr, newErr); err != nil {
+	oldKey, was, err := before.read(blobs)
+	if err != nil {
+		return nil, err
+	}
+	newKey, is, err := after.read(blobs)
+	if err != nil {
 		return nil, err
 	}
 	// The name as it is written, so that clusters which differ only there still share a diff.
@@ -84,10 +89,15 @@ func Diff(before, after Shown, blobs Blobs) (*towlinev1.ObjectDiff, error) {
 		was, is = manifest.Mask(was, is, "before"), manifest.Mask(is, was, "after")
 	}
 	hunks, err := Hunks(was, is)
-	if hunks == "" {
+	if err != nil || hunks == "" {
 		return nil, err
 	}
-	return &towlinev1.ObjectDiff{Object: key.String(), Hunks: text.Clip(hunks, maxHunks), Added: before.Item == nil, Removed: after.Item == nil}, err
+	return &towlinev1.ObjectDiff{
+		Object:  key.String(),
+		Hunks:   text.Clip(hunks, maxHunks),
+		Added:   before.Item == nil,
+		Removed: after.Item == nil,
+	}, nil
 }
 
 // Hunks returns the unified diff of two documents as YAML, without its header. An empty one is none.

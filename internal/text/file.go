@@ -32,9 +32,12 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 // ReadLine is [ReadFile] for a file that holds one value, such as a token.
 func ReadLine(path string) (string, error) {
 	data, err := ReadFile(path, 16<<10)
-	line := strings.TrimSpace(strings.ToValidUTF8(string(data), ""))
-	if err == nil && line == "" {
-		err = fmt.Errorf("%s is empty", path)
+	if err != nil {
+		return "", err
 	}
-	return line, err
+	line := strings.TrimSpace(strings.ToValidUTF8(string(data), ""))
+	if line == "" {
+		return "", fmt.Errorf("%s is empty", path)
+	}
+	return line, nil
 }

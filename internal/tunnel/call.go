@@ -55,15 +55,15 @@ func (c Call) Accept(ctx context.Context, use func(*Conn)) error {
 
 	select {
 	case <-conn.closed:
-		conn.bowOut(stream)
+		conn.closeClientSide(stream)
 	case <-conn.ctx.Done():
 	}
 	return nil
 }
 
-// bowOut ends the client's side of a connection that is closed. A cancellation would overtake the last
+// closeClientSide ends the client's side of a connection that is closed. A cancellation would overtake the last
 // bytes, so it is left to the server to end the stream.
-func (c *Conn) bowOut(stream grpc.ClientStream) {
+func (c *Conn) closeClientSide(stream grpc.ClientStream) {
 	c.finish()
 	_ = stream.CloseSend()
 	<-c.ctx.Done()

@@ -3,7 +3,7 @@
 // proto/towline/agent/v1/tunnel.proto describes the conversation.
 //
 // Nothing is read ahead and nothing queues here, so HTTP/2's window is all that a stalled
-// connection holds, and its writer is held up in turn.
+// connection holds, and its writer has to wait.
 package tunnel
 
 import (
@@ -110,7 +110,8 @@ func (c *Conn) await(expired, stop <-chan struct{}) (arrival, error) {
 func (c *Conn) fill(expired, stop <-chan struct{}) error {
 	for c.readErr == nil && (c.unread == nil || c.unread.Remaining() == 0) {
 		a, err := c.await(expired, stop)
-		switch c.unread = a.data; {
+		c.unread = a.data
+		switch {
 		case err != nil:
 			return err
 		case a.err != nil:
@@ -172,7 +173,7 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 // maxJoined has room for a chunk of an HTTP body, which comes in three writes.
 const maxJoined = 40 << 10
 
-// enqueue adds bytes to the next frame, or waits for its turn to start another. The caller has writeMu.
+// enqueue adds bytes to the next frame, or waits until it can start another. The caller has writeMu.
 func (c *Conn) enqueue(piece []byte, expired <-chan struct{}) error {
 	c.nextMu.Lock()
 	if c.next != nil && len(*c.next)+len(piece) <= maxJoined && c.usable(expired) == nil {
@@ -181,10 +182,10 @@ func (c *Conn) enqueue(piece []byte, expired <-chan struct{}) error {
 		return nil
 	}
 	c.nextMu.Unlock()
-	if err := c.awaitTurn(expired); err != nil {
+	if err := c.acquireSend(expired); err != nil {
 		return err
 	}
-	c.next = appendPooled(Buffers.Get(0), piece) // The turn says that no goroutine is left to take it.
+	c.next = appendPooled(Buffers.Get(0), piece) // Having the token means that no goroutine is left to take it.
 	go func() {
 		c.nextMu.Lock()
 		payload := c.next
@@ -206,8 +207,8 @@ func appendPooled(buffer *[]byte, more []byte) *[]byte {
 	return buffer
 }
 
-// awaitTurn takes the token for a send.
-func (c *Conn) awaitTurn(expired <-chan struct{}) error {
+// acquireSend takes the token for a send.
+func (c *Conn) acquireSend(expired <-chan struct{}) error {
 	if err := c.usable(expired); err != nil {
 		return err
 	}
@@ -244,7 +245,7 @@ var closeWriteFrame = &frame{control: &agentv1.TunnelFrame{Frame: &agentv1.Tunne
 func (c *Conn) CloseWrite() error {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
-	err := c.awaitTurn(c.writeDeadline.expired())
+	err := c.acquireSend(c.writeDeadline.expired())
 	if err == nil {
 		go c.send(closeWriteFrame)
 	}

@@ -62,7 +62,8 @@ func NewDialer(peer context.Context, ask func(context.Context, *agentv1.HubMessa
 
 // Dial asks for a connection to a service. ctx bounds only the wait for it.
 func (d *Dialer) Dial(ctx context.Context, service string) (*Conn, error) {
-	id, answer := rand.Text(), make(chan dialled, 1)
+	id := rand.Text()
+	answer := make(chan dialled, 1)
 	d.mu.Lock()
 	d.pending[id] = answer
 	d.mu.Unlock()
@@ -111,7 +112,7 @@ func (d *Dialer) Serve(ctx context.Context, stream Stream) error {
 		return nil
 	}
 	waiting <- dialled{conn: c}
-	if c.outlast() {
+	if c.waitUntilOver() {
 		// If this fails, the peer is gone, or has ended the stream itself.
 		_ = d.ask(c.ctx, &agentv1.HubMessage{Message: &agentv1.HubMessage_Hangup{Hangup: &agentv1.Hangup{Id: answer.GetId()}}})
 	}
@@ -136,8 +137,9 @@ func (d *Dialer) awaitAnswer(c *Conn) *agentv1.DialAnswer {
 	return first.control.GetAnswer()
 }
 
-// outlast keeps a server's handler from returning until its connection is over. It reports whether that was given up.
-func (c *Conn) outlast() (givenUp bool) {
+// waitUntilOver keeps a server's handler from returning until its connection is over.
+// It reports whether that was given up.
+func (c *Conn) waitUntilOver() (givenUp bool) {
 	select {
 	case <-c.closed:
 	case <-c.ctx.Done():
@@ -147,7 +149,10 @@ func (c *Conn) outlast() (givenUp bool) {
 		return true
 	}
 	// Only the handler's return interrupts a send, so it must not make one itself.
-	go func() { c.finish(); c.cut(nil) }()
+	go func() {
+		c.finish()
+		c.cut(nil)
+	}()
 	select {
 	case <-c.ctx.Done():
 		return false

@@ -1,7 +1,6 @@
 package tunnel
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -16,15 +15,14 @@ import (
 func Hop(ctx context.Context, open func(context.Context, ...grpc.CallOption) (agentv1.AgentService_TunnelClient, error)) (*Conn, error) {
 	c := newConn(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() { c.cut(nil) })
-	var first frame
 	stream, err := open(c.ctx, grpc.ForceCodecV2(Codec))
 	if err == nil {
-		err = stream.RecvMsg(&first)
+		err = readAnswer(stream)
 	}
 	if !stop() {
 		err = context.Cause(ctx)
 	}
-	if err := cmp.Or(err, refusalOf(first.control.GetAnswer())); err != nil {
+	if err != nil {
 		c.cut(nil)
 		return nil, err
 	}
@@ -38,10 +36,19 @@ func Hop(ctx context.Context, open func(context.Context, ...grpc.CallOption) (ag
 		}
 		if !c.aborted {
 			defer time.AfterFunc(lingerTimeout, func() { c.cut(nil) }).Stop()
-			c.bowOut(stream)
+			c.closeClientSide(stream)
 		}
 	}()
 	return c, nil
+}
+
+// readAnswer reads the first frame of a stream, and returns its refusal if it has one.
+func readAnswer(stream Stream) error {
+	var first frame
+	if err := stream.RecvMsg(&first); err != nil {
+		return err
+	}
+	return refusalOf(first.control.GetAnswer())
 }
 
 // Pass is the handler of a stream from [Hop]. It joins that to a connection, or tells it why there is
@@ -62,6 +69,6 @@ func Pass(ctx context.Context, stream Stream, far *Conn, dialErr error) error {
 	defer near.cut(nil)
 	// Only this handler's return interrupts the splice's calls on the stream, and the splice then ends far.
 	go Splice(context.WithoutCancel(ctx), near, far)
-	near.outlast()
+	near.waitUntilOver()
 	return err
 }

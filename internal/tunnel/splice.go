@@ -19,7 +19,10 @@ var errWrite = errors.New("the destination takes no more")
 // Splice joins two connections until both directions have ended, or ctx has, and closes them. An
 // EOF passes as a half-close, and a failure as a reset, so that a cut is never taken for an end.
 func Splice(ctx context.Context, a, b io.ReadWriteCloser) {
-	abortBoth := func() { abort(a); abort(b) }
+	abortBoth := func() {
+		abort(a)
+		abort(b)
+	}
 	defer context.AfterFunc(ctx, abortBoth)()
 	defer follow(a, b)()
 	defer follow(b, a)()
@@ -103,12 +106,14 @@ func transfer(dst io.Writer, src io.Reader) error {
 	for size := bufferStep; ; {
 		buffer := Buffers.Get(size)
 		n, err := src.Read(*buffer)
-		if *buffer = (*buffer)[:n]; n > 0 && deliver(dst, buffer) != nil {
+		*buffer = (*buffer)[:n]
+		if n > 0 && deliver(dst, buffer) != nil {
 			return errWrite
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		size = min(max(2*n, bufferStep), maxPayload)
@@ -123,7 +128,7 @@ func deliver(dst io.Writer, buffer *[]byte) error {
 		_, err := dst.Write(*buffer)
 		return err
 	}
-	if err := c.awaitTurn(nil); err != nil {
+	if err := c.acquireSend(nil); err != nil {
 		return err
 	}
 	if len(*buffer) < cap(*buffer)/4 { // gRPC bounds the bytes that it queues, not the buffers.
@@ -138,14 +143,16 @@ func deliver(dst io.Writer, buffer *[]byte) error {
 func (c *Conn) receiveInto(dst io.Writer) error {
 	c.readMu.Lock()
 	defer c.readMu.Unlock()
-	for pieces := [][]byte(nil); ; {
+	var pieces [][]byte
+	for {
 		err := c.usable(nil)
 		if err == nil {
 			err = c.fill(nil, nil)
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		pieces, _ = c.unread.Peek(c.unread.Remaining(), pieces[:0])

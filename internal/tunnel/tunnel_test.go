@@ -53,7 +53,8 @@ func newRig() (*rig, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(window))
+	conn, err := grpc.NewClient(listener.Addr().String(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(window))
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +149,8 @@ func readAll(t *testing.T, conn io.Reader, want string) {
 func TestHalfClose(t *testing.T) {
 	eitherWay(t, func(t *testing.T, a, b *Conn) {
 		_, err := io.WriteString(a, "question")
-		must(t, errors.Join(err, a.CloseWrite()))
+		must(t, err)
+		must(t, a.CloseWrite())
 		_, err = io.WriteString(a, "more")
 		is(t, "a write after CloseWrite", err, io.ErrClosedPipe)
 		readAll(t, b, "question")
@@ -219,7 +221,8 @@ func TestARefusalReachesTheDialer(t *testing.T) {
 		_ = call.Refuse(r.ctx, agentv1.DialRefusal_DIAL_REFUSAL_UNKNOWN_SERVICE, "no "+call.Dial.GetService())
 	})
 	_, err := r.dialer.Dial(t.Context(), "db")
-	if refused, _ := errors.AsType[*RefusedError](err); refused == nil || *refused != (RefusedError{agentv1.DialRefusal_DIAL_REFUSAL_UNKNOWN_SERVICE, "no db"}) {
+	refused, _ := errors.AsType[*RefusedError](err)
+	if refused == nil || *refused != (RefusedError{agentv1.DialRefusal_DIAL_REFUSAL_UNKNOWN_SERVICE, "no db"}) {
 		t.Fatalf("the dial failed with %#v", err)
 	}
 }
@@ -255,7 +258,8 @@ func TestTheCodecIsPlainProtobufOnTheWire(t *testing.T) {
 	conn, err := r.dialer.Dial(t.Context(), "")
 	must(t, err)
 	_, err = io.WriteString(conn, "echo")
-	must(t, errors.Join(err, conn.CloseWrite()))
+	must(t, err)
+	must(t, conn.CloseWrite())
 	readAll(t, conn, "echo")
 }
 

@@ -22,7 +22,8 @@ var encoders, decoders sync.Pool
 func Encode(data []byte) (_ []byte, err error) {
 	e, pooled := encoders.Get().(*zstd.Encoder)
 	if !pooled {
-		e, err = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window), zstd.WithLowerEncoderMem(true), zstd.WithZeroFrames(true))
+		e, err = zstd.NewWriter(nil,
+			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window), zstd.WithLowerEncoderMem(true), zstd.WithZeroFrames(true))
 		if err != nil {
 			return nil, fmt.Errorf("compressing: %w", err)
 		}
@@ -36,11 +37,12 @@ func Decode(frame []byte) (data []byte, err error) {
 	d, pooled := decoders.Get().(*zstd.Decoder)
 	if !pooled {
 		d, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxDecoded))
+		if err != nil {
+			return nil, fmt.Errorf("decompressing: %w", err)
+		}
 	}
-	if err == nil {
-		defer decoders.Put(d)
-		data, err = d.DecodeAll(frame, nil)
-	}
+	defer decoders.Put(d)
+	data, err = d.DecodeAll(frame, nil)
 	if err != nil {
 		return nil, fmt.Errorf("decompressing: %w", err)
 	}

@@ -1,7 +1,6 @@
 package query
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,8 +30,8 @@ func parsePath(template string) (p path, err error) {
 		return nil, fmt.Errorf("%.64q is not a JSONPath; write it as in {.spec.replicas}", template)
 	}
 	defer func() {
-		if cause := recover(); cause != nil { // The parser has panics of its own.
-			err = fmt.Errorf("%v", cause)
+		if recover() != nil { // The parser has panics of its own.
+			err = errors.New("check its brackets and its quotes")
 		}
 		if err != nil {
 			err = fmt.Errorf("the JSONPath %.64q is not valid: %w", template, err)
@@ -51,15 +50,17 @@ func nest(nodes *[]jsonpath.Node, inRange bool) (path, error) {
 	for len(*nodes) > 0 {
 		next := action{node: (*nodes)[0]}
 		*nodes = (*nodes)[1:]
-		var err error
 		switch word, rest := keyword(next.node); {
 		case word == "end" && inRange:
 			return p, nil
 		case word == "range":
-			next.node = rest
-			next.body, err = nest(nodes, true)
+			body, err := nest(nodes, true)
+			if err != nil {
+				return nil, err
+			}
+			next = action{node: rest, body: body}
 		}
-		if err := cmp.Or(err, checkNode(next.node)); err != nil {
+		if err := checkNode(next.node); err != nil {
 			return nil, err
 		}
 		p = append(p, next)
@@ -77,7 +78,7 @@ func keyword(node jsonpath.Node) (word string, rest jsonpath.Node) {
 }
 
 // checkNode refuses what the parser takes and has no meaning.
-func checkNode(node jsonpath.Node) (err error) {
+func checkNode(node jsonpath.Node) error {
 	switch n := node.(type) {
 	case *jsonpath.IdentifierNode:
 		return fmt.Errorf("%q means nothing there; a field starts with a dot", n.Name)
@@ -89,17 +90,22 @@ func checkNode(node jsonpath.Node) (err error) {
 		if _, known := comparisons[n.Operator]; !known && n.Operator != "exists" {
 			return fmt.Errorf("%s is not an operator", n.Operator)
 		}
-		return cmp.Or(checkNode(n.Left), checkNode(n.Right))
+		return checkNodes(n.Left, n.Right)
 	case *jsonpath.UnionNode:
-		for _, inner := range n.Nodes {
-			err = cmp.Or(err, checkNode(inner))
-		}
+		return checkNodes(n.Nodes...)
 	case *jsonpath.ListNode:
-		for _, inner := range n.Nodes {
-			err = cmp.Or(err, checkNode(inner))
+		return checkNodes(n.Nodes...)
+	}
+	return nil
+}
+
+func checkNodes[N jsonpath.Node](nodes ...N) error {
+	for _, node := range nodes {
+		if err := checkNode(node); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // wantsList reports whether a template is one of kubectl's, which start from a list's items.
@@ -114,10 +120,11 @@ func (p path) wantsList() bool {
 	})
 }
 
-// run calls emit with the values of each expression in turn: strings as they are, and others as JSON.
+// run calls emit with the values of each expression in order: strings as they are, and others as JSON.
 func (p path) run(object map[string]any, emit func(values []string)) error {
 	w := &walk{left: maxSteps}
-	if p.runAt(w, object, emit); w.left < 0 {
+	p.runAt(w, object, emit)
+	if w.left < 0 {
 		return errTooMuch
 	}
 	return nil

@@ -45,7 +45,8 @@ func Compile(q *towlinev1.ResourceQuery) (*Query, error) {
 	_, knownFormat := towlinev1.QueryFormat_name[int32(q.GetFormat())]
 	switch {
 	case !resourceName.MatchString(q.GetResource()):
-		return nil, rpcerr.Invalid("query.resource", "%.64q is not a resource; name one, as in pods, deploy or certificates.cert-manager.io", q.GetResource())
+		return nil, rpcerr.Invalid("query.resource",
+			"%.64q is not a resource; name one, as in pods, deploy or certificates.cert-manager.io", q.GetResource())
 	case q.GetNamespace() != "" && q.GetAllNamespaces():
 		return nil, rpcerr.Invalid("query.namespace", "give a namespace or all namespaces, not both")
 	case q.GetNamespace() != "" && len(validation.IsDNS1123Label(q.GetNamespace())) > 0:
@@ -80,7 +81,8 @@ func Compile(q *towlinev1.ResourceQuery) (*Query, error) {
 
 func compileFilter(given *towlinev1.QueryFilter) (f filter, err error) {
 	f.QueryFilter = given
-	switch f.path, err = parsePath(f.GetPath()); {
+	f.path, err = parsePath(f.GetPath())
+	switch {
 	case len(f.GetEquals())+len(f.GetMatches()) > maxPattern:
 		return f, errors.New("a filter's value is over the limit of 1 KiB")
 	case err != nil || f.GetMatches() == "":
@@ -111,7 +113,7 @@ func instructions(re *syntax.Regexp) int {
 // Tabular reports whether rows have cells.
 func (q *Query) Tabular() bool { return q.GetFormat() <= towlinev1.QueryFormat_QUERY_FORMAT_WIDE }
 
-// Passes reports whether an object passes every filter.
+// Passes reports whether an object matches every filter.
 func (q *Query) Passes(object map[string]any) (bool, error) {
 	for _, f := range q.filters {
 		found := false

@@ -17,9 +17,16 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
+const podJSON = `{
+	"metadata": {"name": "web", "labels": {"app.kubernetes.io/name": "shop"}},
+	"spec": {
+		"priority": 9007199254740993, "hostPID": false, "nodeName": "", "gone": null,
+		"containers": [{"name": "a", "image": "nginx:1.25"}, {"name": "b", "image": "redis", "cpu": 10}]
+	}
+}`
+
 func pod(t testing.TB) (object map[string]any) {
-	if err := kjson.Unmarshal([]byte(`{"metadata": {"name": "web", "labels": {"app.kubernetes.io/name": "shop"}},
-		"spec": {"priority": 9007199254740993, "hostPID": false, "nodeName": "", "gone": null, "containers": [{"name": "a", "image": "nginx:1.25"}, {"name": "b", "image": "redis", "cpu": 10}]}}`), &object); err != nil {
+	if err := kjson.Unmarshal([]byte(podJSON), &object); err != nil {
 		t.Fatal(err)
 	}
 	return object
@@ -80,15 +87,33 @@ func TestATemplateIsForAnObjectOrAListAndCanBeUsedAgain(t *testing.T) {
 
 func TestTemplatesGiveWhatKubectlsDo(t *testing.T) {
 	for _, template := range []string{
-		`{.spec.containers[-1].name}`, `{.spec.containers[0:2:2].name} {.spec.containers[1:].name} {.spec.containers[:-1]}`, `{.spec.containers[0,1].name}`,
-		`{.spec.containers[0]['name','image']}`, `{.metadata.labels.*}`, `{.metadata}`, `a{"b"}{.spec.hostPID}`, `{$.spec.priority}`, `{..containers[*].name}`,
-		`{.spec.containers[?(@.name!="a")].image}`, `{.spec.containers[?(@.name<"b")].image}`, `{.spec.containers[?(@.image)].name}`, `{.spec.containers[?(@.port==1)]}`,
-		`{range .spec.containers[*]}[{range @}{.name}{end}]{end}!`, `{range .spec.containers[*]}{@.name},{end}`, `{.spec.containers[?(@.cpu>9)].name}`,
+		`{.spec.containers[-1].name}`,
+		`{.spec.containers[0:2:2].name} {.spec.containers[1:].name} {.spec.containers[:-1]}`,
+		`{.spec.containers[0,1].name}`,
+		`{.spec.containers[0]['name','image']}`,
+		`{.metadata.labels.*}`,
+		`{.metadata}`,
+		`a{"b"}{.spec.hostPID}`,
+		`{$.spec.priority}`,
+		`{..containers[*].name}`,
+		`{.spec.containers[?(@.name!="a")].image}`,
+		`{.spec.containers[?(@.name<"b")].image}`,
+		`{.spec.containers[?(@.image)].name}`,
+		`{.spec.containers[?(@.port==1)]}`,
+		`{range .spec.containers[*]}[{range @}{.name}{end}]{end}!`,
+		`{range .spec.containers[*]}{@.name},{end}`,
+		`{.spec.containers[?(@.cpu>9)].name}`,
 	} {
 		var want strings.Builder
 		theirs := jsonpath.New("").AllowMissingKeys(true)
 		q, err := Compile(&towlinev1.ResourceQuery{Resource: "pods", Format: towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH, Jsonpath: template})
-		if err := errors.Join(err, theirs.Parse(template), theirs.Execute(&want, pod(t))); err != nil {
+		if err != nil {
+			t.Fatal(template, err)
+		}
+		if err := theirs.Parse(template); err != nil {
+			t.Fatal(template, err)
+		}
+		if err := theirs.Execute(&want, pod(t)); err != nil {
 			t.Fatal(template, err)
 		}
 		if got, err := q.Text(pod(t)); got != want.String() || err != nil {
@@ -100,7 +125,9 @@ func TestTemplatesGiveWhatKubectlsDo(t *testing.T) {
 func TestWorkIsBounded(t *testing.T) {
 	object := pod(t)
 	object["data"] = strings.Repeat("x", 1<<20)
-	for _, template := range []string{strings.Repeat("{range ['','']}", 60), strings.Repeat("{@}", 340), "{.spec" + strings.Repeat("['.']", 200) + "}"} {
+	for _, template := range []string{
+		strings.Repeat("{range ['','']}", 60), strings.Repeat("{@}", 340), "{.spec" + strings.Repeat("['.']", 200) + "}",
+	} {
 		q, err := Compile(&towlinev1.ResourceQuery{Resource: "pods", Format: towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH, Jsonpath: template})
 		if err != nil {
 			t.Fatal(err)
@@ -109,19 +136,24 @@ func TestWorkIsBounded(t *testing.T) {
 			t.Errorf("%.40s: %d bytes, and %v", template, len(text), err)
 		}
 	}
-	bomb := &towlinev1.QueryFilter{Path: "{@}", Test: &towlinev1.QueryFilter_Matches{Matches: "(?:" + strings.Repeat("a", 1000) + "){1000}"}}
-	if _, err := Compile(&towlinev1.ResourceQuery{Resource: "pods", Filters: []*towlinev1.QueryFilter{bomb}}); !strings.Contains(fmt.Sprint(err), "too large") {
+	pattern := "(?:" + strings.Repeat("a", 1000) + "){1000}"
+	bomb := &towlinev1.QueryFilter{Path: "{@}", Test: &towlinev1.QueryFilter_Matches{Matches: pattern}}
+	_, err := Compile(&towlinev1.ResourceQuery{Resource: "pods", Filters: []*towlinev1.QueryFilter{bomb}})
+	if !strings.Contains(fmt.Sprint(err), "too large") {
 		t.Errorf("a million instructions give %v", err)
 	}
 }
 
 func FuzzJSONPath(f *testing.F) {
-	for _, seed := range []string{"{..*}", "{.spec.containers[::-1]}", "{range ..*}{..*}{end}", "{end}", "{range}", "{[?(@.a", "{.spec.gone.x}", "{.spec.gone[0]}"} {
+	for _, seed := range []string{
+		"{..*}", "{.spec.containers[::-1]}", "{range ..*}{..*}{end}", "{end}", "{range}", "{[?(@.a", "{.spec.gone.x}", "{.spec.gone[0]}",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, template string) {
 		q, err := Compile(&towlinev1.ResourceQuery{
-			Resource: "pods", Format: towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH, Jsonpath: template, Filters: []*towlinev1.QueryFilter{{Path: template}},
+			Resource: "pods", Format: towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH, Jsonpath: template,
+			Filters: []*towlinev1.QueryFilter{{Path: template}},
 		})
 		if err != nil {
 			return
@@ -137,7 +169,10 @@ func FuzzJSONPath(f *testing.F) {
 func TestAnAnswerThatIsCutShortOrTooLargeIsAnError(t *testing.T) {
 	var whole, huge bytes.Buffer
 	w := NewWriter(&whole, func() error { return nil })
-	if err := errors.Join(w.Add(&towlinev1.QueryRow{Name: "a"}), w.Flush()); err != nil {
+	if err := w.Add(&towlinev1.QueryRow{Name: "a"}); err != nil {
+		t.Fatal(err)
+	}
+	if err := w.Flush(); err != nil {
 		t.Fatal(err)
 	}
 	if err := w.Add(&towlinev1.QueryRow{Text: strings.Repeat("x", MaxRow)}); !errors.Is(err, ErrRowTooLarge) {
@@ -146,7 +181,9 @@ func TestAnAnswerThatIsCutShortOrTooLargeIsAnError(t *testing.T) {
 	compressed := gzip.NewWriter(&huge)
 	_, _ = compressed.Write(binary.AppendUvarint(nil, 1<<40))
 	_ = compressed.Close()
-	for answer, want := range map[*bytes.Buffer]string{&whole: "<nil> unexpected EOF", &huge: ErrRowTooLarge.Error(), {}: "unexpected EOF"} {
+	for answer, want := range map[*bytes.Buffer]string{
+		&whole: "<nil> unexpected EOF", &huge: ErrRowTooLarge.Error(), {}: "unexpected EOF",
+	} {
 		var got []string
 		for _, err := range Parts(answer) {
 			got = append(got, fmt.Sprint(err))

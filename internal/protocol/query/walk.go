@@ -28,7 +28,8 @@ func (w *walk) follow(node jsonpath.Node, from []any) (to []any) {
 	}
 	for _, value := range from {
 		next := w.step(node, value)
-		if w.left -= 1 + len(next); w.left < 0 {
+		w.left -= 1 + len(next)
+		if w.left < 0 {
 			return nil
 		}
 		to = append(to, next...)
@@ -57,7 +58,7 @@ func (w *walk) step(node jsonpath.Node, value any) (next []any) {
 			next = append(next, w.follow(branch, []any{value})...)
 		}
 	case *jsonpath.FilterNode:
-		return slices.DeleteFunc(slices.Clone(items), func(item any) bool { return !w.holds(n, item) })
+		return slices.DeleteFunc(slices.Clone(items), func(item any) bool { return !w.satisfies(n, item) })
 	case *jsonpath.TextNode:
 		return []any{n.Text}
 	case *jsonpath.IntNode:
@@ -104,16 +105,17 @@ func slice(items []any, params [3]jsonpath.ParamsEntry) (picked []any) {
 	} else if params[1].Known {
 		end = index(params[1])
 	}
-	for i, step := max(start, 0), min(max(params[2].Value, 1), len(items)); i < min(end, len(items)); i += step {
+	step := min(max(params[2].Value, 1), len(items))
+	for i := max(start, 0); i < min(end, len(items)); i += step {
 		picked = append(picked, items[i])
 	}
 	return picked
 }
 
-// comparisons has the orders in which each operator holds.
+// comparisons has the orders in which each operator is true.
 var comparisons = map[string][]int{"==": {0}, "!=": {-1, 1}, "<": {-1}, "<=": {-1, 0}, ">": {1}, ">=": {0, 1}}
 
-func (w *walk) holds(filter *jsonpath.FilterNode, item any) bool {
+func (w *walk) satisfies(filter *jsonpath.FilterNode, item any) bool {
 	left := w.follow(filter.Left, []any{item})
 	if filter.Operator == "exists" || len(left) == 0 {
 		return len(left) > 0

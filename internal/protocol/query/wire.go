@@ -2,7 +2,6 @@ package query
 
 import (
 	"bufio"
-	"cmp"
 	"compress/gzip"
 	"encoding/base64"
 	"encoding/binary"
@@ -45,7 +44,10 @@ func (q *Query) Encode() (string, error) {
 func Decode(header string) (*Query, error) {
 	q := &towlinev1.ResourceQuery{}
 	data, err := base64.StdEncoding.DecodeString(header)
-	if err := cmp.Or(err, proto.Unmarshal(data, q)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := proto.Unmarshal(data, q); err != nil {
 		return nil, err
 	}
 	if protocol.DiscardUnknown(q) {
@@ -76,7 +78,9 @@ func (w *Writer) Add(row *towlinev1.QueryRow) error {
 	if size > MaxRow {
 		return fmt.Errorf("%w: %s", ErrRowTooLarge, row.GetName())
 	}
-	if w.waiting, w.size = append(w.waiting, row), w.size+size; w.size < partSize {
+	w.waiting = append(w.waiting, row)
+	w.size += size
+	if w.size < partSize {
 		return nil
 	}
 	return w.Flush()
@@ -87,36 +91,70 @@ func (w *Writer) Flush() error {
 	if len(w.waiting) == 0 {
 		return nil
 	}
-	_, err := protodelim.MarshalTo(w.to, &towlinev1.QueryResponse{Part: &towlinev1.QueryResponse_Rows{Rows: &towlinev1.QueryRows{Columns: w.Columns, Rows: w.waiting}}})
+	rows := &towlinev1.QueryRows{Columns: w.Columns, Rows: w.waiting}
 	w.waiting, w.size = nil, 0
-	return cmp.Or(err, w.to.Flush(), w.flush())
+	if _, err := protodelim.MarshalTo(w.to, &towlinev1.QueryResponse{Part: &towlinev1.QueryResponse_Rows{Rows: rows}}); err != nil {
+		return err
+	}
+	if err := w.to.Flush(); err != nil {
+		return err
+	}
+	return w.flush()
 }
 
-// End sends the rest.
+// End sends the rest. It sends the end and closes the answer even if the last rows could not be sent.
 func (w *Writer) End(end *towlinev1.QueryEnd) error {
 	flushErr := w.Flush()
-	_, err := protodelim.MarshalTo(w.to, &towlinev1.QueryResponse{Part: &towlinev1.QueryResponse_End{End: end}})
-	return cmp.Or(flushErr, err, w.to.Close())
+	_, endErr := protodelim.MarshalTo(w.to, &towlinev1.QueryResponse{Part: &towlinev1.QueryResponse_End{End: end}})
+	closeErr := w.to.Close()
+	switch {
+	case flushErr != nil:
+		return flushErr
+	case endErr != nil:
+		return endErr
+	}
+	return closeErr
 }
 
-// Parts yields the encoded parts of an answer, for as long as it is asked. To run out is an error, since the last says that it is.
+// Parts yields the encoded parts of an answer, for as long as it is asked. To run out is an error, since the
+// last part says that it is the last.
 func Parts(from io.Reader) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		plain, err := gzip.NewReader(from)
-		for parts := bufio.NewReader(plain); err == nil; {
-			var size uint64
-			if size, err = binary.ReadUvarint(parts); err == nil && size > MaxPart {
-				err = ErrRowTooLarge
-			} else if err == nil {
-				part := make([]byte, size)
-				if _, err = io.ReadFull(parts, part); err == nil && !yield(part, nil) {
-					return
-				}
+		if err != nil {
+			yield(nil, unexpectedEOF(err))
+			return
+		}
+		parts := bufio.NewReader(plain)
+		for {
+			part, err := readPart(parts)
+			if err != nil {
+				yield(nil, unexpectedEOF(err))
+				return
+			}
+			if !yield(part, nil) {
+				return
 			}
 		}
-		if errors.Is(err, io.EOF) {
-			err = io.ErrUnexpectedEOF
-		}
-		yield(nil, err)
 	}
+}
+
+func readPart(from *bufio.Reader) ([]byte, error) {
+	size, err := binary.ReadUvarint(from)
+	if err != nil {
+		return nil, err
+	}
+	if size > MaxPart {
+		return nil, ErrRowTooLarge
+	}
+	part := make([]byte, size)
+	_, err = io.ReadFull(from, part)
+	return part, err
+}
+
+func unexpectedEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
 }

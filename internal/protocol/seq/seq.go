@@ -45,15 +45,26 @@ func Messages[T any](ctx context.Context, open func(context.Context) (grpc.Serve
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		stream, err := open(ctx)
-		for err == nil {
-			var message *T
-			if message, err = stream.Recv(); err == nil && !yield(message, nil) {
+		if err != nil {
+			yieldUnlessEOF(yield, err)
+			return
+		}
+		for {
+			message, err := stream.Recv()
+			if err != nil {
+				yieldUnlessEOF(yield, err)
+				return
+			}
+			if !yield(message, nil) {
 				return
 			}
 		}
-		if !errors.Is(err, io.EOF) {
-			yield(nil, err)
-		}
+	}
+}
+
+func yieldUnlessEOF[T any](yield func(*T, error) bool, err error) {
+	if !errors.Is(err, io.EOF) {
+		yield(nil, err)
 	}
 }
 
@@ -63,7 +74,8 @@ func Collect[T any](items iter.Seq2[T, error], limit int) (all []T, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, item); len(all) == limit {
+		all = append(all, item)
+		if len(all) == limit {
 			break
 		}
 	}

@@ -9,6 +9,9 @@ import (
 	"github.com/towline-io/towline/internal/text"
 )
 
+// errDamaged stands for the errors of the X.509 parser, which tell a user nothing more.
+var errDamaged = errors.New("it holds a certificate that is damaged")
+
 // Certificates returns the certificates in a file as plain PEM, and nothing else that it holds. The
 // file is PEM, or one certificate in DER, as Windows exports it.
 func Certificates(file []byte) ([]byte, error) {
@@ -21,7 +24,7 @@ func Certificates(file []byte) ([]byte, error) {
 			continue
 		}
 		if _, err := x509.ParseCertificate(block.Bytes); err != nil {
-			return nil, fmt.Errorf("it holds a certificate that cannot be read: %w", err)
+			return nil, errDamaged
 		}
 		bundle = append(bundle, pem.EncodeToMemory(block)...)
 	}

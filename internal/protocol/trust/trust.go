@@ -20,7 +20,7 @@ import (
 
 const scheme = "towline"
 
-// ErrWrongCA is the failure of a handshake with a server that the pinned CA does not vouch for.
+// ErrWrongCA is the failure of a handshake with a server whose certificate is not from a pinned CA.
 var ErrWrongCA = errors.New("the server's certificate is not from the expected CA")
 
 // Fingerprint is the SHA-256 of a public key in PKIX form.
@@ -56,7 +56,7 @@ func PinBundle(bundle []byte) (Pin, error) {
 	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
 		cert, err := x509.ParseCertificate(block.Bytes)
 		if err != nil {
-			return nil, fmt.Errorf("reading the CA certificate: %w", err)
+			return nil, errDamaged
 		}
 		pin = append(pin, FingerprintOf(cert))
 	}
@@ -82,7 +82,8 @@ func (p Pin) VerifyHub(chain []*x509.Certificate, now time.Time) error {
 		return ErrWrongCA
 	}
 	// Between them are the CAs that have followed the pinned one.
-	leaf, roots, later := chain[0], x509.NewCertPool(), x509.NewCertPool()
+	leaf := chain[0]
+	roots, later := x509.NewCertPool(), x509.NewCertPool()
 	for _, cert := range chain[1:at] {
 		later.AddCert(cert)
 	}
@@ -91,7 +92,9 @@ func (p Pin) VerifyHub(chain []*x509.Certificate, now time.Time) error {
 	if now.Before(leaf.NotBefore) {
 		now = leaf.NotBefore
 	}
-	_, err := leaf.Verify(x509.VerifyOptions{Roots: roots, Intermediates: later, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}})
+	_, err := leaf.Verify(x509.VerifyOptions{
+		Roots: roots, Intermediates: later, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	})
 	if err != nil {
 		return fmt.Errorf("verifying the hub's certificate: %w", err)
 	}

@@ -33,16 +33,28 @@ func (counts Counts) String() string {
 // Deliveries counts a distribution's deliveries.
 func Deliveries(s *towlinev1.DistributionStatus) Counts {
 	return nonZero(
-		Count{s.GetFailed(), "failed"}, Count{s.GetHeld(), "held"}, Count{s.GetDrifted(), "drifted"}, Count{s.GetWaiting(), "waiting"},
-		Count{s.GetApplying(), "applying"}, Count{s.GetProgressing(), "progressing"}, Count{s.GetHealthy(), "healthy"}, Count{s.GetRemoving(), "removing"},
-		Count{s.GetNotReady(), "not ready"}, Count{s.GetOffline(), "offline"},
+		Count{s.GetFailed(), "failed"},
+		Count{s.GetHeld(), "held"},
+		Count{s.GetDrifted(), "drifted"},
+		Count{s.GetWaiting(), "waiting"},
+		Count{s.GetApplying(), "applying"},
+		Count{s.GetProgressing(), "progressing"},
+		Count{s.GetHealthy(), "healthy"},
+		Count{s.GetRemoving(), "removing"},
+		Count{s.GetNotReady(), "not ready"},
+		Count{s.GetOffline(), "offline"},
 	)
 }
 
 // Unpassed counts the clusters of a wave that have not passed.
 func Unpassed(w *towlinev1.WaveStatus) Counts {
 	return nonZero(
-		Count{w.GetFailed(), "failed"}, Count{w.GetSilent(), "silent"}, Count{w.GetSoaking(), "soaking"}, Count{w.GetDeploying(), "deploying"},
-		Count{w.GetDeferred(), "deferred"}, Count{w.GetWaiting(), "waiting"}, Count{w.GetOffline(), "offline"},
+		Count{w.GetFailed(), "failed"},
+		Count{w.GetSilent(), "silent"},
+		Count{w.GetSoaking(), "soaking"},
+		Count{w.GetDeploying(), "deploying"},
+		Count{w.GetDeferred(), "deferred"},
+		Count{w.GetWaiting(), "waiting"},
+		Count{w.GetOffline(), "offline"},
 	)
 }

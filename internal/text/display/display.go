@@ -29,7 +29,8 @@ func Age(t *timestamppb.Timestamp) string {
 func When(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
-	} else if left := time.Until(t.AsTime()); left > time.Second {
+	}
+	if left := time.Until(t.AsTime()); left > time.Second {
 		return "in " + duration.HumanDuration(left)
 	}
 	return Age(t) + " ago"
@@ -77,7 +78,8 @@ func NodeState(node *towlinev1.Node) string {
 func DeliveryState(d *towlinev1.Delivery) string {
 	if d.GetOffline() {
 		return text.Title(d.GetState()) + " (offline)"
-	} else if d.GetStale() {
+	}
+	if d.GetStale() {
 		return text.Title(d.GetState()) + " (cluster not ready)"
 	}
 	return text.Title(d.GetState())

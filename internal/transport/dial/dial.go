@@ -48,9 +48,14 @@ func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if !parsed.WebSocket {
 		return d.TCP(ctx, parsed.HostPort)
 	}
-	transport := &http.Transport{DialTLSContext: func(context.Context, string, string) (net.Conn, error) { return d.TLS(ctx, parsed.HostPort) }}
+	transport := &http.Transport{
+		DialTLSContext: func(context.Context, string, string) (net.Conn, error) { return d.TLS(ctx, parsed.HostPort) },
+	}
 	defer transport.CloseIdleConnections()
-	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	//nolint:bodyclose // The library does.
 	ws, resp, err := websocket.Dial(ctx, protocol.WebSocketScheme+parsed.HostPort+protocol.WebSocketPath, &websocket.DialOptions{
 		HTTPClient: client, Host: withoutDefaultPort(parsed.HostPort),

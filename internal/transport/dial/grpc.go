@@ -59,7 +59,8 @@ func (o observed) Clone() credentials.TransportCredentials {
 func (o observed) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	conn, info, err := o.TransportCredentials.ClientHandshake(ctx, authority, raw)
 	if err != nil {
-		o.client.failure.Store(new(fmt.Errorf("TLS with %s: %w; if something in between ends TLS, the address must start with wss://", authority, err)))
+		failure := fmt.Errorf("TLS with %s: %w; if something in between ends TLS, the address must start with wss://", authority, err)
+		o.client.failure.Store(&failure)
 	}
 	return conn, info, err
 }

@@ -41,18 +41,25 @@ func ProxyFromEnvironment() (Proxy, error) {
 
 // ParseProxy reads a proxy's URL, which may be empty. Its error does not quote a password.
 func ParseProxy(raw, noProxy string) (Proxy, error) {
-	if raw = strings.TrimSpace(raw); raw == "" {
+	raw = strings.TrimSpace(raw)
+	if raw == "" {
 		return Proxy{}, nil
 	}
 	if !strings.Contains(raw, "://") {
 		raw = "http://" + raw
 	}
 	u, err := url.Parse(raw)
-	// A password with a bare '/', '?' or '#' leaves its rest in one of these, and its start in the host.
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
-		return Proxy{}, errors.New("the proxy's URL is not valid; write http[s]://[USER:PASSWORD@]HOST[:PORT], with any special characters in the password percent-encoded")
+	if err != nil || !isProxyURL(u) {
+		return Proxy{}, errors.New("the proxy's URL is not valid; write http[s]://[USER:PASSWORD@]HOST[:PORT], " +
+			"with any special characters in the password percent-encoded")
 	}
 	return Proxy{u, noProxy}, nil
+}
+
+func isProxyURL(u *url.URL) bool {
+	// A password with a bare '/', '?' or '#' leaves its rest in one of these, and its start in the host.
+	rest := strings.Trim(u.Path, "/") + u.RawQuery + u.Fragment
+	return (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "" && rest == ""
 }
 
 // Settings returns the proxy's URL, with any password, and the addresses that go round it.
@@ -122,13 +129,7 @@ func (d Dialer) connect(ctx context.Context, proxy *url.URL, hostPort string) (n
 func Upgrade(ctx context.Context, conn net.Conn, req *http.Request, check func(*http.Response) error) (net.Conn, error) {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	reader := bufio.NewReader(io.LimitReader(conn, maxHeader))
-	err := req.Write(conn)
-	if err == nil {
-		var resp *http.Response
-		if resp, err = http.ReadResponse(reader, req); err == nil { //nolint:bodyclose // The body is the connection.
-			err = check(resp)
-		}
-	}
+	err := exchange(conn, reader, req, check)
 	if !stop() {
 		err = ctx.Err()
 	}
@@ -137,4 +138,15 @@ func Upgrade(ctx context.Context, conn net.Conn, req *http.Request, check func(*
 		return nil, err
 	}
 	return socket.Rewind(conn, reader), nil
+}
+
+func exchange(to io.Writer, from *bufio.Reader, req *http.Request, check func(*http.Response) error) error {
+	if err := req.Write(to); err != nil {
+		return err
+	}
+	resp, err := http.ReadResponse(from, req) //nolint:bodyclose // The body is the connection.
+	if err != nil {
+		return err
+	}
+	return check(resp)
 }

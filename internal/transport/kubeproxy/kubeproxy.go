@@ -44,7 +44,8 @@ func SetUser(header http.Header, user *towlinev1.User) {
 
 // User returns who a request is from.
 func User(header http.Header) *towlinev1.User {
-	return &towlinev1.User{Name: header.Get(headerUser), Role: towlinev1.Role(towlinev1.Role_value[header.Get(headerRole)]), Groups: header.Values(headerGroup)}
+	role := towlinev1.Role(towlinev1.Role_value[header.Get(headerRole)])
+	return &towlinev1.User{Name: header.Get(headerUser), Role: role, Groups: header.Values(headerGroup)}
 }
 
 // Anonymize removes every header that has a credential, or that claims an identity.
@@ -57,8 +58,9 @@ func Anonymize(header http.Header) {
 	}
 	// Kubernetes also takes a token as a WebSocket's subprotocol.
 	const protocols = "Sec-Websocket-Protocol"
-	if offered := strings.Join(header[protocols], ","); strings.Contains(offered, "bearer.authorization") {
-		header[protocols] = slices.DeleteFunc(strings.Split(offered, ","), func(p string) bool { return strings.Contains(p, "bearer.authorization") })
+	hasToken := func(s string) bool { return strings.Contains(s, "bearer.authorization") }
+	if offered := strings.Join(header[protocols], ","); hasToken(offered) {
+		header[protocols] = slices.DeleteFunc(strings.Split(offered, ","), hasToken)
 	}
 }
 

@@ -1,7 +1,6 @@
 package socket
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"net"
@@ -38,7 +37,6 @@ type conn struct {
 func (c *conn) NetConn() net.Conn { return c.Conn }
 
 func (c *conn) Read(p []byte) (n int, err error) {
-
 	if c.ahead == nil && !c.busy {
 		n, err = c.Conn.Read(p)
 		c.busy = n == len(p) && n >= record/2
@@ -47,10 +45,12 @@ func (c *conn) Read(p []byte) (n int, err error) {
 	if c.ahead == nil {
 		c.ahead = batches.Get().(*[batchSize]byte)
 		n, err = c.Conn.Read(c.ahead[:])
-		c.unread, c.busy = c.ahead[:n], n > record
+		c.unread = c.ahead[:n]
+		c.busy = n > record
 	}
 	n = copy(p, c.unread)
-	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+	c.unread = c.unread[n:]
+	if len(c.unread) == 0 {
 		batches.Put(c.ahead)
 		c.ahead, c.unread = nil, nil
 	}
@@ -90,9 +90,13 @@ func (c *conn) batch(write func() error) error {
 	err := write()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err = cmp.Or(err, c.flush())
+	// This flushes after an error too: TLS has counted those records as sent, and the buffer must be left empty.
+	flushErr := c.flush()
 	c.gathering = nil
-	return err
+	if err != nil {
+		return err
+	}
+	return flushErr
 }
 
 // WriteAll writes pieces in as few system calls as w allows. One goroutine may call it at a time.

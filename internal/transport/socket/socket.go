@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// maxUnsent is how many bytes may wait in the kernel for their turn on the network. Whatever
+// maxUnsent is how many bytes may wait in the kernel to be sent. Whatever
 // waits there is ahead of the next heartbeat, and by default that is megabytes.
 const maxUnsent = 16 << 10
 
