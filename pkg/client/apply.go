@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -22,7 +23,7 @@ const (
 // Apply is Distributions.ApplyDistribution for manifests of any size: it uploads the files first if
 // they would not fit in one message.
 func (c *Client) Apply(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionResponse, error) {
-	req, err := c.fit(ctx, req)
+	req, err := c.uploadIfLarge(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +33,7 @@ func (c *Client) Apply(ctx context.Context, req *towlinev1.ApplyDistributionRequ
 // Diff yields the parts of Distributions.DiffDistribution, for manifests of any size.
 func (c *Client) Diff(ctx context.Context, req *towlinev1.ApplyDistributionRequest) iter.Seq2[*towlinev1.DiffDistributionResponse, error] {
 	return seq.Messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_DiffDistributionClient, error) {
-		req, err := c.fit(ctx, req)
+		req, err := c.uploadIfLarge(ctx, req)
 		if err != nil {
 			return nil, err
 		}
@@ -41,19 +42,23 @@ func (c *Client) Diff(ctx context.Context, req *towlinev1.ApplyDistributionReque
 }
 
 // DiffRevisions yields the parts of Distributions.DiffRevisions.
-func (c *Client) DiffRevisions(ctx context.Context, req *towlinev1.DiffRevisionsRequest) iter.Seq2[*towlinev1.DiffDistributionResponse, error] {
+func (c *Client) DiffRevisions(
+	ctx context.Context, req *towlinev1.DiffRevisionsRequest,
+) iter.Seq2[*towlinev1.DiffDistributionResponse, error] {
 	return seq.Messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_DiffRevisionsClient, error) {
 		return c.Distributions.DiffRevisions(ctx, req)
 	})
 }
 
 // Render yields the parts of Distributions.RenderDistribution, for manifests of any size.
-func (c *Client) Render(ctx context.Context, req *towlinev1.RenderDistributionRequest) iter.Seq2[*towlinev1.RenderDistributionResponse, error] {
+func (c *Client) Render(
+	ctx context.Context, req *towlinev1.RenderDistributionRequest,
+) iter.Seq2[*towlinev1.RenderDistributionResponse, error] {
 	return seq.Messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_RenderDistributionClient, error) {
 		if req.GetApply() == nil {
 			return c.Distributions.RenderDistribution(ctx, req)
 		}
-		apply, err := c.fit(ctx, req.GetApply())
+		apply, err := c.uploadIfLarge(ctx, req.GetApply())
 		if err != nil {
 			return nil, err
 		}
@@ -63,8 +68,8 @@ func (c *Client) Render(ctx context.Context, req *towlinev1.RenderDistributionRe
 	})
 }
 
-// fit returns a request that fits in one message, once it has uploaded the largest sets of files.
-func (c *Client) fit(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionRequest, error) {
+// uploadIfLarge returns a request that fits in one message, once it has uploaded the largest sets of files.
+func (c *Client) uploadIfLarge(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionRequest, error) {
 	if proto.Size(req) <= maxInline {
 		return req, nil
 	}
@@ -80,7 +85,8 @@ func (c *Client) fit(ctx context.Context, req *towlinev1.ApplyDistributionReques
 			if err != nil {
 				return nil, err
 			}
-			set.Files, set.UploadId = nil, id
+			set.Files = nil
+			set.UploadId = id
 		}
 	}
 	return req, nil
@@ -93,24 +99,31 @@ func (c *Client) upload(ctx context.Context, files []*towlinev1.ManifestFile) (s
 	if err != nil {
 		return "", err
 	}
-	for i := 0; i < len(files) && err == nil; i++ {
-		name, data := files[i].GetName(), files[i].GetData()
-		if name == "" {
-			name = "(unnamed)" // A name is what starts a file.
+	for _, file := range files {
+		err := sendFile(stream, file)
+		if errors.Is(err, io.EOF) {
+			break // The hub has answered already, and the answer has the reason.
 		}
-		if text := files[i].GetText(); text != "" {
-			data = []byte(text)
+		if err != nil {
+			return "", err
 		}
-		for ; len(data) > 0 && err == nil; name = "" {
-			size := min(len(data), pieceSize)
-			err = stream.Send(&towlinev1.UploadManifestsRequest{Name: name, Data: data[:size]})
-			data = data[size:]
-		}
-	}
-	// EOF says that the hub has answered already, and the answer has the reason.
-	if err != nil && !errors.Is(err, io.EOF) {
-		return "", err
 	}
 	resp, err := stream.CloseAndRecv()
 	return resp.GetUploadId(), err
+}
+
+// sendFile sends a file in pieces. Only the first has a name, which is what starts a file.
+func sendFile(stream towlinev1.DistributionService_UploadManifestsClient, file *towlinev1.ManifestFile) error {
+	name := cmp.Or(file.GetName(), "(unnamed)")
+	data := file.GetData()
+	if text := file.GetText(); text != "" {
+		data = []byte(text)
+	}
+	for piece := range slices.Chunk(data, pieceSize) {
+		if err := stream.Send(&towlinev1.UploadManifestsRequest{Name: name, Data: piece}); err != nil {
+			return err
+		}
+		name = ""
+	}
+	return nil
 }

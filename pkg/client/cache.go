@@ -68,7 +68,9 @@ func (c *Cache) Close() {
 
 // Get returns a copy of one object. The namespace is empty for a resource that has none. For an object
 // that is not there, the error is one that apierrors.IsNotFound accepts.
-func (c *Cache) Get(ctx context.Context, cluster string, resource schema.GroupVersionResource, namespace, name string) (*unstructured.Unstructured, error) {
+func (c *Cache) Get(
+	ctx context.Context, cluster string, resource schema.GroupVersionResource, namespace, name string,
+) (*unstructured.Unstructured, error) {
 	lister, err := c.lister(ctx, cluster, informerKey{resource, namespace})
 	if err != nil {
 		return nil, err
@@ -82,7 +84,9 @@ func (c *Cache) Get(ctx context.Context, cluster string, resource schema.GroupVe
 
 // List returns copies of the objects that match a selector, or of all if it is nil, in order of namespace and
 // name. The empty namespace stands for all.
-func (c *Cache) List(ctx context.Context, cluster string, resource schema.GroupVersionResource, namespace string, selector labels.Selector) ([]*unstructured.Unstructured, error) {
+func (c *Cache) List(
+	ctx context.Context, cluster string, resource schema.GroupVersionResource, namespace string, selector labels.Selector,
+) ([]*unstructured.Unstructured, error) {
 	lister, err := c.lister(ctx, cluster, informerKey{resource, namespace})
 	if err != nil {
 		return nil, err
@@ -115,7 +119,7 @@ func (c *Cache) follow() {
 		}
 		clear(c.usable)
 		c.mu.Unlock()
-		_ = pause(c.ctx, time.Second)
+		_ = sleep(c.ctx, time.Second)
 	}
 }
 
@@ -123,7 +127,7 @@ func (c *Cache) note(cluster *towlinev1.Cluster, gone bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	name := cluster.GetName()
-	if known := c.usable[name]; known != nil && (gone || !outlasts(known.first, cluster)) {
+	if known := c.usable[name]; known != nil && (gone || !canContinue(known.first, cluster)) {
 		known.stop()
 		delete(c.usable, name)
 	}
@@ -149,7 +153,8 @@ func (c *Cache) lister(ctx context.Context, cluster string, key informerKey) (ca
 		// Either the hub can say why not, or the watch is a moment behind.
 		if err := c.client.checkUsable(ctx, cluster); err != nil {
 			return nil, err
-		} else if err := pause(ctx, catchUpInterval); err != nil {
+		}
+		if err := sleep(ctx, catchUpInterval); err != nil {
 			return nil, err
 		}
 	}
@@ -176,7 +181,7 @@ func (c *Cache) informer(name string, key informerKey) *informer {
 	return i
 }
 
-func pause(ctx context.Context, d time.Duration) error {
+func sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
 	case <-ctx.Done():

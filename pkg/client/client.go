@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,47 +68,66 @@ func New(config Config) (*Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the configuration's proxyCA: %w", err)
 		}
-		c.config.ProxyCA, c.dialer.Roots = string(bundle), dial.Roots(bundle)
+		c.config.ProxyCA = string(bundle)
+		c.dialer.Roots = dial.Roots(bundle)
 	}
 	reconnect := backoff.DefaultConfig
-	reconnect.BaseDelay, reconnect.MaxDelay = 200*time.Millisecond, maxReconnectDelay
+	reconnect.BaseDelay = 200 * time.Millisecond
+	reconnect.MaxDelay = maxReconnectDelay
 	c.conn, err = c.dialer.NewClient(config.Hub, pin.TLSConfig(time.Now),
 		grpc.WithPerRPCCredentials(c.credential),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: connectTimeout}),
 		grpc.WithUserAgent("towline/"+version.String()),
-		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			return classify(c.explain(invoke(ctx, method, req, reply, conn, options...)))
-		}),
-		grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
-			stream, err := open(ctx, desc, conn, method, options...)
-			if err != nil {
-				return nil, classify(c.explain(err))
-			}
-			return classifiedStream{stream}, nil
-		}),
+		grpc.WithUnaryInterceptor(c.interceptCall),
+		grpc.WithStreamInterceptor(c.interceptStream),
 	)
 	if err != nil {
 		return nil, err
 	}
-	c.Clusters, c.Distributions = towlinev1.NewClusterServiceClient(c.conn), towlinev1.NewDistributionServiceClient(c.conn)
-	c.Rollouts, c.Hub = towlinev1.NewRolloutServiceClient(c.conn), towlinev1.NewHubServiceClient(c.conn)
+	c.Clusters = towlinev1.NewClusterServiceClient(c.conn)
+	c.Distributions = towlinev1.NewDistributionServiceClient(c.conn)
+	c.Rollouts = towlinev1.NewRolloutServiceClient(c.conn)
+	c.Access = towlinev1.NewAccessServiceClient(c.conn)
+	c.Events = towlinev1.NewEventServiceClient(c.conn)
+	c.Hub = towlinev1.NewHubServiceClient(c.conn)
 	c.Queries = towlinev1.NewQueryServiceClient(c.conn)
-	c.Access, c.Events = towlinev1.NewAccessServiceClient(c.conn), towlinev1.NewEventServiceClient(c.conn)
 	return c, nil
 }
 
 // Close ends the connection, and any calls on it.
 func (c *Client) Close() error { return c.conn.Close() }
 
+func (c *Client) interceptCall(
+	ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
+) error {
+	err := invoke(ctx, method, req, reply, conn, options...)
+	return classify(c.explain(err))
+}
+
+func (c *Client) interceptStream(
+	ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	stream, err := open(ctx, desc, conn, method, options...)
+	if err != nil {
+		return nil, classify(c.explain(err))
+	}
+	return classifiedStream{stream}, nil
+}
+
 // explain adds the hub's address and the next step to the error of a call that did not get through.
 func (c *Client) explain(err error) error {
 	if status.Code(err) != codes.Unavailable || Reason(err) != towlinev1.ErrorReason_ERROR_REASON_UNSPECIFIED {
 		return err
 	}
-	if err = cmp.Or(c.conn.Failure(), err); errors.Is(err, trust.ErrWrongCA) {
-		return status.Errorf(codes.Unavailable, "the server at %s does not have the CA in the configuration; check the address, which must start with wss:// if a proxy ends TLS, or use a configuration from that hub", c.config.Hub)
+	if dialErr := c.conn.Failure(); dialErr != nil {
+		err = dialErr
 	}
-
-	return status.Errorf(codes.Unavailable, "cannot reach the hub at %s (%s); check that it is running, and the address in the configuration", c.config.Hub, status.Convert(err).Message())
+	if errors.Is(err, trust.ErrWrongCA) {
+		return status.Errorf(codes.Unavailable, "the server at %s does not have the CA in the configuration; "+
+			"check the address, which must start with wss:// if a proxy ends TLS, or use a configuration from that hub", c.config.Hub)
+	}
+	return status.Errorf(codes.Unavailable,
+		"cannot reach the hub at %s (%s); check that it is running, and the address in the configuration",
+		c.config.Hub, status.Convert(err).Message())
 }

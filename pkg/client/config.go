@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,10 +10,16 @@ import (
 	"path/filepath"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/text/shape"
 )
 
 // ConfigEnv is the environment variable that names a configuration file.
 const ConfigEnv = "TOWLINE_CONFIG"
+
+const howToGetConfig = "name one with --config or $" + ConfigEnv +
+	"; a hub writes admin.yaml in its data folder, and `towline create user` prints one"
 
 // ErrNoConfig is the error of LoadConfig when there is no file to read.
 var ErrNoConfig = errors.New("there is no configuration")
@@ -37,29 +44,59 @@ type Config struct {
 // LoadConfig reads the configuration file at path. If path is empty it reads the file that
 // $TOWLINE_CONFIG names, or else towline/config.yaml in the user's configuration folder.
 func LoadConfig(path string) (Config, error) {
-	const where = "name one with --config or $" + ConfigEnv + "; a hub writes admin.yaml in its data folder, and `towline create user` prints one"
-	if path = cmp.Or(path, os.Getenv(ConfigEnv)); path == "" {
+	path = cmp.Or(path, os.Getenv(ConfigEnv))
+	if path == "" {
 		dir, err := os.UserConfigDir()
 		if err != nil {
-			return Config{}, fmt.Errorf("%w; %s", ErrNoConfig, where)
+			return Config{}, fmt.Errorf("%w; %s", ErrNoConfig, howToGetConfig)
 		}
 		path = filepath.Join(dir, "towline", "config.yaml")
 	}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Config{}, fmt.Errorf("%w at %s; %s", ErrNoConfig, path, where)
-	} else if err != nil {
+		return Config{}, fmt.Errorf("%w at %s; %s", ErrNoConfig, path, howToGetConfig)
+	}
+	if err != nil {
 		return Config{}, fmt.Errorf("reading the configuration: %w", err)
 	}
-	var config Config
-	// The parser's own error might quote the token.
-	if yaml.Unmarshal(data, &config) != nil || config.Hub == "" || config.CA == "" || config.Token+config.TokenFile == "" {
-		return Config{}, fmt.Errorf("%s is not a Towline configuration, which is YAML with hub, ca and token; %s", path, where)
+	config, err := parseConfig(data)
+	if err != nil {
+		return Config{}, fmt.Errorf("%s is not a Towline configuration: %w; %s", path, err, howToGetConfig)
 	}
 	if config.TokenFile != "" && !filepath.IsAbs(config.TokenFile) {
 		config.TokenFile, err = filepath.Abs(filepath.Join(filepath.Dir(path), config.TokenFile))
 	}
 	return config, err
+}
+
+func parseConfig(data []byte) (Config, error) {
+	var config Config
+	switch err := yaml.Unmarshal(data, &config); {
+	case err != nil:
+		return Config{}, findMistake(data) // The parser's own error names Go types, and might quote the token.
+	case config.Hub == "":
+		return Config{}, errors.New("it has no hub")
+	case config.CA == "":
+		return Config{}, errors.New("it has no ca")
+	case config.Token == "" && config.TokenFile == "":
+		return Config{}, errors.New("it has no token or tokenFile")
+	}
+	return config, nil
+}
+
+// findMistake says why a configuration cannot be decoded, and quotes none of it.
+func findMistake(data []byte) error {
+	for doc, err := range manifest.Documents(manifest.File{Name: "the file", Data: data}) {
+		if err != nil {
+			return err
+		}
+		var document any
+		_ = json.Unmarshal(doc.JSON, &document) // What cannot be read has no shape to name.
+		if err := shape.Check[Config](document, shape.Options{IgnoreCase: true, AllowUnknown: true}); err != nil {
+			return err
+		}
+	}
+	return errors.New("it must be YAML with hub, ca and token")
 }
 
 // Marshal returns the content of a configuration file.

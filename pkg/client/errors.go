@@ -49,9 +49,14 @@ var (
 
 var (
 	errorsByCode = map[codes.Code]error{
-		codes.NotFound: ErrNotFound, codes.AlreadyExists: ErrAlreadyExists, codes.InvalidArgument: ErrInvalid,
-		codes.Unauthenticated: ErrUnauthenticated, codes.PermissionDenied: ErrPermissionDenied, codes.Unavailable: ErrUnavailable,
-		codes.Canceled: context.Canceled, codes.DeadlineExceeded: context.DeadlineExceeded,
+		codes.NotFound:         ErrNotFound,
+		codes.AlreadyExists:    ErrAlreadyExists,
+		codes.InvalidArgument:  ErrInvalid,
+		codes.Unauthenticated:  ErrUnauthenticated,
+		codes.PermissionDenied: ErrPermissionDenied,
+		codes.Unavailable:      ErrUnavailable,
+		codes.Canceled:         context.Canceled,
+		codes.DeadlineExceeded: context.DeadlineExceeded,
 	}
 	errorsByReason = map[towlinev1.ErrorReason]error{
 		towlinev1.ErrorReason_ERROR_REASON_ETAG_MISMATCH:          ErrConflict,

@@ -28,7 +28,8 @@ type informerKey struct {
 	namespace string
 }
 
-// informer keeps one resource in memory. If it fails before it has synced, or is refused later, it ends, and the next read starts another.
+// informer keeps one resource in memory. If it fails before it has synced, or is refused later, it ends,
+// and the next read starts another.
 type informer struct {
 	informerKey
 	// settled is closed once it has synced or failed. The rest are set before.
@@ -73,14 +74,16 @@ func (i *informer) run(cluster context.Context, c *Client, name string) {
 	if shared, err := i.build(ctx, c, name, fail); err != nil {
 		fail(err)
 	} else {
-		i.objects, synced = shared.GetIndexer(), shared.HasSyncedChecker().Done()
+		i.objects = shared.GetIndexer()
+		synced = shared.HasSyncedChecker().Done()
 		running.Go(func() { shared.RunWithContext(ctx) })
 	}
 	select {
 	case <-synced:
 	case <-ctx.Done():
 	}
-	if i.err = context.Cause(ctx); cluster.Err() != nil {
+	i.err = context.Cause(ctx)
+	if cluster.Err() != nil {
 		i.err = errStopped
 	}
 	close(i.settled)
@@ -121,7 +124,7 @@ func (i *informer) build(ctx context.Context, c *Client, name string, fail func(
 	})
 }
 
-// explain keeps a 404 for the list from passing for that of an object.
+// explain keeps a 404 for the list from being taken for that of an object.
 func (i *informer) explain(cluster string, err error) error {
 	refusal, ok := errors.AsType[*apierrors.StatusError](err)
 	switch {
@@ -130,7 +133,12 @@ func (i *informer) explain(cluster string, err error) error {
 	case strings.HasPrefix(refusal.Error(), "towline: "):
 		return failure(codes.NotFound, ErrClusterUnknown, "there is no cluster %q", cluster)
 	case i.namespace != "":
-		return fmt.Errorf("%w, or none with namespaces: %s on %s", ErrUnknownResource, i.resource, cluster)
+		return fmt.Errorf("%w, or none with namespaces: %s on %s", ErrUnknownResource, i.resourceName(), cluster)
 	}
-	return fmt.Errorf("%w: %s on %s", ErrUnknownResource, i.resource, cluster)
+	return fmt.Errorf("%w: %s on %s", ErrUnknownResource, i.resourceName(), cluster)
+}
+
+// resourceName returns the resource as in "deployments (apps/v1)".
+func (i *informer) resourceName() string {
+	return fmt.Sprintf("%s (%s)", i.resource.Resource, i.resource.GroupVersion())
 }

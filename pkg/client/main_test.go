@@ -12,7 +12,7 @@ import (
 	"github.com/towline-io/towline/test/bed"
 )
 
-// TestMain gives the examples a real hub, with oslo on a real member, and bergen offline.
+// TestMain gives the examples a real hub, with oslo on a real API server, and bergen offline.
 func TestMain(m *testing.M) {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
 	b, err := bed.New(ctx, "")
@@ -43,16 +43,22 @@ func startFleet(ctx context.Context, b *bed.Bed) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.Setenv(client.ConfigEnv, hub.Config), member.Install(ctx, hub, "oslo", "--label", "env=prod", "--namespace", "towline"),
-		bed.Run(hub.CLI(ctx, "create", "cluster", "bergen", "--label", "env=prod"), "").Err()); err != nil {
+	if err := os.Setenv(client.ConfigEnv, hub.Config); err != nil {
+		return err
+	}
+	if err := member.Install(ctx, hub, "oslo", "--label", "env=prod", "--namespace", "towline"); err != nil {
+		return err
+	}
+	if err := bed.Run(hub.CLI(ctx, "create", "cluster", "bergen", "--label", "env=prod"), "").Err(); err != nil {
 		return err
 	}
 	if _, err := member.StartAgent(ctx, "towline"); err != nil {
 		return err
 	}
 	api := connect()
-	return errors.Join(bed.Poll(ctx, func() error {
+	err = bed.Poll(ctx, func() error {
 		_, err := api.RESTConfig(ctx, "oslo")
 		return err
-	}), api.Close())
+	})
+	return errors.Join(err, api.Close())
 }

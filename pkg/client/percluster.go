@@ -63,7 +63,8 @@ func WithStateHook(hook func(Transition)) RunOption { return func(s *supervisor)
 // after a run that has lasted longer than most. The defaults are a second and a minute.
 func WithBackoff(first, most time.Duration) RunOption {
 	return func(s *supervisor) {
-		s.first, s.most = max(first, time.Millisecond), max(first, most, time.Millisecond)
+		s.minBackoff = max(first, time.Millisecond)
+		s.maxBackoff = max(s.minBackoff, most)
 	}
 }
 
@@ -82,13 +83,20 @@ func (e *PanicError) Error() string { return fmt.Sprint("panic: ", e.Value) }
 // A run's context ends when its cluster goes offline, enters maintenance, stops matching, is deleted or
 // is replaced. It does not end when the hub restarts. A cluster never has two runs: the next waits for the
 // last to return. One that fails or panics starts again after a back-off. One that returns nil does not, until
-// its cluster has gone and come back. No cluster holds up another. A panic in a goroutine that run has started
+// its cluster has gone and come back. No cluster delays another. A panic in a goroutine that run has started
 // cannot be contained.
 //
 // It returns once every run has: with nil when ctx ends, or else with the error of its watch. That is
 // for a hub which cannot be reached at the start, or which refuses the token.
 func (c *Client) RunPerCluster(ctx context.Context, selector string, run func(context.Context, Member) error, options ...RunOption) error {
-	s := &supervisor{run: run, config: c.restConfig, hook: func(Transition) {}, first: time.Second, most: time.Minute, keepers: map[string]*keeper{}}
+	s := &supervisor{
+		run:        run,
+		config:     c.restConfig,
+		hook:       func(Transition) {},
+		minBackoff: time.Second,
+		maxBackoff: time.Minute,
+		runners:    map[string]*runner{},
+	}
 	for _, option := range options {
 		option(s)
 	}
@@ -97,15 +105,17 @@ func (c *Client) RunPerCluster(ctx context.Context, selector string, run func(co
 
 // supervisor is one call of RunPerCluster.
 type supervisor struct {
-	run         func(context.Context, Member) error
-	config      func(context.Context, string) (*rest.Config, error)
-	hook        func(Transition)
-	first, most time.Duration
-	running     sync.WaitGroup
-	hooking     sync.Mutex
+	run        func(context.Context, Member) error
+	config     func(context.Context, string) (*rest.Config, error)
+	hook       func(Transition)
+	minBackoff time.Duration
+	maxBackoff time.Duration
+	running    sync.WaitGroup
+	// hookMu keeps the calls of hook one at a time.
+	hookMu sync.Mutex
 
 	mu      sync.Mutex
-	keepers map[string]*keeper
+	runners map[string]*runner
 }
 
 func (s *supervisor) follow(ctx context.Context, updates iter.Seq2[Update[*towlinev1.Cluster], error]) error {
@@ -113,8 +123,8 @@ func (s *supervisor) follow(ctx context.Context, updates iter.Seq2[Update[*towli
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		for _, k := range s.keepers {
-			k.tell(nil)
+		for _, r := range s.runners {
+			r.update(nil)
 		}
 	}()
 	for update, err := range updates {
@@ -124,25 +134,25 @@ func (s *supervisor) follow(ctx context.Context, updates iter.Seq2[Update[*towli
 		case err != nil:
 			return err
 		case update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT:
-			s.tell(ctx, update.Resource.GetName(), update.Resource)
+			s.update(ctx, update.Resource.GetName(), update.Resource)
 		case update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED:
-			s.tell(ctx, update.Resource.GetName(), nil)
+			s.update(ctx, update.Resource.GetName(), nil)
 		}
 	}
 	return nil
 }
 
-// tell passes news of a cluster, or nil if it is gone, to its keeper.
-func (s *supervisor) tell(ctx context.Context, name string, cluster *towlinev1.Cluster) {
+// update gives a cluster, or nil if it is gone, to its runner.
+func (s *supervisor) update(ctx context.Context, name string, cluster *towlinev1.Cluster) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	k := s.keepers[name]
-	if k == nil && cluster != nil {
-		k = &keeper{supervisor: s, name: name, changed: wake.New()}
-		s.keepers[name] = k
-		defer s.running.Go(func() { k.keep(ctx) })
+	r := s.runners[name]
+	if r == nil && cluster != nil {
+		r = &runner{supervisor: s, name: name, changed: wake.New()}
+		s.runners[name] = r
+		defer s.running.Go(func() { r.loop(ctx) })
 	}
-	if k != nil {
-		k.tell(cluster)
+	if r != nil {
+		r.update(cluster)
 	}
 }

@@ -16,19 +16,19 @@ import (
 	"github.com/towline-io/towline/internal/protocol/condition"
 )
 
-// stage is a supervisor on a clock of its own. A goroutine that outlives it fails the test.
-type stage struct {
+// harness is a supervisor on a clock of its own. A goroutine that outlives it fails the test.
+type harness struct {
 	t       *testing.T
 	updates chan Update[*towlinev1.Cluster]
 	mu      sync.Mutex
 	said    []string
 }
 
-func onStage(t *testing.T, run func(context.Context, Member) error, script func(*stage)) {
+func withHarness(t *testing.T, run func(context.Context, Member) error, script func(*harness)) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &stage{t: t, updates: make(chan Update[*towlinev1.Cluster])}
+		s := &harness{t: t, updates: make(chan Update[*towlinev1.Cluster])}
 		supervisor := &supervisor{
-			run: run, first: time.Second, most: 8 * time.Second, keepers: map[string]*keeper{},
+			run: run, minBackoff: time.Second, maxBackoff: 8 * time.Second, runners: map[string]*runner{},
 			config: func(context.Context, string) (*rest.Config, error) { return &rest.Config{}, nil },
 			hook: func(t Transition) {
 				s.mu.Lock()
@@ -47,13 +47,13 @@ func onStage(t *testing.T, run func(context.Context, Member) error, script func(
 		}()
 		script(s)
 		close(s.updates)
-		if err := <-ended; !errors.Is(err, refused) || len(supervisor.keepers) > 0 {
-			t.Errorf("it ended with %v, and %d keepers", err, len(supervisor.keepers))
+		if err := <-ended; !errors.Is(err, refused) || len(supervisor.runners) > 0 {
+			t.Errorf("it ended with %v, and %d runners", err, len(supervisor.runners))
 		}
 	})
 }
 
-func (s *stage) put(name, uid, hardware, connected string) {
+func (s *harness) put(name, uid, hardware, connected string) {
 	s.updates <- Update[*towlinev1.Cluster]{towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT, &towlinev1.Cluster{
 		Name: name, Uid: uid, Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{
 			ClusterId: hardware, Tunnel: towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL,
@@ -62,12 +62,12 @@ func (s *stage) put(name, uid, hardware, connected string) {
 	}}
 }
 
-func (s *stage) remove(name string) {
+func (s *harness) remove(name string) {
 	s.updates <- Update[*towlinev1.Cluster]{towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED, &towlinev1.Cluster{Name: name}}
 }
 
 // after lets time pass, and checks the transitions since the last call.
-func (s *stage) after(d time.Duration, want string) {
+func (s *harness) after(d time.Duration, want string) {
 	s.t.Helper()
 	<-time.After(d)
 	synctest.Wait()
@@ -79,13 +79,13 @@ func (s *stage) after(d time.Duration, want string) {
 	s.said = nil
 }
 
-func TestARunWaitsForTheLastAndHoldsUpNoOther(t *testing.T) {
+func TestARunWaitsForTheLastAndDelaysNoOther(t *testing.T) {
 	slowToStop := func(ctx context.Context, _ Member) error {
 		<-ctx.Done()
 		<-time.After(time.Minute)
 		return ctx.Err()
 	}
-	onStage(t, slowToStop, func(s *stage) {
+	withHarness(t, slowToStop, func(s *harness) {
 		s.put("a", "1", "x", condition.True)
 		s.after(0, "a:running")
 		s.put("a", "1", "x", condition.Unknown) // The hub has restarted.
@@ -110,16 +110,19 @@ func TestARunWaitsForTheLastAndHoldsUpNoOther(t *testing.T) {
 
 func TestARunThatEndsBadlyStartsAgainAfterABackoff(t *testing.T) {
 	for name, end := range map[string]func() error{
-		"error": func() error { return errors.New("broken") }, "panic": func() error { panic("broken") }, "Goexit": func() error { runtime.Goexit(); return nil },
+		"error":  func() error { return errors.New("broken") },
+		"panic":  func() error { panic("broken") },
+		"Goexit": func() error { runtime.Goexit(); return nil },
 	} {
 		t.Run(name, func(t *testing.T) {
 			var starts []time.Time
-			onStage(t, func(context.Context, Member) error {
-				if starts = append(starts, time.Now()); len(starts) == 7 {
+			withHarness(t, func(context.Context, Member) error {
+				starts = append(starts, time.Now())
+				if len(starts) == 7 {
 					return nil
 				}
 				return end()
-			}, func(s *stage) {
+			}, func(s *harness) {
 				s.put("a", "1", "x", condition.True)
 				s.after(time.Hour, strings.Repeat("a:running a:failed ", 6)+"a:running a:finished")
 			})

@@ -32,9 +32,13 @@ func (c *Client) restConfig(ctx context.Context, cluster string) (*rest.Config, 
 	if err != nil {
 		return nil, err
 	}
-	config := &rest.Config{Host: endpoint.Server(cluster), BearerToken: endpoint.Token, TLSClientConfig: rest.TLSClientConfig{CAData: endpoint.CA}}
+	config := &rest.Config{
+		Host:            endpoint.Server(cluster),
+		BearerToken:     endpoint.Token,
+		TLSClientConfig: rest.TLSClientConfig{CAData: endpoint.CA},
+	}
 	if c.credential.file != "" { // client-go's own BearerTokenFile can be a minute behind.
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return bearing{c.credential, next} })
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return tokenTransport{c.credential, next} })
 	}
 	return config, nil
 }
@@ -43,7 +47,8 @@ func (c *Client) checkUsable(ctx context.Context, name string) error {
 	cluster, err := c.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: name})
 	if errors.Is(err, ErrNotFound) {
 		return statusError{status.Convert(err), ErrClusterUnknown}
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return unusable(cluster)
@@ -69,9 +74,9 @@ func unusable(cluster *towlinev1.Cluster) error {
 	return nil
 }
 
-// outlasts reports whether work that began on a cluster as it was goes on with it as it is, which may be nil.
+// canContinue reports whether work that began on a cluster as it was goes on with it as it is, which may be nil.
 // It does while the hub expects the agent back, so a hub's restart disturbs nothing. It does not on other hardware.
-func outlasts(was, is *towlinev1.Cluster) bool {
+func canContinue(was, is *towlinev1.Cluster) bool {
 	if is == nil || is.GetUid() != was.GetUid() || is.GetStatus().GetClusterId() != was.GetStatus().GetClusterId() {
 		return false
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/towline-io/towline/internal/daemon/wake"
 )
 
-// keeper is the goroutine that looks after the runs under one cluster name.
-type keeper struct {
+// runner is the goroutine that looks after the runs under one cluster name.
+type runner struct {
 	*supervisor
 	name    string
 	latest  atomic.Pointer[towlinev1.Cluster]
@@ -24,102 +24,111 @@ type keeper struct {
 }
 
 var unusableStates = map[error]RunState{
-	ErrClusterOffline: StateOffline, ErrClusterInMaintenance: StateMaintenance, ErrClusterPending: StatePending, ErrTunnelOff: StateTunnelOff,
+	ErrClusterOffline:       StateOffline,
+	ErrClusterInMaintenance: StateMaintenance,
+	ErrClusterPending:       StatePending,
+	ErrTunnelOff:            StateTunnelOff,
 }
 
-func (k *keeper) tell(cluster *towlinev1.Cluster) {
-	k.latest.Store(cluster)
-	k.changed.Raise()
+func (r *runner) update(cluster *towlinev1.Cluster) {
+	r.latest.Store(cluster)
+	r.changed.Raise()
 }
 
-func (k *keeper) enter(state RunState, err error) {
-	if state == k.state || state == StateGone && k.state == "" {
+func (r *runner) enter(state RunState, err error) {
+	if state == r.state || state == StateGone && r.state == "" {
 		return
 	}
-	k.hooking.Lock()
-	defer k.hooking.Unlock()
-	k.hook(Transition{Cluster: k.name, From: k.state, To: state, Err: err})
-	if k.state = state; state == StateGone {
-		k.state = ""
+	r.hookMu.Lock()
+	defer r.hookMu.Unlock()
+	r.hook(Transition{Cluster: r.name, From: r.state, To: state, Err: err})
+	r.state = state
+	if state == StateGone {
+		r.state = ""
 	}
 }
 
-func (k *keeper) keep(ctx context.Context) {
+func (r *runner) loop(ctx context.Context) {
 	for {
-		cluster := k.latest.Load()
+		cluster := r.latest.Load()
 		switch err := unusable(cluster); {
 		case cluster == nil:
-			if k.enter(StateGone, nil); k.retire() {
+			r.enter(StateGone, nil)
+			if r.remove() {
 				return
 			}
 		case ctx.Err() != nil:
-			<-k.changed
+			<-r.changed
 		case err != nil:
 			why, _ := errors.AsType[statusError](err)
-			k.enter(unusableStates[why.kind], err)
-			<-k.changed
+			r.enter(unusableStates[why.kind], err)
+			<-r.changed
 		default:
-			k.serve(ctx, cluster)
+			r.serve(ctx, cluster)
 		}
 	}
 }
 
-// retire takes the keeper off the list, unless its cluster has come back.
-func (k *keeper) retire() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	gone := k.latest.Load() == nil
+// remove takes the runner off the list, unless its cluster has come back.
+func (r *runner) remove() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	gone := r.latest.Load() == nil
 	if gone {
-		delete(k.keepers, k.name)
+		delete(r.runners, r.name)
 	}
 	return gone
 }
 
 // serve makes runs for as long as a cluster stays as it is, and returns when the last has.
-func (k *keeper) serve(ctx context.Context, cluster *towlinev1.Cluster) {
+func (r *runner) serve(ctx context.Context, cluster *towlinev1.Cluster) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var (
 		started time.Time
 		ended   <-chan error // Nil while there is no run.
 		due     = time.After(0)
-		wait    = k.first
+		wait    = r.minBackoff
 	)
 	for ctx.Err() == nil {
 		select {
 		case <-due:
-			now := k.latest.Load()
-			if !outlasts(cluster, now) {
+			now := r.latest.Load()
+			if !canContinue(cluster, now) {
 				return
 			}
-			k.enter(StateRunning, nil)
-			started, ended = time.Now(), k.start(ctx, now)
+			r.enter(StateRunning, nil)
+			started = time.Now()
+			ended = r.start(ctx, now)
 		case err := <-ended:
-			if ended = nil; ctx.Err() != nil || !outlasts(cluster, k.latest.Load()) {
+			ended = nil
+			if ctx.Err() != nil || !canContinue(cluster, r.latest.Load()) {
 				return
-			} else if err == nil {
-				k.enter(StateFinished, nil)
+			}
+			if err == nil {
+				r.enter(StateFinished, nil)
 				continue
 			}
-			if time.Since(started) > k.most {
-				wait = k.first
+			if time.Since(started) > r.maxBackoff {
+				wait = r.minBackoff
 			}
-			k.enter(StateFailed, err)
-			due, wait = time.After(wait/2+rand.N(wait/2+1)), min(2*wait, k.most) //nolint:gosec // Jitter is no secret.
-		case <-k.changed:
-			if !outlasts(cluster, k.latest.Load()) {
+			r.enter(StateFailed, err)
+			due = time.After(wait/2 + rand.N(wait/2+1)) //nolint:gosec // Jitter is no secret.
+			wait = min(2*wait, r.maxBackoff)
+		case <-r.changed:
+			if !canContinue(cluster, r.latest.Load()) {
 				cancel()
 			}
 		case <-ctx.Done():
 		}
 	}
 	if ended != nil {
-		k.enter(StateStopping, nil)
+		r.enter(StateStopping, nil)
 		<-ended
 	}
 }
 
-func (k *keeper) start(ctx context.Context, cluster *towlinev1.Cluster) <-chan error {
+func (r *runner) start(ctx context.Context, cluster *towlinev1.Cluster) <-chan error {
 	ended := make(chan error, 1)
 	go func() {
 		ctx, cancel := context.WithCancel(ctx) // Whatever a run leaves behind ends with it.
@@ -131,10 +140,10 @@ func (k *keeper) start(ctx context.Context, cluster *towlinev1.Cluster) <-chan e
 			cancel()
 			ended <- err
 		}()
-		if config, configErr := k.config(ctx, k.name); configErr != nil {
+		if config, configErr := r.config(ctx, r.name); configErr != nil {
 			err = configErr
 		} else {
-			err = k.run(ctx, Member{proto.CloneOf(cluster), config})
+			err = r.run(ctx, Member{proto.CloneOf(cluster), config})
 		}
 	}()
 	return ended

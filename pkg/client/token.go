@@ -59,17 +59,17 @@ func (c *credential) GetRequestMetadata(context.Context, ...string) (map[string]
 
 func (*credential) RequireTransportSecurity() bool { return true }
 
-// bearing is a transport that gives each request the current token.
-type bearing struct {
+// tokenTransport is a transport that gives each request the current token.
+type tokenTransport struct {
 	credential *credential
 	next       http.RoundTripper
 }
 
-func (b bearing) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t tokenTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
-	req.Header.Set("Authorization", "Bearer "+b.credential.current())
-	return b.next.RoundTrip(req)
+	req.Header.Set("Authorization", "Bearer "+t.credential.current())
+	return t.next.RoundTrip(req)
 }
 
 // WrappedRoundTripper lets client-go find the connections underneath.
-func (b bearing) WrappedRoundTripper() http.RoundTripper { return b.next }
+func (t tokenTransport) WrappedRoundTripper() http.RoundTripper { return t.next }

@@ -74,10 +74,18 @@ func (c *Client) Forward(ctx context.Context, cluster, service string) (net.Conn
 	}
 	conn, err := dial.Upgrade(ctx, secured, &http.Request{
 		Method: http.MethodGet, URL: &url.URL{Path: protocol.ForwardPrefix + cluster + "/" + service}, Host: route.address,
-		Header: http.Header{"Authorization": {"Bearer " + c.credential.current()}, "Connection": {"Upgrade"}, "Upgrade": {protocol.ForwardProtocol}},
+		Header: http.Header{
+			"Authorization": {"Bearer " + c.credential.current()},
+			"Connection":    {"Upgrade"},
+			"Upgrade":       {protocol.ForwardProtocol},
+		},
 	}, checkForward)
 	if _, isStatus := status.FromError(err); !isStatus {
-		err = status.Errorf(cmp.Or(status.FromContextError(ctx.Err()).Code(), codes.Unavailable), "the hub did not answer the forward: %v", err)
+		code := codes.Unavailable
+		if ctx.Err() != nil {
+			code = status.FromContextError(ctx.Err()).Code()
+		}
+		err = status.Errorf(code, "the hub did not answer the forward: %v", err)
 	}
 	return conn, classify(err)
 }
@@ -89,8 +97,12 @@ type forwardRoute struct {
 }
 
 var forwardCodes = map[int]codes.Code{
-	http.StatusBadRequest: codes.InvalidArgument, http.StatusUnauthorized: codes.Unauthenticated, http.StatusForbidden: codes.PermissionDenied,
-	http.StatusNotFound: codes.NotFound, http.StatusTooManyRequests: codes.ResourceExhausted, http.StatusGatewayTimeout: codes.DeadlineExceeded,
+	http.StatusBadRequest:      codes.InvalidArgument,
+	http.StatusUnauthorized:    codes.Unauthenticated,
+	http.StatusForbidden:       codes.PermissionDenied,
+	http.StatusNotFound:        codes.NotFound,
+	http.StatusTooManyRequests: codes.ResourceExhausted,
+	http.StatusGatewayTimeout:  codes.DeadlineExceeded,
 }
 
 func checkForward(resp *http.Response) error {

@@ -22,61 +22,89 @@ const rewatchDelay = 250 * time.Millisecond
 //
 // A watch yields every matching resource, then SYNCED, and then changes. If it breaks after that, it
 // starts again by itself: it yields every resource again, DELETED for those that went meanwhile, and
-// another SYNCED. It ends with an error when its context ends, or when the hub refuses it. A token that has been replaced in its file is no refusal.
+// another SYNCED. It ends with an error when its context ends, or when the hub refuses it.
+// A token that has been replaced in its file is no refusal.
 type Update[T any] struct {
 	Type     towlinev1.WatchEventType
 	Resource T
 }
 
-type watchResponse interface {
+// watchResponse is a pointer to Resp, the message that a Watch method sends.
+type watchResponse[Resp any] interface {
+	*Resp
 	GetType() towlinev1.WatchEventType
 }
 
 // updates yields the messages of the streams that open returns, one stream after another. It calls
 // restarted before each but the first.
-func updates[Resp any, P interface {
-	*Resp
-	watchResponse
-}, T any](ctx context.Context, as *credential, open func(context.Context) (grpc.ServerStreamingClient[Resp], error), resource func(P) T, restarted func()) iter.Seq2[Update[T], error] {
+func updates[Resp any, P watchResponse[Resp], T any](
+	ctx context.Context,
+	user *credential,
+	open func(context.Context) (grpc.ServerStreamingClient[Resp], error),
+	resource func(P) T,
+	restarted func(),
+) iter.Seq2[Update[T], error] {
 	return func(yield func(Update[T], error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		for synced := false; ; restarted() {
-			token := as.current()
+		synced := false
+		// readStream returns the error that has ended one stream, or nil if the caller wants no more.
+		readStream := func() error {
 			stream, err := open(ctx)
-			for err == nil {
+			if err != nil {
+				return err
+			}
+			for {
 				var resp P
 				if resp, err = stream.Recv(); err != nil {
-					break
+					return err
 				}
 				synced = synced || resp.GetType() == towlinev1.WatchEventType_WATCH_EVENT_TYPE_SYNCED
 				if !yield(Update[T]{resp.GetType(), resource(resp)}, nil) {
-					return
+					return nil
 				}
 			}
-			renewed := errors.Is(err, ErrUnauthenticated) && as.current() != token
-			if renewed || synced && (errors.Is(err, ErrUnavailable) || Reason(err) == towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED) {
-				if err = pause(ctx, rewatchDelay); err == nil {
-					continue
-				}
-				err = classify(status.FromContextError(err).Err())
+		}
+		for {
+			token := user.current()
+			err := readStream()
+			if err == nil {
+				return
 			}
-			yield(Update[T]{}, err)
-			return
+			tokenReplaced := errors.Is(err, ErrUnauthenticated) && user.current() != token
+			canResume := tokenReplaced || synced && isInterruption(err)
+			if !canResume {
+				yield(Update[T]{}, err)
+				return
+			}
+			if err := sleep(ctx, rewatchDelay); err != nil {
+				yield(Update[T]{}, classify(status.FromContextError(err).Err()))
+				return
+			}
+			restarted()
 		}
 	}
 }
 
+// isInterruption reports whether a watch has broken, and was not refused.
+func isInterruption(err error) bool {
+	return errors.Is(err, ErrUnavailable) || Reason(err) == towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED
+}
+
 // watch is updates for resources that can be deleted.
-func watch[Req, Resp any, P interface {
-	*Resp
-	watchResponse
-}, T any](ctx context.Context, as *credential, method func(context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Resp], error), req Req, resource func(P) T, key func(T) string) iter.Seq2[Update[T], error] {
+func watch[Req, Resp any, P watchResponse[Resp], T any](
+	ctx context.Context,
+	user *credential,
+	method func(context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Resp], error),
+	req Req,
+	resource func(P) T,
+	key func(T) string,
+) iter.Seq2[Update[T], error] {
 	return func(yield func(Update[T], error) bool) {
 		// unconfirmed is what was seen before a restart, and not since.
 		seen, unconfirmed := map[string]T{}, map[string]T{}
 		open := func(ctx context.Context) (grpc.ServerStreamingClient[Resp], error) { return method(ctx, req) }
-		for update, err := range updates(ctx, as, open, resource, func() { maps.Copy(unconfirmed, seen) }) {
+		for update, err := range updates(ctx, user, open, resource, func() { maps.Copy(unconfirmed, seen) }) {
 			switch name := key(update.Resource); update.Type {
 			case towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT:
 				seen[name] = update.Resource
@@ -103,23 +131,31 @@ func watch[Req, Resp any, P interface {
 
 // WatchClusters watches clusters, as [Update] describes.
 func (c *Client) WatchClusters(ctx context.Context, req *towlinev1.WatchClustersRequest) iter.Seq2[Update[*towlinev1.Cluster], error] {
-	return watch(ctx, c.credential, c.Clusters.WatchClusters, req, (*towlinev1.WatchClustersResponse).GetCluster, (*towlinev1.Cluster).GetName)
+	return watch(ctx, c.credential, c.Clusters.WatchClusters, req,
+		(*towlinev1.WatchClustersResponse).GetCluster, (*towlinev1.Cluster).GetName)
 }
 
 // WatchDistributions watches distributions, as [Update] describes.
-func (c *Client) WatchDistributions(ctx context.Context, req *towlinev1.WatchDistributionsRequest) iter.Seq2[Update[*towlinev1.Distribution], error] {
-	return watch(ctx, c.credential, c.Distributions.WatchDistributions, req, (*towlinev1.WatchDistributionsResponse).GetDistribution, (*towlinev1.Distribution).GetName)
+func (c *Client) WatchDistributions(
+	ctx context.Context, req *towlinev1.WatchDistributionsRequest,
+) iter.Seq2[Update[*towlinev1.Distribution], error] {
+	return watch(ctx, c.credential, c.Distributions.WatchDistributions, req,
+		(*towlinev1.WatchDistributionsResponse).GetDistribution, (*towlinev1.Distribution).GetName)
 }
 
 // WatchDeliveries watches deliveries, as [Update] describes.
-func (c *Client) WatchDeliveries(ctx context.Context, req *towlinev1.WatchDeliveriesRequest) iter.Seq2[Update[*towlinev1.Delivery], error] {
+func (c *Client) WatchDeliveries(
+	ctx context.Context, req *towlinev1.WatchDeliveriesRequest,
+) iter.Seq2[Update[*towlinev1.Delivery], error] {
 	key := func(d *towlinev1.Delivery) string { return d.GetDistribution() + "/" + d.GetCluster() }
-	return watch(ctx, c.credential, c.Distributions.WatchDeliveries, req, (*towlinev1.WatchDeliveriesResponse).GetDelivery, key)
+	return watch(ctx, c.credential, c.Distributions.WatchDeliveries, req,
+		(*towlinev1.WatchDeliveriesResponse).GetDelivery, key)
 }
 
 // WatchRollout watches the rollout of one distribution, as [Update] describes.
 func (c *Client) WatchRollout(ctx context.Context, req *towlinev1.WatchRolloutRequest) iter.Seq2[Update[*towlinev1.Rollout], error] {
-	return watch(ctx, c.credential, c.Rollouts.WatchRollout, req, (*towlinev1.WatchRolloutResponse).GetRollout, (*towlinev1.Rollout).GetDistribution)
+	return watch(ctx, c.credential, c.Rollouts.WatchRollout, req,
+		(*towlinev1.WatchRolloutResponse).GetRollout, (*towlinev1.Rollout).GetDistribution)
 }
 
 // WatchEvents watches events. After a break it resumes where it was, so it yields each event once.
