@@ -6,13 +6,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/towline-io/towline/internal/text"
 )
 
-// retryPatience outlasts an agent's longest wait between tries.
-const retryPatience = 35 * time.Second
+// retryGrace outlasts an agent's longest wait between tries.
+const retryGrace = 35 * time.Second
 
 const applyHelp = `Create or change a distribution: a set of objects, and the clusters that should have it.
 
@@ -23,7 +22,7 @@ are pruned. A folder is read with all that is below it.
 
 // applyOptions is the flags of apply.
 type applyOptions struct {
-	*proposal
+	*distributionInput
 	goal    goal
 	timeout time.Duration
 }
@@ -39,16 +38,18 @@ func (a *app) applyCommand() *cobra.Command {
 		Args: arguments(0, 1),
 	}
 	flags := cmd.Flags()
-	o := &applyOptions{proposal: newProposal(flags)}
+	o := &applyOptions{distributionInput: newDistributionInput(flags)}
 	o.targetFlags(flags)
 	flags.StringVar(&o.req.Note, "note", "", "a note for the revision's history")
 	flags.BoolVar(&o.req.IgnoreWindow, "now", false, "do not wait for the rollout's window")
 	flags.BoolVar(&o.req.ValidateOnly, "dry-run", false, "have the hub check everything, and change nothing")
-	flags.Var(choice[goal]{&o.goal, map[string]goal{"applied": goalApplied, "healthy": goalHealthy}}, "wait", "wait for the connected, active targets")
+	goals := map[string]goal{"applied": goalApplied, "healthy": goalHealthy}
+	flags.Var(choice[goal]{&o.goal, goals}, "wait", "wait for the connected, active targets")
 	flags.Lookup("wait").NoOptDefVal = "healthy"
 	timeoutFlag(cmd, &o.timeout)
 	cmd.RunE = a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
-		if len(args) == 1 && o.goal != goalNone && (args[0] == "applied" || args[0] == "healthy") && proto.Size(o.req.GetSpec().GetTargets()) == 0 {
+		// In `--wait healthy`, the word would be taken for the distribution's name.
+		if len(args) == 1 && o.goal != goalNone && goals[args[0]] != goalNone && !o.hasTargets() {
 			return usage(cmd, "write it as --wait=%s", args[0])
 		}
 		if err := o.read(a, cmd, args); err != nil {
@@ -64,7 +65,8 @@ func (a *app) apply(ctx context.Context, o *applyOptions) error {
 	if err != nil {
 		return err
 	}
-	dist, verb := resp.GetDistribution(), "unchanged at"
+	dist := resp.GetDistribution()
+	verb := "unchanged at"
 	if resp.GetNewRevision() {
 		verb = "is now at"
 	}
@@ -82,7 +84,7 @@ func (a *app) apply(ctx context.Context, o *applyOptions) error {
 	}
 	w := wait{goal: o.goal, name: dist.GetName(), uid: dist.GetUid(), revision: dist.GetRevision(), timeout: o.timeout}
 	if !resp.GetNewRevision() {
-		w.patience = retryPatience // Its cause may have been mended since the failure.
+		w.grace = retryGrace // Its cause may have been mended since the failure.
 	}
 	if dist.GetSpec().GetRollout() != nil {
 		return a.awaitRollout(ctx, w)

@@ -14,7 +14,8 @@ func (a *app) auditKind() kind[*towlinev1.AuditRecord] {
 	return kind[*towlinev1.AuditRecord]{
 		names: []string{"audit-records", "audit-record", "audit"}, short: "List who asked what of which cluster through the tunnel",
 		example: "  towline get audit --cluster shop-1\n  towline get audit --user support --limit 0 -o json",
-		name:    func(r *towlinev1.AuditRecord) string { return number(r.GetId()) }, flags: []string{"user", "cluster", "limit"}, newestFirst: true,
+		name:    func(r *towlinev1.AuditRecord) string { return number(r.GetId()) },
+		flags:   []string{"user", "cluster", "limit"}, newestFirst: true,
 		columns: []column[*towlinev1.AuditRecord]{
 			{title: "AGE", value: func(r *towlinev1.AuditRecord) string { return display.Age(r.GetTime()) }},
 			{title: "USER", value: (*towlinev1.AuditRecord).GetUser},
@@ -30,7 +31,7 @@ func (a *app) auditKind() kind[*towlinev1.AuditRecord] {
 				return r.GetMethod() + " " + r.GetPath()
 			}},
 		},
-		list: func(ctx context.Context, q query) iter.Seq2[*towlinev1.AuditRecord, error] {
+		list: func(ctx context.Context, q listFilter) iter.Seq2[*towlinev1.AuditRecord, error] {
 			return a.hub.ListAuditRecords(ctx, &towlinev1.ListAuditRecordsRequest{User: q.user, Cluster: q.cluster})
 		},
 		wrap: func(items []*towlinev1.AuditRecord) proto.Message {

@@ -14,16 +14,27 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/towline-io/towline/internal/protocol/token"
 	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/flagerr"
 	"github.com/towline-io/towline/internal/version"
 	"github.com/towline-io/towline/pkg/client"
 )
 
-// exitInterrupted is what shells report for a command that Ctrl-C ended.
-const exitInterrupted = 130
+const (
+	// exitDiffFailed is for a diff that has failed, since 1 says there that something differs.
+	exitDiffFailed = 2
+	// exitPartial is for a query that some clusters have answered, and others have not.
+	exitPartial = 3
+	// exitInterrupted is what shells report for a command that Ctrl-C ended.
+	exitInterrupted = 130
+)
+
+// defaultConfig says where the configuration is, if nothing names another.
+const defaultConfig = "towline/config.yaml in your configuration folder"
 
 // app is what all commands share.
 type app struct {
@@ -52,30 +63,43 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return 0
 	case ctx.Err() != nil:
 		return exitInterrupted
-	}
-	if errors.Is(err, errDiffers) {
+	case errors.Is(err, errDiffers):
 		return 1
 	}
-	if a.say("error: %s", status.Convert(err).Message()); ran.Name() == "diff" {
-		return 2
-	} else if errors.Is(err, errPartial) {
+	a.say("error: %s", errorMessage(ran, err))
+	switch {
+	case ran.Name() == "diff":
+		return exitDiffFailed
+	case errors.Is(err, errPartial):
 		return exitPartial
 	}
 	return 1
 }
 
+// errorMessage returns what to tell the user. The hub knows only the call that it has refused, and not
+// the command that made it, so the command's name is added here.
+func errorMessage(cmd *cobra.Command, err error) string {
+	failure := status.Convert(err)
+	if failure.Code() == codes.PermissionDenied {
+		return fmt.Sprintf("`%s` was refused: %s", cmd.CommandPath(), failure.Message())
+	}
+	return failure.Message()
+}
+
 func (a *app) rootCommand() *cobra.Command {
-	root := group("towline", "Run a fleet of Kubernetes clusters that nobody can dial into", `  towline join shop-1 --label env=prod | kubectl apply -f -
+	const example = `  towline join shop-1 --label env=prod | kubectl apply -f -
   towline apply shop -f manifests/ --cluster-selector env=prod --wait
-  towline get clusters`,
+  towline get clusters`
+	root := group("towline", "Run a fleet of Kubernetes clusters that nobody can dial into", example,
 		a.joinCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.labelCommand(), a.setCommand(),
-		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.rolloutCommand(), a.waitCommand(), a.deleteCommand(), a.queryCommand(), a.kubeconfigCommand(), a.forwardCommand(),
-		a.dashboardCommand(), a.upgradeCommand(),
-		a.rotateCommand(), a.retireCommand(), a.versionCommand(), completionCommand())
+		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.rolloutCommand(), a.waitCommand(),
+		a.deleteCommand(), a.queryCommand(), a.kubeconfigCommand(), a.forwardCommand(), a.dashboardCommand(),
+		a.upgradeCommand(), a.rotateCommand(), a.retireCommand(), a.versionCommand(), completionCommand())
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true
-	root.PersistentFlags().StringVar(&a.configPath, "config", "", "the configuration file (default: $"+client.ConfigEnv+", or else towline/config.yaml in your configuration folder)")
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usage(cmd, "%v", err) })
+	root.PersistentFlags().StringVar(&a.configPath, "config", "",
+		"the configuration file (default: $"+client.ConfigEnv+", or else "+defaultConfig+")")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usage(cmd, "%v", flagerr.Reword(err)) })
 	return root
 }
 
@@ -125,10 +149,14 @@ func (a *app) withHub(run func(ctx context.Context, cmd *cobra.Command, args []s
 }
 
 func (a *app) connect() (err error) {
-	if a.config, err = client.LoadConfig(a.configPath); err == nil {
-		a.hub, err = client.New(a.config)
+	if a.config, err = client.LoadConfig(a.configPath); err != nil {
+		return err
 	}
-	return err
+	if a.hub, err = client.New(a.config); err != nil {
+		file := cmp.Or(a.configPath, os.Getenv(client.ConfigEnv), defaultConfig)
+		return fmt.Errorf("cannot connect with %s: %w", file, err)
+	}
+	return nil
 }
 
 // say writes one line for the user. Whatever it quotes stays text, and no token is quoted.
@@ -158,7 +186,8 @@ func (a *app) confirm(ctx context.Context, question string) error {
 		return nil
 	}
 	_, reads := terminal(a.stdin)
-	if _, writes := terminal(a.stderr); !reads || !writes {
+	_, writes := terminal(a.stderr)
+	if !reads || !writes {
 		return nil
 	}
 	_, _ = fmt.Fprintf(a.stderr, "%s [y/N] ", text.Printable(question))
@@ -177,8 +206,8 @@ func (a *app) confirm(ctx context.Context, question string) error {
 	return errors.New("nothing was changed")
 }
 
-// asks gives a command that calls confirm the flag that answers for the user.
-func (a *app) asks(cmd *cobra.Command) *cobra.Command {
+// withYesFlag gives a command that calls confirm the flag that answers for the user.
+func (a *app) withYesFlag(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask, even on a terminal")
 	return cmd
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -20,12 +19,17 @@ func parse(line string) error {
 	command = command[:strings.IndexAny(command+"|", "|>#)&")]
 	found, args, err := new(app).rootCommand().Find(strings.Fields(command))
 	switch {
-	case err != nil || found.HasSubCommands():
-		return cmp.Or(err, errors.New("there is no such command"))
+	case err != nil:
+		return err
+	case found.HasSubCommands():
+		return errors.New("there is no such command")
 	case strings.Contains(command, "'"):
 		return nil
 	}
-	return errors.Join(found.ParseFlags(args), found.ValidateArgs(found.Flags().Args()))
+	if err := found.ParseFlags(args); err != nil {
+		return err
+	}
+	return found.ValidateArgs(found.Flags().Args())
 }
 
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
@@ -59,9 +63,11 @@ func TestOnlyPlainNumbersAndBooleansAreTyped(t *testing.T) {
 	}
 }
 
-func TestTally(t *testing.T) {
+func TestWhenAWaitSucceedsOrFails(t *testing.T) {
 	on := func(state towlinev1.DeliveryState, change func(*towlinev1.Delivery)) *towlinev1.Delivery {
-		d := &towlinev1.Delivery{DistributionUid: "u", Revision: 2, AppliedRevision: 2, State: state, ClusterMode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE}
+		d := &towlinev1.Delivery{
+			DistributionUid: "u", Revision: 2, AppliedRevision: 2, State: state, ClusterMode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE,
+		}
 		if change != nil {
 			change(d)
 		}
@@ -72,8 +78,10 @@ func TestTally(t *testing.T) {
 		progressing  = on(towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING, nil)
 		failed       = on(towlinev1.DeliveryState_DELIVERY_STATE_FAILED, func(d *towlinev1.Delivery) { d.AppliedRevision = 1 })
 		offline      = on(towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, func(d *towlinev1.Delivery) { d.Offline = true })
-		reconnecting = on(towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, func(d *towlinev1.Delivery) { d.Offline, d.Reconnecting, d.Stale = true, true, true })
-		earlier      = on(towlinev1.DeliveryState_DELIVERY_STATE_REMOVING, func(d *towlinev1.Delivery) { d.DistributionUid = "old" })
+		reconnecting = on(towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, func(d *towlinev1.Delivery) {
+			d.Offline, d.Reconnecting, d.Stale = true, true, true
+		})
+		earlier = on(towlinev1.DeliveryState_DELIVERY_STATE_REMOVING, func(d *towlinev1.Delivery) { d.DistributionUid = "old" })
 	)
 	for i, c := range []struct {
 		goal       goal
@@ -88,9 +96,9 @@ func TestTally(t *testing.T) {
 		{goalApplied, []*towlinev1.Delivery{progressing}, "succeeded"},
 		{goalApplied, []*towlinev1.Delivery{progressing, failed}, "failing"},
 	} {
-		tally := wait{goal: c.goal, uid: "u", revision: 2}.tally(c.deliveries)
-		if tally.succeeded() != (c.want == "succeeded") || tally.failing() != (c.want == "failing") {
-			t.Errorf("case %d: want %s, got %+v", i, c.want, tally)
+		got := wait{goal: c.goal, uid: "u", revision: 2}.status(c.deliveries)
+		if got.succeeded() != (c.want == "succeeded") || got.failing() != (c.want == "failing") {
+			t.Errorf("case %d: want %s, got %+v", i, c.want, got)
 		}
 	}
 }
@@ -102,12 +110,12 @@ func TestTheLiveDisplayRedrawsInPlace(t *testing.T) {
 	for i := range 100 {
 		many = append(many, &towlinev1.Delivery{Cluster: fmt.Sprint("c", i), Message: strings.Repeat("long\n", 50)})
 	}
-	p.show(tally{pending: many})
+	p.show(waitStatus{pending: many})
 	if lines := strings.Count(out.String(), "\n"); lines != maxLiveRows+1 {
 		t.Errorf("it drew %d lines", lines)
 	}
 	out.Reset()
-	p.show(tally{done: many})
+	p.show(waitStatus{done: many})
 	if want := fmt.Sprintf("\x1b[%dA", maxLiveRows+1); !strings.HasPrefix(out.String(), want) || !strings.Contains(out.String(), "100/100") {
 		t.Errorf("it drew %q", out.String())
 	}

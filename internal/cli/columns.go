@@ -10,11 +10,12 @@ import (
 	"github.com/towline-io/towline/internal/text/display"
 )
 
-// fact marks a cluster's fact that is only the last known.
-func fact(cluster *towlinev1.Cluster, value string) string {
+// lastKnown puts brackets around a cluster's fact if it may be out of date.
+func lastKnown(cluster *towlinev1.Cluster, value string) string {
 	if cluster.GetStatus().GetKubernetesVersion() == "" {
 		return ""
-	} else if cluster.GetStatus().GetStale() && value != "" {
+	}
+	if cluster.GetStatus().GetStale() && value != "" {
 		return "(" + value + ")"
 	}
 	return value
@@ -25,12 +26,16 @@ var clusterColumns = []column[*towlinev1.Cluster]{
 	{title: "STATUS", value: clusterState},
 	{title: "MODE", value: clusterMode},
 	{title: "SYNCED", value: func(c *towlinev1.Cluster) string { return condition.Of(c, condition.Synced) }},
-	{title: "VERSION", value: func(c *towlinev1.Cluster) string { return fact(c, c.GetStatus().GetKubernetesVersion()) }},
+	{title: "VERSION", value: func(c *towlinev1.Cluster) string { return lastKnown(c, c.GetStatus().GetKubernetesVersion()) }},
 	{title: "NODES", value: func(c *towlinev1.Cluster) string {
-		return fact(c, ratio(c.GetStatus().GetReadyNodeCount(), c.GetStatus().GetNodeCount()))
+		return lastKnown(c, ratio(c.GetStatus().GetReadyNodeCount(), c.GetStatus().GetNodeCount()))
 	}},
-	{title: "CPU", wide: true, value: func(c *towlinev1.Cluster) string { return fact(c, display.CPU(c.GetStatus().GetCapacity())) }},
-	{title: "MEMORY", wide: true, value: func(c *towlinev1.Cluster) string { return fact(c, display.Memory(c.GetStatus().GetCapacity())) }},
+	{title: "CPU", wide: true, value: func(c *towlinev1.Cluster) string {
+		return lastKnown(c, display.CPU(c.GetStatus().GetCapacity()))
+	}},
+	{title: "MEMORY", wide: true, value: func(c *towlinev1.Cluster) string {
+		return lastKnown(c, display.Memory(c.GetStatus().GetCapacity()))
+	}},
 	{title: "VENDOR", wide: true, value: func(c *towlinev1.Cluster) string { return c.GetStatus().GetVendor() }},
 	{title: "CLOUD", wide: true, value: func(c *towlinev1.Cluster) string { return c.GetStatus().GetCloud() }},
 	{title: "AGENT", wide: true, value: func(c *towlinev1.Cluster) string { return c.GetStatus().GetAgentVersion() }},
@@ -114,7 +119,7 @@ var tokenColumns = []column[*towlinev1.JoinToken]{
 	{title: "CLUSTER", value: (*towlinev1.JoinToken).GetCluster},
 	{title: "USED", value: func(t *towlinev1.JoinToken) string { return ratio(t.GetUseCount(), t.GetMaxUses()) }},
 	{title: "EXPIRES", value: func(t *towlinev1.JoinToken) string { return display.When(t.GetExpireTime()) }},
-	{title: "APPROVAL", value: func(t *towlinev1.JoinToken) string { return map[bool]string{true: "required"}[t.GetRequireApproval()] }},
+	{title: "APPROVAL", value: func(t *towlinev1.JoinToken) string { return wordIf(t.GetRequireApproval(), "required") }},
 	{title: "CREATOR", value: (*towlinev1.JoinToken).GetCreator},
 	{title: "LABELS", value: func(t *towlinev1.JoinToken) string { return formatLabels(t.GetLabels()) }},
 }

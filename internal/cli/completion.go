@@ -11,7 +11,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
-// completionTimeout keeps a hub that is down from freezing the user's shell.
+// completionTimeout keeps a hub that is down from hanging the user's shell.
 const completionTimeout = 3 * time.Second
 
 func completionCommand() *cobra.Command {

@@ -43,9 +43,10 @@ func (a *app) createTokenCommand() *cobra.Command {
 				return err
 			}
 			resp, err := a.hub.Access.CreateJoinToken(ctx, req)
-			if err == nil {
-				_, err = fmt.Fprintln(a.stdout, resp.GetToken())
+			if err != nil {
+				return err
 			}
+			_, err = fmt.Fprintln(a.stdout, resp.GetToken())
 			return err
 		}),
 	}
@@ -59,7 +60,7 @@ func (a *app) createClusterCommand() *cobra.Command {
 	cluster := &towlinev1.Cluster{}
 	cmd := &cobra.Command{
 		Use:     "cluster NAME",
-		Short:   "Create a cluster ahead of its agent, to hold labels and values",
+		Short:   "Create a cluster ahead of its agent, to give it labels and values",
 		Example: "  towline create cluster shop-2 --label env=prod --value tills=4 --time-zone Europe/Oslo",
 		Args:    arguments(1, 1),
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {

@@ -24,8 +24,9 @@ func (a *app) deleteCommand() *cobra.Command {
 }
 
 // deletion returns "delete KIND NAME", which first asks the question that ask returns.
-func (a *app) deletion(kind, short, example string, ask func(name string) string, run func(ctx context.Context, name string) error) *cobra.Command {
-
+func (a *app) deletion(
+	kind, short, example string, ask func(name string) string, run func(ctx context.Context, name string) error,
+) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: kind + " NAME", Aliases: aliases[kind], Short: short, Example: example, Args: arguments(1, 1),
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
@@ -35,13 +36,13 @@ func (a *app) deletion(kind, short, example string, ask func(name string) string
 			return run(ctx, args[0])
 		}),
 	}
-	return a.asks(cmd)
+	return a.withYesFlag(cmd)
 }
 
 func (a *app) deleteDistributionCommand() *cobra.Command {
 	var (
 		req        = &towlinev1.DeleteDistributionRequest{}
-		w          = wait{goal: goalDeleted}
+		timeout    time.Duration
 		shouldWait bool
 	)
 	cmd := a.deletion("distribution", "Take a distribution off its clusters", `  towline delete distribution shop --wait
@@ -75,14 +76,15 @@ func (a *app) deleteDistributionCommand() *cobra.Command {
 			if !shouldWait {
 				return nil
 			}
-			w.name, w.uid, w.removals, w.forced = name, resp.GetUid(), len(remaining), req.GetForce()
-			return a.await(ctx, w)
+			return a.await(ctx, wait{
+				goal: goalDeleted, name: name, uid: resp.GetUid(), removals: len(remaining), forced: req.GetForce(), timeout: timeout,
+			})
 		})
 	cmd.ValidArgsFunction = a.completeDistribution()
 	cmd.Flags().BoolVar(&req.Orphan, "orphan", false, "leave the objects running, and only stop managing them")
 	cmd.Flags().BoolVar(&req.Force, "force", false, "free the name now; clusters still remove their copy when they can")
 	cmd.Flags().BoolVar(&shouldWait, "wait", false, "wait for the connected, active clusters")
-	timeoutFlag(cmd, &w.timeout)
+	timeoutFlag(cmd, &timeout)
 	return cmd
 }
 
@@ -91,9 +93,10 @@ func (a *app) deleteClusterCommand() *cobra.Command {
 		req     = &towlinev1.DeleteClusterRequest{}
 		timeout time.Duration
 	)
-	cmd := a.deletion("cluster", "Forget a cluster, and revoke its agent's key", `  towline delete cluster shop-1                    # its workloads keep running
+	const example = `  towline delete cluster shop-1                    # its workloads keep running
   towline delete cluster shop-1 --purge            # remove them first
-  towline delete cluster shop-1 --purge --force    # and go on if that takes too long`,
+  towline delete cluster shop-1 --purge --force    # and go on if that takes too long`
+	cmd := a.deletion("cluster", "Forget a cluster, and revoke its agent's key", example,
 		func(name string) string {
 			if req.GetPurge() {
 				return fmt.Sprintf("Remove every distribution from %s, and revoke its key?", name)
@@ -101,7 +104,8 @@ func (a *app) deleteClusterCommand() *cobra.Command {
 			return fmt.Sprintf("Revoke the key of %s, and leave its workloads running?", name)
 		},
 		func(ctx context.Context, name string) error {
-			if req.Name = name; req.GetPurge() {
+			req.Name = name
+			if req.GetPurge() {
 				req.PurgeTimeout = durationpb.New(cmp.Or(timeout, 365*24*time.Hour))
 				a.say("waiting for %s to remove its distributions", name)
 			}
@@ -123,7 +127,8 @@ func (a *app) deleteClusterCommand() *cobra.Command {
 }
 
 func (a *app) deleteTokenCommand() *cobra.Command {
-	return a.deletion("token", "Void a join token or a user's token, by its ID", "  towline get tokens\n  towline get user-tokens\n  towline delete token mfrggzdfmz",
+	return a.deletion("token", "Void a join token or a user's token, by its ID",
+		"  towline get tokens\n  towline get user-tokens\n  towline delete token mfrggzdfmz",
 		func(string) string {
 			return "Void the token? Clusters that have joined with it stay, and a user's streams end."
 		},
@@ -135,10 +140,11 @@ func (a *app) deleteTokenCommand() *cobra.Command {
 			if status.Code(err) == codes.NotFound {
 				return fmt.Errorf("there is no token %.128q; `towline get tokens` and `towline get user-tokens` list them", id)
 			}
-			if err == nil {
-				a.say("token deleted")
+			if err != nil {
+				return err
 			}
-			return err
+			a.say("token deleted")
+			return nil
 		})
 }
 
@@ -146,10 +152,10 @@ func (a *app) deleteUserCommand() *cobra.Command {
 	return a.deletion("user", "Delete a user, and end their open streams", "  towline delete user ci",
 		func(name string) string { return fmt.Sprintf("Delete the user %s, and void their tokens?", name) },
 		func(ctx context.Context, name string) error {
-			_, err := a.hub.Access.DeleteUser(ctx, &towlinev1.DeleteUserRequest{Name: name})
-			if err == nil {
-				a.say("user %s deleted", name)
+			if _, err := a.hub.Access.DeleteUser(ctx, &towlinev1.DeleteUserRequest{Name: name}); err != nil {
+				return err
 			}
-			return err
+			a.say("user %s deleted", name)
+			return nil
 		})
 }

@@ -23,33 +23,43 @@ const (
 	maxSection = 20
 	// maxRecent is how many events and revisions are shown.
 	maxRecent = 10
+	// largePage reads a long list in few calls.
+	largePage = 1000
 )
 
 func (a *app) describeCommand() *cobra.Command {
-	describe := func(use, short, example string, complete cobra.CompletionFunc, write func(context.Context, *page, string)) *cobra.Command {
-		return &cobra.Command{
-			Use: use + " NAME", Aliases: aliases[use], Short: short, Example: example, Args: arguments(1, 1), ValidArgsFunction: complete,
-			RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
-				p := &page{out: a.stdout}
-				write(ctx, p, args[0])
-				return p.err
-			}),
-		}
-	}
-	return group("describe KIND NAME", "Show all about one cluster or distribution", "  towline describe cluster shop-1\n  towline describe distribution shop",
-		describe("cluster", "Show a cluster's facts, conditions, nodes, distributions and events", "  towline describe cluster shop-1", a.completeCluster(), a.describeCluster),
-		describe("distribution", "Show a distribution's state on each cluster, its problems and its history", "  towline describe distribution shop", a.completeDistribution(), a.describeDistribution),
-	)
+	cluster := a.describeKind("cluster", a.describeCluster)
+	cluster.Short = "Show a cluster's facts, conditions, nodes, distributions and events"
+	cluster.Example = "  towline describe cluster shop-1"
+	cluster.ValidArgsFunction = a.completeCluster()
+
+	distribution := a.describeKind("distribution", a.describeDistribution)
+	distribution.Short = "Show a distribution's state on each cluster, its problems and its history"
+	distribution.Example = "  towline describe distribution shop"
+	distribution.ValidArgsFunction = a.completeDistribution()
+
+	example := cluster.Example + "\n" + distribution.Example
+	return group("describe KIND NAME", "Show all about one cluster or distribution", example, cluster, distribution)
 }
 
-// page is the output of a describe. After an error it writes nothing more.
-type page struct {
+// describeKind returns "describe KIND NAME".
+func (a *app) describeKind(kind string, write func(ctx context.Context, p *description, name string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: kind + " NAME", Aliases: aliases[kind], Args: arguments(1, 1),
+		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
+			return write(ctx, &description{out: a.stdout}, args[0])
+		}),
+	}
+}
+
+// description is the output of a describe. After an error it writes nothing more.
+type description struct {
 	out io.Writer
 	err error
 }
 
-// fields writes labels and values in turn, but for those with no value.
-func (p *page) fields(pairs ...string) {
+// fields takes a label, its value, the next label and so on. It skips those with no value.
+func (p *description) fields(pairs ...string) {
 	t := &table{out: p.out}
 	for pair := range slices.Chunk(pairs, 2) {
 		if pair[1] != "" {
@@ -61,7 +71,7 @@ func (p *page) fields(pairs ...string) {
 	}
 }
 
-func section[T any](p *page, title string, columns []column[T], items []T) {
+func section[T any](p *description, title string, columns []column[T], items []T) {
 	if p.err != nil || len(items) == 0 {
 		return
 	}
@@ -77,8 +87,8 @@ func section[T any](p *page, title string, columns []column[T], items []T) {
 	p.err = t.flush()
 }
 
-// gather is seq.Collect for a page.
-func gather[T any](p *page, items iter.Seq2[T, error], limit int) (all []T) {
+// collect is seq.Collect that keeps its error in the description.
+func collect[T any](p *description, items iter.Seq2[T, error], limit int) (all []T) {
 	if p.err == nil {
 		all, p.err = seq.Collect(items, limit)
 	}
@@ -86,18 +96,32 @@ func gather[T any](p *page, items iter.Seq2[T, error], limit int) (all []T) {
 }
 
 // recent returns the newest of a list that runs newest first, oldest first.
-func recent[T any](p *page, items iter.Seq2[T, error]) []T {
-	newest := gather(p, items, maxRecent)
+func recent[T any](p *description, items iter.Seq2[T, error]) []T {
+	newest := collect(p, items, maxRecent)
 	slices.Reverse(newest)
 	return newest
 }
 
-func (a *app) describeCluster(ctx context.Context, p *page, name string) {
-	var c *towlinev1.Cluster
-	if c, p.err = a.hub.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: name}); p.err != nil {
-		return
+func (a *app) describeCluster(ctx context.Context, p *description, name string) error {
+	cluster, err := a.hub.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: name})
+	if err != nil {
+		return err
 	}
-	s, state, nodes := c.GetStatus(), clusterState(c), ""
+	clusterFields(p, cluster)
+	section(p, "Conditions", conditionColumns, cluster.GetStatus().GetConditions())
+	nodes := a.hub.ListNodes(ctx, &towlinev1.ListNodesRequest{Cluster: name, PageSize: largePage})
+	section(p, "Nodes", nodeColumns, collect(p, nodes, 0))
+	deliveries := a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Cluster: name, PageSize: largePage})
+	deliverySections(p, "Distributions", collect(p, deliveries, 0))
+	events := a.hub.ListEvents(ctx, &towlinev1.ListEventsRequest{Cluster: name})
+	section(p, "Events", eventColumns, recent(p, events))
+	return p.err
+}
+
+func clusterFields(p *description, c *towlinev1.Cluster) {
+	s := c.GetStatus()
+	state := clusterState(c)
+	var nodes string
 	if s.GetKubernetesVersion() != "" {
 		nodes = fmt.Sprintf("%d, of which %d ready", s.GetNodeCount(), s.GetReadyNodeCount())
 		if s.GetStale() {
@@ -105,51 +129,85 @@ func (a *app) describeCluster(ctx context.Context, p *page, name string) {
 		}
 	}
 	p.fields(
-		"Name", c.GetName(), "UID", c.GetUid(), "Status", state, "Mode", clusterMode(c),
-		"Labels", formatLabels(c.GetLabels()), "Values", formatMap(c.GetValues(), display.Value), "Secrets", strings.Join(c.GetSecretKeys(), ","),
+		"Name", c.GetName(),
+		"UID", c.GetUid(),
+		"Status", state,
+		"Mode", clusterMode(c),
+		"Labels", formatLabels(c.GetLabels()),
+		"Values", formatMap(c.GetValues(), display.Value),
+		"Secrets", strings.Join(c.GetSecretKeys(), ","),
 		"Time zone", c.GetTimeZone(),
-		"Created", display.When(c.GetCreateTime()), "Last seen", display.When(s.GetLastSeenTime()),
-		"Kubernetes", s.GetKubernetesVersion(), "Vendor", strings.TrimSpace(s.GetVendor()+" "+s.GetVendorVersion()), "Console", s.GetConsoleUrl(),
-		"Cloud", s.GetCloud(), "Region", s.GetRegion(), "API endpoint", s.GetApiEndpoint(), "Cluster ID", s.GetClusterId(),
-		"Nodes", nodes, "Capacity", formatResources(s.GetCapacity(), s.GetAllocatable()), "Workers", formatResources(s.GetWorkerCapacity(), s.GetWorkerAllocatable()),
-		"Tunnel", protocol.TunnelWord(s.GetTunnel()), "Services", strings.Join(s.GetServices(), ", "),
-		"Agent", s.GetAgentVersion(), "Certificate ends", display.When(s.GetCertificateExpireTime()),
+		"Created", display.When(c.GetCreateTime()),
+		"Last seen", display.When(s.GetLastSeenTime()),
+		"Kubernetes", s.GetKubernetesVersion(),
+		"Vendor", strings.TrimSpace(s.GetVendor()+" "+s.GetVendorVersion()),
+		"Console", s.GetConsoleUrl(),
+		"Cloud", s.GetCloud(),
+		"Region", s.GetRegion(),
+		"API endpoint", s.GetApiEndpoint(),
+		"Cluster ID", s.GetClusterId(),
+		"Nodes", nodes,
+		"Capacity", formatResources(s.GetCapacity(), s.GetAllocatable()),
+		"Workers", formatResources(s.GetWorkerCapacity(), s.GetWorkerAllocatable()),
+		"Tunnel", protocol.TunnelWord(s.GetTunnel()),
+		"Services", strings.Join(s.GetServices(), ", "),
+		"Agent", s.GetAgentVersion(),
+		"Certificate ends", display.When(s.GetCertificateExpireTime()),
 	)
-	section(p, "Conditions", conditionColumns, s.GetConditions())
-	section(p, "Nodes", nodeColumns, gather(p, a.hub.ListNodes(ctx, &towlinev1.ListNodesRequest{Cluster: name, PageSize: 1000}), 0))
-	deliverySections(p, "Distributions", gather(p, a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Cluster: name, PageSize: 1000}), 0))
-	section(p, "Events", eventColumns, recent(p, a.hub.ListEvents(ctx, &towlinev1.ListEventsRequest{Cluster: name})))
 }
 
-func (a *app) describeDistribution(ctx context.Context, p *page, name string) {
-	var d *towlinev1.Distribution
-	if d, p.err = a.hub.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: name}); p.err != nil {
-		return
+func (a *app) describeDistribution(ctx context.Context, p *description, name string) error {
+	dist, err := a.hub.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: name})
+	if err != nil {
+		return err
 	}
 	var rollout *towlinev1.Rollout
-	if d.GetSpec().GetRollout() != nil && d.GetDeleteTime() == nil {
-		if rollout, p.err = a.hub.Rollouts.GetRollout(ctx, &towlinev1.GetRolloutRequest{Distribution: name}); p.err != nil {
-			return
+	if dist.GetSpec().GetRollout() != nil && dist.GetDeleteTime() == nil {
+		if rollout, err = a.hub.Rollouts.GetRollout(ctx, &towlinev1.GetRolloutRequest{Distribution: name}); err != nil {
+			return err
 		}
 	}
-	p.fields(
-		"Name", d.GetName(), "UID", d.GetUid(), "Status", distributionState(d), "Rollout", rolloutState(rollout), "Labels", formatLabels(d.GetLabels()),
-		"Revision", nonZero(d.GetRevision()), "Objects", number(d.GetObjectCount()), "Targets", display.Targets(d.GetSpec().GetTargets()),
-		"Confined to", d.GetScope(), "Namespace", d.GetSpec().GetNamespace(), "Adopt", map[bool]string{true: "yes"}[d.GetSpec().GetAdopt()],
-		"Substitute", map[bool]string{true: "yes"}[d.GetSpec().GetSubstitute()], "Drift", display.Drift(d.GetSpec().GetDrift()),
-		"Depends on", strings.Join(d.GetSpec().GetDependsOn(), ", "), "Window", display.Window(d.GetSpec().GetRollout().GetWindow()),
-		"Created", display.When(d.GetCreateTime()), "Deleted", display.When(d.GetDeleteTime()),
-	)
+	distributionFields(p, dist, rollout)
 	section(p, "Waves", waveColumns, rollout.GetWaves())
-	section(p, "Overrides", overrideColumns, d.GetOverrides())
-	deliverySections(p, "Clusters", gather(p, a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name, PageSize: 1000}), 0))
-	section(p, "Revisions", revisionColumns, recent(p, a.hub.ListRevisions(ctx, &towlinev1.ListRevisionsRequest{Distribution: name})))
-	section(p, "Events", eventColumns, recent(p, a.hub.ListEvents(ctx, &towlinev1.ListEventsRequest{Distribution: name})))
+	section(p, "Overrides", overrideColumns, dist.GetOverrides())
+	deliveries := a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name, PageSize: largePage})
+	deliverySections(p, "Clusters", collect(p, deliveries, 0))
+	revisions := a.hub.ListRevisions(ctx, &towlinev1.ListRevisionsRequest{Distribution: name})
+	section(p, "Revisions", revisionColumns, recent(p, revisions))
+	events := a.hub.ListEvents(ctx, &towlinev1.ListEventsRequest{Distribution: name})
+	section(p, "Events", eventColumns, recent(p, events))
+	return p.err
+}
+
+func distributionFields(p *description, d *towlinev1.Distribution, rollout *towlinev1.Rollout) {
+	spec := d.GetSpec()
+	p.fields(
+		"Name", d.GetName(),
+		"UID", d.GetUid(),
+		"Status", distributionState(d),
+		"Rollout", rolloutState(rollout),
+		"Labels", formatLabels(d.GetLabels()),
+		"Revision", nonZero(d.GetRevision()),
+		"Objects", number(d.GetObjectCount()),
+		"Targets", display.Targets(spec.GetTargets()),
+		"Confined to", d.GetScope(),
+		"Namespace", spec.GetNamespace(),
+		"Adopt", wordIf(spec.GetAdopt(), "yes"),
+		"Substitute", wordIf(spec.GetSubstitute(), "yes"),
+		"Drift", display.Drift(spec.GetDrift()),
+		"Depends on", strings.Join(spec.GetDependsOn(), ", "),
+		"Window", display.Window(spec.GetRollout().GetWindow()),
+		"Created", display.When(d.GetCreateTime()),
+		"Deleted", display.When(d.GetDeleteTime()),
+	)
 }
 
 // deliverySections writes deliveries, those that need attention first, and then their problems.
-func deliverySections(p *page, title string, deliveries []*towlinev1.Delivery) {
-	rank := map[towlinev1.DeliveryState]int{towlinev1.DeliveryState_DELIVERY_STATE_FAILED: -1, towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY: 1}
+func deliverySections(p *description, title string, deliveries []*towlinev1.Delivery) {
+	rank := map[towlinev1.DeliveryState]int{
+		towlinev1.DeliveryState_DELIVERY_STATE_FAILED:  -1,
+		towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY: 1,
+	}
 	slices.SortStableFunc(deliveries, func(a, b *towlinev1.Delivery) int { return cmp.Compare(rank[a.GetState()], rank[b.GetState()]) })
 	section(p, title, deliveryColumns, deliveries)
 

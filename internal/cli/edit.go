@@ -25,7 +25,9 @@ type selection struct {
 }
 
 // clusterVerb returns a verb's "cluster (NAME | -l SELECTOR)". run gets the arguments after the name.
-func (a *app) clusterVerb(more, short, example string, run func(context.Context, *cobra.Command, selection, []string) error) *cobra.Command {
+func (a *app) clusterVerb(
+	more, short, example string, run func(context.Context, *cobra.Command, selection, []string) error,
+) *cobra.Command {
 	var s selection
 	cmd := &cobra.Command{
 		Use: strings.TrimSpace("cluster (NAME | -l SELECTOR) " + more), Aliases: aliases["cluster"], Short: short, Example: example,
@@ -60,10 +62,11 @@ func (a *app) change(ctx context.Context, s selection, req *towlinev1.BatchUpdat
 		_, err := a.hub.Clusters.UpdateCluster(ctx, &towlinev1.UpdateClusterRequest{
 			Name: s.name, Change: req.GetChange(), MaxRemovals: req.GetMaxRemovals(), ValidateOnly: req.GetValidateOnly(),
 		})
-		if err == nil {
-			a.say("cluster %s %s", s.name, done)
+		if err != nil {
+			return err
 		}
-		return err
+		a.say("cluster %s %s", s.name, done)
+		return nil
 	}
 	req.LabelSelector = s.selector
 	resp, err := a.hub.Clusters.BatchUpdateClusters(ctx, req)
@@ -83,7 +86,8 @@ func (a *app) change(ctx context.Context, s selection, req *towlinev1.BatchUpdat
 func (a *app) labelCommand() *cobra.Command {
 	change := &towlinev1.ClusterChange{SetLabels: map[string]string{}}
 	req := &towlinev1.BatchUpdateClustersRequest{Change: change}
-	cmd := a.clusterVerb("KEY=VALUE... KEY-...", "Set and remove the labels of clusters", `  towline label cluster shop-1 env=prod size=small
+	cmd := a.clusterVerb("KEY=VALUE... KEY-...", "Set and remove the labels of clusters",
+		`  towline label cluster shop-1 env=prod size=small
   towline label cluster -l env=staging canary-
   towline label cluster shop-1 env=retired --max-removals 1`,
 		func(ctx context.Context, cmd *cobra.Command, s selection, args []string) error {
@@ -131,45 +135,58 @@ func (a *app) setCommand() *cobra.Command {
 	modeFlag(cmd.Flags(), &change.Mode)
 	valueFlags(cmd.Flags(), &change.SetValues)
 	cmd.Flags().StringSliceVar(&change.RemoveValues, "remove-value", nil, "the key of a value to remove")
-	cmd.Flags().StringArrayVar(&secrets, "secret", nil, "a secret to set to all the bytes of a file, as `key=@FILE`, or key=@- for stdin; it cannot be read back")
+	cmd.Flags().StringArrayVar(&secrets, "secret", nil,
+		"a secret to set to all the bytes of a file, as `key=@FILE`, or key=@- for stdin; it cannot be read back")
 	cmd.Flags().StringSliceVar(&change.RemoveSecrets, "remove-secret", nil, "the key of a secret to remove")
 	cmd.Flags().StringVar(&zone, "time-zone", "", "an IANA zone, as in Europe/Oslo")
-	return group("set KIND", "Change the settings of clusters, or a user's rights", cmd.Example+"\n  towline set user support --role editor", cmd, a.setUserCommand())
+	example := cmd.Example + "\n  towline set user support --role editor"
+	return group("set KIND", "Change the settings of clusters, or a user's rights", example, cmd, a.setUserCommand())
 }
 
 // readSecrets reads the values of --secret. Its errors quote none, in case one is the secret itself.
 func (a *app) readSecrets(cmd *cobra.Command, given []string) (map[string][]byte, error) {
-	const limit = 256 << 10
 	secrets := map[string][]byte{}
 	for _, pair := range given {
 		key, path, ok := strings.Cut(pair, "=@")
 		if !ok || strings.Contains(key, "=") {
 			return nil, usage(cmd, "write --secret as key=@FILE, or key=@- for stdin, so that it stays out of the shell's history")
 		}
-		from := io.NopCloser(a.stdin)
-		var err error
-		if path != source.Stdin {
-			from, err = os.Open(path)
-		}
-		if err == nil {
-			secrets[key], err = io.ReadAll(io.LimitReader(from, limit+1)) // The hub refuses one that is over.
-			_ = from.Close()
-		}
+		secret, err := a.readSecretFile(path)
 		if failure, ok := errors.AsType[*fs.PathError](err); ok {
 			err = failure.Err
-		}
-		if err == nil && len(secrets[key]) == 0 {
-			err = errors.New("it is empty")
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the file of the secret %s: %w", key, err)
 		}
+		secrets[key] = secret
 	}
 	return secrets, nil
 }
 
+func (a *app) readSecretFile(path string) ([]byte, error) {
+	const limit = 256 << 10
+	from := a.stdin
+	if path != source.Stdin {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+		from = file
+	}
+	secret, err := io.ReadAll(io.LimitReader(from, limit+1)) // The hub refuses one that is over.
+	if err != nil {
+		return nil, err
+	}
+	if len(secret) == 0 {
+		return nil, errors.New("it is empty")
+	}
+	return secret, nil
+}
+
 func (a *app) approveCommand() *cobra.Command {
-	cmd := a.clusterVerb("", "Let pending clusters have deliveries", "  towline approve cluster shop-1\n  towline approve cluster -l batch=2",
+	cmd := a.clusterVerb("", "Let pending clusters have deliveries",
+		"  towline approve cluster shop-1\n  towline approve cluster -l batch=2",
 		func(ctx context.Context, _ *cobra.Command, s selection, _ []string) error {
 			clusters, err := a.selected(ctx, s)
 			if err != nil {
@@ -180,7 +197,8 @@ func (a *app) approveCommand() *cobra.Command {
 					a.say("cluster %s is not pending: it is %s", cluster.GetName(), text.Word(cluster.GetMode()))
 					continue
 				}
-				if _, err := a.hub.Clusters.ApproveCluster(ctx, &towlinev1.ApproveClusterRequest{Name: cluster.GetName(), Etag: cluster.GetEtag()}); err != nil {
+				req := &towlinev1.ApproveClusterRequest{Name: cluster.GetName(), Etag: cluster.GetEtag()}
+				if _, err := a.hub.Clusters.ApproveCluster(ctx, req); err != nil {
 					return err
 				}
 				a.say("cluster %s approved", cluster.GetName())

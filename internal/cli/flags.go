@@ -50,16 +50,21 @@ func (lifetime) Type() string   { return "duration" }
 func (lifetime) String() string { return "" }
 
 func (l lifetime) Set(s string) error {
-	days, inDays := strings.CutSuffix(s, "d")
-	d, err := time.ParseDuration(s)
-	if n, numberErr := strconv.ParseUint(days, 10, 16); inDays && numberErr == nil {
-		d, err = time.Duration(n)*24*time.Hour, nil
-	}
+	d, err := parseLifetime(s)
 	if err != nil {
 		return errors.New("write it as in 30m, 12h or 7d")
 	}
 	*l.value = durationpb.New(d)
 	return nil
+}
+
+func parseLifetime(s string) (time.Duration, error) {
+	digits, inDays := strings.CutSuffix(s, "d")
+	if !inDays {
+		return time.ParseDuration(s)
+	}
+	days, err := strconv.ParseUint(digits, 10, 16)
+	return time.Duration(days) * 24 * time.Hour, err
 }
 
 // pairs is a flag that can be repeated, each time with key=value.
@@ -87,17 +92,27 @@ func (p pairs[V]) Set(s string) error {
 	return nil
 }
 
+// textPairs returns a flag that takes a=b,c=d.
+func textPairs(values *map[string]string) pairs[string] {
+	return pairs[string]{values: values, parse: func(s string) string { return s }, separator: ","}
+}
+
 func labelFlag(flags *pflag.FlagSet, labels *map[string]string, usage string) {
-	flags.Var(pairs[string]{labels, func(s string) string { return s }, ","}, "label", usage)
+	flags.Var(textPairs(labels), "label", usage)
 }
 
 func valueFlags(flags *pflag.FlagSet, values *map[string]*towlinev1.Value) {
-	flags.Var(pairs[*towlinev1.Value]{values: values, parse: manifest.Typed}, "value", "a value to set; 3, 0.5 and true are typed, and anything else is text")
-	flags.Var(pairs[*towlinev1.Value]{values: values, parse: manifest.Text}, "string-value", "a value to set as text, whatever it looks like")
+	flags.Var(pairs[*towlinev1.Value]{values: values, parse: manifest.Typed}, "value",
+		"a value to set; 3, 0.5 and true are typed, and anything else is text")
+	flags.Var(pairs[*towlinev1.Value]{values: values, parse: manifest.Text}, "string-value",
+		"a value to set as text, whatever it looks like")
 }
 
 func modeFlag(flags *pflag.FlagSet, mode *towlinev1.ClusterMode) {
-	flags.Var(choice[towlinev1.ClusterMode]{mode, map[string]towlinev1.ClusterMode{
-		"active": towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, "suspended": towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED, "maintenance": towlinev1.ClusterMode_CLUSTER_MODE_MAINTENANCE,
-	}}, "mode", "only an active cluster's workloads are changed")
+	modes := map[string]towlinev1.ClusterMode{
+		"active":      towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE,
+		"suspended":   towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED,
+		"maintenance": towlinev1.ClusterMode_CLUSTER_MODE_MAINTENANCE,
+	}
+	flags.Var(choice[towlinev1.ClusterMode]{mode, modes}, "mode", "only an active cluster's workloads are changed")
 }

@@ -24,6 +24,14 @@ func nonZero(n int64) string {
 	return number(n)
 }
 
+// wordIf returns a word for a setting that is on, and nothing for one that is off.
+func wordIf(on bool, word string) string {
+	if on {
+		return word
+	}
+	return ""
+}
+
 func ratio(part, whole int32) string { return number(part) + "/" + number(whole) }
 
 func formatMap[V any](m map[string]V, format func(V) string) string {
@@ -42,7 +50,8 @@ func formatResources(capacity, allocatable *towlinev1.Resources) string {
 	if capacity == nil {
 		return ""
 	}
-	return fmt.Sprintf("%s CPU, %s, %d pods (allocatable: %s CPU, %s)", display.CPU(capacity), display.Memory(capacity), capacity.GetPods(), display.CPU(allocatable), display.Memory(allocatable))
+	return fmt.Sprintf("%s CPU, %s, %d pods (allocatable: %s CPU, %s)",
+		display.CPU(capacity), display.Memory(capacity), capacity.GetPods(), display.CPU(allocatable), display.Memory(allocatable))
 }
 
 // clusterState sums up a cluster's conditions in a word or two.

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -32,7 +31,11 @@ LOCAL-PORT a free one is taken. The local address is printed once it listens.`,
 		Example: "  towline forward shop-1 db 5432\n  towline forward shop-1 ssh",
 		Args:    arguments(2, 3), ValidArgsFunction: a.completeCluster(),
 		RunE: a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
-			cluster, service, port := args[0], args[1], append(args, "0")[2]
+			cluster, service := args[0], args[1]
+			port := "0"
+			if len(args) == 3 {
+				port = args[2]
+			}
 			if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 				return usage(cmd, "%q is not a port number", port)
 			}
@@ -63,7 +66,8 @@ func (a *app) checkService(ctx context.Context, name, service string) error {
 	case err != nil:
 		return err
 	case hub.GetCaller().GetRole() < towlinev1.Role_ROLE_EDITOR:
-		return errors.New("a forward needs the role editor; ask an admin")
+		return status.Errorf(codes.PermissionDenied, "a forward needs the role editor, and %s has the role %s; ask an admin",
+			hub.GetCaller().GetName(), text.Word(hub.GetCaller().GetRole()))
 	case condition.Of(cluster, condition.Connected) == condition.False:
 		return fmt.Errorf("the cluster %[1]s is offline; `towline describe cluster %[1]s` says since when", name)
 	case len(services) == 0:
@@ -74,7 +78,13 @@ func (a *app) checkService(ctx context.Context, name, service string) error {
 	return nil
 }
 
-// forward serves a listener until ctx ends, or the hub refuses in a way that will not pass.
+// isFinal reports whether a refusal would be the same for every later connection.
+func isFinal(err error) bool {
+	code := status.Code(err)
+	return code == codes.Unauthenticated || code == codes.PermissionDenied || code == codes.NotFound
+}
+
+// forward serves a listener until ctx ends, or the hub refuses for good.
 func (a *app) forward(ctx context.Context, listener net.Listener, cluster, service string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
@@ -91,7 +101,7 @@ func (a *app) forward(ctx context.Context, listener net.Listener, cluster, servi
 					return nil
 				}
 				socket.Reset(local)
-				if code := status.Code(err); code == codes.Unauthenticated || code == codes.PermissionDenied || code == codes.NotFound || ctx.Err() != nil {
+				if isFinal(err) || ctx.Err() != nil {
 					return err
 				}
 				a.say("warning: a connection failed: %s", status.Convert(err).Message())

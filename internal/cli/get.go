@@ -13,8 +13,8 @@ import (
 	"github.com/towline-io/towline/pkg/client"
 )
 
-// query is what narrows a get.
-type query struct {
+// listFilter is what narrows a get.
+type listFilter struct {
 	name, selector, cluster, distribution, clusterSelector, user string
 	limit                                                        int
 }
@@ -26,17 +26,17 @@ type kind[T proto.Message] struct {
 	short, example string
 	columns        []column[T]
 	name           func(T) string
-	// flags has the names of the flags of query that apply, and required those that must be given.
+	// flags has the names of the flags of listFilter that apply, and required those that must be given.
 	flags, required []string
 	complete        cobra.CompletionFunc
 
-	list func(context.Context, query) iter.Seq2[T, error]
+	list func(context.Context, listFilter) iter.Seq2[T, error]
 	// wrap returns items as the API's list message.
 	wrap func([]T) proto.Message
 	// get is optional: without it, one resource is found in the list.
 	get func(context.Context, string) (T, error)
 	// watch and wrapUpdate are optional.
-	watch      func(context.Context, query) iter.Seq2[client.Update[T], error]
+	watch      func(context.Context, listFilter) iter.Seq2[client.Update[T], error]
 	wrapUpdate func(client.Update[T]) proto.Message
 	// newestFirst lists are shown the other way round, so that the newest is next to the prompt.
 	newestFirst bool
@@ -53,7 +53,7 @@ func (a *app) getCommand() *cobra.Command {
 
 func (k kind[T]) command(a *app) *cobra.Command {
 	var (
-		q     query
+		q     listFilter
 		watch bool
 		p     = printer[T]{app: a, columns: k.columns, name: k.name}
 	)
@@ -105,7 +105,7 @@ func (k kind[T]) command(a *app) *cobra.Command {
 	return cmd
 }
 
-func (k kind[T]) find(ctx context.Context, q query) (T, error) {
+func (k kind[T]) find(ctx context.Context, q listFilter) (T, error) {
 	if k.get != nil {
 		return k.get(ctx, q.name)
 	}
@@ -117,7 +117,7 @@ func (k kind[T]) find(ctx context.Context, q query) (T, error) {
 	return *new(T), fmt.Errorf("there is no %s %.40q; `towline get %s` lists them", k.names[1], q.name, k.names[0])
 }
 
-func (k kind[T]) printOne(ctx context.Context, p printer[T], q query) error {
+func (k kind[T]) printOne(ctx context.Context, p printer[T], q listFilter) error {
 	item, err := k.find(ctx, q)
 	if err != nil {
 		return err
@@ -128,7 +128,7 @@ func (k kind[T]) printOne(ctx context.Context, p printer[T], q query) error {
 	return p.rows([]T{item})
 }
 
-func (k kind[T]) printAll(ctx context.Context, p printer[T], q query) error {
+func (k kind[T]) printAll(ctx context.Context, p printer[T], q listFilter) error {
 	items, err := seq.Collect(k.list(ctx, q), q.limit)
 	switch {
 	case err != nil:

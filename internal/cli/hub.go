@@ -38,7 +38,7 @@ func (a *app) replicaKind() kind[*towlinev1.Replica] {
 			{title: "CLUSTERS", value: func(r *towlinev1.Replica) string { return number(r.GetClusterCount()) }},
 			{title: "AGE", value: func(r *towlinev1.Replica) string { return display.Age(r.GetStartTime()) }},
 		},
-		list: func(ctx context.Context, _ query) iter.Seq2[*towlinev1.Replica, error] {
+		list: func(ctx context.Context, _ listFilter) iter.Seq2[*towlinev1.Replica, error] {
 			resp, err := a.hub.Hub.ListReplicas(ctx, &towlinev1.ListReplicasRequest{})
 			return each(resp.GetReplicas(), err)
 		},
@@ -51,7 +51,8 @@ func (a *app) replicaKind() kind[*towlinev1.Replica] {
 func (a *app) authorityKind() kind[*towlinev1.Authority] {
 	name := func(ca *towlinev1.Authority) string { return number(ca.GetNumber()) }
 	return kind[*towlinev1.Authority]{
-		names: []string{"cas", "ca"}, short: "List the hub's certificate authorities", example: "  towline get cas", name: name, newestFirst: true,
+		names: []string{"cas", "ca"}, short: "List the hub's certificate authorities", example: "  towline get cas",
+		name: name, newestFirst: true,
 		columns: []column[*towlinev1.Authority]{
 			{title: "CA", value: name},
 			{title: "STATE", value: func(ca *towlinev1.Authority) string { return text.Word(ca.GetState()) }},
@@ -60,7 +61,7 @@ func (a *app) authorityKind() kind[*towlinev1.Authority] {
 			{title: "EXPIRES", value: func(ca *towlinev1.Authority) string { return display.When(ca.GetExpireTime()) }},
 			{title: "FINGERPRINT", wide: true, value: (*towlinev1.Authority).GetFingerprint},
 		},
-		list: func(ctx context.Context, _ query) iter.Seq2[*towlinev1.Authority, error] {
+		list: func(ctx context.Context, _ listFilter) iter.Seq2[*towlinev1.Authority, error] {
 			resp, err := a.hub.Hub.ListAuthorities(ctx, &towlinev1.ListAuthoritiesRequest{})
 			return each(resp.GetAuthorities(), err)
 		},
@@ -79,30 +80,36 @@ No cluster has to join again, even if it is offline meanwhile, and users' config
 The earlier CAs stay trusted until "towline retire cas".`,
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, _ []string) error {
 			ca, err := a.hub.Hub.RotateAuthority(ctx, &towlinev1.RotateAuthorityRequest{})
-			if err == nil {
-				a.say("CA %d signs from now on; `towline get cas` shows the clusters changing over", ca.GetNumber())
-				a.say("next, take a backup, and then end the trust in earlier CAs with `towline retire cas`")
+			if err != nil {
+				return err
 			}
-			return err
+			a.say("CA %d signs from now on; `towline get cas` shows the clusters changing over", ca.GetNumber())
+			a.say("next, take a backup, and then end the trust in earlier CAs with `towline retire cas`")
+			return nil
 		}),
 	})
 }
 
 func (a *app) retireCommand() *cobra.Command {
-	return group("retire cas", "End the trust in the hub's earlier certificate authorities", "  towline retire cas", a.asks(&cobra.Command{
-		Use: "cas", Aliases: []string{"ca"}, Short: "Tell agents to trust only the newest CA", Example: "  towline retire cas", Args: arguments(0, 0),
+	const question = "Agents will refuse a hub from any backup older than the newest CA. Retire the earlier CAs?"
+	cmd := &cobra.Command{
+		Use: "cas", Aliases: []string{"ca"}, Args: arguments(0, 0),
+		Short:   "Tell agents to trust only the newest CA",
+		Example: "  towline retire cas",
 		Long: `Tell agents to trust only the newest CA. Those that are offline hear of it when they come back.
 
 They will then refuse a hub that is restored from a backup older than that CA.`,
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, _ []string) error {
-			if err := a.confirm(ctx, "Agents will refuse a hub from any backup older than the newest CA. Retire the earlier CAs?"); err != nil {
+			if err := a.confirm(ctx, question); err != nil {
 				return err
 			}
 			resp, err := a.hub.Hub.RetireAuthorities(ctx, &towlinev1.RetireAuthoritiesRequest{})
 			if len(resp.GetAuthorities()) > 0 {
-				a.say("only CA %d is trusted now; users' configurations and kubeconfigs trust the CAs in them until they are replaced", resp.GetAuthorities()[0].GetNumber())
+				a.say("only CA %d is trusted now; users' configurations and kubeconfigs trust the CAs in them until they are replaced",
+					resp.GetAuthorities()[0].GetNumber())
 			}
 			return err
 		}),
-	}))
+	}
+	return group("retire cas", "End the trust in the hub's earlier certificate authorities", cmd.Example, a.withYesFlag(cmd))
 }

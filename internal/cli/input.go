@@ -47,8 +47,8 @@ const fileHelp = `With no NAME, -f names a distribution file:
       window: {days: [Mon, Tue], from: "01:00", to: "05:00"}    # in each cluster's time zone
       revertIfCutOff: 10m`
 
-// proposal is the flags that say what a distribution should be, which apply, diff and render share.
-type proposal struct {
+// distributionInput is the flags that say what a distribution should be, which apply, diff and render share.
+type distributionInput struct {
 	paths     []string
 	kustomize string
 	req       *towlinev1.ApplyDistributionRequest
@@ -57,57 +57,65 @@ type proposal struct {
 // specFlags are the flags that a distribution file has fields for.
 var specFlags = []string{"all-clusters", "cluster-selector", "namespace", "label", "substitute", "drift"}
 
-func newProposal(flags *pflag.FlagSet) *proposal {
-	p := &proposal{req: &towlinev1.ApplyDistributionRequest{Spec: &towlinev1.DistributionSpec{Targets: &towlinev1.Targets{}, Drift: &towlinev1.Drift{}}}}
-	spec := p.req.GetSpec()
-	flags.StringArrayVarP(&p.paths, "filename", "f", nil, "a file, a folder, or - for stdin; can be repeated")
-	flags.StringVarP(&p.kustomize, "kustomize", "k", "", "a folder with a kustomization")
+func newDistributionInput(flags *pflag.FlagSet) *distributionInput {
+	spec := &towlinev1.DistributionSpec{Targets: &towlinev1.Targets{}, Drift: &towlinev1.Drift{}}
+	in := &distributionInput{req: &towlinev1.ApplyDistributionRequest{Spec: spec}}
+	flags.StringArrayVarP(&in.paths, "filename", "f", nil, "a file, a folder, or - for stdin; can be repeated")
+	flags.StringVarP(&in.kustomize, "kustomize", "k", "", "a folder with a kustomization")
 	flags.BoolVar(&spec.Targets.AllClusters, "all-clusters", false, "target every cluster, also those that join later")
 	flags.StringVar(&spec.Targets.ClusterSelector, "cluster-selector", "", "target the clusters whose labels match, as in env=prod")
 	flags.StringVarP(&spec.Namespace, "namespace", "n", "", "the namespace for objects that name none; it is created if missing")
 	flags.BoolVar(&spec.Adopt, "adopt", false, "take over objects that already exist")
 	flags.BoolVar(&spec.Substitute, "substitute", false, "replace placeholders such as ${cluster.name} on each cluster")
-	flags.Var(choice[towlinev1.DriftMode]{&spec.Drift.Mode, source.DriftModes}, "drift", "whether agents repair changes that others make (default correct)")
-	labelFlag(flags, &p.req.Labels, "a label for the distribution itself; can be repeated")
-	flags.BoolVar(&p.req.AllowEmpty, "allow-empty", false, "accept a source with no object, and so prune all that it had")
-	return p
+	flags.Var(choice[towlinev1.DriftMode]{&spec.Drift.Mode, source.DriftModes}, "drift",
+		"whether agents repair changes that others make (default correct)")
+	labelFlag(flags, &in.req.Labels, "a label for the distribution itself; can be repeated")
+	flags.BoolVar(&in.req.AllowEmpty, "allow-empty", false, "accept a source with no object, and so prune all that it had")
+	return in
 }
 
 // targetFlags adds the flags of a command that is about all of a distribution's clusters.
-func (p *proposal) targetFlags(flags *pflag.FlagSet) {
-	flags.StringSliceVar(&p.req.Spec.Targets.ClusterNames, "cluster", nil, "target this cluster; can be repeated")
-	flags.Int32Var(&p.req.MaxRemovals, "max-removals", 0, "the most clusters that new targets may take the distribution off")
+func (in *distributionInput) targetFlags(flags *pflag.FlagSet) {
+	flags.StringSliceVar(&in.req.Spec.Targets.ClusterNames, "cluster", nil, "target this cluster; can be repeated")
+	flags.Int32Var(&in.req.MaxRemovals, "max-removals", 0, "the most clusters that new targets may take the distribution off")
 }
 
-func (p *proposal) hasSources() bool { return len(p.paths) > 0 || p.kustomize != "" }
+func (in *distributionInput) hasSources() bool { return len(in.paths) > 0 || in.kustomize != "" }
+
+func (in *distributionInput) hasTargets() bool { return proto.Size(in.req.GetSpec().GetTargets()) > 0 }
+
+func (in *distributionInput) options() source.Options {
+	return source.Options{AllowEmpty: in.req.GetAllowEmpty()}
+}
 
 // read completes the request from the files.
-func (p *proposal) read(a *app, cmd *cobra.Command, args []string) (err error) {
+func (in *distributionInput) read(a *app, cmd *cobra.Command, args []string) (err error) {
 	switch {
-	case !p.hasSources():
+	case !in.hasSources():
 		return usage(cmd, "-f or -k is required")
 	case len(args) == 0:
-		return p.readFile(a, cmd)
-	case proto.Size(p.req.GetSpec().GetTargets()) == 0:
+		return in.readFile(a, cmd)
+	case !in.hasTargets():
 		return usage(cmd, "say where it goes, with --all-clusters, --cluster or --cluster-selector")
 	}
-	p.req.Name = args[0]
-	p.req.Manifests, err = source.ReadAll(a.stdin, p.paths, p.kustomize, source.Options{AllowEmpty: p.req.GetAllowEmpty()})
+	in.req.Name = args[0]
+	in.req.Manifests, err = source.ReadAll(a.stdin, in.paths, in.kustomize, in.options())
 	return err
 }
 
-func (p *proposal) readFile(a *app, cmd *cobra.Command) error {
+func (in *distributionInput) readFile(a *app, cmd *cobra.Command) error {
 	unnamed := usage(cmd, "plain manifests need a name for their distribution, as in `%s NAME -f PATH --all-clusters`", cmd.CommandPath())
-	if len(p.paths) != 1 || p.kustomize != "" {
+	if len(in.paths) != 1 || in.kustomize != "" {
 		return unnamed
 	}
-	file, warnings, err := source.ReadDistribution(cmd.Context(), a.stdin, p.paths[0], source.Options{AllowEmpty: p.req.GetAllowEmpty()})
+	file, warnings, err := source.ReadDistribution(cmd.Context(), a.stdin, in.paths[0], in.options())
 	if errors.Is(err, source.ErrNotDistribution) {
 		return unnamed
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	if len(p.req.GetSpec().GetTargets().GetClusterNames()) > 0 {
+	if len(in.req.GetSpec().GetTargets().GetClusterNames()) > 0 {
 		return usage(cmd, "--cluster cannot go with a distribution file; set it in the file")
 	}
 	for _, name := range specFlags {
@@ -116,8 +124,11 @@ func (p *proposal) readFile(a *app, cmd *cobra.Command) error {
 		}
 	}
 	a.warn(warnings...)
-	file.Spec.Adopt = file.GetSpec().GetAdopt() || p.req.GetSpec().GetAdopt()
-	p.req.Name, p.req.Labels, p.req.Spec = file.GetName(), file.GetLabels(), file.GetSpec()
-	p.req.Manifests, p.req.Overrides = file.GetManifests(), file.GetOverrides()
+	file.Spec.Adopt = file.GetSpec().GetAdopt() || in.req.GetSpec().GetAdopt()
+	in.req.Name = file.GetName()
+	in.req.Labels = file.GetLabels()
+	in.req.Spec = file.GetSpec()
+	in.req.Manifests = file.GetManifests()
+	in.req.Overrides = file.GetOverrides()
 	return nil
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -33,18 +32,23 @@ func checkUses(cmd *cobra.Command, req *towlinev1.CreateJoinTokenRequest) error 
 	return nil
 }
 
+// joinOptions is the flags of join.
+type joinOptions struct {
+	req      *towlinev1.CreateJoinManifestRequest
+	newToken *towlinev1.CreateJoinTokenRequest
+	// newTokenFlags names the flags that describe newToken.
+	newTokenFlags []string
+
+	token, tokenFile, proxyFile, proxyCAFile string
+}
+
 func (a *app) joinCommand() *cobra.Command {
-	var (
-		req                                  = &towlinev1.CreateJoinManifestRequest{}
-		newToken                             = &towlinev1.CreateJoinTokenRequest{JoinToken: &towlinev1.JoinToken{}}
-		token, tokenFile, proxyFile, proxyCA string
-	)
 	cmd := &cobra.Command{
 		Use:   "join [NAME]",
 		Short: "Print the manifest that joins a cluster to the fleet",
 		Long: `Print the manifest that joins a cluster to the fleet.
 
-The manifest installs the agent, and holds a join token. Without NAME, the cluster
+The manifest installs the agent, and has a join token in it. Without NAME, the cluster
 is named after its first node.`,
 		Example: `  towline join shop-1 --label env=prod | kubectl apply -f -
   towline join shop-1 --replace | kubectl apply -f -       # new hardware, same cluster
@@ -52,49 +56,18 @@ is named after its first node.`,
   towline join --uses 500 --ttl 90d --require-approval > golden-image/towline.yaml`,
 		Args: arguments(0, 1),
 	}
-	flags := cmd.Flags()
-	forNewToken := tokenFlags(flags, newToken)
-	flags.StringVar(&token, "token", "", "use this join token instead of making one")
-	flags.StringVar(&tokenFile, "token-file", "", "use the join token in this file")
-	flags.StringVar(&req.Image, "image", "", "the agent's image (default: the hub's --agent-image)")
-	flags.BoolVar(&req.DaemonSet, "daemonset", false, "run an agent on every node, of which one is active")
-	flags.StringVarP(&req.Namespace, "namespace", "n", "", "the agent's namespace (default towline-system)")
-	flags.StringSliceVar(&req.HubAddresses, "hub", nil, "the HOST:PORT or wss://HOST[:PORT] that the agent dials; several are tried in turn (default: the hub's --agent-hub, or else its advertised address)")
-	flags.StringVar(&req.Proxy, "proxy", "", "the CONNECT proxy that the agent dials through, as http[s]://[USER:PASSWORD@]HOST:PORT")
-	flags.StringVar(&proxyFile, "proxy-file", "", "a file that holds the value of --proxy")
-	flags.StringVar(&req.NoProxy, "no-proxy", "", "the hub addresses to dial without the proxy, as in NO_PROXY")
-	flags.StringVar(&proxyCA, "proxy-ca", "", "a file with the CA of a proxy or a load balancer that ends TLS")
-	flags.Var(choice[towlinev1.TunnelAccess]{&req.Tunnel, protocol.TunnelAccesses}, "tunnel", "the most that users may do through the tunnel (default full)")
-	flags.Var(pairs[string]{&req.Forwards, func(s string) string { return s }, ","}, "allow-forward", "a TCP service that users may forward to, as `NAME=HOST:PORT`; can be repeated")
-	cmd.MarkFlagsMutuallyExclusive("proxy", "proxy-file")
-
+	o := newJoinOptions(cmd.Flags())
 	cmd.RunE = a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
-			req.Cluster = args[0]
+			o.req.Cluster = args[0]
 		}
-		if err := cmp.Or(readSecret("--token-file", tokenFile, &token), readSecret("--proxy-file", proxyFile, &req.Proxy)); err != nil {
+		if err := o.readFiles(cmd); err != nil {
 			return err
 		}
-		if proxyCA != "" {
-			bundle, err := trust.ReadCertificates(proxyCA)
-			if err != nil {
-				return fmt.Errorf("--proxy-ca: %w", err)
-			}
-			req.ProxyCa = string(bundle)
-		}
-		req.Credential = &towlinev1.CreateJoinManifestRequest_NewToken{NewToken: newToken}
-		if flags.Changed("token") || tokenFile != "" {
-			req.Credential = &towlinev1.CreateJoinManifestRequest_Token{Token: token}
-			for _, name := range forNewToken {
-				if flags.Changed(name) {
-					return usage(cmd, "--%s is a setting of a new token, so it cannot go with --token; give it to `towline create token`", name)
-				}
-			}
-		}
-		if err := checkUses(cmd, newToken); err != nil {
+		if err := o.chooseToken(cmd); err != nil {
 			return err
 		}
-		resp, err := a.hub.Access.CreateJoinManifest(ctx, req)
+		resp, err := a.hub.Access.CreateJoinManifest(ctx, o.req)
 		if err != nil {
 			return err
 		}
@@ -107,15 +80,64 @@ is named after its first node.`,
 	return cmd
 }
 
-// readSecret sets a value from the file that a flag names, if it names one.
-func readSecret(flag, path string, value *string) error {
-	if path == "" {
-		return nil
+func newJoinOptions(flags *pflag.FlagSet) *joinOptions {
+	req := &towlinev1.CreateJoinManifestRequest{}
+	o := &joinOptions{req: req, newToken: &towlinev1.CreateJoinTokenRequest{JoinToken: &towlinev1.JoinToken{}}}
+	o.newTokenFlags = tokenFlags(flags, o.newToken)
+	flags.StringVar(&o.token, "token", "", "use this join token instead of making one")
+	flags.StringVar(&o.tokenFile, "token-file", "", "use the join token in this file")
+	flags.StringVar(&req.Image, "image", "", "the agent's image (default: the hub's --agent-image)")
+	flags.BoolVar(&req.DaemonSet, "daemonset", false, "run an agent on every node, of which one is active")
+	flags.StringVarP(&req.Namespace, "namespace", "n", "", "the agent's namespace (default towline-system)")
+	flags.StringSliceVar(&req.HubAddresses, "hub", nil,
+		"the HOST:PORT or wss://HOST[:PORT] that the agent dials; several are tried in order "+
+			"(default: the hub's --agent-hub, or else its advertised address)")
+	flags.StringVar(&req.Proxy, "proxy", "", "the CONNECT proxy that the agent dials through, as http[s]://[USER:PASSWORD@]HOST:PORT")
+	flags.StringVar(&o.proxyFile, "proxy-file", "", "a file that holds the value of --proxy")
+	flags.StringVar(&req.NoProxy, "no-proxy", "", "the hub addresses to dial without the proxy, as in NO_PROXY")
+	flags.StringVar(&o.proxyCAFile, "proxy-ca", "", "a file with the CA of a proxy or a load balancer that ends TLS")
+	flags.Var(choice[towlinev1.TunnelAccess]{&req.Tunnel, protocol.TunnelAccesses}, "tunnel",
+		"the most that users may do through the tunnel (default full)")
+	flags.Var(textPairs(&req.Forwards), "allow-forward", "a TCP service that users may forward to, as `NAME=HOST:PORT`; can be repeated")
+	return o
+}
+
+// readFiles reads the files that flags name.
+func (o *joinOptions) readFiles(cmd *cobra.Command) (err error) {
+	if cmd.Flags().Changed("proxy") && cmd.Flags().Changed("proxy-file") {
+		return usage(cmd, "give --proxy or --proxy-file, not both")
 	}
-	line, err := text.ReadLine(path)
-	if err != nil {
-		return fmt.Errorf("%s: %w", flag, err)
+	if o.tokenFile != "" {
+		if o.token, err = text.ReadLine(o.tokenFile); err != nil {
+			return fmt.Errorf("--token-file: %w", err)
+		}
 	}
-	*value = line
+	if o.proxyFile != "" {
+		if o.req.Proxy, err = text.ReadLine(o.proxyFile); err != nil {
+			return fmt.Errorf("--proxy-file: %w", err)
+		}
+	}
+	if o.proxyCAFile != "" {
+		bundle, err := trust.ReadCertificates(o.proxyCAFile)
+		if err != nil {
+			return fmt.Errorf("--proxy-ca: %w", err)
+		}
+		o.req.ProxyCa = string(bundle)
+	}
+	return nil
+}
+
+// chooseToken puts the user's own token into the request, or else asks for a new one.
+func (o *joinOptions) chooseToken(cmd *cobra.Command) error {
+	if !cmd.Flags().Changed("token") && o.tokenFile == "" {
+		o.req.Credential = &towlinev1.CreateJoinManifestRequest_NewToken{NewToken: o.newToken}
+		return checkUses(cmd, o.newToken)
+	}
+	for _, name := range o.newTokenFlags {
+		if cmd.Flags().Changed(name) {
+			return usage(cmd, "--%s is a setting of a new token, so it cannot go with --token; give it to `towline create token`", name)
+		}
+	}
+	o.req.Credential = &towlinev1.CreateJoinManifestRequest_Token{Token: o.token}
 	return nil
 }

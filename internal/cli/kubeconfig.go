@@ -42,12 +42,14 @@ cluster it has no current context, so that no command goes to one by accident.`,
 				return err
 			}
 			if a.config.ProxyCA != "" && endpoint.Public {
-				a.say("warning: kubectl will trust only your proxyCA; if the hub's own public certificate reaches you, delete certificate-authority-data")
+				a.say("warning: kubectl will trust only your proxyCA; " +
+					"if the hub's own public certificate reaches you, delete certificate-authority-data")
 			}
 			data, err := yaml.Marshal(kubeconfig(endpoint, clusters))
-			if err == nil {
-				_, err = a.stdout.Write(data)
+			if err != nil {
+				return err
 			}
+			_, err = a.stdout.Write(data)
 			return err
 		}),
 	}

@@ -26,7 +26,10 @@ const (
 	outputYAML
 )
 
-var outputs = map[string]output{"wide": outputWide, "name": outputName, "json": outputJSON, "yaml": outputYAML}
+var (
+	outputs           = map[string]output{"wide": outputWide, "name": outputName, "json": outputJSON, "yaml": outputYAML}
+	structuredOutputs = map[string]output{"json": outputJSON, "yaml": outputYAML}
+)
 
 // printMessage prints the API's proto JSON, or the same as YAML.
 func (a *app) printMessage(format output, message proto.Message) error {
@@ -38,8 +41,17 @@ func (a *app) printMessage(format output, message proto.Message) error {
 }
 
 // printJSON prints one value with indentation, or as YAML.
-func (a *app) printJSON(format output, compact []byte) (err error) {
-	// JSON lets through some characters that terminals act on.
+func (a *app) printJSON(format output, compact []byte) error {
+	data, err := layOut(format, escapeControls(compact))
+	if err != nil {
+		return err
+	}
+	_, err = a.stdout.Write(data)
+	return err
+}
+
+// escapeControls escapes the characters that JSON lets through, and that terminals act on.
+func escapeControls(compact []byte) []byte {
 	var escaped bytes.Buffer
 	for _, r := range string(compact) {
 		if unicode.IsGraphic(r) || r > 0xFFFF {
@@ -48,18 +60,16 @@ func (a *app) printJSON(format output, compact []byte) (err error) {
 			fmt.Fprintf(&escaped, `\u%04x`, r)
 		}
 	}
-	var data []byte
+	return escaped.Bytes()
+}
+
+func layOut(format output, compact []byte) ([]byte, error) {
 	if format == outputYAML {
-		data, err = yaml.JSONToYAML(escaped.Bytes())
-	} else {
-		var indented bytes.Buffer // protojson's own spacing varies on purpose.
-		err = json.Indent(&indented, escaped.Bytes(), "", "  ")
-		data = append(indented.Bytes(), '\n')
+		return yaml.JSONToYAML(compact)
 	}
-	if err == nil {
-		_, err = a.stdout.Write(data)
-	}
-	return err
+	var indented bytes.Buffer // protojson's own spacing varies on purpose.
+	err := json.Indent(&indented, compact, "", "  ")
+	return append(indented.Bytes(), '\n'), err
 }
 
 // printer prints resources of one kind.
@@ -93,7 +103,8 @@ func (p printer[T]) row(item T) []string {
 
 // stream prints a watch, each update as it comes. wrap returns an update as the API's message.
 func (p printer[T]) stream(updates iter.Seq2[client.Update[T], error], wrap func(client.Update[T]) proto.Message) error {
-	t, synced := &table{out: p.stdout}, false
+	t := &table{out: p.stdout}
+	synced := false
 	if p.format == outputTable || p.format == outputWide {
 		t.add(titles(p.columns, p.format == outputWide)...)
 	}
@@ -114,11 +125,13 @@ func (p printer[T]) stream(updates iter.Seq2[client.Update[T], error], wrap func
 		default:
 			t.add(p.row(update.Resource)...)
 		}
-		if synced && err == nil {
-			err = t.flush()
-		}
 		if err != nil {
 			return err
+		}
+		if synced {
+			if err := t.flush(); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -37,7 +37,7 @@ func (a *app) newProgress(g goal) *progress {
 	return p
 }
 
-func (p *progress) show(t tally) {
+func (p *progress) show(t waitStatus) {
 	deliveries := slices.Concat(t.failed, t.pending, t.done)
 	if p.width > 0 {
 		p.draw(t, deliveries)
@@ -48,14 +48,19 @@ func (p *progress) show(t tally) {
 		if d.GetMessage() != "" {
 			line += ": " + d.GetMessage()
 		}
-		if p.said[d.GetCluster()] != line {
-			p.said[d.GetCluster()] = line
-			_, _ = fmt.Fprintln(p.out, text.Printable(line))
-		}
+		p.sayIfChanged(d.GetCluster(), line)
 	}
 }
 
-func (p *progress) draw(t tally, deliveries []*towlinev1.Delivery) {
+// sayIfChanged prints a line, unless it is the last one that was printed about its subject.
+func (p *progress) sayIfChanged(subject, line string) {
+	if p.said[subject] != line {
+		p.said[subject] = line
+		_, _ = fmt.Fprintln(p.out, text.Printable(line))
+	}
+}
+
+func (p *progress) draw(t waitStatus, deliveries []*towlinev1.Delivery) {
 	total := t.reached() + len(t.pending) + len(t.failed)
 	filled := barWidth * t.reached() / max(total, 1)
 	var body strings.Builder

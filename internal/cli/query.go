@@ -14,16 +14,13 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
-// exitPartial is the exit code of a query that some clusters have answered, and others have not.
-const exitPartial = 3
-
 var errPartial = errors.New("the answer is partial")
 
 func (a *app) queryCommand() *cobra.Command {
 	var (
 		q       = &towlinev1.ResourceQuery{}
 		req     = &towlinev1.QueryRequest{Query: q}
-		out     = &answerPrinter{app: a, table: table{out: a.stdout}}
+		out     = &queryPrinter{app: a, table: table{out: a.stdout}}
 		timeout time.Duration
 	)
 	cmd := &cobra.Command{
@@ -34,8 +31,8 @@ func (a *app) queryCommand() *cobra.Command {
 Agents do the filtering, so only the answer crosses their links. Clusters that do not answer
 are named at the end. The exit code is then 3, or 1 if none has answered.
 
---where takes a JSONPath and a test: =VALUE, !=VALUE, ~REGEXP or !~REGEXP. Any one value at the path
-passes = and ~, and none must for the other two. A path alone asks that there is a value.`,
+--where takes a JSONPath and a test: =VALUE, !=VALUE, ~REGEXP or !~REGEXP. For = and ~, one value at the path
+must match. For the other two, none may. A path alone asks that there is a value.`,
 		Example: `  towline query pods -A --image nginx:1.25
   towline query deploy web -n shop --cluster-selector env=prod -o wide
   towline query pods -A --field-selector status.phase!=Running
@@ -50,9 +47,11 @@ passes = and ~, and none must for the other two. A path alone asks that there is
 			case timeout <= 0 || req.GetConcurrency() <= 0:
 				return usage(cmd, "--timeout and --concurrency must be more than zero")
 			case name != "":
-				q.FieldSelector = strings.TrimSuffix(fields.OneTermEqualSelector("metadata.name", name).String()+","+q.GetFieldSelector(), ",")
+				byName := fields.OneTermEqualSelector("metadata.name", name).String()
+				q.FieldSelector = strings.TrimSuffix(byName+","+q.GetFieldSelector(), ",")
 			}
-			q.Resource, req.Timeout = resource, durationpb.New(timeout)
+			q.Resource = resource
+			req.Timeout = durationpb.New(timeout)
 			return out.print(req, a.hub.Query(ctx, req))
 		}),
 	}
@@ -61,7 +60,7 @@ passes = and ~, and none must for the other two. A path alone asks that there is
 	flags.BoolVarP(&q.AllNamespaces, "all-namespaces", "A", false, "look in every namespace")
 	flags.StringVarP(&q.LabelSelector, "selector", "l", "", "only the objects whose labels match")
 	flags.StringVar(&q.FieldSelector, "field-selector", "", "only the objects whose fields match, as far as Kubernetes can select by them")
-	flags.Func("where", "only the objects that pass a `test`, as in .spec.replicas=0; can be repeated", func(test string) error {
+	flags.Func("where", "only the objects that match a `test`, as in .spec.replicas=0; can be repeated", func(test string) error {
 		filter, err := parseWhere(test)
 		q.Filters = append(q.Filters, filter)
 		return err
@@ -71,7 +70,9 @@ passes = and ~, and none must for the other two. A path alone asks that there is
 		q.Filters = append(q.Filters, filter)
 		return err
 	})
-	flags.FuncP("output", "o", "the `form` of the output: wide, name, json, yaml or jsonpath=TEMPLATE", func(form string) error { return out.setForm(q, form) })
+	flags.FuncP("output", "o", "the `form` of the output: wide, name, json, yaml or jsonpath=TEMPLATE", func(form string) error {
+		return out.setForm(q, form)
+	})
 	flags.StringVar(&req.ClusterSelector, "cluster-selector", "", "only the clusters whose labels match, as in env=prod")
 	flags.StringSliceVar(&req.ClusterNames, "cluster", nil, "only this cluster; can be repeated")
 	flags.DurationVar(&timeout, "timeout", 15*time.Second, "how long each cluster has to answer")
@@ -128,7 +129,8 @@ func braced(path string) string {
 
 // imageFilter takes in containers, init containers and ephemeral ones, in pods and in templates of pods.
 func imageFilter(image string) (*towlinev1.QueryFilter, error) {
-	if image = strings.TrimSpace(image); image == "" {
+	image = strings.TrimSpace(image)
+	if image == "" {
 		return nil, errors.New("name an image, as in nginx or nginx:1.25")
 	}
 	return &towlinev1.QueryFilter{

@@ -34,7 +34,8 @@ func TestAnImageMatchesWithOrWithoutItsRegistryAndTag(t *testing.T) {
 		{"docker.io/library/nginx:1.25", "nginx:1.25"}: true, {"sha256:ab", "nginx@sha256:ab"}: true,
 		{"nginx:latest", "nginx"}: true, {"nginx@sha256:ab", "nginx:1.25@sha256:ab"}: true, {"host:5000/web", "host:5000/web:1"}: true,
 		{"docker.io/library/nginx", "quay.io/x/nginx"}: false, {"nginx:latest", "nginx:1"}: false, {"quay.io/web", "mirror/quay.io/web"}: false,
-		{"nginx:1.25", "nginx:1.25.3"}: false, {"nginx", "ingress-nginx:1"}: false, {"nginx", "nginx/agent:1"}: false, {"nginx", "nginx:5000/web"}: false,
+		{"nginx:1.25", "nginx:1.25.3"}: false, {"nginx", "ingress-nginx:1"}: false,
+		{"nginx", "nginx/agent:1"}: false, {"nginx", "nginx:5000/web"}: false,
 	} {
 		filter, err := imageFilter(pair[0])
 		if err != nil {
@@ -44,7 +45,10 @@ func TestAnImageMatchesWithOrWithoutItsRegistryAndTag(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		pod := map[string]any{"spec": map[string]any{"containers": []any{map[string]any{"image": "other"}}, "initContainers": []any{map[string]any{"image": pair[1]}}}}
+		pod := map[string]any{"spec": map[string]any{
+			"containers":     []any{map[string]any{"image": "other"}},
+			"initContainers": []any{map[string]any{"image": pair[1]}},
+		}}
 		for _, object := range []map[string]any{pod, {"spec": map[string]any{"template": pod}}} {
 			if got, err := q.Passes(object); got != want || err != nil {
 				t.Errorf("%s in %v: %t, %v", pair[0], object, got, err)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,11 +16,11 @@ import (
 	"github.com/towline-io/towline/internal/text"
 )
 
-// gatherTime is how long rows wait for others to be aligned with.
-const gatherTime = 300 * time.Millisecond
+// alignDelay is how long rows wait for others to be aligned with.
+const alignDelay = 300 * time.Millisecond
 
-// answerPrinter prints the answer to a query.
-type answerPrinter struct {
+// queryPrinter prints the answer to a query.
+type queryPrinter struct {
 	*app
 	format output
 
@@ -33,59 +32,87 @@ type answerPrinter struct {
 	err     error
 }
 
-func (p *answerPrinter) setForm(q *towlinev1.ResourceQuery, form string) error {
+func (p *queryPrinter) setForm(q *towlinev1.ResourceQuery, form string) error {
 	if template, ok := strings.CutPrefix(form, "jsonpath="); ok && template != "" {
-		q.Format, q.Jsonpath = towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH, braced(template)
+		q.Format = towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH
+		q.Jsonpath = braced(template)
 		return nil
 	}
 	if (choice[output]{&p.format, outputs}).Set(form) != nil {
 		return errors.New("use one of wide, name, json, yaml or jsonpath=TEMPLATE")
 	}
-	q.Jsonpath, q.Format = "", map[output]towlinev1.QueryFormat{
-		outputWide: towlinev1.QueryFormat_QUERY_FORMAT_WIDE, outputJSON: towlinev1.QueryFormat_QUERY_FORMAT_OBJECT, outputYAML: towlinev1.QueryFormat_QUERY_FORMAT_OBJECT,
-	}[p.format]
+	q.Format = queryFormats[p.format]
+	q.Jsonpath = ""
 	return nil
 }
 
-func (p *answerPrinter) print(req *towlinev1.QueryRequest, parts iter.Seq2[*towlinev1.QueryResponse, error]) error {
-	var (
-		asked, rows int
-		failures    = map[string]string{}
-		broken      error
-	)
-	for part, err := range parts {
-		if broken = cmp.Or(err, p.add(req.GetQuery(), part.GetCluster(), part.GetRows())); broken != nil {
-			break
-		}
-		rows += len(part.GetRows().GetRows())
-		if end := part.GetEnd(); end != nil {
-			if asked++; end.GetOutcome() != towlinev1.QueryOutcome_QUERY_OUTCOME_ANSWERED {
-				failures[part.GetCluster()] = text.Words(end.GetOutcome()) + ": " + end.GetMessage()
-			}
-		}
+// queryFormats has the values of -o that need more than a query's default columns.
+var queryFormats = map[output]towlinev1.QueryFormat{
+	outputWide: towlinev1.QueryFormat_QUERY_FORMAT_WIDE,
+	outputJSON: towlinev1.QueryFormat_QUERY_FORMAT_OBJECT,
+	outputYAML: towlinev1.QueryFormat_QUERY_FORMAT_OBJECT,
+}
+
+// queryTotals is how a query has gone so far.
+type queryTotals struct {
+	asked, rows int
+	// failures says, by cluster, why there was no answer.
+	failures map[string]string
+}
+
+func (t *queryTotals) count(part *towlinev1.QueryResponse) {
+	t.rows += len(part.GetRows().GetRows())
+	end := part.GetEnd()
+	if end == nil {
+		return
 	}
-	broken = cmp.Or(broken, p.flush())
-	for _, cluster := range slices.Sorted(maps.Keys(failures)) {
-		p.say("%s: %s", cluster, failures[cluster])
+	t.asked++
+	if end.GetOutcome() != towlinev1.QueryOutcome_QUERY_OUTCOME_ANSWERED {
+		t.failures[part.GetCluster()] = text.Words(end.GetOutcome()) + ": " + end.GetMessage()
 	}
-	switch {
-	case broken != nil:
-		return broken
-	case asked == 0 && req.GetClusterSelector() == "":
+}
+
+func (p *queryPrinter) print(req *towlinev1.QueryRequest, parts iter.Seq2[*towlinev1.QueryResponse, error]) error {
+	totals := &queryTotals{failures: map[string]string{}}
+	readErr := p.addAll(req.GetQuery(), parts, totals)
+	// What has arrived is printed even if the stream has broken.
+	flushErr := p.flush()
+	for _, cluster := range slices.Sorted(maps.Keys(totals.failures)) {
+		p.say("%s: %s", cluster, totals.failures[cluster])
+	}
+	switch failed := len(totals.failures); {
+	case readErr != nil:
+		return readErr
+	case flushErr != nil:
+		return flushErr
+	case totals.asked == 0 && req.GetClusterSelector() == "":
 		return errors.New("there is no cluster to ask; `towline join` adds one")
-	case asked == 0:
+	case totals.asked == 0:
 		return noMatch(req.GetClusterSelector())
-	case len(failures) == asked:
+	case failed == totals.asked:
 		return errors.New("no cluster has answered")
-	case len(failures) > 0:
-		return fmt.Errorf("%w: %d of %d clusters did not answer", errPartial, len(failures), asked)
-	case rows == 0:
-		p.say("No %s found on %s.", req.GetQuery().GetResource(), text.Count(asked, "cluster"))
+	case failed > 0:
+		return fmt.Errorf("%w: %d of %d clusters did not answer", errPartial, failed, totals.asked)
+	case totals.rows == 0:
+		p.say("No %s found on %s.", req.GetQuery().GetResource(), text.Count(totals.asked, "cluster"))
 	}
 	return nil
 }
 
-func (p *answerPrinter) add(q *towlinev1.ResourceQuery, cluster string, part *towlinev1.QueryRows) error {
+func (p *queryPrinter) addAll(q *towlinev1.ResourceQuery, parts iter.Seq2[*towlinev1.QueryResponse, error], totals *queryTotals) error {
+	for part, err := range parts {
+		if err != nil {
+			return err
+		}
+		if err := p.add(q, part.GetCluster(), part.GetRows()); err != nil {
+			return err
+		}
+		totals.count(part)
+	}
+	return nil
+}
+
+func (p *queryPrinter) add(q *towlinev1.ResourceQuery, cluster string, part *towlinev1.QueryRows) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, row := range part.GetRows() {
@@ -105,7 +132,7 @@ func (p *answerPrinter) add(q *towlinev1.ResourceQuery, cluster string, part *to
 }
 
 // printText starts each line with its cluster and a tab. Tabs in it stay, for cut and awk.
-func (p *answerPrinter) printText(cluster, lines string) error {
+func (p *queryPrinter) printText(cluster, lines string) error {
 	for line := range strings.Lines(lines) {
 		cells := strings.Split(cluster+"\t"+strings.TrimSuffix(line, "\n"), "\t")
 		for i := range cells {
@@ -118,7 +145,7 @@ func (p *answerPrinter) printText(cluster, lines string) error {
 	return nil
 }
 
-func (p *answerPrinter) printObject(cluster, object string) error {
+func (p *queryPrinter) printObject(cluster, object string) error {
 	if !json.Valid([]byte(object)) {
 		p.say("warning: %s sent an object that is not JSON", cluster)
 		return nil
@@ -139,7 +166,7 @@ func (p *answerPrinter) printObject(cluster, object string) error {
 }
 
 // addRow starts with a header, and with another wherever a cluster has other columns.
-func (p *answerPrinter) addRow(cluster string, columns []string, row *towlinev1.QueryRow, namespaced bool) {
+func (p *queryPrinter) addRow(cluster string, columns []string, row *towlinev1.QueryRow, namespaced bool) {
 	header, cells := []string{"CLUSTER"}, []string{cluster}
 	if namespaced {
 		header, cells = append(header, "NAMESPACE"), append(cells, row.GetNamespace())
@@ -151,17 +178,22 @@ func (p *answerPrinter) addRow(cluster string, columns []string, row *towlinev1.
 		p.header = slices.Clone(header)
 		p.table.add(header...)
 	}
-	if p.table.add(append(cells, row.GetCells()...)...); p.flusher == nil {
-		p.flusher = time.AfterFunc(gatherTime, func() { _ = p.flush() }) // The next call has its error.
+	p.table.add(append(cells, row.GetCells()...)...)
+	if p.flusher == nil {
+		p.flusher = time.AfterFunc(alignDelay, func() { _ = p.flush() }) // The next call has its error.
 	}
 }
 
-func (p *answerPrinter) flush() error {
+func (p *queryPrinter) flush() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.flusher != nil {
-		p.flusher.Stop()
-		p.flusher, p.err = nil, cmp.Or(p.err, p.table.flush())
+	if p.flusher == nil {
+		return p.err
+	}
+	p.flusher.Stop()
+	p.flusher = nil
+	if p.err == nil {
+		p.err = p.table.flush()
 	}
 	return p.err
 }

@@ -23,7 +23,8 @@ func reference() string {
 	var page strings.Builder
 	root := new(app).rootCommand()
 	page.WriteString("# The towline command\n\n<!-- make generate writes this page from the commands' own help. -->\n\n" +
-		"Data goes to stdout, and everything else to stderr. `towline-hub` and `towline-agent` list their flags with `--help`.\n\n| Command | |\n|---|---|\n")
+		"Data goes to stdout, and everything else to stderr. `towline-hub` and `towline-agent` list their flags with `--help`.\n\n" +
+		"| Command | |\n|---|---|\n")
 	for _, cmd := range root.Commands() {
 		fmt.Fprintf(&page, "| [`%[1]s`](#towline-%[1]s) | %s |\n", cmd.Name(), cmd.Short)
 	}
@@ -32,7 +33,8 @@ func reference() string {
 	visit = func(cmd *cobra.Command, heading string) {
 		fmt.Fprintf(&page, "\n%s %s\n", heading, cmd.CommandPath())
 		if !cmd.HasSubCommands() {
-			fmt.Fprintf(&page, "\n```text\n%s %s\n\n%s\n\n%s\n", cmd.Parent().CommandPath(), cmd.Use, cmp.Or(cmd.Long, cmd.Short+"."), cmd.Example)
+			fmt.Fprintf(&page, "\n```text\n%s %s\n\n%s\n\n%s\n",
+				cmd.Parent().CommandPath(), cmd.Use, cmp.Or(cmd.Long, cmd.Short+"."), cmd.Example)
 			if flags := cmd.NonInheritedFlags(); flags.HasAvailableFlags() {
 				fmt.Fprintf(&page, "\n%s", flags.FlagUsagesWrapped(120))
 			}
@@ -66,20 +68,24 @@ func manual(t *testing.T) map[string]string {
 	pages := map[string]string{}
 	for _, path := range append(top, docs...) {
 		data, err := os.ReadFile(path)
-		if pages[filepath.Clean(path)] = string(data); err != nil {
+		if err != nil {
 			t.Fatal(err)
 		}
+		pages[filepath.Clean(path)] = string(data)
 	}
 	return pages
 }
 
 func TestTheManualsCommandsParse(t *testing.T) {
+	command := regexp.MustCompile(`(?m)(?:^|\$\()(towline [^\n]*)`)
 	count := 0
 	for path, page := range manual(t) {
 		for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(page, -1) {
-			for _, match := range regexp.MustCompile(`(?m)(?:^|\$\()(towline [^\n]*)`).FindAllStringSubmatch(strings.ReplaceAll(block[1], "\\\n", ""), -1) {
-				if count++; parse(match[1]) != nil {
-					t.Errorf("%s has %q: %v", path, match[1], parse(match[1]))
+			script := strings.ReplaceAll(block[1], "\\\n", "")
+			for _, match := range command.FindAllStringSubmatch(script, -1) {
+				count++
+				if err := parse(match[1]); err != nil {
+					t.Errorf("%s has %q: %v", path, match[1], err)
 				}
 			}
 		}
@@ -96,7 +102,8 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			target := filepath.Join(filepath.Dir(path), cmp.Or(link[1], filepath.Base(path)))
 			anchors := []string{""}
 			for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(pages[target], -1) {
-				anchors = append(anchors, "#"+strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+				words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+				anchors = append(anchors, "#"+strings.ReplaceAll(words, " ", "-"))
 			}
 			if _, err := os.Stat(target); err != nil || !slices.Contains(anchors, link[2]) {
 				t.Errorf("%s links to %s%s, which is not there", path, link[1], link[2])

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
@@ -20,29 +19,29 @@ func (a *app) renderCommand() *cobra.Command {
 		Short: "Print the objects that one cluster gets",
 		Long: `Print the objects that one cluster gets, with its overrides and its values.
 
-It takes apply's input. With only a NAME it prints what the hub holds. The
+It takes apply's input. With only a NAME it prints what the hub has. The
 values of Secrets are hidden.`,
 		Example: "  towline render -f distribution.yaml --cluster shop-1\n  towline render shop --cluster shop-1",
 		Args:    arguments(0, 1), ValidArgsFunction: a.completeDistribution(),
 	}
-	p := newProposal(cmd.Flags())
+	input := newDistributionInput(cmd.Flags())
 	cmd.Flags().StringVar(&req.Cluster, "cluster", "", "the cluster to render for")
-	cmd.Flags().VarP(choice[output]{&format, map[string]output{"yaml": outputYAML, "json": outputJSON}}, "output", "o", "the form of the objects")
+	cmd.Flags().VarP(choice[output]{&format, structuredOutputs}, "output", "o", "the form of the objects")
 	cmd.RunE = a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
 		if req.GetCluster() == "" {
 			return usage(cmd, "--cluster is required")
 		}
-		if len(args) == 1 && !p.hasSources() {
+		if len(args) == 1 && !input.hasSources() {
 			req.Distribution = &towlinev1.RenderDistributionRequest_Name{Name: args[0]}
 			return a.render(ctx, req, format)
 		}
-		if targets := p.req.GetSpec().GetTargets(); len(args) == 1 && proto.Size(targets) == 0 {
-			targets.ClusterNames = []string{req.GetCluster()}
+		if len(args) == 1 && !input.hasTargets() {
+			input.req.Spec.Targets.ClusterNames = []string{req.GetCluster()}
 		}
-		if err := p.read(a, cmd, args); err != nil {
+		if err := input.read(a, cmd, args); err != nil {
 			return err
 		}
-		req.Distribution = &towlinev1.RenderDistributionRequest_Apply{Apply: p.req}
+		req.Distribution = &towlinev1.RenderDistributionRequest_Apply{Apply: input.req}
 		return a.render(ctx, req, format)
 	})
 	return cmd

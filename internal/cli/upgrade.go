@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -23,12 +22,12 @@ import (
 // upgradeOptions is the flags of `upgrade agents`.
 type upgradeOptions struct {
 	install.ImageSpec
-	waves          []string
-	maxFailures    string
-	manual, wait   bool
-	dryRun         bool
-	soak, patience time.Duration
-	timeout        time.Duration
+	waves             []string
+	maxFailures       string
+	manual, wait      bool
+	dryRun            bool
+	soak, readyWithin time.Duration
+	timeout           time.Duration
 }
 
 func (a *app) upgradeCommand() *cobra.Command {
@@ -45,13 +44,15 @@ once that image has reached the hub from a pod of its own. If too many do not, a
 This is the distribution ` + install.AgentName + `, so "towline rollout" follows and steers it.
 Clusters with the label ` + install.UpgradesLabel + `=off are left out.`,
 	}
-	o, flags := &upgradeOptions{}, cmd.Flags()
+	o := &upgradeOptions{}
+	flags := cmd.Flags()
 	flags.StringVar(&o.Tag, "tag", "", "the new tag; each cluster keeps its own registry and repository")
 	flags.StringVar(&o.Image, "image", "", "the whole new image, for every cluster")
-	flags.StringArrayVar(&o.waves, "wave", []string{"1", "10%"}, "a wave, as a count, a percentage or a cluster selector; can be repeated, and the rest go last")
+	flags.StringArrayVar(&o.waves, "wave", []string{"1", "10%"},
+		"a wave, as a count, a percentage or a cluster selector; can be repeated, and the rest go last")
 	flags.BoolVar(&o.manual, "manual", false, "each wave after the first waits for \"towline rollout promote\"")
 	flags.DurationVar(&o.soak, "soak", 2*time.Minute, "how long a new agent must stay healthy")
-	flags.DurationVar(&o.patience, "ready-within", 10*time.Minute, "how long a new agent has to be pulled, and to reach the hub")
+	flags.DurationVar(&o.readyWithin, "ready-within", 10*time.Minute, "how long a new agent has to be pulled, and to reach the hub")
 	flags.StringVar(&o.maxFailures, "max-failures", "0", "how many clusters may fail, as a count or a percentage")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "have the hub check everything, and change nothing")
 	flags.BoolVar(&o.wait, "wait", false, "follow the rollout until it ends")
@@ -60,8 +61,11 @@ Clusters with the label ` + install.UpgradesLabel + `=off are left out.`,
 		if o.Image+o.Tag == "" {
 			return usage(cmd, "name the new agent with --tag or --image")
 		}
+		if err := o.Check(); err != nil {
+			return usage(cmd, "%v", err)
+		}
 		rollout, err := o.rollout()
-		if err := cmp.Or(o.Check(), err); err != nil {
+		if err != nil {
 			return usage(cmd, "%v", err)
 		}
 		return a.upgradeAgents(ctx, o, rollout)
@@ -75,14 +79,20 @@ func (o *upgradeOptions) rollout() (*towlinev1.RolloutSpec, error) {
 		return nil, errors.New("--max-failures must be a whole number, or a whole percentage such as 10%")
 	}
 	spec := &towlinev1.RolloutSpec{
-		Soak: durationpb.New(o.soak), Timeout: durationpb.New(o.patience), MaxFailures: maxFailures, OnFailure: towlinev1.FailureAction_FAILURE_ACTION_ROLLBACK,
+		Soak:        durationpb.New(o.soak),
+		Timeout:     durationpb.New(o.readyWithin),
+		MaxFailures: maxFailures,
+		OnFailure:   towlinev1.FailureAction_FAILURE_ACTION_ROLLBACK,
 	}
 	for i, written := range o.waves {
-		wave := &towlinev1.Wave{ClusterSelector: written, Manual: o.manual && i > 0}
-		if size, isSize := protocol.ParseShare(written); isSize {
-			wave.ClusterSelector, wave.Size = "", size
-		} else if strings.TrimSpace(written) == "" {
+		if strings.TrimSpace(written) == "" {
 			return nil, errors.New("a --wave is empty")
+		}
+		wave := &towlinev1.Wave{Manual: o.manual && i > 0}
+		if size, isSize := protocol.ParseShare(written); isSize {
+			wave.Size = size
+		} else {
+			wave.ClusterSelector = written
 		}
 		spec.Waves = append(spec.Waves, wave)
 	}
@@ -93,13 +103,18 @@ func (o *upgradeOptions) rollout() (*towlinev1.RolloutSpec, error) {
 // agentDistribution returns the apply that gives agents an image.
 func agentDistribution(image install.ImageSpec, rollout *towlinev1.RolloutSpec) *towlinev1.ApplyDistributionRequest {
 	spec, _ := json.Marshal(image) // It has only strings.
-	object := fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s}, spec: %s}", install.AgentImageAPIVersion, install.AgentImageKind, install.AgentName, spec)
+	object := fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s}, spec: %s}",
+		install.AgentImageAPIVersion, install.AgentImageKind, install.AgentName, spec)
+	file := &towlinev1.ManifestFile{Name: "agent.yaml", Content: &towlinev1.ManifestFile_Text{Text: object}}
 	return &towlinev1.ApplyDistributionRequest{
-		Name: install.AgentName, Labels: map[string]string{install.UpgradesLabel: "true"}, Note: cmp.Or(image.Image, image.Tag, "as installed"),
-		Manifests: &towlinev1.Manifests{Files: []*towlinev1.ManifestFile{{Name: "agent.yaml", Content: &towlinev1.ManifestFile_Text{Text: object}}}},
+		Name:      install.AgentName,
+		Labels:    map[string]string{install.UpgradesLabel: "true"},
+		Note:      cmp.Or(image.Image, image.Tag, "as installed"),
+		Manifests: &towlinev1.Manifests{Files: []*towlinev1.ManifestFile{file}},
 		Spec: &towlinev1.DistributionSpec{
 			Targets: &towlinev1.Targets{ClusterSelector: install.UpgradesLabel + "!=off"},
-			Drift:   &towlinev1.Drift{Mode: towlinev1.DriftMode_DRIFT_MODE_REPORT}, Rollout: rollout,
+			Drift:   &towlinev1.Drift{Mode: towlinev1.DriftMode_DRIFT_MODE_REPORT},
+			Rollout: rollout,
 		},
 	}
 }
@@ -116,10 +131,12 @@ func (a *app) upgradeAgents(ctx context.Context, o *upgradeOptions, rollout *tow
 	case err != nil:
 		return err
 	case current.GetLabels()[install.UpgradesLabel] == "":
-		return fmt.Errorf("there is a distribution %s that this command did not make, and its objects would be pruned; give it another name", req.GetName())
+		return fmt.Errorf("there is a distribution %s that this command did not make, and its objects would be pruned; "+
+			"give it another name", req.GetName())
 	}
-	req.Etag, req.ValidateOnly = current.GetEtag(), o.dryRun
-	apply := &applyOptions{proposal: &proposal{req: req}, timeout: o.timeout}
+	req.Etag = current.GetEtag()
+	req.ValidateOnly = o.dryRun
+	apply := &applyOptions{distributionInput: &distributionInput{req: req}, timeout: o.timeout}
 	if o.wait {
 		apply.goal = goalHealthy
 	}
@@ -129,9 +146,12 @@ func (a *app) upgradeAgents(ctx context.Context, o *upgradeOptions, rollout *tow
 	r, err := a.hub.Rollouts.GetRollout(ctx, &towlinev1.GetRolloutRequest{Distribution: req.GetName()})
 	if err != nil {
 		return err
-	} else if r.GetRevision() == current.GetRevision() && !slices.Contains(
-		[]towlinev1.RolloutState{towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE}, r.GetState()) {
-		return fmt.Errorf("this upgrade has been tried, and is at %s; `towline rollout resume %s` tries it again", rolloutState(r), req.GetName())
+	}
+	stopped := r.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING &&
+		r.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE
+	if stopped && r.GetRevision() == current.GetRevision() {
+		return fmt.Errorf("this upgrade has been tried, and is at %s; `towline rollout resume %s` tries it again",
+			rolloutState(r), req.GetName())
 	}
 	a.say("follow it with `towline rollout status %s`", req.GetName())
 	return nil
@@ -139,9 +159,9 @@ func (a *app) upgradeAgents(ctx context.Context, o *upgradeOptions, rollout *tow
 
 // recordInstalled makes a first revision that changes no agent, so that the first upgrade has one to go back to.
 func (a *app) recordInstalled(ctx context.Context, upgrade *towlinev1.ApplyDistributionRequest) (*towlinev1.Distribution, error) {
-	trial := proto.CloneOf(upgrade)
-	trial.ValidateOnly = true
-	if _, err := a.hub.Apply(ctx, trial); err != nil {
+	dryRun := proto.CloneOf(upgrade)
+	dryRun.ValidateOnly = true
+	if _, err := a.hub.Apply(ctx, dryRun); err != nil {
 		return nil, err
 	}
 	resp, err := a.hub.Apply(ctx, agentDistribution(install.ImageSpec{}, nil))

@@ -19,8 +19,14 @@ import (
 )
 
 func roleFlag(flags *pflag.FlagSet, role *towlinev1.Role) {
-	flags.Var(choice[towlinev1.Role]{role, map[string]towlinev1.Role{"viewer": towlinev1.Role_ROLE_VIEWER, "editor": towlinev1.Role_ROLE_EDITOR, "admin": towlinev1.Role_ROLE_ADMIN}},
-		"role", "a viewer reads, an editor also distributes and writes through the tunnel, and an admin also manages clusters, tokens and users")
+	roles := map[string]towlinev1.Role{
+		"viewer": towlinev1.Role_ROLE_VIEWER,
+		"editor": towlinev1.Role_ROLE_EDITOR,
+		"admin":  towlinev1.Role_ROLE_ADMIN,
+	}
+	flags.Var(choice[towlinev1.Role]{role, roles}, "role",
+		"a viewer reads, an editor also distributes and writes through the tunnel, "+
+			"and an admin also manages clusters, tokens and users")
 }
 
 const groupUsage = "a group, which clusters see as towline:GROUP; can be repeated"
@@ -62,7 +68,8 @@ func (a *app) createUserCommand() *cobra.Command {
 	}
 	roleFlag(cmd.Flags(), &req.User.Role)
 	cmd.Flags().StringSliceVar(&req.User.Groups, "group", nil, groupUsage)
-	cmd.Flags().StringVar(&req.User.ClusterSelector, "cluster-selector", "", "confine a viewer or an editor to the clusters whose labels match")
+	cmd.Flags().StringVar(&req.User.ClusterSelector, "cluster-selector", "",
+		"confine a viewer or an editor to the clusters whose labels match")
 	cmd.Flags().Var(lifetime{&req.Ttl}, "ttl", "how long the user's token is valid, as in 12h or 365d (default 90d)")
 	return cmd
 }
@@ -88,11 +95,11 @@ func (a *app) setUserCommand() *cobra.Command {
 				return usage(cmd, "give at least one of --role, --group, --remove-group, --cluster-selector and --all-clusters")
 			}
 			req.Name = args[0]
-			_, err := a.hub.Access.UpdateUser(ctx, req)
-			if err == nil {
-				a.say("user %s updated", args[0])
+			if _, err := a.hub.Access.UpdateUser(ctx, req); err != nil {
+				return err
 			}
-			return err
+			a.say("user %s updated", args[0])
+			return nil
 		}),
 	}
 	roleFlag(cmd.Flags(), &req.Role)
@@ -108,7 +115,8 @@ func (a *app) createUserToken(ctx context.Context, req *towlinev1.CreateUserToke
 	if err != nil {
 		return err
 	}
-	a.say("token %s for %s expires %s; it goes after \"token:\" in their configuration", resp.GetUserToken().GetId(), req.GetUser(), display.When(resp.GetUserToken().GetExpireTime()))
+	a.say("token %s for %s expires %s; it goes after \"token:\" in their configuration",
+		resp.GetUserToken().GetId(), req.GetUser(), display.When(resp.GetUserToken().GetExpireTime()))
 	_, err = fmt.Fprintln(a.stdout, resp.GetToken())
 	return err
 }
@@ -124,21 +132,24 @@ func (a *app) userKind() kind[*towlinev1.User] {
 			{title: "GROUPS", value: func(u *towlinev1.User) string { return strings.Join(u.GetGroups(), ",") }},
 			{title: "AGE", value: func(u *towlinev1.User) string { return display.Age(u.GetCreateTime()) }},
 		},
-		list: func(ctx context.Context, _ query) iter.Seq2[*towlinev1.User, error] { return a.hub.ListUsers(ctx, nil) },
+		list: func(ctx context.Context, _ listFilter) iter.Seq2[*towlinev1.User, error] {
+			return a.hub.ListUsers(ctx, nil)
+		},
 		wrap: func(items []*towlinev1.User) proto.Message { return &towlinev1.ListUsersResponse{Users: items} },
 	}
 }
 
 func (a *app) userTokenKind() kind[*towlinev1.UserToken] {
 	return kind[*towlinev1.UserToken]{
-		names: []string{"user-tokens", "user-token"}, short: "List users' tokens, without their secrets", example: "  towline get user-tokens --user ci",
-		name: (*towlinev1.UserToken).GetId, flags: []string{"user"},
+		names: []string{"user-tokens", "user-token"}, short: "List users' tokens, without their secrets",
+		example: "  towline get user-tokens --user ci",
+		name:    (*towlinev1.UserToken).GetId, flags: []string{"user"},
 		columns: []column[*towlinev1.UserToken]{
 			{title: "ID", value: (*towlinev1.UserToken).GetId},
 			{title: "USER", value: (*towlinev1.UserToken).GetUser},
 			{title: "EXPIRES", value: func(t *towlinev1.UserToken) string { return display.When(t.GetExpireTime()) }},
 		},
-		list: func(ctx context.Context, q query) iter.Seq2[*towlinev1.UserToken, error] {
+		list: func(ctx context.Context, q listFilter) iter.Seq2[*towlinev1.UserToken, error] {
 			return a.hub.ListUserTokens(ctx, &towlinev1.ListUserTokensRequest{User: q.user})
 		},
 		wrap: func(items []*towlinev1.UserToken) proto.Message {

@@ -24,10 +24,12 @@ func (a *app) versionCommand() *cobra.Command {
 				return err
 			}
 			// Having no hub yet is no failure, but having one that does not answer is.
-			if err := a.connect(); errors.Is(err, client.ErrNoConfig) {
+			err := a.connect()
+			if errors.Is(err, client.ErrNoConfig) {
 				a.say("no hub to ask: %v", err)
 				return nil
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			hub, err := a.hub.Access.GetHub(cmd.Context(), &towlinev1.GetHubRequest{})

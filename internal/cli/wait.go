@@ -24,8 +24,8 @@ import (
 	"github.com/towline-io/towline/pkg/client"
 )
 
-// tallyInterval keeps the work of following a large fleet from growing with its square.
-const tallyInterval = 50 * time.Millisecond
+// statusInterval keeps the work of following a large fleet from growing with its square.
+const statusInterval = 50 * time.Millisecond
 
 var errTimeout = errors.New("timed out")
 
@@ -37,7 +37,10 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 	// A timer and not a deadline, which the hub would get too, and might report first.
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(cmp.Or(timeout, math.MaxInt64), func() { cancel(errTimeout) })
-	return ctx, func() { timer.Stop(); cancel(nil) }
+	return ctx, func() {
+		timer.Stop()
+		cancel(nil)
+	}
 }
 
 func timedOut(ctx context.Context) bool { return errors.Is(context.Cause(ctx), errTimeout) }
@@ -61,7 +64,8 @@ func (a *app) waitClusterCommand() *cobra.Command {
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
 			ctx, cancel := withTimeout(ctx, timeout)
 			defer cancel()
-			last, err := until(a.hub.WatchClusters(ctx, &towlinev1.WatchClustersRequest{Name: args[0]}), func(c *towlinev1.Cluster) bool {
+			updates := a.hub.WatchClusters(ctx, &towlinev1.WatchClustersRequest{Name: args[0]})
+			last, err := until(updates, func(c *towlinev1.Cluster) bool {
 				return condition.Of(c, want.kind) == want.status
 			})
 			switch {
@@ -77,7 +81,9 @@ func (a *app) waitClusterCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().Var(choice[state]{&want, map[string]state{
-		"ready": want, "connected": {"connected", condition.Connected, condition.True}, "disconnected": {"disconnected", condition.Connected, condition.False},
+		"ready":        want,
+		"connected":    {"connected", condition.Connected, condition.True},
+		"disconnected": {"disconnected", condition.Connected, condition.False},
 	}}, "for", "the state to wait for")
 	timeoutFlag(cmd, &timeout)
 	return cmd
@@ -105,29 +111,32 @@ func until[T any](updates iter.Seq2[client.Update[*T], error], done func(*T) boo
 }
 
 func (a *app) waitDistributionCommand() *cobra.Command {
-	w := wait{goal: goalHealthy, patience: math.MaxInt64}
+	w := wait{goal: goalHealthy, grace: math.MaxInt64}
 	cmd := &cobra.Command{
 		Use: "distribution NAME", Aliases: aliases["distribution"], Args: arguments(1, 1), ValidArgsFunction: a.completeDistribution(),
 		Short: "Wait for a distribution's connected, active targets, or for its deletion to end",
 		Long: `Wait for a distribution.
 
 "applied" and "healthy" wait for the targets that are connected and active, of which
-there must be at least one, and name those that they pass over. A failure does not
+there must be at least one, and name those that they skip. A failure does not
 end the wait, since agents keep trying. "deleted" waits until the name is free.`,
 		Example: "  towline wait distribution shop --for healthy\n  towline wait distribution shop --for deleted --timeout 1h",
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
-			if w.name = args[0]; w.goal == goalDeleted {
+			w.name = args[0]
+			if w.goal == goalDeleted {
 				return a.awaitGone(ctx, w)
 			}
 			dist, err := a.hub.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: w.name})
 			if err != nil {
 				return err
 			}
-			w.uid, w.oldest = dist.GetUid(), dist.GetRevision()
+			w.uid = dist.GetUid()
+			w.oldest = dist.GetRevision()
 			return a.await(ctx, w)
 		}),
 	}
-	cmd.Flags().Var(choice[goal]{&w.goal, map[string]goal{"applied": goalApplied, "healthy": goalHealthy, "deleted": goalDeleted}}, "for", "the state to wait for")
+	goals := map[string]goal{"applied": goalApplied, "healthy": goalHealthy, "deleted": goalDeleted}
+	cmd.Flags().Var(choice[goal]{&w.goal, goals}, "for", "the state to wait for")
 	timeoutFlag(cmd, &w.timeout)
 	return cmd
 }
@@ -135,7 +144,8 @@ end the wait, since agents keep trying. "deleted" waits until the name is free.`
 func (a *app) awaitGone(ctx context.Context, w wait) error {
 	waiting, cancel := withTimeout(ctx, w.timeout)
 	defer cancel()
-	last, err := until(a.hub.WatchDistributions(waiting, &towlinev1.WatchDistributionsRequest{Name: w.name}), func(d *towlinev1.Distribution) bool { return d == nil })
+	updates := a.hub.WatchDistributions(waiting, &towlinev1.WatchDistributionsRequest{Name: w.name})
+	last, err := until(updates, func(d *towlinev1.Distribution) bool { return d == nil })
 	switch {
 	case err == nil:
 		a.say("distribution %s is deleted", w.name)
@@ -150,10 +160,10 @@ func (a *app) awaitGone(ctx context.Context, w wait) error {
 		return err
 	}
 	w.uid = last.GetUid()
-	return w.timeoutError(w.tally(deliveries))
+	return w.timeoutError(w.status(deliveries))
 }
 
-func (w wait) timeoutError(t tally) error {
+func (w wait) timeoutError(t waitStatus) error {
 	next := "see `towline describe distribution " + w.name + "`"
 	if w.forced {
 		next = "see `towline get deliveries --distribution " + w.name + "`"
@@ -166,8 +176,12 @@ func (w wait) timeoutError(t tally) error {
 // await follows a distribution's deliveries until the wait is decided.
 func (a *app) await(ctx context.Context, w wait) error {
 	ctx, cancel := withTimeout(ctx, w.timeout)
-	snapshots, ended := make(chan []*towlinev1.Delivery), make(chan error, 1)
-	go func() { ended <- a.follow(ctx, w.name, snapshots); close(snapshots) }()
+	snapshots := make(chan []*towlinev1.Delivery)
+	ended := make(chan error, 1)
+	go func() {
+		ended <- a.follow(ctx, w.name, snapshots)
+		close(snapshots)
+	}()
 	defer func() {
 		cancel()
 		for range snapshots { //nolint:revive // Wait for the goroutine.
@@ -175,7 +189,7 @@ func (a *app) await(ctx context.Context, w wait) error {
 	}()
 
 	var (
-		t      tally
+		t      waitStatus
 		giveUp <-chan time.Time
 		screen = a.newProgress(w.goal)
 	)
@@ -184,16 +198,20 @@ func (a *app) await(ctx context.Context, w wait) error {
 		case deliveries, open := <-snapshots:
 			if !open && timedOut(ctx) {
 				return w.timeoutError(t)
-			} else if !open {
+			}
+			if !open {
 				return <-ended
 			}
-			if t = w.tally(deliveries); t.newer != 0 {
-				return fmt.Errorf("revision %d has replaced revision %d meanwhile; follow it with `towline wait distribution %s`", t.newer, w.revision, w.name)
+			t = w.status(deliveries)
+			if t.newer != 0 {
+				return fmt.Errorf("revision %d has replaced revision %d meanwhile; follow it with `towline wait distribution %s`",
+					t.newer, w.revision, w.name)
 			}
-			if screen.show(t); !t.failing() {
+			screen.show(t)
+			if !t.failing() {
 				giveUp = nil
 			} else if giveUp == nil {
-				giveUp = time.After(w.patience)
+				giveUp = time.After(w.grace)
 			}
 		case <-giveUp:
 			return fmt.Errorf("%s; see `towline describe distribution %s`", t.obstacle(), w.name)
@@ -204,8 +222,8 @@ func (a *app) await(ctx context.Context, w wait) error {
 	} else {
 		a.say("distribution %s is %s on %s", w.name, w.goal, text.Count(t.reached(), "cluster"))
 	}
-	if len(t.passedOver) > 0 {
-		a.say("passed over %s, which will catch up when they can", t.absentees())
+	if len(t.skipped) > 0 {
+		a.say("skipped %s, which will catch up when they can", t.skippedNames())
 	}
 	return nil
 }
@@ -242,7 +260,8 @@ func (a *app) follow(ctx context.Context, name string, snapshots chan<- []*towli
 		}
 		return nil
 	})
-	for pace := rate.NewLimiter(rate.Every(tallyInterval), 1); pace.Wait(ctx) == nil; {
+	limiter := rate.NewLimiter(rate.Every(statusInterval), 1)
+	for limiter.Wait(ctx) == nil {
 		select {
 		case <-changed:
 			mu.Lock()

@@ -34,13 +34,13 @@ type wait struct {
 	// forced says that the name is free already, so no cluster need answer.
 	forced  bool
 	timeout time.Duration
-	// patience is how long failures must stand, with nothing else under way, before the wait fails.
-	patience time.Duration
+	// grace is how long failures must last, with nothing else under way, before the wait fails.
+	grace time.Duration
 }
 
-// tally sorts a distribution's deliveries by what they mean for a wait.
-type tally struct {
-	done, pending, failed, passedOver []*towlinev1.Delivery
+// waitStatus sorts a distribution's deliveries by what they mean for a wait.
+type waitStatus struct {
+	done, pending, failed, skipped []*towlinev1.Delivery
 	// removed counts the clusters that have confirmed a deletion.
 	removed int
 	forced  bool
@@ -48,25 +48,24 @@ type tally struct {
 	newer int64
 }
 
-func (w wait) tally(deliveries []*towlinev1.Delivery) tally {
-	t := tally{removed: w.removals, forced: w.forced}
+func (w wait) status(deliveries []*towlinev1.Delivery) waitStatus {
+	t := waitStatus{removed: w.removals, forced: w.forced}
 	for _, d := range deliveries {
-		state := d.GetState()
-		if d.GetDistributionUid() != w.uid && state != towlinev1.DeliveryState_DELIVERY_STATE_HELD {
+		if d.GetDistributionUid() != w.uid && d.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_HELD {
 			continue // An earlier distribution of this name.
 		}
-		if t.removed = max(t.removed-1, 0); w.revision != 0 && d.GetRevision() > w.revision {
+		t.removed = max(t.removed-1, 0)
+		if w.revision != 0 && d.GetRevision() > w.revision {
 			t.newer = d.GetRevision()
 		}
-		applied := d.GetRevision() != 0 && d.GetAppliedRevision() == d.GetRevision() && d.GetObjects().GetApplied() == d.GetObjects().GetTotal()
 		switch {
-		case d.GetClusterMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, d.GetOffline() && !d.GetReconnecting():
-			t.passedOver = append(t.passedOver, d)
-		case d.GetStale(), d.GetRevision() < max(w.revision, w.oldest) && d.GetRevision() != 0:
+		case isOutOfReach(d):
+			t.skipped = append(t.skipped, d)
+		case w.isOutdated(d):
 			t.pending = append(t.pending, d)
-		case w.goal == goalApplied && applied, w.goal == goalHealthy && state == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:
+		case w.goal.isReached(d):
 			t.done = append(t.done, d)
-		case state == towlinev1.DeliveryState_DELIVERY_STATE_FAILED, state == towlinev1.DeliveryState_DELIVERY_STATE_HELD, state == towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED:
+		case needsAttention(d):
 			t.failed = append(t.failed, d)
 		default:
 			t.pending = append(t.pending, d)
@@ -75,20 +74,49 @@ func (w wait) tally(deliveries []*towlinev1.Delivery) tally {
 	return t
 }
 
-func (t tally) reached() int { return len(t.done) + t.removed }
+// isOutOfReach reports whether a delivery's cluster is not active, or is offline and not expected back at once.
+func isOutOfReach(d *towlinev1.Delivery) bool {
+	return d.GetClusterMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE || d.GetOffline() && !d.GetReconnecting()
+}
+
+// isOutdated reports whether a delivery's state is only the last known, or is about an earlier revision.
+func (w wait) isOutdated(d *towlinev1.Delivery) bool {
+	return d.GetStale() || d.GetRevision() != 0 && d.GetRevision() < max(w.revision, w.oldest)
+}
+
+func (g goal) isReached(d *towlinev1.Delivery) bool {
+	switch g {
+	case goalApplied:
+		allApplied := d.GetObjects().GetApplied() == d.GetObjects().GetTotal()
+		return d.GetRevision() != 0 && d.GetAppliedRevision() == d.GetRevision() && allApplied
+	case goalHealthy:
+		return d.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY
+	default:
+		return false // A deletion is done when the delivery has gone.
+	}
+}
+
+func needsAttention(d *towlinev1.Delivery) bool {
+	state := d.GetState()
+	return state == towlinev1.DeliveryState_DELIVERY_STATE_FAILED ||
+		state == towlinev1.DeliveryState_DELIVERY_STATE_HELD ||
+		state == towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED
+}
+
+func (t waitStatus) reached() int { return len(t.done) + t.removed }
 
 // succeeded reports whether every cluster that can answer has reached the goal, and at least one has.
-func (t tally) succeeded() bool {
+func (t waitStatus) succeeded() bool {
 	return len(t.pending) == 0 && len(t.failed) == 0 && (t.reached() > 0 || t.forced)
 }
 
 // failing reports whether some cluster has failed, and no other is still at work.
-func (t tally) failing() bool { return len(t.pending) == 0 && len(t.failed) > 0 }
+func (t waitStatus) failing() bool { return len(t.pending) == 0 && len(t.failed) > 0 }
 
-// absentees names the clusters that were passed over, each with the reason.
-func (t tally) absentees() string {
+// skippedNames names the clusters that were skipped, each with the reason.
+func (t waitStatus) skippedNames() string {
 	var names []string
-	for _, d := range t.passedOver {
+	for _, d := range t.skipped {
 		why := "offline"
 		if d.GetClusterMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE {
 			why = text.Word(d.GetClusterMode())
@@ -98,8 +126,8 @@ func (t tally) absentees() string {
 	return text.List(names)
 }
 
-// obstacle says what stands between the tally and success.
-func (t tally) obstacle() string {
+// obstacle says why the wait has not succeeded.
+func (t waitStatus) obstacle() string {
 	for _, group := range [][]*towlinev1.Delivery{t.failed, t.pending} {
 		if len(group) == 0 {
 			continue
@@ -116,8 +144,8 @@ func (t tally) obstacle() string {
 		}
 		return what
 	}
-	if len(t.passedOver) > 0 {
-		return "no target is connected and active: " + t.absentees()
+	if len(t.skipped) > 0 {
+		return "no target is connected and active: " + t.skippedNames()
 	}
 	return "no cluster is a target"
 }

@@ -24,8 +24,11 @@ func waveOthers(w *towlinev1.WaveStatus) string { return display.Unpassed(w).Str
 
 // waveBar draws a wave. A state that any cluster is in gets at least one cell, however large the wave.
 func waveBar(w *towlinev1.WaveStatus) string {
-	counts := []int32{w.GetPassed(), w.GetFailed(), w.GetSoaking(), w.GetDeploying() + w.GetSilent(), w.GetDeferred() + w.GetWaiting(), w.GetOffline()}
-	cells, used := make([]int, len(counts)), 0
+	counts := []int32{
+		w.GetPassed(), w.GetFailed(), w.GetSoaking(), w.GetDeploying() + w.GetSilent(), w.GetDeferred() + w.GetWaiting(), w.GetOffline(),
+	}
+	cells := make([]int, len(counts))
+	used := 0
 	for i, count := range counts {
 		if count > 0 {
 			cells[i] = max(barWidth*int(count)/int(w.GetTotal()), 1)
@@ -53,7 +56,8 @@ func rolloutState(r *towlinev1.Rollout) string {
 // drawWaves returns a bar for each wave, or for the few around the current one.
 func drawWaves(r *towlinev1.Rollout, limit int) string {
 	var body strings.Builder
-	rows, first := &table{out: &body}, max(min(int(r.GetCurrentWave())-1, len(r.GetWaves())-limit), 0)
+	rows := &table{out: &body}
+	first := max(min(int(r.GetCurrentWave())-1, len(r.GetWaves())-limit), 0)
 	for _, w := range r.GetWaves()[first:min(first+limit, len(r.GetWaves()))] {
 		rows.add(w.GetName(), waveBar(w), ratio(w.GetPassed(), w.GetTotal())+" passed", cmp.Or(waveOthers(w), " "))
 	}
@@ -66,17 +70,12 @@ func (p *progress) showRollout(r *towlinev1.Rollout) {
 		p.redraw(drawWaves(r, maxLiveRows))
 		return
 	}
-	say := func(key, line string) {
-		if p.said[key] != line {
-			p.said[key] = line
-			_, _ = fmt.Fprintln(p.out, text.Printable(line))
-		}
-	}
 	for _, w := range r.GetWaves() {
-		say(w.GetName(), strings.TrimSuffix(fmt.Sprintf("wave %s: %s passed, %s", w.GetName(), ratio(w.GetPassed(), w.GetTotal()), waveOthers(w)), ", "))
+		line := fmt.Sprintf("wave %s: %s passed, %s", w.GetName(), ratio(w.GetPassed(), w.GetTotal()), waveOthers(w))
+		p.sayIfChanged(w.GetName(), strings.TrimSuffix(line, ", "))
 	}
 	if rolloutError(r) == nil { // Or else the error says it.
-		say("", rolloutState(r))
+		p.sayIfChanged("", rolloutState(r))
 	}
 }
 
@@ -84,11 +83,13 @@ func (p *progress) showRollout(r *towlinev1.Rollout) {
 func rolloutError(r *towlinev1.Rollout) error {
 	switch r.GetState() {
 	case towlinev1.RolloutState_ROLLOUT_STATE_FAILED:
-		return fmt.Errorf("revision %d has failed, and is paused: %s; apply a fix, or use `towline rollout undo` or `resume`", r.GetRevision(), r.GetMessage())
+		return fmt.Errorf("revision %d has failed, and is paused: %s; apply a fix, or use `towline rollout undo` or `resume`",
+			r.GetRevision(), r.GetMessage())
 	case towlinev1.RolloutState_ROLLOUT_STATE_ROLLED_BACK:
 		return fmt.Errorf("revision %d was rolled back: %s; apply a fix", r.GetRevision(), r.GetMessage())
 	case towlinev1.RolloutState_ROLLOUT_STATE_ROLLBACK_FAILED:
-		return fmt.Errorf("revision %d has failed, and %s; see `towline describe distribution %s`", r.GetRevision(), r.GetMessage(), r.GetDistribution())
+		return fmt.Errorf("revision %d has failed, and %s; see `towline describe distribution %s`",
+			r.GetRevision(), r.GetMessage(), r.GetDistribution())
 	default:
 		return nil
 	}
@@ -97,7 +98,9 @@ func rolloutError(r *towlinev1.Rollout) error {
 // waveTotals adds up a rollout's waves.
 func waveTotals(r *towlinev1.Rollout) (passed, failed, offline int32) {
 	for _, w := range r.GetWaves() {
-		passed, failed, offline = passed+w.GetPassed(), failed+w.GetFailed(), offline+w.GetOffline()
+		passed += w.GetPassed()
+		failed += w.GetFailed()
+		offline += w.GetOffline()
 	}
 	return passed, failed, offline
 }
@@ -117,7 +120,8 @@ func (a *app) awaitRollout(ctx context.Context, w wait) error {
 	replaced := func(r *towlinev1.Rollout) bool {
 		return r.GetDistributionUid() != w.uid || r.GetRevision() != w.revision
 	}
-	r, err := until(a.hub.WatchRollout(waiting, &towlinev1.WatchRolloutRequest{Distribution: w.name}), func(r *towlinev1.Rollout) bool {
+	updates := a.hub.WatchRollout(waiting, &towlinev1.WatchRolloutRequest{Distribution: w.name})
+	r, err := until(updates, func(r *towlinev1.Rollout) bool {
 		if replaced(r) || len(r.GetWaves()) == 0 {
 			return true
 		}
@@ -127,13 +131,15 @@ func (a *app) awaitRollout(ctx context.Context, w wait) error {
 	passed, failed, offline := waveTotals(r)
 	switch {
 	case err != nil && timedOut(waiting):
-		return fmt.Errorf("timed out after %s: %s; the rollout goes on, and `towline rollout status %s` follows it", w.timeout, r.GetMessage(), w.name)
+		return fmt.Errorf("timed out after %s: %s; the rollout goes on, and `towline rollout status %s` follows it",
+			w.timeout, r.GetMessage(), w.name)
 	case err != nil:
 		return err
 	case r.GetDistributionUid() != w.uid:
 		return fmt.Errorf("the distribution %s has been deleted meanwhile", w.name)
 	case replaced(r):
-		return fmt.Errorf("revision %d has replaced revision %d meanwhile; follow it with `towline rollout status %s`", r.GetRevision(), w.revision, w.name)
+		return fmt.Errorf("revision %d has replaced revision %d meanwhile; follow it with `towline rollout status %s`",
+			r.GetRevision(), w.revision, w.name)
 	case rolloutError(r) != nil:
 		return rolloutError(r)
 	case passed == 0: // There were no waves, or nobody in them, so only the deliveries can tell.
@@ -146,7 +152,7 @@ func (a *app) awaitRollout(ctx context.Context, w wait) error {
 	if r.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE {
 		a.say("its last wave is wholly offline, so it is not complete until one of those passes, or `towline rollout promote %s`", w.name)
 	} else if offline > 0 {
-		a.say("passed over %s offline or not active, which will catch up when they can", text.Count(offline, "cluster"))
+		a.say("skipped %s offline or not active, which will catch up when they can", text.Count(offline, "cluster"))
 	}
 	return nil
 }

@@ -72,7 +72,7 @@ func TestTargets(t *testing.T) {
 
 	offline.Stop()
 	f.towline("wait cluster b --for disconnected")
-	contains(t, f.apply("all --all-clusters --wait", configMap("a", "2")).Stderr, "healthy on 1 cluster", "passed over b (offline)")
+	contains(t, f.apply("all --all-clusters --wait", configMap("a", "2")).Stderr, "healthy on 1 cluster", "skipped b (offline)")
 	contains(t, f.towline("get distribution all").Stdout, "1 healthy, 1 offline")
 }
 
