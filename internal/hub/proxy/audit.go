@@ -40,22 +40,29 @@ func newAuditor(db *store.Store, log hclog.Logger) *auditor {
 }
 
 // recordOf leaves the query out, since that of an exec has its command, and so perhaps a password.
-func recordOf(v *visit) *towlinev1.AuditRecord {
+func recordOf(req *request) *towlinev1.AuditRecord {
 	clean := func(s string, limit int) string { return text.Clip(token.Redact(s), limit) }
 	return &towlinev1.AuditRecord{
-		Time: timestamppb.New(v.arrived), User: v.token.User.GetName(), TokenId: v.token.ID, Source: v.source.String(), AuditId: v.auditID,
-		Cluster: clean(v.cluster, 64), Method: clean(v.method, 16), Path: clean(v.path, 1<<10), Service: clean(v.service, 64),
+		Time:    timestamppb.New(req.arrived),
+		User:    req.token.User.GetName(),
+		TokenId: req.token.ID,
+		Source:  req.source.String(),
+		AuditId: req.auditID,
+		Cluster: clean(req.cluster, 64),
+		Method:  clean(req.method, 16),
+		Path:    clean(req.path, 1<<10),
+		Service: clean(req.service, 64),
 	}
 }
 
-// announce stores the record of a request that could change something, before it is passed on.
-func (a *auditor) announce(v *visit) error {
-	entry := auditEntry{store.AuditRecord{AuditRecord: recordOf(v), Weighty: true}, make(chan error, 1)}
+// recordStart stores the record of a request that could change something, before it is passed on.
+func (a *auditor) recordStart(req *request) error {
+	entry := auditEntry{store.AuditRecord{AuditRecord: recordOf(req), Weighty: true}, make(chan error, 1)}
 	a.add(entry)
 	select {
 	case err := <-entry.stored:
 		if err == nil {
-			v.record = entry.AuditRecord
+			req.record = entry.AuditRecord
 		}
 		return err
 	case <-a.stopped:
@@ -63,11 +70,12 @@ func (a *auditor) announce(v *visit) error {
 	}
 }
 
-// conclude stores a request's record with the status of its answer, soon.
-func (a *auditor) conclude(v *visit, code int) {
-	record := recordOf(v)
-	record.Id, record.Status = v.record.GetId(), int32(code)
-	a.add(auditEntry{AuditRecord: store.AuditRecord{AuditRecord: record, Weighty: v.record.Weighty}})
+// recordAnswer stores a request's record with the status of its answer, soon.
+func (a *auditor) recordAnswer(req *request, code int) {
+	record := recordOf(req)
+	record.Id = req.record.GetId()
+	record.Status = int32(code)
+	a.add(auditEntry{AuditRecord: store.AuditRecord{AuditRecord: record, Weighty: req.record.Weighty}})
 }
 
 func (a *auditor) add(entry auditEntry) {
@@ -88,11 +96,14 @@ func (a *auditor) run(ctx context.Context) {
 	for stopping := false; !stopping || len(a.queue) > 0; {
 		select {
 		case entry := <-a.queue:
-			if batch = append(batch, entry); due == nil {
+			batch = append(batch, entry)
+			if due == nil {
 				due = time.After(auditDelay)
 			}
 			hurry = hurry || entry.stored != nil || stopping
-			if len(batch) < auditBatch && (!hurry || len(a.queue) > 0) {
+			// Even in a hurry, the records that are queued already share the commit.
+			waitForMore := !hurry || len(a.queue) > 0
+			if waitForMore && len(batch) < auditBatch {
 				continue
 			}
 		case <-due:
@@ -126,7 +137,8 @@ func (a *auditor) commit(ctx context.Context, batch []auditEntry) {
 			r.stored <- err
 			continue
 		}
-		a.log.Info("request", "user", r.GetUser(), "token", r.GetTokenId(), "source", r.GetSource(), "cluster", hclog.Quote(r.GetCluster()),
-			"method", r.GetMethod(), "target", hclog.Quote(r.GetPath()+r.GetService()), "status", r.GetStatus(), "audit_id", r.GetAuditId())
+		a.log.Info("request", "user", r.GetUser(), "token", r.GetTokenId(), "source", r.GetSource(),
+			"cluster", hclog.Quote(r.GetCluster()), "method", r.GetMethod(), "target", hclog.Quote(r.GetPath()+r.GetService()),
+			"status", r.GetStatus(), "audit_id", r.GetAuditId())
 	}
 }

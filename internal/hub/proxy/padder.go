@@ -10,9 +10,13 @@ import (
 // wantsPadding reports whether an answer is a watch in JSON, for a client that is known to read it
 // as a stream of values and not of lines.
 func wantsPadding(r *http.Request, resp *http.Response) bool {
-	return resp.StatusCode == http.StatusOK && resp.ContentLength < 0 && resp.Header.Get("Content-Encoding") == "" &&
-		strings.HasPrefix(resp.Header.Get("Content-Type"), "application/json") &&
-		strings.Contains(r.UserAgent(), " kubernetes/") && r.URL.Query().Get("watch") == "true" && !strings.Contains(r.URL.Path, "/proxy")
+	isStream := resp.StatusCode == http.StatusOK && resp.ContentLength < 0
+	isPlainJSON := resp.Header.Get("Content-Encoding") == "" && strings.HasPrefix(resp.Header.Get("Content-Type"), "application/json")
+	fromClientGo := strings.Contains(r.UserAgent(), " kubernetes/")
+	if !isStream || !isPlainJSON || !fromClientGo {
+		return false
+	}
+	return r.URL.Query().Get("watch") == "true" && !strings.Contains(r.URL.Path, "/proxy")
 }
 
 // padder is the body of a watch that gives a space whenever it has been silent between two events
@@ -57,7 +61,8 @@ func (p *padder) Read(into []byte) (int, error) {
 		}
 	}
 	n := copy(into, p.unread)
-	if p.unread = p.unread[n:]; n == 0 {
+	p.unread = p.unread[n:]
+	if n == 0 {
 		return 0, p.err
 	}
 	p.midEvent = into[n-1] != '\n' // JSON has no raw newline in a string.

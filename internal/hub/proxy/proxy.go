@@ -56,7 +56,9 @@ type Proxy struct {
 // New returns a proxy, which must be Run for as long as it serves.
 func New(config Config) *Proxy {
 	p := &Proxy{
-		Config: config, open: newRegistry(config.Limits), audit: newAuditor(config.Guard.Store, config.Log.Named("audit")),
+		Config: config,
+		open:   newRegistry(config.Limits),
+		audit:  newAuditor(config.Guard.Store, config.Log.Named("audit")),
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "towline_tunnel_requests_total", Help: "Users' requests for the tunnel, by the HTTP status of the answer.",
 		}, []string{"code"}),
@@ -82,9 +84,9 @@ func (p *Proxy) Run(ctx context.Context) {
 	auditing.Go(func() { p.audit.run(ctx) })
 	for {
 		select {
-		case <-p.open.doubted:
-			for _, v := range p.open.takeDoubtful() {
-				p.review(ctx, v)
+		case <-p.open.recheckDue:
+			for _, req := range p.open.takeToRecheck() {
+				p.recheck(ctx, req)
 			}
 		case <-ctx.Done():
 			return
@@ -110,29 +112,33 @@ func Handles(path string) bool {
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cut := context.WithCancelCause(r.Context())
 	defer cut(nil)
-	v, since := p.newVisit(r, cut), p.now()
+	req := p.newRequest(r, cut)
+	since := p.now()
 	var err error
-	if v.token, err = p.identify(ctx, v.bearer); err != nil {
-		if !errors.Is(err, errNoDatabase) && !p.Guard.Throttle.Allow(v.source) {
+	if req.token, err = p.identify(ctx, req.bearer); err != nil {
+		if !errors.Is(err, errNoDatabase) && !p.Guard.Throttle.Allow(req.source) {
 			err = auth.ErrThrottled
 		}
 		kubeproxy.WriteError(w, r, err)
 		return
 	}
-	var leave func()
-	if err = v.checkForm(r); err == nil {
-		leave, err = p.enter(ctx, v, since)
-	}
-	if err != nil {
-		p.answered(v, kubeproxy.WriteError(w, r, err))
+	if err := req.checkForm(r); err != nil {
+		p.answered(req, kubeproxy.WriteError(w, r, err))
 		return
 	}
-	defer leave()
-	defer v.interruptWhenDone(ctx, w)()
-	p.pass(w, r.WithContext(ctx), v)
+	unregister, err := p.register(ctx, req, since)
+	if err != nil {
+		p.answered(req, kubeproxy.WriteError(w, r, err))
+		return
+	}
+	defer unregister()
+	stop := req.interruptWhenDone(ctx, w)
+	defer stop()
+	p.relay(w, r.WithContext(ctx), req)
 }
 
-// moment is what a visit must hear of every change since.
+// moment is a point in the history of the database. A request must hear of every change after the one
+// at which its token was read.
 type moment struct {
 	term    *replica.Term
 	changes int64
@@ -140,55 +146,65 @@ type moment struct {
 
 func (p *Proxy) now() moment { return moment{p.Member.Term(), p.open.changes.Load()} }
 
-// enter admits a visit whose token was read after a moment. From then until leave, it is cut when it would no longer be admitted.
-func (p *Proxy) enter(ctx context.Context, v *visit, since moment) (leave func(), err error) {
-	if v.generation, err = p.admit(ctx, v); err != nil {
+// register admits a request whose token was read after a moment. From then until unregister is called,
+// the request is cut as soon as it would no longer be admitted.
+func (p *Proxy) register(ctx context.Context, req *request, since moment) (unregister func(), err error) {
+	if req.generation, err = p.admit(ctx, req); err != nil {
 		return nil, err
 	}
-	if err := p.open.add(v); err != nil {
+	if err := p.open.add(req); err != nil {
 		return nil, err
 	}
 	if p.open.changes.Load() != since.changes { // Something came between the checks and the registration.
-		p.review(ctx, v)
+		p.recheck(ctx, req)
 	}
-	expiry := time.AfterFunc(v.token.Expires.Sub(p.Guard.Now()), func() { v.cut(errExpired) })
-	stop := context.AfterFunc(since.term.Context, func() { v.cut(errNoDatabase) }) // A revocation could go unheard.
+	expiry := time.AfterFunc(req.token.Expires.Sub(p.Guard.Now()), func() { req.cut(errExpired) })
+	stop := context.AfterFunc(since.term.Context, func() { req.cut(errNoDatabase) }) // A revocation could go unheard.
 	return func() {
 		stop()
 		expiry.Stop()
-		p.open.remove(v)
+		p.open.remove(req)
 	}, nil
 }
 
-// pass passes on a request that has been admitted.
-func (p *Proxy) pass(w http.ResponseWriter, r *http.Request, v *visit) {
-	fail := func(err error) { p.answered(v, kubeproxy.WriteError(w, r, v.explain(r.Context(), err))) }
-	if r.Method != http.MethodGet && r.Method != http.MethodHead || r.Header["Upgrade"] != nil {
-		if err := p.audit.announce(v); err != nil {
-			fail(kubeproxy.Errorf(http.StatusServiceUnavailable, "the hub cannot store the audit record, so it passes on only reads; its log has the details"))
+// relay sends on a request that has been admitted.
+func (p *Proxy) relay(w http.ResponseWriter, r *http.Request, req *request) {
+	fail := func(err error) { p.answered(req, kubeproxy.WriteError(w, r, req.explain(r.Context(), err))) }
+	if mayChangeSomething(r) {
+		if err := p.audit.recordStart(req); err != nil {
+			fail(errNoAudit)
 			return
 		}
 	}
-	if v.forward {
-		p.serveForward(w, r, v, fail)
+	if req.forward {
+		p.serveForward(w, r, req, fail)
 	} else {
-		p.serveAPI(w, r, v, fail)
+		p.serveAPI(w, r, req, fail)
 	}
 }
 
+// mayChangeSomething reports whether a request is more than a read. An upgrade starts an exec or a forward.
+func mayChangeSomething(r *http.Request) bool {
+	isRead := r.Method == http.MethodGet || r.Method == http.MethodHead
+	return !isRead || r.Header["Upgrade"] != nil
+}
+
 // answered records the status of a request's answer, which may go on for long after.
-func (p *Proxy) answered(v *visit, code int) {
+func (p *Proxy) answered(req *request, code int) {
 	p.requests.WithLabelValues(strconv.Itoa(code)).Inc()
-	p.audit.conclude(v, code)
+	p.audit.recordAnswer(req, code)
 }
 
 // interruptWhenDone frees a handler that waits for its client once ctx ends. Call stop before it returns.
-func (v *visit) interruptWhenDone(ctx context.Context, w http.ResponseWriter) (stop func()) {
+func (req *request) interruptWhenDone(ctx context.Context, w http.ResponseWriter) (stop func()) {
 	done := make(chan struct{})
 	prevent := context.AfterFunc(ctx, func() {
 		defer close(done)
-		control, deadline := http.NewResponseController(w), time.Now().Add(cmp.Or(time.Duration(v.grace.Load()), cutGrace))
-		_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline)
+		grace := cmp.Or(time.Duration(req.grace.Load()), cutGrace)
+		deadline := time.Now().Add(grace)
+		control := http.NewResponseController(w)
+		_ = control.SetReadDeadline(deadline)
+		_ = control.SetWriteDeadline(deadline)
 	})
 	return func() {
 		if !prevent() {

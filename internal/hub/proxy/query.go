@@ -24,10 +24,10 @@ import (
 // queryPath is in no API, and is followed by the resource for the sake of the audit record.
 const queryPath = "/towline/query/"
 
-// maxStall is how long a caller may leave a part unread, since its cluster answers only a few queries at a time.
-const maxStall = 5 * time.Minute
+// maxUnread is how long a caller may leave a part unread, since its cluster answers only a few queries at a time.
+const maxUnread = 5 * time.Minute
 
-var errStalled = kubeproxy.Errorf(http.StatusRequestTimeout, "its answer was left unread for %s", maxStall)
+var errUnread = kubeproxy.Errorf(http.StatusRequestTimeout, "its answer was left unread for %s", maxUnread)
 
 // Question is a query from a user.
 type Question struct {
@@ -39,23 +39,28 @@ type Question struct {
 }
 
 // Ask puts a question to one cluster, as a request through the tunnel like any other. It gives each part
-// of the answer to send, whose time is not the cluster's, and returns how that ended.
-func (p *Proxy) Ask(ctx context.Context, cluster string, q Question, send func(context.Context, *towlinev1.QueryRows) error) *towlinev1.QueryEnd {
+// of the answer to send, and returns how the answer ended. The time in send does not count towards the timeout.
+func (p *Proxy) Ask(
+	ctx context.Context, cluster string, q Question, send func(context.Context, *towlinev1.QueryRows) error,
+) *towlinev1.QueryEnd {
 	ctx, cut := context.WithCancelCause(ctx)
 	defer cut(nil)
-	v := &visit{
+	req := &request{
 		arrived: p.Guard.Now(), source: q.Source, bearer: q.Bearer, auditID: uuid.NewString(), cut: cut,
 		method: http.MethodGet, cluster: cluster, path: queryPath + q.GetResource(),
 	}
 	deadline := time.Now().Add(q.Timeout)
-	timer := time.AfterFunc(q.Timeout, func() { cut(kubeproxy.Errorf(http.StatusGatewayTimeout, "no whole answer within %s", q.Timeout)) })
+	timer := time.AfterFunc(q.Timeout, func() {
+		cut(kubeproxy.Errorf(http.StatusGatewayTimeout, "no whole answer within %s", q.Timeout))
+	})
 	defer timer.Stop()
 	var record sync.Once // With the first rows, or else with the end.
-	end, err := p.ask(ctx, v, q.Query, func(rows *towlinev1.QueryRows) error {
-		record.Do(func() { p.answered(v, http.StatusOK) })
+	end, err := p.ask(ctx, req, q.Query, func(rows *towlinev1.QueryRows) error {
+		record.Do(func() { p.answered(req, http.StatusOK) })
 		left := time.Until(deadline)
 		timer.Stop()
-		defer time.AfterFunc(maxStall, func() { cut(errStalled) }).Stop()
+		unread := time.AfterFunc(maxUnread, func() { cut(errUnread) })
+		defer unread.Stop()
 		err := send(ctx, rows)
 		deadline = time.Now().Add(left)
 		timer.Reset(left)
@@ -63,32 +68,39 @@ func (p *Proxy) Ask(ctx context.Context, cluster string, q Question, send func(c
 	})
 	code := cmp.Or(outcomeCodes[end.GetOutcome()], http.StatusBadGateway)
 	if err != nil {
-		failure, _ := errors.AsType[*kubeproxy.Error](v.explain(ctx, err))
-		code, end = failure.Code, &towlinev1.QueryEnd{Outcome: outcomeOf(failure), Message: failure.Message}
+		failure, _ := errors.AsType[*kubeproxy.Error](req.explain(ctx, err))
+		code = failure.Code
+		end = &towlinev1.QueryEnd{Outcome: outcomeOf(failure), Message: failure.Message}
 	}
-	if v.token.User != nil {
-		record.Do(func() { p.answered(v, code) })
+	if req.token.User != nil {
+		record.Do(func() { p.answered(req, code) })
 	}
-	return &towlinev1.QueryEnd{Outcome: cmp.Or(end.GetOutcome(), towlinev1.QueryOutcome_QUERY_OUTCOME_FAILED), Message: text.Clip(end.GetMessage(), protocol.MaxMessage)}
+	return &towlinev1.QueryEnd{
+		Outcome: cmp.Or(end.GetOutcome(), towlinev1.QueryOutcome_QUERY_OUTCOME_FAILED),
+		Message: text.Clip(end.GetMessage(), protocol.MaxMessage),
+	}
 }
 
-func (p *Proxy) ask(ctx context.Context, v *visit, q *query.Query, send func(*towlinev1.QueryRows) error) (_ *towlinev1.QueryEnd, err error) {
+// sendRows takes one part of a query's answer.
+type sendRows func(*towlinev1.QueryRows) error
+
+func (p *Proxy) ask(ctx context.Context, req *request, q *query.Query, send sendRows) (_ *towlinev1.QueryEnd, err error) {
 	since := p.now()
-	if v.token, err = p.identify(ctx, v.bearer); err != nil {
+	if req.token, err = p.identify(ctx, req.bearer); err != nil {
 		return nil, err
 	}
 	encoded, err := q.Encode()
 	if err != nil {
 		return nil, err
 	}
-	leave, err := p.enter(ctx, v, since)
+	unregister, err := p.register(ctx, req, since)
 	if err != nil {
 		return nil, err
 	}
-	defer leave()
+	defer unregister()
 	// A whole fleet's connections would push those that kubectl uses out of the pool.
 	out := &http.Request{Method: http.MethodGet, URL: &url.URL{}, Header: http.Header{query.Header: {encoded}}, Close: true}
-	v.address(out)
+	req.address(out)
 	resp, err := p.transport.RoundTrip(out.WithContext(ctx))
 	if err != nil {
 		return nil, err
@@ -100,14 +112,24 @@ func (p *Proxy) ask(ctx context.Context, v *visit, q *query.Query, send func(*to
 	case resp.Header.Get("Content-Type") != query.ContentType:
 		return nil, kubeproxy.Errorf(http.StatusNotImplemented, "its agent knows no queries; upgrade it")
 	}
-	for data, err := range query.Parts(resp.Body) {
-		var part towlinev1.QueryResponse
-		if err := cmp.Or(err, wire.Unmarshal(data, &part)); err != nil {
+	return relayParts(resp.Body, send)
+}
+
+// relayParts sends the rows of an agent's answer, and returns its end.
+func relayParts(answer io.Reader, send sendRows) (*towlinev1.QueryEnd, error) {
+	for data, err := range query.Parts(answer) {
+		if err != nil {
 			return nil, err
-		} else if part.GetEnd() != nil {
+		}
+		var part towlinev1.QueryResponse
+		if err := wire.Unmarshal(data, &part); err != nil {
+			return nil, err
+		}
+		if part.GetEnd() != nil {
 			return part.GetEnd(), nil
 		}
-		if protocol.DiscardUnknown(&part); len(part.GetRows().GetRows()) > 0 {
+		protocol.DiscardUnknown(&part)
+		if len(part.GetRows().GetRows()) > 0 {
 			if err := send(part.GetRows()); err != nil {
 				return nil, err
 			}
@@ -118,7 +140,8 @@ func (p *Proxy) ask(ctx context.Context, v *visit, q *query.Query, send func(*to
 
 // outcomeCodes are what the audit record has for an agent's outcomes.
 var outcomeCodes = map[towlinev1.QueryOutcome]int{
-	towlinev1.QueryOutcome_QUERY_OUTCOME_ANSWERED: http.StatusOK, towlinev1.QueryOutcome_QUERY_OUTCOME_FORBIDDEN: http.StatusForbidden,
+	towlinev1.QueryOutcome_QUERY_OUTCOME_ANSWERED:         http.StatusOK,
+	towlinev1.QueryOutcome_QUERY_OUTCOME_FORBIDDEN:        http.StatusForbidden,
 	towlinev1.QueryOutcome_QUERY_OUTCOME_UNKNOWN_RESOURCE: http.StatusNotFound,
 }
 

@@ -20,46 +20,57 @@ type Limits struct {
 	PerCluster, PerUser, PerHub int
 }
 
-// registry has the open visits. It refuses those over a limit, and finds those that a change concerns.
+// registry has the open requests. It refuses those over a limit, and finds those that a change concerns.
 type registry struct {
 	limits Limits
-	// changes counts the changes that could concern a visit.
-	changes          atomic.Int64
-	doubted, emptied wake.Signal
+	// changes counts the changes that could concern a request.
+	changes             atomic.Int64
+	recheckDue, emptied wake.Signal
 
 	mu                sync.Mutex
 	total             int
 	byCluster, byUser index
 	shares            map[share]int
-	// doubtful has the open visits that must be reviewed.
-	doubtful sets.Set[*visit]
+	// toRecheck has the open requests that must be checked again.
+	toRecheck sets.Set[*request]
 }
 
+// share names the requests of one user for one cluster.
 type share struct{ cluster, user string }
 
-type index map[string]sets.Set[*visit]
+type index map[string]sets.Set[*request]
 
-func (x index) add(key string, v *visit) {
+func (x index) add(key string, req *request) {
 	if x[key] == nil {
-		x[key] = sets.New[*visit]()
+		x[key] = sets.New[*request]()
 	}
-	x[key].Insert(v)
+	x[key].Insert(req)
 }
 
-func (x index) remove(key string, v *visit) {
-	if x[key].Delete(v).Len() == 0 {
+func (x index) remove(key string, req *request) {
+	if x[key].Delete(req).Len() == 0 {
 		delete(x, key)
 	}
 }
 
 func newRegistry(limits Limits) *registry {
-	return &registry{limits: limits, doubted: wake.New(), emptied: wake.New(), byCluster: index{}, byUser: index{}, shares: map[share]int{}, doubtful: sets.New[*visit]()}
+	return &registry{
+		limits:     limits,
+		recheckDue: wake.New(),
+		emptied:    wake.New(),
+		byCluster:  index{},
+		byUser:     index{},
+		shares:     map[share]int{},
+		toRecheck:  sets.New[*request](),
+	}
 }
 
-func (r *registry) add(v *visit) error {
-	s := share{v.cluster, v.token.User.GetName()}
+func (r *registry) add(req *request) error {
+	s := share{req.cluster, req.token.User.GetName()}
 	full := func(who string, open int, flag string) error {
-		return kubeproxy.Errorf(http.StatusTooManyRequests, "%s %s open through the tunnel, which is all that the hub's %s allows; close some watches or sessions", who, text.Count(open, "request"), flag)
+		return kubeproxy.Errorf(http.StatusTooManyRequests,
+			"%s %s open through the tunnel, which is all that the hub's %s allows; close some watches or sessions",
+			who, text.Count(open, "request"), flag)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -75,24 +86,26 @@ func (r *registry) add(v *visit) error {
 	}
 	r.total++
 	r.shares[s]++
-	r.byCluster.add(s.cluster, v)
-	r.byUser.add(s.user, v)
+	r.byCluster.add(s.cluster, req)
+	r.byUser.add(s.user, req)
 	return nil
 }
 
-func (r *registry) remove(v *visit) {
-	s := share{v.cluster, v.token.User.GetName()}
+func (r *registry) remove(req *request) {
+	s := share{req.cluster, req.token.User.GetName()}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.total--; r.total == 0 {
+	r.total--
+	if r.total == 0 {
 		r.emptied.Raise()
 	}
-	if r.shares[s]--; r.shares[s] == 0 {
+	r.shares[s]--
+	if r.shares[s] == 0 {
 		delete(r.shares, s)
 	}
-	r.byCluster.remove(s.cluster, v)
-	r.byUser.remove(s.user, v)
-	r.doubtful.Delete(v)
+	r.byCluster.remove(s.cluster, req)
+	r.byUser.remove(s.user, req)
+	r.toRecheck.Delete(req)
 }
 
 func (r *registry) count() int {
@@ -101,7 +114,7 @@ func (r *registry) count() int {
 	return r.total
 }
 
-// notify marks the visits that a change in the store concerns.
+// notify marks the requests that a change in the store concerns.
 func (r *registry) notify(change store.Change) {
 	if change.Topic != store.TopicOrders && change.User == "" {
 		return
@@ -109,16 +122,16 @@ func (r *registry) notify(change store.Change) {
 	r.changes.Add(1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	maps.Copy(r.doubtful, r.byCluster[change.Cluster])
-	maps.Copy(r.doubtful, r.byUser[change.User])
-	if len(r.doubtful) > 0 {
-		r.doubted.Raise()
+	maps.Copy(r.toRecheck, r.byCluster[change.Cluster])
+	maps.Copy(r.toRecheck, r.byUser[change.User])
+	if len(r.toRecheck) > 0 {
+		r.recheckDue.Raise()
 	}
 }
 
-func (r *registry) takeDoubtful() []*visit {
+func (r *registry) takeToRecheck() []*request {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer clear(r.doubtful)
-	return r.doubtful.UnsortedList()
+	defer clear(r.toRecheck)
+	return r.toRecheck.UnsortedList()
 }

@@ -22,34 +22,36 @@ var unsafeHeaders = []string{
 	"Strict-Transport-Security", "Www-Authenticate", "X-Accel-",
 }
 
-func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request, v *visit, fail func(error)) {
+func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request, req *request, fail func(error)) {
 	kubeproxy.Relay{
 		Transport: p.transport,
-		Rewrite:   v.address,
+		Rewrite:   req.address,
 		Inspect: func(resp *http.Response) error {
-			v.confine(resp.Header)
+			req.confine(resp.Header)
 			if r.Header["Impersonate-User"] != nil {
-				kubeproxy.Warn(resp.Header, "--as has no effect through the hub; the request was made as "+v.token.User.GetName())
+				kubeproxy.Warn(resp.Header, "--as has no effect through the hub; the request was made as "+req.token.User.GetName())
 			}
 			if wantsPadding(r, resp) {
 				resp.Body = newPadder(resp.Body, p.Heartbeat)
 			}
-			p.answered(v, resp.StatusCode)
+			p.answered(req, resp.StatusCode)
 			return nil
 		},
-		Join: v.join,
+		Join: req.join,
 		Fail: fail,
 	}.ServeHTTP(finalOnly{w}, r)
 }
 
-// address turns a request to the visit's link, on behalf of its user.
-func (v *visit) address(out *http.Request) {
+// address directs an outgoing request to the cluster's link, on behalf of the user.
+func (req *request) address(out *http.Request) {
 	// The transport pools by host, so a connection is never used for another link.
-	out.URL.Scheme, out.URL.Host = "http", strconv.FormatInt(v.generation, 10)+"."+v.cluster
-	out.URL.Path, out.URL.RawPath = v.path, ""
-	kubeproxy.SetUser(out.Header, v.token.User)
-	out.Header.Set("X-Forwarded-For", v.source.String())
-	out.Header.Set("Audit-Id", v.auditID)
+	out.URL.Scheme = "http"
+	out.URL.Host = strconv.FormatInt(req.generation, 10) + "." + req.cluster
+	out.URL.Path = req.path
+	out.URL.RawPath = ""
+	kubeproxy.SetUser(out.Header, req.token.User)
+	out.Header.Set("X-Forwarded-For", req.source.String())
+	out.Header.Set("Audit-Id", req.auditID)
 }
 
 func (p *Proxy) dialAPI(ctx context.Context, _, address string) (net.Conn, error) {
@@ -83,7 +85,7 @@ func (w finalOnly) WriteHeader(code int) {
 }
 
 // confine keeps a cluster's answer from reaching beyond that cluster.
-func (v *visit) confine(header http.Header) {
+func (req *request) confine(header http.Header) {
 	maps.DeleteFunc(header, func(name string, _ []string) bool {
 		return slices.ContainsFunc(unsafeHeaders, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	})
@@ -94,20 +96,37 @@ func (v *visit) confine(header http.Header) {
 	// client-go follows a redirect anywhere, and takes the user's token along.
 	location := header.Get("Location")
 	header.Del("Location")
-	if to, err := url.Parse(location); location != "" && err == nil && to.Scheme == "" && to.Host == "" {
-		if to = (&url.URL{Path: v.path}).ResolveReference(to); kubeproxy.CheckPath(to) == nil {
-			header.Set("Location", (&url.URL{Path: protocol.ClustersPrefix + v.cluster + to.Path, RawQuery: to.RawQuery}).String())
-		}
+	if local, ok := req.localRedirect(location); ok {
+		header.Set("Location", local)
 	}
 }
 
-func (p *Proxy) serveForward(w http.ResponseWriter, r *http.Request, v *visit, fail func(error)) {
-	conn, err := p.Links.Dial(r.Context(), v.cluster, v.generation, v.service)
-	if err == nil {
-		p.answered(v, http.StatusSwitchingProtocols)
-		err = kubeproxy.Switch(w, r, http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol.ForwardProtocol}}, conn)
+// localRedirect returns the address on the hub for a redirect, if that stays within the cluster's API.
+func (req *request) localRedirect(location string) (string, bool) {
+	if location == "" {
+		return "", false
 	}
+	to, err := url.Parse(location)
+	if err != nil || to.Scheme != "" || to.Host != "" {
+		return "", false
+	}
+	to = (&url.URL{Path: req.path}).ResolveReference(to)
+	if kubeproxy.CheckPath(to) != nil {
+		return "", false
+	}
+	local := url.URL{Path: protocol.ClustersPrefix + req.cluster + to.Path, RawQuery: to.RawQuery}
+	return local.String(), true
+}
+
+func (p *Proxy) serveForward(w http.ResponseWriter, r *http.Request, req *request, fail func(error)) {
+	conn, err := p.Links.Dial(r.Context(), req.cluster, req.generation, req.service)
 	if err != nil {
+		fail(err)
+		return
+	}
+	p.answered(req, http.StatusSwitchingProtocols)
+	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol.ForwardProtocol}}
+	if err := kubeproxy.Switch(w, r, header, conn); err != nil {
 		fail(err)
 	}
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func TestAClustersAnswerStaysWithinThatCluster(t *testing.T) {
-	v := &visit{cluster: "a", path: "/api/v1/nodes/n/proxy"}
+	req := &request{cluster: "a", path: "/api/v1/nodes/n/proxy"}
 	for location, want := range map[string]string{
 		"/api/v1/nodes/n/proxy/?x=1":  "/clusters/a/api/v1/nodes/n/proxy/?x=1",
 		"proxy/":                      "/clusters/a/api/v1/nodes/n/proxy/",
@@ -24,7 +24,7 @@ func TestAClustersAnswerStaysWithinThatCluster(t *testing.T) {
 		"//elsewhere.test/clusters/a": "",
 	} {
 		header := http.Header{"Location": {location}, "Set-Cookie": {"a=b"}, "X-Accel-Redirect": {"/clusters/b/api"}}
-		if v.confine(header); header.Get("Location") != want || header.Get("Set-Cookie")+header.Get("X-Accel-Redirect") != "" {
+		if req.confine(header); header.Get("Location") != want || header.Get("Set-Cookie")+header.Get("X-Accel-Redirect") != "" {
 			t.Errorf("an answer with the location %s becomes %v", location, header)
 		}
 	}
@@ -49,21 +49,21 @@ func TestASilentWatchIsPaddedOnlyBetweenEvents(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	r := newRegistry(Limits{PerCluster: 4, PerUser: 3, PerHub: 6})
-	var open []*visit
+	var open []*request
 	for _, step := range []string{
 		"ann a", "ann a", "ann a for this cluster you have 2", "ann b", "ann c --max-tunnels-per-user",
 		"bob a", "bob a", "cat a the cluster has 4", "cat b", "cat c the hub has 6",
 	} {
 		words := append(strings.SplitN(step, " ", 3), "")
-		v := &visit{cluster: words[1], token: store.UserToken{User: &towlinev1.User{Name: words[0]}}}
-		if err := r.add(v); err == nil && words[2] == "" {
-			open = append(open, v)
+		req := &request{cluster: words[1], token: store.UserToken{User: &towlinev1.User{Name: words[0]}}}
+		if err := r.add(req); err == nil && words[2] == "" {
+			open = append(open, req)
 		} else if err == nil || words[2] == "" || !strings.Contains(err.Error(), words[2]) {
 			t.Fatalf("%s: %v", step, err)
 		}
 	}
-	for _, v := range open {
-		r.remove(v)
+	for _, req := range open {
+		r.remove(req)
 	}
 	if left := r.total + len(r.byCluster) + len(r.byUser) + len(r.shares); left != 0 {
 		t.Errorf("%d entries are left", left)

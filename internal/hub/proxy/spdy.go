@@ -23,8 +23,8 @@ const (
 	spdyFin    = 1
 	// spdyStatusStream is the first that a client of exec or attach opens.
 	spdyStatusStream = 1
-	// spdyHeld is the largest frame that is held back until it is whole. Runtimes send 32 KiB.
-	spdyHeld = 64 << 10
+	// spdyBuffer is the largest frame that is held back until it is whole. Runtimes send 32 KiB.
+	spdyBuffer = 64 << 10
 	// statusGrace is how long a client that is slow to read has to get to the status.
 	statusGrace = time.Minute
 )
@@ -51,14 +51,15 @@ type spdyCommand struct {
 }
 
 func newSPDYCommand(conn io.ReadWriteCloser, why func(error) error) *spdyCommand {
-	return &spdyCommand{WriteCloser: conn, from: bufio.NewReaderSize(conn, spdyHeld), why: why}
+	return &spdyCommand{WriteCloser: conn, from: bufio.NewReaderSize(conn, spdyBuffer), why: why}
 }
 
 func (c *spdyCommand) Read(p []byte) (int, error) {
 	if c.left == 0 && c.last == nil {
-		if err := c.startFrame(); err != nil && c.answered {
-			return 0, err
-		} else if err != nil {
+		if err := c.startFrame(); err != nil {
+			if c.answered {
+				return 0, err
+			}
 			c.last = bytes.NewReader(statusFrame(c.why(err)))
 		}
 	}
@@ -76,11 +77,15 @@ func (c *spdyCommand) startFrame() error {
 	if err != nil {
 		return err
 	}
-	stream, length := binary.BigEndian.Uint32(header), int(binary.BigEndian.Uint32(header[4:])&(1<<24-1))
-	if _, err := c.from.Peek(min(spdyHeader+length, spdyHeld)); err != nil {
+	stream := binary.BigEndian.Uint32(header)
+	length := int(binary.BigEndian.Uint32(header[4:]) & (1<<24 - 1))
+	if _, err := c.from.Peek(min(spdyHeader+length, spdyBuffer)); err != nil {
 		return err
 	}
-	c.left, c.answered = spdyHeader+length, c.answered || stream == spdyStatusStream
+	c.left = spdyHeader + length
+	if stream == spdyStatusStream {
+		c.answered = true
+	}
 	return nil
 }
 
@@ -91,15 +96,17 @@ func statusFrame(cause error) []byte {
 }
 
 // join joins a client to a session that the cluster has agreed to.
-func (v *visit) join(w http.ResponseWriter, r *http.Request, header http.Header, session io.ReadWriteCloser) error {
+func (req *request) join(w http.ResponseWriter, r *http.Request, header http.Header, session io.ReadWriteCloser) error {
 	if !isSPDYCommand(header) {
 		return kubeproxy.Switch(w, r, header, session)
 	}
 	// A cut ends the cluster's side at once, and the client's when it has heard of it.
 	ctx := r.Context()
-	defer context.AfterFunc(ctx, func() { _ = session.Close() })()
-	v.grace.Store(int64(statusGrace))
-	return kubeproxy.Switch(w, r.WithContext(context.WithoutCancel(ctx)), header, newSPDYCommand(session, func(err error) error {
-		return fmt.Errorf("the session ended before the command did: %w", v.explain(ctx, err))
-	}))
+	stop := context.AfterFunc(ctx, func() { _ = session.Close() })
+	defer stop()
+	req.grace.Store(int64(statusGrace))
+	command := newSPDYCommand(session, func(err error) error {
+		return fmt.Errorf("the session ended before the command did: %w", req.explain(ctx, err))
+	})
+	return kubeproxy.Switch(w, r.WithContext(context.WithoutCancel(ctx)), header, command)
 }

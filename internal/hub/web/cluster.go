@@ -25,31 +25,47 @@ type clusterView struct {
 	address
 	*towlinev1.Cluster
 	Admin      bool
-	Summary    *member
+	Summary    *clusterSummary
 	Deliveries []*towlinev1.Delivery
 	Nodes      []*towlinev1.Node
 	Pager      pager
 	Events     []*towlinev1.Event
 }
 
-func (d *Dashboard) clusterPage(ctx context.Context, v visit) (*page, error) {
-	name := v.PathValue("cluster")
+func (d *Dashboard) clusterPage(ctx context.Context, req request) (*page, error) {
+	name := req.PathValue("cluster")
 	cluster, err := d.clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: name})
 	if err != nil {
 		return nil, err
 	}
-	deliveries, deliveriesErr := seq.Collect(d.deliveries(ctx, &towlinev1.ListDeliveriesRequest{Cluster: name}), 0)
-	nodes, nodesErr := d.clusters.ListNodes(ctx, &towlinev1.ListNodesRequest{Cluster: name, PageSize: pageNodes, PageToken: v.get("page")})
-	events, eventsErr := d.events.ListEvents(ctx, &towlinev1.ListEventsRequest{Cluster: name, PageSize: recentEvents})
-	if err := cmp.Or(deliveriesErr, nodesErr, eventsErr); err != nil {
+	deliveries, err := seq.Collect(d.deliveries(ctx, &towlinev1.ListDeliveriesRequest{Cluster: name}), 0)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := d.clusters.ListNodes(ctx, &towlinev1.ListNodesRequest{Cluster: name, PageSize: pageNodes, PageToken: req.get("page")})
+	if err != nil {
+		return nil, err
+	}
+	events, err := d.events.ListEvents(ctx, &towlinev1.ListEventsRequest{Cluster: name, PageSize: recentEvents})
+	if err != nil {
 		return nil, err
 	}
 	slices.SortStableFunc(deliveries, func(a, b *towlinev1.Delivery) int { return cmp.Compare(rankOf(a), rankOf(b)) })
-	at := address{v.URL}
-	return &page{Title: name, Section: "fleet", layout: "cluster", parts: []string{"head", "conditions", "facts", "deliveries", "nodes", "events"}, data: clusterView{
-		address: at, Cluster: cluster, Admin: v.user.GetRole() >= towlinev1.Role_ROLE_ADMIN, Summary: memberOf(cluster, deliveries),
-		Deliveries: deliveries, Nodes: nodes.GetNodes(), Pager: at.pager(nodes.GetNextPageToken()), Events: events.GetEvents(),
-	}}, nil
+	at := address{req.URL}
+	return &page{
+		Title: name, Section: "fleet", layout: "cluster",
+		parts: []string{"head", "conditions", "facts", "deliveries", "nodes", "events"},
+		data: clusterView{
+			address:    at,
+			Cluster:    cluster,
+			Admin:      req.user.GetRole() >= towlinev1.Role_ROLE_ADMIN,
+			Summary:    summaryOf(cluster, deliveries),
+			Deliveries: deliveries,
+			Nodes:      nodes.GetNodes(),
+			Pager:      at.pager(nodes.GetNextPageToken()),
+			Events:     events.GetEvents(),
+		},
+	}, nil
 }
 
 // rankOf puts the deliveries that need attention first.
@@ -79,23 +95,34 @@ type objectsView struct {
 	Unheard string
 }
 
-func (d *Dashboard) objectsPage(ctx context.Context, v visit) (*page, error) {
-	cluster, distribution := v.PathValue("cluster"), v.PathValue("distribution")
+func (d *Dashboard) objectsPage(ctx context.Context, req request) (*page, error) {
+	cluster, distribution := req.PathValue("cluster"), req.PathValue("distribution")
 	found, err := seq.Collect(d.deliveries(ctx, &towlinev1.ListDeliveriesRequest{Cluster: cluster, Distribution: distribution}), 1)
+	if err != nil {
+		return nil, err
+	}
 	if len(found) == 0 {
-		return nil, cmp.Or(err, rpcerr.NotFound("the cluster %.64q has no distribution %.64q", cluster, distribution))
+		return nil, rpcerr.NotFound("the cluster %.64q has no distribution %.64q", cluster, distribution)
 	}
 	ctx, cancel := context.WithTimeout(ctx, objectsTimeout)
 	defer cancel()
-	resp, err := d.distributions.ListObjects(ctx, &towlinev1.ListObjectsRequest{Cluster: cluster, Distribution: distribution, PageSize: pageObjects, PageToken: v.get("page")})
-	view := objectsView{Delivery: found[0], List: resp.GetObjects(), Pager: address{v.URL}.pager(resp.GetNextPageToken())}
+	resp, err := d.distributions.ListObjects(ctx, &towlinev1.ListObjectsRequest{
+		Cluster: cluster, Distribution: distribution, PageSize: pageObjects, PageToken: req.get("page"),
+	})
+	view := objectsView{Delivery: found[0], List: resp.GetObjects(), Pager: address{req.URL}.pager(resp.GetNextPageToken())}
 	switch {
 	case rpcerr.Reason(err) == towlinev1.ErrorReason_ERROR_REASON_CLUSTER_OFFLINE:
-		view.List, view.Unheard = found[0].GetProblems(), "The cluster is offline"
+		view.List = found[0].GetProblems()
+		view.Unheard = "The cluster is offline"
 	case status.Code(err) == codes.DeadlineExceeded:
-		view.List, view.Unheard = found[0].GetProblems(), "The agent has not answered"
+		view.List = found[0].GetProblems()
+		view.Unheard = "The agent has not answered"
 	case err != nil:
 		return nil, err
 	}
-	return &page{Title: distribution + " on " + cluster, Section: "fleet", layout: "objects", parts: []string{"head", "list"}, data: view}, nil
+	return &page{
+		Title: distribution + " on " + cluster, Section: "fleet", layout: "objects",
+		parts: []string{"head", "list"},
+		data:  view,
+	}, nil
 }

@@ -18,10 +18,10 @@ const (
 	maxLineBytes = 2 << 10
 )
 
-// diffRoom is what is used of a page.
-type diffRoom struct{ lines, bytes int }
+// diffSize is how much of a page the diffs on it have used.
+type diffSize struct{ lines, bytes int }
 
-func (r *diffRoom) full() bool { return r.lines >= maxDiffLines || r.bytes >= maxDiffBytes }
+func (r *diffSize) full() bool { return r.lines >= maxDiffLines || r.bytes >= maxDiffBytes }
 
 type diffView struct {
 	Name     string
@@ -32,7 +32,7 @@ type diffView struct {
 	Groups   []*diffGroup
 	// Cut says that some lines are left out.
 	Cut  bool
-	used *diffRoom
+	used *diffSize
 }
 
 type diffGroup struct {
@@ -57,23 +57,32 @@ func (view *diffView) lines(hunks string) (lines []diffLine) {
 			break
 		}
 		shown := text.Clip(strings.TrimSuffix(line, "\n"), maxLineBytes)
-		view.Cut, view.used.lines, view.used.bytes = view.Cut || len(line) > maxLineBytes+1, view.used.lines+1, view.used.bytes+len(shown)
+		if len(line) > maxLineBytes+1 {
+			view.Cut = true
+		}
+		view.used.lines++
+		view.used.bytes += len(shown)
 		lines = append(lines, diffLine{lineClasses[line[0]], shown})
 	}
 	return lines
 }
 
-func (d *Dashboard) readDiff(ctx context.Context, req *towlinev1.DiffRevisionsRequest, used *diffRoom) (*diffView, error) {
+func (d *Dashboard) readDiff(ctx context.Context, req *towlinev1.DiffRevisionsRequest, used *diffSize) (*diffView, error) {
 	view := &diffView{Name: req.GetDistribution(), From: req.GetFromRevision(), To: req.GetToRevision(), used: used}
-	for part, err := range seq.Messages(ctx, func(ctx context.Context) (towlinev1.DistributionService_DiffRevisionsClient, error) {
+	open := func(ctx context.Context) (towlinev1.DistributionService_DiffRevisionsClient, error) {
 		return d.distributions.DiffRevisions(ctx, req)
-	}) {
-		if err != nil || view.Cut && used.full() {
-			return view, err
+	}
+	for part, err := range seq.Messages(ctx, open) {
+		if err != nil {
+			return nil, err
+		}
+		if view.Cut && used.full() {
+			break
 		}
 		switch part := part.GetPart().(type) {
 		case *towlinev1.DiffDistributionResponse_Summary:
-			view.Summary, view.Settings = part.Summary, view.lines(part.Summary.GetSettings())
+			view.Summary = part.Summary
+			view.Settings = view.lines(part.Summary.GetSettings())
 		case *towlinev1.DiffDistributionResponse_Group:
 			view.Groups = append(view.Groups, &diffGroup{DiffGroup: part.Group})
 		case *towlinev1.DiffDistributionResponse_Object:
@@ -87,25 +96,42 @@ func (d *Dashboard) readDiff(ctx context.Context, req *towlinev1.DiffRevisionsRe
 // revisionNumbers returns those that the hub keeps of a distribution, newest first. There is at least one.
 func (d *Dashboard) revisionNumbers(ctx context.Context, name string) (numbers []int64, _ error) {
 	resp, err := d.distributions.ListRevisions(ctx, &towlinev1.ListRevisionsRequest{Distribution: name, PageSize: wholePage})
+	if err != nil {
+		return nil, err
+	}
 	for _, revision := range resp.GetRevisions() {
 		numbers = append(numbers, revision.GetNumber())
 	}
 	if len(numbers) == 0 {
-		return nil, cmp.Or(err, rpcerr.NotFound("the hub keeps no revision of %.64q", name))
+		return nil, rpcerr.NotFound("the hub keeps no revision of %.64q", name)
 	}
 	return numbers, nil
 }
 
-func (d *Dashboard) diffPage(ctx context.Context, v visit) (*page, error) {
-	name := v.PathValue("distribution")
-	from, fromErr := v.number("from")
-	to, toErr := v.number("to")
-	numbers, listErr := d.revisionNumbers(ctx, name)
-	if err := cmp.Or(fromErr, toErr, listErr); err != nil {
+func (d *Dashboard) diffPage(ctx context.Context, req request) (*page, error) {
+	name := req.PathValue("distribution")
+	from, err := req.number("from")
+	if err != nil {
+		return nil, err
+	}
+	to, err := req.number("to")
+	if err != nil {
+		return nil, err
+	}
+	numbers, err := d.revisionNumbers(ctx, name)
+	if err != nil {
 		return nil, err
 	}
 	to = cmp.Or(to, numbers[0])
-	view, err := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: cmp.Or(from, to-1), ToRevision: to}, &diffRoom{})
+	from = cmp.Or(from, to-1)
+	view, err := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: from, ToRevision: to}, &diffSize{})
+	if err != nil {
+		return nil, err
+	}
 	view.Numbers = numbers
-	return &page{Title: "Changes to " + name, Section: "distributions", layout: "diff", parts: []string{"head", "body"}, data: view}, err
+	return &page{
+		Title: "Changes to " + name, Section: "distributions", layout: "diff",
+		parts: []string{"head", "body"},
+		data:  view,
+	}, nil
 }

@@ -38,47 +38,54 @@ func byUrgency(distributions []*towlinev1.Distribution) []*towlinev1.Distributio
 	return slices.SortedStableFunc(slices.Values(distributions), func(a, b *towlinev1.Distribution) int { return rank(a) - rank(b) })
 }
 
-// listed is a distribution with its rollout, which is nil while it is being deleted.
-type listed struct {
+// withRollout is a distribution with its rollout, which is nil while it is being deleted.
+type withRollout struct {
 	*towlinev1.Distribution
 	Rollout *towlinev1.Rollout
 }
 
-func (d *Dashboard) withRollout(ctx context.Context, dist *towlinev1.Distribution) (listed, error) {
+func (d *Dashboard) addRollout(ctx context.Context, dist *towlinev1.Distribution) (withRollout, error) {
 	rollout, err := d.rollouts.GetRollout(ctx, &towlinev1.GetRolloutRequest{Distribution: dist.GetName()})
 	if status.Code(err) == codes.NotFound {
 		err = nil
 	}
-	return listed{dist, rollout}, err
+	return withRollout{dist, rollout}, err
 }
 
-func (l listed) in(states ...towlinev1.RolloutState) bool {
+func (l withRollout) in(states ...towlinev1.RolloutState) bool {
 	return slices.Contains(states, l.Rollout.GetState())
 }
 
 // rank puts those first that have failed somewhere, or whose rollout is not complete.
-func (l listed) rank() int {
+func (l withRollout) rank() int {
 	if l.GetStatus().GetFailed() > 0 || !l.in(towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE) {
 		return 0
 	}
 	return 1
 }
 
-func (d *Dashboard) distributionsPage(ctx context.Context, _ visit) (*page, error) {
+func (d *Dashboard) distributionsPage(ctx context.Context, _ request) (*page, error) {
 	distributions, err := d.listDistributions(ctx)
-	rows := make([]listed, len(distributions))
+	if err != nil {
+		return nil, err
+	}
+	rows := make([]withRollout, len(distributions))
 	for i, dist := range byUrgency(distributions) {
-		if err == nil {
-			rows[i], err = d.withRollout(ctx, dist)
+		if rows[i], err = d.addRollout(ctx, dist); err != nil {
+			return nil, err
 		}
 	}
-	slices.SortStableFunc(rows, func(a, b listed) int { return a.rank() - b.rank() })
-	return &page{Title: "Distributions", Section: "distributions", layout: "distributions", parts: []string{"head", "list"}, data: rows}, err
+	slices.SortStableFunc(rows, func(a, b withRollout) int { return a.rank() - b.rank() })
+	return &page{
+		Title: "Distributions", Section: "distributions", layout: "distributions",
+		parts: []string{"head", "list"},
+		data:  rows,
+	}, nil
 }
 
 type distributionView struct {
 	address
-	listed
+	withRollout
 	Editor     bool
 	Causes     []*cause
 	MoreCauses int
@@ -88,25 +95,47 @@ type distributionView struct {
 	Events     []*towlinev1.Event
 }
 
-func (d *Dashboard) distributionPage(ctx context.Context, v visit) (*page, error) {
-	name := v.PathValue("distribution")
+func (d *Dashboard) distributionPage(ctx context.Context, req request) (*page, error) {
+	name := req.PathValue("distribution")
 	dist, err := d.distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: name})
 	if err != nil {
 		return nil, err
 	}
-	l, rolloutErr := d.withRollout(ctx, dist)
-	causes, causesErr := groupByCause(d.unsettledDeliveries(ctx, dist))
-	deliveries, next, deliveriesErr := d.deliveriesIn(ctx, name, v.get("state"), v.get("page"))
-	revisions, revisionsErr := d.distributions.ListRevisions(ctx, &towlinev1.ListRevisionsRequest{Distribution: name, PageSize: maxRevisions})
-	events, eventsErr := d.events.ListEvents(ctx, &towlinev1.ListEventsRequest{Distribution: name, PageSize: recentEvents})
-	at := address{v.URL}
+	view := distributionView{address: address{req.URL}, Editor: req.user.GetRole() >= towlinev1.Role_ROLE_EDITOR}
+	if view.withRollout, err = d.addRollout(ctx, dist); err != nil {
+		return nil, err
+	}
+
+	causes, err := groupByCause(d.unsettledDeliveries(ctx, dist))
+	if err != nil {
+		return nil, err
+	}
+	view.Causes = causes[:min(len(causes), maxCauses)]
+	view.MoreCauses = len(causes) - len(view.Causes)
+
+	deliveries, next, err := d.deliveriesIn(ctx, name, req.get("state"), req.get("page"))
+	if err != nil {
+		return nil, err
+	}
+	view.Deliveries = deliveries
+	view.Pager = view.pager(next)
+
+	revisions, err := d.distributions.ListRevisions(ctx, &towlinev1.ListRevisionsRequest{Distribution: name, PageSize: maxRevisions})
+	if err != nil {
+		return nil, err
+	}
+	view.Revisions = revisions.GetRevisions()
+
+	events, err := d.events.ListEvents(ctx, &towlinev1.ListEventsRequest{Distribution: name, PageSize: recentEvents})
+	if err != nil {
+		return nil, err
+	}
+	view.Events = events.GetEvents()
 	return &page{
-		Title: name, Section: "distributions", layout: "distribution", parts: []string{"head", "rollout", "causes", "revisions", "spec", "deliveries", "events"},
-		data: distributionView{
-			address: at, listed: l, Editor: v.user.GetRole() >= towlinev1.Role_ROLE_EDITOR, Causes: causes[:min(len(causes), maxCauses)], MoreCauses: max(len(causes)-maxCauses, 0),
-			Deliveries: deliveries, Pager: at.pager(next), Revisions: revisions.GetRevisions(), Events: events.GetEvents(),
-		},
-	}, cmp.Or(rolloutErr, causesErr, deliveriesErr, revisionsErr, eventsErr)
+		Title: name, Section: "distributions", layout: "distribution",
+		parts: []string{"head", "rollout", "causes", "revisions", "spec", "deliveries", "events"},
+		data:  view,
+	}, nil
 }
 
 // deliveriesIn returns a page of the deliveries that a distribution's status counts under a word, or of all.
@@ -115,9 +144,9 @@ func (d *Dashboard) deliveriesIn(ctx context.Context, name, word, token string) 
 	if state, isState := towlinev1.DeliveryState_value["DELIVERY_STATE_"+strings.ToUpper(word)]; isState {
 		req.States = []towlinev1.DeliveryState{towlinev1.DeliveryState(state)}
 	} else if word != "" {
-		req.PageSize = 2 * siftedPageSize
+		req.PageSize = 2 * filteredPageSize
 	}
-	return sift(token, func(token string) ([]*towlinev1.Delivery, string, error) {
+	return filterPages(token, func(token string) ([]*towlinev1.Delivery, string, error) {
 		req.PageToken = token
 		resp, err := d.distributions.ListDeliveries(ctx, req)
 		return resp.GetDeliveries(), resp.GetNextPageToken(), err
@@ -136,8 +165,10 @@ func (d *Dashboard) deliveriesIn(ctx context.Context, name, word, token string) 
 
 // Verbs returns what can be done to the rollout as it is, but for undoing it.
 func (view distributionView) Verbs() (verbs []string) {
-	switch reason := view.Rollout.GetReason(); {
-	case view.in(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING) && (reason == protocol.ReasonPromotion || reason == protocol.ReasonOffline):
+	reason := view.Rollout.GetReason()
+	promotable := reason == protocol.ReasonPromotion || reason == protocol.ReasonOffline
+	switch {
+	case view.in(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING) && promotable:
 		return []string{"promote", "pause"}
 	case view.in(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING):
 		return []string{"pause"}
@@ -182,7 +213,8 @@ func groupByCause(deliveries iter.Seq2[*towlinev1.Delivery, error]) (causes []*c
 	for d, err := range deliveries {
 		if err != nil {
 			return nil, err
-		} else if !troubled(d) {
+		}
+		if !troubled(d) {
 			continue
 		}
 		k := key{d.GetState(), d.GetReason(), d.GetMessage()}
@@ -194,7 +226,8 @@ func groupByCause(deliveries iter.Seq2[*towlinev1.Delivery, error]) (causes []*c
 			causes = append(causes, byKey[k])
 		}
 		c := byKey[k]
-		if c.N++; len(c.Clusters) < namesPerCause {
+		c.N++
+		if len(c.Clusters) < namesPerCause {
 			c.Clusters = append(c.Clusters, d.GetCluster())
 		}
 	}
@@ -202,22 +235,26 @@ func groupByCause(deliveries iter.Seq2[*towlinev1.Delivery, error]) (causes []*c
 	return causes, nil
 }
 
-// steer does nothing unless the revision that the visitor saw is still the newest.
-func (d *Dashboard) steer(ctx context.Context, _ http.ResponseWriter, v visit) error {
-	name := v.PathValue("distribution")
-	revision, revisionErr := v.number("revision")
-	to, toErr := v.number("to")
-	err := cmp.Or(revisionErr, toErr)
+// steer does nothing unless the revision that the user saw is still the newest.
+func (d *Dashboard) steer(ctx context.Context, _ http.ResponseWriter, req request) error {
+	name := req.PathValue("distribution")
+	revision, err := req.number("revision")
 	if err != nil {
 		return err
 	}
-	switch v.PathValue("verb") {
+	to, err := req.number("to")
+	if err != nil {
+		return err
+	}
+	switch req.PathValue("verb") {
 	case "pause":
 		_, err = d.rollouts.PauseRollout(ctx, &towlinev1.PauseRolloutRequest{Distribution: name, Revision: revision})
 	case "resume":
 		_, err = d.rollouts.ResumeRollout(ctx, &towlinev1.ResumeRolloutRequest{Distribution: name, Revision: revision})
 	case "promote":
-		_, err = d.rollouts.PromoteRollout(ctx, &towlinev1.PromoteRolloutRequest{Distribution: name, Revision: revision, Wave: v.get("wave"), Reason: v.get("reason")})
+		_, err = d.rollouts.PromoteRollout(ctx, &towlinev1.PromoteRolloutRequest{
+			Distribution: name, Revision: revision, Wave: req.get("wave"), Reason: req.get("reason"),
+		})
 	case "undo":
 		_, err = d.rollouts.UndoRollout(ctx, &towlinev1.UndoRolloutRequest{Distribution: name, Revision: revision, ToRevision: to})
 	default:

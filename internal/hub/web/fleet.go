@@ -35,7 +35,7 @@ const (
 type fleetView struct {
 	address
 	Admin bool
-	// Known is how many clusters the visitor can see, and Scope is what confines them.
+	// Known is how many clusters the user can see, and Scope is what confines them.
 	Known int
 	Scope string
 	// Problem is what is wrong with the filters.
@@ -45,10 +45,10 @@ type fleetView struct {
 	Matching int
 	Nodes    int32
 	// Shown is the clusters that match all, in order of name.
-	Shown              []*member
+	Shown              []*clusterSummary
 	Kubernetes, Agents spread
 	Distributions      []*towlinev1.Distribution
-	Rows               []*member
+	Rows               []*clusterSummary
 	Pager              pager
 	order              string
 }
@@ -63,57 +63,70 @@ type pager struct {
 	Label, Previous, Next string
 }
 
-func (d *Dashboard) fleetPage(ctx context.Context, v visit) (*page, error) {
-	number, err := v.number("page")
+func (d *Dashboard) fleetPage(ctx context.Context, req request) (*page, error) {
+	number, err := req.number("page")
 	if err != nil {
 		return nil, err
 	}
-	s, err := d.survey(ctx, v)
+	s, err := d.snapshot(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 	view := &fleetView{
-		address: address{v.URL}, Admin: v.user.GetRole() >= towlinev1.Role_ROLE_ADMIN, Known: len(s.members), Scope: v.user.GetClusterSelector(),
-		Distributions: byUrgency(s.distributions)[:min(len(s.distributions), maxFeatured)], order: cmp.Or(v.get("sort"), "state"),
+		address:       address{req.URL},
+		Admin:         req.user.GetRole() >= towlinev1.Role_ROLE_ADMIN,
+		Known:         len(s.clusters),
+		Scope:         req.user.GetClusterSelector(),
+		Distributions: byUrgency(s.distributions)[:min(len(s.distributions), maxFeatured)],
+		order:         cmp.Or(req.get("sort"), "state"),
 	}
-	view.filter(s.members, v)
-	view.Kubernetes = spreadOf(view.Shown, view.address, "kubernetes", func(m *member) string { return m.Kubernetes })
-	view.Agents = spreadOf(view.Shown, view.address, "agent", func(m *member) string { return m.Agent })
+	view.filter(s.clusters, req)
+	view.Kubernetes = spreadOf(view.Shown, view.address, "kubernetes", func(c *clusterSummary) string { return c.Kubernetes })
+	view.Agents = spreadOf(view.Shown, view.address, "agent", func(c *clusterSummary) string { return c.Agent })
 	view.paginate(int(number))
-	return &page{Title: "Fleet", Section: "fleet", layout: "fleet", parts: []string{"head", "filters", "totals", "grid", "names", "spread", "table"}, data: view}, nil
+	return &page{
+		Title: "Fleet", Section: "fleet", layout: "fleet",
+		parts: []string{"head", "filters", "totals", "grid", "names", "spread", "table"},
+		data:  view,
+	}, nil
 }
 
-func (view *fleetView) filter(members []*member, v visit) {
-	selector, err := plan.ParseSelector(v.get("selector"))
+func (view *fleetView) filter(clusters []*clusterSummary, req request) {
+	selector, err := plan.ParseSelector(req.get("selector"))
 	if err != nil {
 		view.Problem = sentence(err.Error())
 		return
 	}
 	var counts [len(healthWords)]int
-	search, state, kubernetes, agent := strings.ToLower(v.get("q")), v.get("state"), v.get("kubernetes"), v.get("agent")
-	for _, m := range members {
-		if !m.mentions(search) || !selector.Matches(labels.Set(m.Labels)) || cmp.Or(kubernetes, m.Kubernetes) != m.Kubernetes || cmp.Or(agent, m.Agent) != m.Agent {
+	search := strings.ToLower(req.get("q"))
+	state, kubernetes, agent := req.get("state"), req.get("kubernetes"), req.get("agent")
+	for _, c := range clusters {
+		hasVersions := (kubernetes == "" || kubernetes == c.Kubernetes) && (agent == "" || agent == c.Agent)
+		if !hasVersions || !c.mentions(search) || !selector.Matches(labels.Set(c.Labels)) {
 			continue
 		}
-		counts[m.Health]++
-		view.Matching, view.Nodes = view.Matching+1, view.Nodes+m.Nodes
-		if state == "" || state == m.Health.Key() {
-			view.Shown = append(view.Shown, m)
+		counts[c.Health]++
+		view.Matching++
+		view.Nodes += c.Nodes
+		if state == "" || state == c.Health.Key() {
+			view.Shown = append(view.Shown, c)
 		}
 	}
 	for i, n := range counts {
-		if h := health(i); n > 0 || h.Key() == state || h == healthFailing || h == healthOffline || h == healthReady {
+		h := health(i)
+		alwaysShown := h == healthFailing || h == healthOffline || h == healthReady
+		if n > 0 || alwaysShown || h.Key() == state {
 			view.Totals = append(view.Totals, total{h, n})
 		}
 	}
 }
 
 // mentions reports whether a cluster has some lower-case text in its name or in a label.
-func (m *member) mentions(search string) bool {
-	if strings.Contains(m.Name, search) {
+func (c *clusterSummary) mentions(search string) bool {
+	if strings.Contains(c.Name, search) {
 		return true
 	}
-	for key, value := range m.Labels {
+	for key, value := range c.Labels {
 		if strings.Contains(strings.ToLower(key+"="+value), search) {
 			return true
 		}
@@ -121,20 +134,20 @@ func (m *member) mentions(search string) bool {
 	return false
 }
 
-var orders = map[string]func(a, b *member) int{
-	"state":      func(a, b *member) int { return cmp.Compare(a.Health, b.Health) },
-	"name":       func(a, b *member) int { return strings.Compare(a.Name, b.Name) },
-	"kubernetes": func(a, b *member) int { return compareVersions(a.Kubernetes, b.Kubernetes) },
-	"agent":      func(a, b *member) int { return compareVersions(a.Agent, b.Agent) },
-	"nodes":      func(a, b *member) int { return cmp.Compare(a.Nodes, b.Nodes) },
-	"seen":       func(a, b *member) int { return cmp.Compare(a.seen(), b.seen()) },
+var orders = map[string]func(a, b *clusterSummary) int{
+	"state":      func(a, b *clusterSummary) int { return cmp.Compare(a.Health, b.Health) },
+	"name":       func(a, b *clusterSummary) int { return strings.Compare(a.Name, b.Name) },
+	"kubernetes": func(a, b *clusterSummary) int { return compareVersions(a.Kubernetes, b.Kubernetes) },
+	"agent":      func(a, b *clusterSummary) int { return compareVersions(a.Agent, b.Agent) },
+	"nodes":      func(a, b *clusterSummary) int { return cmp.Compare(a.Nodes, b.Nodes) },
+	"seen":       func(a, b *clusterSummary) int { return cmp.Compare(a.seen(), b.seen()) },
 }
 
-func (m *member) seen() int64 {
-	if m.Connected {
+func (c *clusterSummary) seen() int64 {
+	if c.Connected {
 		return math.MaxInt64
 	}
-	return m.LastSeen.GetSeconds()
+	return c.LastSeen.GetSeconds()
 }
 
 // compareVersions puts v1.9 before v1.10, and what is no version first.
@@ -155,9 +168,11 @@ func (view *fleetView) paginate(number int) {
 	key, descending := strings.CutPrefix(view.order, "-")
 	compare := orders[key]
 	if compare == nil {
-		view.order, compare, descending = "state", orders["state"], false
+		view.order = "state"
+		compare = orders["state"]
+		descending = false
 	}
-	sorted := slices.SortedStableFunc(slices.Values(view.Shown), func(a, b *member) int {
+	sorted := slices.SortedStableFunc(slices.Values(view.Shown), func(a, b *clusterSummary) int {
 		if descending {
 			a, b = b, a
 		}
@@ -166,7 +181,8 @@ func (view *fleetView) paginate(number int) {
 	last := max((len(sorted)+pageRows-1)/pageRows, 1)
 	number = min(max(number, 1), last)
 	from, to := (number-1)*pageRows, min(number*pageRows, len(sorted))
-	if view.Rows = sorted[from:to]; last > 1 {
+	view.Rows = sorted[from:to]
+	if last > 1 {
 		view.Pager.Label = english.Sprintf("%d–%d of %d", from+1, to, len(sorted))
 	}
 	if number > 1 {
@@ -185,7 +201,8 @@ func (view *fleetView) Heading(key, title string) heading {
 	h := heading{key, title, view.With("sort", key), "none"}
 	switch view.order {
 	case key:
-		h.Link, h.Sorted = view.With("sort", "-"+key), "ascending"
+		h.Link = view.With("sort", "-"+key)
+		h.Sorted = "ascending"
 	case "-" + key:
 		h.Sorted = "descending"
 	}
@@ -209,7 +226,7 @@ func (view *fleetView) Density() string {
 }
 
 // Worst returns the clusters that are shown, with the worst first.
-func (view *fleetView) Worst() []*member {
+func (view *fleetView) Worst() []*clusterSummary {
 	return slices.SortedStableFunc(slices.Values(view.Shown), orders["state"])
 }
 
@@ -222,8 +239,8 @@ func (view *fleetView) Cells() template.HTML {
 	}
 	cells[healthReady] = "<i></i>"
 	var html strings.Builder
-	for _, m := range view.Shown {
-		html.WriteString(cells[m.Health])
+	for _, c := range view.Shown {
+		html.WriteString(cells[c.Health])
 	}
 	return template.HTML(html.String()) //nolint:gosec // It is made of constants.
 }
@@ -231,8 +248,8 @@ func (view *fleetView) Cells() template.HTML {
 // Names returns the name of each of Cells, with spaces between.
 func (view *fleetView) Names() string {
 	names := make([]string, len(view.Shown))
-	for i, m := range view.Shown {
-		names[i] = m.Name
+	for i, c := range view.Shown {
+		names[i] = c.Name
 	}
 	return strings.Join(names, " ")
 }
@@ -248,26 +265,30 @@ type share struct {
 	N                    int
 }
 
-func spreadOf(members []*member, at address, filter string, version func(*member) string) (s spread) {
+func spreadOf(clusters []*clusterSummary, at address, filter string, version func(*clusterSummary) string) (s spread) {
 	counts := map[string]int{}
-	for _, m := range members {
-		counts[version(m)]++
+	for _, c := range clusters {
+		counts[version(c)]++
 	}
 	delete(counts, "")
-	commonest := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) })
+	commonest := slices.SortedFunc(maps.Keys(counts), func(a, b string) int {
+		return cmp.Or(counts[b]-counts[a], strings.Compare(a, b))
+	})
 	for i, name := range commonest {
-		if n := counts[name]; i < maxVersions {
-			s.Shares = append(s.Shares, share{name, at.With(filter, name), percent(max(100*float64(n)/float64(len(members)), minSegment)), n})
-		} else {
+		n := counts[name]
+		if i >= maxVersions {
 			s.Others += n
+			continue
 		}
+		width := max(100*float64(n)/float64(len(clusters)), minSegment)
+		s.Shares = append(s.Shares, share{Version: name, Link: at.With(filter, name), Width: percent(width), N: n})
 	}
 	slices.SortFunc(s.Shares, func(a, b share) int { return compareVersions(b.Version, a.Version) })
 	return s
 }
 
-func (d *Dashboard) approve(ctx context.Context, _ http.ResponseWriter, v visit) error {
-	_, err := d.clusters.ApproveCluster(ctx, &towlinev1.ApproveClusterRequest{Name: v.PathValue("cluster"), Etag: v.get("etag")})
+func (d *Dashboard) approve(ctx context.Context, _ http.ResponseWriter, req request) error {
+	_, err := d.clusters.ApproveCluster(ctx, &towlinev1.ApproveClusterRequest{Name: req.PathValue("cluster"), Etag: req.get("etag")})
 	if rpcerr.Reason(err) == towlinev1.ErrorReason_ERROR_REASON_ETAG_MISMATCH {
 		return status.Error(codes.Aborted, "the cluster has changed since that page was shown; look at it again")
 	}

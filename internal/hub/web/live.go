@@ -2,7 +2,6 @@ package web
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -22,9 +21,9 @@ import (
 
 const (
 	eventStream = "text/event-stream"
-	// pulse is how often a page is read again though nothing has changed. That moves its ages on, and
-	// shows the browser and any proxy that the stream is alive.
-	pulse = 15 * time.Second
+	// refreshInterval is how often a page is read again though nothing has changed. That moves its ages
+	// on, and shows the browser and any proxy that the stream is alive.
+	refreshInterval = 15 * time.Second
 	// After each update a stream rests for restFactor times as long as that took, within these bounds. However
 	// much changes, a browser thus gets at most one update a second, and fewer from a hub that is busy.
 	minRest, maxRest = time.Second, 5 * time.Second
@@ -55,50 +54,54 @@ func aboutPath(r *http.Request) func(store.Change) bool {
 	return func(c store.Change) bool { return c.Distribution == distribution }
 }
 
-// viewer is one open stream.
-type viewer struct {
+// openStream is the stream of one live page.
+type openStream struct {
 	user     string
 	concerns func(store.Change) bool
 	changed  wake.Signal
 }
 
-// audience is all open streams.
-type audience struct {
+// streams is all open streams.
+type streams struct {
 	mu     sync.Mutex
-	byUser map[string][]*viewer
+	byUser map[string][]*openStream
 }
 
-func newAudience() *audience { return &audience{byUser: map[string][]*viewer{}} }
+func newStreams() *streams { return &streams{byUser: map[string][]*openStream{}} }
 
-func (a *audience) add(v *viewer) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if len(a.byUser[v.user]) == maxStreams {
+// add reports false if the user has too many already.
+func (s *streams) add(stream *openStream) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.byUser[stream.user]) == maxStreams {
 		return false
 	}
-	a.byUser[v.user] = append(a.byUser[v.user], v)
+	s.byUser[stream.user] = append(s.byUser[stream.user], stream)
 	return true
 }
 
-func (a *audience) remove(v *viewer) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.byUser[v.user] = slices.DeleteFunc(a.byUser[v.user], func(other *viewer) bool { return other == v }); len(a.byUser[v.user]) == 0 {
-		delete(a.byUser, v.user)
+func (s *streams) remove(stream *openStream) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	others := slices.DeleteFunc(s.byUser[stream.user], func(other *openStream) bool { return other == stream })
+	if len(others) == 0 {
+		delete(s.byUser, stream.user)
+		return
 	}
+	s.byUser[stream.user] = others
 }
 
 // Notify wakes the streams that a change may concern. It does not block.
 func (d *Dashboard) Notify(change store.Change) {
 	if changesFleet(change) {
-		d.surveys.outdate()
+		d.snapshots.invalidate()
 	}
-	d.audience.mu.Lock()
-	defer d.audience.mu.Unlock()
-	for user, viewers := range d.audience.byUser {
-		for _, v := range viewers {
-			if change.User == user || v.concerns(change) {
-				v.changed.Raise()
+	d.streams.mu.Lock()
+	defer d.streams.mu.Unlock()
+	for user, open := range d.streams.byUser {
+		for _, stream := range open {
+			if change.User == user || stream.concerns(change) {
+				stream.changed.Raise()
 			}
 		}
 	}
@@ -113,55 +116,81 @@ type update struct {
 
 // stream keeps a page up to date. It ends on any failure, which the browser shows, and then tries again.
 func (d *Dashboard) stream(w http.ResponseWriter, r *http.Request, build builder, follow follower) {
-	v, err := d.identify(r)
-	me := &viewer{user: v.user.GetName(), concerns: follow(r), changed: wake.New()}
-	if err == nil && !d.audience.add(me) {
+	req, err := d.identify(r)
+	me := &openStream{user: req.user.GetName(), concerns: follow(r), changed: wake.New()}
+	if err == nil && !d.streams.add(me) {
 		http.Error(w, fmt.Sprintf("you have %d live pages open, which is the limit", maxStreams), http.StatusTooManyRequests)
 		return
 	}
-	defer d.audience.remove(me)
+	defer d.streams.remove(me)
 	w.Header().Set("Content-Type", eventStream)
 	w.Header().Set("X-Accel-Buffering", "no") // nginx would hold the events back.
-	for sent := map[string][sha256.Size]byte{}; ; {
+	sent := sentParts{}
+	for {
 		started := time.Now()
-		next, err := d.nextUpdate(r, build, v.user, sent)
+		next, err := d.nextUpdate(r, build, req.user, sent)
 		rest := min(max(minRest, restFactor*time.Since(started)), maxRest)
 		if err != nil {
 			w.WriteHeader(d.httpStatus(err))
 			return
 		}
-		if send(w, next) != nil || next.Reload || !d.wait(r, rest, nil) || !d.wait(r, pulse-rest, me.changed) {
+		if send(w, next) != nil || next.Reload {
+			return
+		}
+		if !d.wait(r, rest, nil) {
+			return
+		}
+		if !d.wait(r, refreshInterval-rest, me.changed) {
 			return
 		}
 	}
 }
 
+// sentParts has the digest of each part of a page as the browser has it, by ID.
+type sentParts map[string][sha256.Size]byte
+
 // nextUpdate returns the parts that differ from those sent, and counts them as sent.
-func (d *Dashboard) nextUpdate(r *http.Request, build builder, user *towlinev1.User, sent map[string][sha256.Size]byte) (next update, _ error) {
+func (d *Dashboard) nextUpdate(r *http.Request, build builder, user *towlinev1.User, sent sentParts) (update, error) {
 	p, err := d.build(r, build)
-	if code := status.Code(err); code == codes.Unauthenticated || code == codes.NotFound || err == nil && !proto.Equal(p.User, user) {
+	switch code := status.Code(err); {
+	case code == codes.Unauthenticated || code == codes.NotFound:
 		return update{Reload: true}, nil
-	} else if err != nil {
-		return next, err
+	case err != nil:
+		return update{}, err
+	case !proto.Equal(p.User, user):
+		return update{Reload: true}, nil
 	}
 	parts, err := p.render()
+	if err != nil {
+		return update{}, err
+	}
+	var next update
 	for _, part := range parts {
 		if sum := sha256.Sum256([]byte(part.HTML)); sent[part.ID] != sum {
-			sent[part.ID], next.Parts = sum, append(next.Parts, part)
+			sent[part.ID] = sum
+			next.Parts = append(next.Parts, part)
 		}
 	}
-	return next, err
+	return next, nil
 }
 
 func send(w http.ResponseWriter, next update) error {
-	event, control := bytes.NewBufferString("data: "), http.NewResponseController(w)
+	event := bytes.NewBufferString("data: ")
 	encoder := json.NewEncoder(event)
 	encoder.SetEscapeHTML(false)
-	if err := cmp.Or(encoder.Encode(next), event.WriteByte('\n'), control.SetWriteDeadline(time.Now().Add(pulse+requestTimeout))); err != nil {
+	if err := encoder.Encode(next); err != nil {
 		return err
 	}
-	_, err := event.WriteTo(w)
-	return cmp.Or(err, control.Flush())
+	event.WriteByte('\n')
+
+	control := http.NewResponseController(w)
+	if err := control.SetWriteDeadline(time.Now().Add(refreshInterval + requestTimeout)); err != nil {
+		return err
+	}
+	if _, err := event.WriteTo(w); err != nil {
+		return err
+	}
+	return control.Flush()
 }
 
 // wait waits for a time or a signal, and reports whether the stream is to go on.

@@ -2,7 +2,6 @@ package web
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"embed"
 	"encoding/hex"
@@ -83,10 +82,16 @@ func (d *Dashboard) write(w http.ResponseWriter, r *http.Request, code int, p *p
 }
 
 var httpStatuses = map[codes.Code]int{
-	codes.InvalidArgument: http.StatusBadRequest, codes.Unauthenticated: http.StatusUnauthorized, codes.PermissionDenied: http.StatusForbidden,
-	codes.NotFound: http.StatusNotFound, codes.FailedPrecondition: http.StatusConflict, codes.Aborted: http.StatusConflict,
-	codes.ResourceExhausted: http.StatusTooManyRequests, codes.Unavailable: http.StatusServiceUnavailable, codes.Canceled: http.StatusServiceUnavailable,
-	codes.DeadlineExceeded: http.StatusGatewayTimeout,
+	codes.InvalidArgument:    http.StatusBadRequest,
+	codes.Unauthenticated:    http.StatusUnauthorized,
+	codes.PermissionDenied:   http.StatusForbidden,
+	codes.NotFound:           http.StatusNotFound,
+	codes.FailedPrecondition: http.StatusConflict,
+	codes.Aborted:            http.StatusConflict,
+	codes.ResourceExhausted:  http.StatusTooManyRequests,
+	codes.Unavailable:        http.StatusServiceUnavailable,
+	codes.Canceled:           http.StatusServiceUnavailable,
+	codes.DeadlineExceeded:   http.StatusGatewayTimeout,
 }
 
 // httpStatus returns the status for an error, and logs one that is the hub's own fault.
@@ -94,8 +99,9 @@ func (d *Dashboard) httpStatus(err error) int {
 	code, expected := httpStatuses[status.Code(err)]
 	if !expected {
 		d.Log.Error("cannot serve a page", "error", err)
+		return http.StatusInternalServerError
 	}
-	return cmp.Or(code, http.StatusInternalServerError)
+	return code
 }
 
 type errorView struct{ Title, Message, Back string }
@@ -115,7 +121,7 @@ func (d *Dashboard) fail(w http.ResponseWriter, r *http.Request, err error) {
 	d.write(w, r, code, p)
 }
 
-// sentence makes one of an error's message.
+// sentence turns an error's message into a sentence.
 func sentence(message string) string {
 	return strings.TrimSuffix(capital(token.Redact(message)), ".") + "."
 }

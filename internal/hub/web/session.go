@@ -18,24 +18,33 @@ import (
 const cookieName = "__Host-towline"
 
 // identify returns who is asking, or an error with the code UNAUTHENTICATED.
-func (d *Dashboard) identify(r *http.Request) (visit, error) {
-	v := visit{Request: r}
+func (d *Dashboard) identify(r *http.Request) (request, error) {
+	req := request{Request: r}
 	if cookie, err := r.Cookie(cookieName); err == nil {
-		v.session = cookie.Value
+		req.session = cookie.Value
 	}
-	stored, err := d.Guard.IdentifySession(r.Context(), v.session)
+	stored, err := d.Guard.IdentifySession(r.Context(), req.session)
 	if status.Code(err) == codes.Unauthenticated {
-		return v, cmp.Or(d.throttle(r), err)
+		if throttled := d.throttle(r); throttled != nil {
+			return req, throttled
+		}
+		return req, err
 	}
-	v.user = stored.User
-	return v, d.Explain(r.Context(), err)
+	req.user = stored.User
+	return req, d.Explain(r.Context(), err)
 }
 
 // setCookie keeps a session for a time, or for none deletes it. Lax lets a link in an alert open its
 // page, and is safe because no GET changes anything.
 func setCookie(w http.ResponseWriter, session string, life time.Duration) {
 	http.SetCookie(w, &http.Cookie{
-		Name: cookieName, Value: session, Path: "/", MaxAge: cmp.Or(int(life.Seconds()), -1), Secure: true, HttpOnly: true, SameSite: http.SameSiteLaxMode,
+		Name:     cookieName,
+		Value:    session,
+		Path:     "/",
+		MaxAge:   cmp.Or(int(life.Seconds()), -1),
+		Secure:   true,
+		HttpOnly: true,
+		SameSite: http.SameSiteLaxMode,
 	})
 }
 
@@ -43,7 +52,8 @@ func setCookie(w http.ResponseWriter, session string, life time.Duration) {
 type loginView struct{ Next, Problem, Current string }
 
 func loginPage(r *http.Request, problem, current string) *page {
-	return &page{Title: "Sign in", layout: "login", parts: []string{"form"}, data: loginView{localPath(r.FormValue("next")), problem, current}}
+	view := loginView{Next: localPath(r.FormValue("next")), Problem: problem, Current: current}
+	return &page{Title: "Sign in", layout: "login", parts: []string{"form"}, data: view}
 }
 
 func (d *Dashboard) showLogin(w http.ResponseWriter, r *http.Request) {
@@ -57,7 +67,8 @@ func (d *Dashboard) showLogin(w http.ResponseWriter, r *http.Request) {
 
 func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 	session, err := d.startSession(r)
-	if err = d.Explain(r.Context(), err); err != nil {
+	if err != nil {
+		err = d.Explain(r.Context(), err)
 		why := status.Convert(err).Message()
 		d.Log.Warn("refused a sign-in", "peer", r.RemoteAddr, "error", token.Redact(why))
 		d.write(w, r, d.httpStatus(err), loginPage(r, sentence(why), ""))
@@ -86,15 +97,15 @@ func (d *Dashboard) startSession(r *http.Request) (fleet.Pass, error) {
 	return d.Fleet.SignIn(r.Context(), stored.ID)
 }
 
-func (d *Dashboard) signOut(ctx context.Context, w http.ResponseWriter, v visit) error {
-	if err := d.endSession(ctx, v); err != nil {
+func (d *Dashboard) signOut(ctx context.Context, w http.ResponseWriter, req request) error {
+	if err := d.endSession(ctx, req); err != nil {
 		return err
 	}
 	setCookie(w, "", 0)
 	return nil
 }
 
-func (d *Dashboard) endSession(ctx context.Context, v visit) error {
-	session, _ := token.ParseSession(v.session)
-	return d.Explain(ctx, d.Fleet.SignOut(ctx, v.user.GetName(), session))
+func (d *Dashboard) endSession(ctx context.Context, req request) error {
+	session, _ := token.ParseSession(req.session)
+	return d.Explain(ctx, d.Fleet.SignOut(ctx, req.user.GetName(), session))
 }

@@ -28,13 +28,16 @@ func (d *Dashboard) revisionsInUse(ctx context.Context, name string) (_ []int64,
 	}
 	used := sets.New[int64]()
 	for delivery, err := range d.deliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name}) {
-		switch at := cmp.Or(protocol.RevisionAt(delivery), kept[0]); {
-		case err != nil:
+		if err != nil {
 			return nil, nil, err
-		case delivery.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_REMOVING:
-		case slices.Contains(kept, at):
-			used.Insert(at)
-		default:
+		}
+		if delivery.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_REMOVING {
+			continue
+		}
+		revision := cmp.Or(protocol.RevisionAt(delivery), kept[0])
+		if slices.Contains(kept, revision) {
+			used.Insert(revision)
+		} else {
 			unknown = append(unknown, delivery.GetCluster())
 		}
 	}
@@ -45,9 +48,9 @@ func (d *Dashboard) revisionsInUse(ctx context.Context, name string) (_ []int64,
 }
 
 // undoPage shows what an undo would change, and asks. It is not live, so what is confirmed is what was shown.
-func (d *Dashboard) undoPage(ctx context.Context, v visit) (*page, error) {
-	name := v.PathValue("distribution")
-	to, err := v.number("to")
+func (d *Dashboard) undoPage(ctx context.Context, req request) (*page, error) {
+	name := req.PathValue("distribution")
+	to, err := req.number("to")
 	if err != nil {
 		return nil, err
 	}
@@ -55,12 +58,23 @@ func (d *Dashboard) undoPage(ctx context.Context, v visit) (*page, error) {
 	if err != nil {
 		return nil, err
 	}
-	view, used := &undoView{Name: name, From: undone.GetRevision() - 1, To: undone.GetRestoredRevision()}, &diffRoom{}
 	inUse, unknown, err := d.revisionsInUse(ctx, name)
-	view.Unknown = unknown
-	for _, from := range inUse {
-		diff, diffErr := d.readDiff(ctx, &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: from, ToRevision: view.To, AsUndo: true}, used)
-		view.Diffs, err = append(view.Diffs, diff), cmp.Or(err, diffErr)
+	if err != nil {
+		return nil, err
 	}
-	return &page{Title: "Undo " + name, Section: "distributions", layout: "undo", parts: []string{"head", "body"}, data: view}, err
+	view := &undoView{Name: name, From: undone.GetRevision() - 1, To: undone.GetRestoredRevision(), Unknown: unknown}
+	used := &diffSize{}
+	for _, from := range inUse {
+		change := &towlinev1.DiffRevisionsRequest{Distribution: name, FromRevision: from, ToRevision: view.To, AsUndo: true}
+		diff, err := d.readDiff(ctx, change, used)
+		if err != nil {
+			return nil, err
+		}
+		view.Diffs = append(view.Diffs, diff)
+	}
+	return &page{
+		Title: "Undo " + name, Section: "distributions", layout: "undo",
+		parts: []string{"head", "body"},
+		data:  view,
+	}, nil
 }

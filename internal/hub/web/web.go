@@ -62,17 +62,22 @@ type Dashboard struct {
 	rollouts      towlinev1.RolloutServiceClient
 	events        towlinev1.EventServiceClient
 
-	handler  http.Handler
-	audience *audience
-	surveys  *surveys
+	handler   http.Handler
+	streams   *streams
+	snapshots *snapshotCache
 }
 
 // New returns a dashboard, whose Notify must be told of every change.
 func New(config Config) *Dashboard {
 	d := &Dashboard{
-		Config: config, access: towlinev1.NewAccessServiceClient(config.API), clusters: towlinev1.NewClusterServiceClient(config.API),
-		distributions: towlinev1.NewDistributionServiceClient(config.API), rollouts: towlinev1.NewRolloutServiceClient(config.API),
-		events: towlinev1.NewEventServiceClient(config.API), audience: newAudience(), surveys: newSurveys(),
+		Config:        config,
+		access:        towlinev1.NewAccessServiceClient(config.API),
+		clusters:      towlinev1.NewClusterServiceClient(config.API),
+		distributions: towlinev1.NewDistributionServiceClient(config.API),
+		rollouts:      towlinev1.NewRolloutServiceClient(config.API),
+		events:        towlinev1.NewEventServiceClient(config.API),
+		streams:       newStreams(),
+		snapshots:     newSnapshotCache(),
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /{$}", d.page(d.fleetPage, aboutFleet))
@@ -103,11 +108,16 @@ func New(config Config) *Dashboard {
 
 type nonceKey struct{}
 
+// securityPolicy has a place for a nonce. Scripts go by that, since 'self' would take in whatever a
+// cluster serves under /clusters/.
+const securityPolicy = "default-src 'none'; script-src 'nonce-%[1]s'; style-src 'nonce-%[1]s'; img-src 'self'; " +
+	"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'; trusted-types parts"
+
 func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// Scripts go by a nonce, since 'self' would take in whatever a member serves under /clusters/.
-	nonce, header := rand.Text(), w.Header()
-	header.Set("Content-Security-Policy", fmt.Sprintf("default-src 'none'; script-src 'nonce-%[1]s'; style-src 'nonce-%[1]s'; img-src 'self'; connect-src 'self'; "+
-		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types parts", nonce))
+	nonce := rand.Text()
+	header := w.Header()
+	header.Set("Content-Security-Policy", fmt.Sprintf(securityPolicy, nonce))
 	header.Set("Cross-Origin-Opener-Policy", "same-origin")
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
 	header.Set("Referrer-Policy", "same-origin")
@@ -118,42 +128,44 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		d.fail(w, r, status.Error(codes.InvalidArgument, "the address is not text, or its query is over the limit of 8 KiB"))
 		return
 	}
-	if r.Body = http.MaxBytesReader(w, r.Body, maxForm); r.ContentLength != 0 {
+	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+	if r.ContentLength != 0 {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(requestTimeout))
 	}
 	d.handler.ServeHTTP(w, r)
 }
 
-// visit is a request from somebody who is signed in.
-type visit struct {
+// request is an HTTP request from a user who is signed in.
+type request struct {
 	*http.Request
 	session string
 	user    *towlinev1.User
 }
 
 // get returns a field of the query or of the form, as text.
-func (v visit) get(name string) string {
-	return strings.TrimSpace(text.Clip(v.FormValue(name), maxQuery))
+func (req request) get(name string) string {
+	return strings.TrimSpace(text.Clip(req.FormValue(name), maxQuery))
 }
 
 // number returns a field that is a count, or zero if it is missing.
-func (v visit) number(name string) (int64, error) {
-	n, err := strconv.ParseUint(cmp.Or(v.get(name), "0"), 10, 31)
+func (req request) number(name string) (int64, error) {
+	n, err := strconv.ParseUint(cmp.Or(req.get(name), "0"), 10, 31)
 	if err != nil {
 		return 0, status.Errorf(codes.InvalidArgument, "%s must be a number", name)
 	}
 	return int64(n), nil
 }
 
-// call runs fn with a context in which the API takes calls for the visitor's.
-func (v visit) call(fn func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(v.Context(), "authorization", "Bearer "+v.session), requestTimeout)
+// call runs fn with a context in which calls to the API are the user's.
+func (req request) call(fn func(context.Context) error) error {
+	ctx := metadata.AppendToOutgoingContext(req.Context(), "authorization", "Bearer "+req.session)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return fn(ctx)
 }
 
 // builder reads what a page shows.
-type builder func(context.Context, visit) (*page, error)
+type builder func(context.Context, request) (*page, error)
 
 // page serves a page, which is live if it follows anything.
 func (d *Dashboard) page(build builder, follow follower) http.HandlerFunc {
@@ -162,7 +174,8 @@ func (d *Dashboard) page(build builder, follow follower) http.HandlerFunc {
 			d.stream(w, r, build, follow)
 			return
 		}
-		switch p, err := d.build(r, build); {
+		p, err := d.build(r, build)
+		switch {
 		case status.Code(err) == codes.Unauthenticated:
 			http.Redirect(w, r, protocol.LoginPath+"?"+url.Values{"next": {r.URL.RequestURI()}}.Encode(), http.StatusSeeOther)
 		case err != nil:
@@ -175,31 +188,35 @@ func (d *Dashboard) page(build builder, follow follower) http.HandlerFunc {
 }
 
 func (d *Dashboard) build(r *http.Request, build builder) (p *page, err error) {
-	v, err := d.identify(r)
+	req, err := d.identify(r)
 	if err != nil {
 		return nil, err
 	}
-	if err := v.call(func(ctx context.Context) error { p, err = build(ctx, v); return err }); err != nil {
+	err = req.call(func(ctx context.Context) (err error) {
+		p, err = build(ctx, req)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
-	p.User = v.user
+	p.User = req.user
 	return p, nil
 }
 
 // action serves a form, and sends the browser on to the page that the form names.
-func (d *Dashboard) action(do func(context.Context, http.ResponseWriter, visit) error) http.HandlerFunc {
+func (d *Dashboard) action(do func(context.Context, http.ResponseWriter, request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		v, err := d.identify(r)
+		req, err := d.identify(r)
 		if err == nil {
 			err = readForm(r)
 		}
 		if err == nil {
-			err = v.call(func(ctx context.Context) error { return do(ctx, w, v) })
-			d.surveys.outdate() // The hub may hear of its own write a moment later than the browser asks.
+			err = req.call(func(ctx context.Context) error { return do(ctx, w, req) })
+			d.snapshots.invalidate() // The hub may hear of its own write a moment later than the browser asks.
 		}
 		switch code := status.Code(err); {
 		case code == codes.OK:
-			http.Redirect(w, r, localPath(v.get("next")), http.StatusSeeOther)
+			http.Redirect(w, r, localPath(req.get("next")), http.StatusSeeOther)
 		case code == codes.Unauthenticated && r.URL.Path == logoutPath:
 			http.Redirect(w, r, protocol.LoginPath, http.StatusSeeOther)
 		case code == codes.Unauthenticated:
@@ -232,9 +249,9 @@ func (d *Dashboard) anonymous(serve http.HandlerFunc) http.HandlerFunc {
 		if err := d.throttle(r); err != nil {
 			w.Header().Set("Retry-After", "1")
 			http.Error(w, status.Convert(err).Message(), http.StatusTooManyRequests)
-		} else {
-			serve(w, r)
+			return
 		}
+		serve(w, r)
 	}
 }
 

@@ -37,8 +37,10 @@ const (
 // tones has the states of clusters, deliveries, objects, rollouts, waves and events. Any other is idle.
 var tones = map[string]tone{
 	"ready": toneGood, "healthy": toneGood, "complete": toneGood, "passed": toneGood,
-	"updating": toneBusy, "applying": toneBusy, "progressing": toneBusy, "deploying": toneBusy, "soaking": toneBusy, "removing": toneBusy, "pruning": toneBusy,
-	"degraded": toneWarning, "drifted": toneWarning, "held": toneWarning, "silent": toneWarning, "warning": toneWarning, "rolling back": toneWarning, "rolled back": toneWarning,
+	"updating": toneBusy, "applying": toneBusy, "progressing": toneBusy, "deploying": toneBusy,
+	"soaking": toneBusy, "removing": toneBusy, "pruning": toneBusy,
+	"degraded": toneWarning, "drifted": toneWarning, "held": toneWarning, "silent": toneWarning,
+	"warning": toneWarning, "rolling back": toneWarning, "rolled back": toneWarning,
 	"failing": toneBad, "failed": toneBad, "not ready": toneBad, "rollback failed": toneBad,
 	"offline": toneSilent, "reconnecting": toneSilent,
 	"needs approval": toneAsking, "paused": toneAsking,
@@ -55,7 +57,8 @@ func badgeOf(word string) badge { return badge{word, cmp.Or(tones[word], toneIdl
 func deliveryBadge(d *towlinev1.Delivery) badge {
 	if d.GetStale() {
 		return badge{"was " + text.Word(d.GetState()), toneSilent}
-	} else if d.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING && troubled(d) {
+	}
+	if d.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING && troubled(d) {
 		return badge{"stalled", toneWarning}
 	}
 	return badgeOf(text.Word(d.GetState()))
@@ -111,7 +114,8 @@ func segments(counts display.Counts) (bar []segment) {
 		if c.Word == "not ready" { // That is said of the cluster. Of its delivery, nothing is known.
 			b.Tone = toneSilent
 		}
-		bar, x = append(bar, segment{b, c.N, percent(x), percent(width)}), x+width
+		bar = append(bar, segment{b, c.N, percent(x), percent(width)})
+		x += width
 	}
 	return bar
 }
@@ -167,7 +171,8 @@ var functions = template.FuncMap{
 	"instant": func(t *timestamppb.Timestamp) string { return t.AsTime().Format(time.RFC3339) },
 
 	"badge": badgeOf, "deliveryBadge": deliveryBadge, "conditionBadge": conditionBadge, "nodeBadge": nodeBadge,
-	"segments": segments, "worst": worst, "currentWave": protocol.CurrentWave, "deliveryCounts": display.Deliveries, "waveCounts": waveCounts,
+	"segments": segments, "worst": worst, "currentWave": protocol.CurrentWave,
+	"deliveryCounts": display.Deliveries, "waveCounts": waveCounts,
 
 	"when": display.When, "cpu": display.CPU, "memory": display.Memory, "value": display.Value,
 	"targets": display.Targets, "object": display.Object, "drift": display.Drift, "window": display.Window,
