@@ -89,10 +89,15 @@ func (a *Agent) Blob(digest []byte) []byte {
 }
 
 // Objects returns the JSON of each object that the cluster holds of a distribution. Placeholders are left in.
-func (a *Agent) Objects(distribution string) (objects []string) {
+func (a *Agent) Objects(distribution string) []string {
+	a.t.Helper()
+	return a.objectsOf(a.Holding(distribution).GetContent())
+}
+
+func (a *Agent) objectsOf(content []byte) (objects []string) {
 	a.t.Helper()
 	var index agentv1.ContentIndex
-	Check(a.t, proto.Unmarshal(a.Blob(a.Holding(distribution).GetContent()), &index))
+	Check(a.t, proto.Unmarshal(a.Blob(content), &index))
 	for _, digest := range index.GetObjects() {
 		objects = append(objects, string(a.Blob(digest)))
 	}
@@ -102,8 +107,24 @@ func (a *Agent) Objects(distribution string) (objects []string) {
 // Content returns the content that the cluster holds of a [Distribution], or "" if it holds none.
 func (a *Agent) Content(distribution string) string {
 	a.t.Helper()
+	return a.contentOf(a.Objects(distribution))
+}
+
+// AssignedContent is Content for the newest assignment, whether or not the cluster has taken it.
+// The agent fetches what it lacks of that.
+func (a *Agent) AssignedContent(distribution string) string {
+	a.t.Helper()
+	assignment := a.requireAssignment(distribution)
+	if a.Blob(assignment.GetHold().GetContent()) == nil {
+		Check(a.t, a.fetchContent(a.openLink(), assignment))
+	}
+	return a.contentOf(a.objectsOf(assignment.GetHold().GetContent()))
+}
+
+func (a *Agent) contentOf(objects []string) string {
+	a.t.Helper()
 	var configMap struct{ Data struct{ Content string } }
-	for _, object := range a.Objects(distribution) {
+	for _, object := range objects {
 		Check(a.t, json.Unmarshal([]byte(object), &configMap))
 	}
 	return configMap.Data.Content
