@@ -4,12 +4,12 @@ import "regexp"
 
 // tool is one program, and the ways to get it.
 type tool struct {
-	// A program on PATH is used if its answer to versionArgs matches accepted.
+	// A program on PATH is used if its answer to versionArgs matches accepted. Without accepted, it never is.
 	versionArgs []string
 	accepted    *regexp.Regexp
 	// elsewhere is a pattern for where systems put the program, if that is not on PATH.
 	elsewhere string
-	// conda is the conda-forge package, with its version.
+	// conda is the conda-forge package, with its version, if there is one.
 	conda string
 	// Without micromamba the program comes from its makers: as a Go module, which the go command
 	// checks against the checksum database, or else as a release archive.
@@ -34,19 +34,18 @@ var (
 		name: "kubernetes-1.35.0",
 		url:  "https://dl.k8s.io/v1.35.0/kubernetes-server-%s.tar.gz",
 		sums: map[string]string{
-			"linux-amd64": "23af53c49de841a0d5c19d9525d820cecc9d55367c132296a5f381d051438bf06dcddff3d0236df8ba6011a6aa5d0ffc31960d277c7f53a0ad98e66d6f8d6a0a",
-			"linux-arm64": "fd245273c6ace20abc893f868d678c4a24c0dbe7d5340087f852d245e59329e66f79afce489dc1b396908d2f005b132eca8d15a7664508fe923627bb2eddee18",
+			"linux-amd64": "23af53c49de841a0d5c19d9525d820cecc9d55367c132296a5f381d051438bf0" +
+				"6dcddff3d0236df8ba6011a6aa5d0ffc31960d277c7f53a0ad98e66d6f8d6a0a",
+			"linux-arm64": "fd245273c6ace20abc893f868d678c4a24c0dbe7d5340087f852d245e59329e6" +
+				"6f79afce489dc1b396908d2f005b132eca8d15a7664508fe923627bb2eddee18",
 		},
 		programs: []string{"kube-apiserver", "kube-controller-manager", "kubectl"},
 	}
-	kubernetesServer = tool{versionArgs: []string{"--version"}, accepted: kubernetesVersions, conda: "kubernetes-server=1.34.3", release: kubernetes}
-)
-
-var catalog = map[string]tool{
-	"kube-apiserver":          kubernetesServer,
-	"kube-controller-manager": kubernetesServer,
-	"kubectl":                 {versionArgs: []string{"version", "--client"}, accepted: kubernetesVersions, conda: "kubernetes-client=1.34.3", release: kubernetes},
-	"etcd": {versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`Version: 3\.[4-9]\.`), conda: "etcd=3.4.16", release: &release{
+	kubernetesServer = tool{
+		versionArgs: []string{"--version"}, accepted: kubernetesVersions,
+		conda: "kubernetes-server=1.34.3", release: kubernetes,
+	}
+	etcd = &release{
 		name: "etcd-3.5.6",
 		url:  "https://github.com/etcd-io/etcd/releases/download/v3.5.6/etcd-v3.5.6-%s.tar.gz",
 		sums: map[string]string{
@@ -54,7 +53,20 @@ var catalog = map[string]tool{
 			"linux-arm64": "888e25c9c94702ac1254c7655709b44bb3711ebaabd3cb05439f3dd1f2b51a87",
 		},
 		programs: []string{"etcd"},
-	}},
+	}
+)
+
+var catalog = map[string]tool{
+	"kube-apiserver":          kubernetesServer,
+	"kube-controller-manager": kubernetesServer,
+	"kubectl": {
+		versionArgs: []string{"version", "--client"}, accepted: kubernetesVersions,
+		conda: "kubernetes-client=1.34.3", release: kubernetes,
+	},
+	"etcd": {
+		versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`Version: 3\.[4-9]\.`),
+		conda: "etcd=3.4.16", release: etcd,
+	},
 	"grpcurl": {
 		versionArgs: []string{"-version"}, accepted: regexp.MustCompile(`\bv?1\.(9|\d\d)\.`),
 		conda: "grpcurl=1.9.3", module: "github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3",
@@ -64,12 +76,21 @@ var catalog = map[string]tool{
 		conda: "kubernetes-helm=4.2.0", module: "helm.sh/helm/v4/cmd/helm@v4.2.0",
 	},
 	// Without micromamba, these come from the system's packages.
-	"prometheus": {versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`version (2\.[3-9]\d|[3-9]\.\d+)\.`), conda: "prometheus=2.34.0"},
+	"prometheus": {
+		versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`version (2\.[3-9]\d|[3-9]\.\d+)\.`),
+		conda: "prometheus=2.34.0",
+	},
 	"postgres": {
 		versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`PostgreSQL\) (1[4-9]|[2-9]\d)\b`),
 		elsewhere: "/usr/lib/postgresql/*/bin/postgres", conda: "postgresql=18.6",
 	},
 	"nginx": {versionArgs: []string{"-v"}, accepted: regexp.MustCompile(`nginx/1\.[2-9]\d\.`), conda: "nginx=1.30.0"},
+	"gotestsum": {
+		versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`\bv?1\.(1[3-9]|[2-9]\d)\.`),
+		module: "gotest.tools/gotestsum@v1.13.0",
+	},
+	// It cannot say which version it is, and it must be able to read the baseline that it has written.
+	"apidiff": {module: "golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5"},
 	// What these two say must not vary between machines, so only the exact version will do.
 	"buf": {
 		versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`^1\.66\.0\s`),

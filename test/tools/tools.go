@@ -20,12 +20,15 @@ import (
 // Root returns the repository that the working folder is in.
 func Root() (string, error) {
 	dir, err := os.Getwd()
-	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+	if err != nil {
+		return "", err
+	}
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if _, err := os.Stat(filepath.Join(dir, "buf.yaml")); err == nil {
 			return dir, nil
 		}
 	}
-	return "", errors.Join(err, errors.New("this must run inside the Towline repository"))
+	return "", errors.New("this must run inside the Towline repository")
 }
 
 // Path returns the path of a program, after installing it if need be.
@@ -57,6 +60,9 @@ func Path(ctx context.Context, name string) (string, error) {
 }
 
 func (t tool) suits(ctx context.Context, path string) bool {
+	if t.accepted == nil {
+		return false
+	}
 	cmd := exec.CommandContext(ctx, path, t.versionArgs...)
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+os.DevNull) // Some wrappers of kubectl ask the user's cluster.
 	out, err := cmd.CombinedOutput()
@@ -69,24 +75,34 @@ type source struct {
 	fill         func(ctx context.Context, folder string) error
 }
 
-func (t tool) sources(name string) []source {
-	sources := []source{{strings.ReplaceAll(t.conda, "=", "-"), "conda-forge", func(ctx context.Context, folder string) error {
-		return run(exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", folder, "--override-channels", "--channel", "conda-forge", t.conda))
-	}}}
+// sources returns the ways to install a program, with the best first.
+func (t tool) sources(name string) (sources []source) {
+	if t.conda != "" {
+		sources = append(sources, source{strings.ReplaceAll(t.conda, "=", "-"), "conda-forge", t.fillFromConda})
+	}
 	if t.release != nil {
-		return append(sources, source{t.release.name, "its release", func(ctx context.Context, folder string) error {
-			return t.release.download(ctx, runtime.GOOS+"-"+runtime.GOARCH, filepath.Join(folder, "bin"))
-		}})
+		sources = append(sources, source{t.release.name, "its release", t.fillFromRelease})
 	}
-	if t.module == "" {
-		return sources
+	if t.module != "" {
+		_, version, _ := strings.Cut(t.module, "@")
+		sources = append(sources, source{name + "-" + version, "its Go module", t.fillFromModule})
 	}
-	_, version, _ := strings.Cut(t.module, "@")
-	return append(sources, source{name + "-" + version, "its Go module", func(ctx context.Context, folder string) error {
-		cmd := exec.CommandContext(ctx, "go", "install", t.module)
-		cmd.Env = append(os.Environ(), "GOBIN="+filepath.Join(folder, "bin"))
-		return run(cmd)
-	}})
+	return sources
+}
+
+func (t tool) fillFromConda(ctx context.Context, folder string) error {
+	return run(exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", folder,
+		"--override-channels", "--channel", "conda-forge", t.conda))
+}
+
+func (t tool) fillFromRelease(ctx context.Context, folder string) error {
+	return t.release.download(ctx, runtime.GOOS+"-"+runtime.GOARCH, filepath.Join(folder, "bin"))
+}
+
+func (t tool) fillFromModule(ctx context.Context, folder string) error {
+	cmd := exec.CommandContext(ctx, "go", "install", t.module)
+	cmd.Env = append(os.Environ(), "GOBIN="+filepath.Join(folder, "bin"))
+	return run(cmd)
 }
 
 func (t tool) install(ctx context.Context, dir, name string) (string, error) {
