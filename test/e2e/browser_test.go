@@ -27,8 +27,9 @@ func (f *fleet) browse() *tab {
 	b, err := browser.Start(ctx)
 	check(f.t, err)
 	f.t.Cleanup(func() {
-		if b.Close(); len(b.Complaints()) > 0 {
-			f.t.Errorf("the browser complained: %q", b.Complaints())
+		b.Close()
+		if complaints := b.Complaints(); len(complaints) > 0 {
+			f.t.Errorf("the browser complained: %q", complaints)
 		}
 	})
 	return &tab{b, f.t, "https://" + f.hub.HTTPS}

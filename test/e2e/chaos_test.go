@@ -44,17 +44,18 @@ var faults = map[string]func(*chaos, *fleet){
 		equal(c.t, "the exit code", r.hub.Stop(), 0)
 		r.resume()
 	},
-	"freeze a replica until it is removed": func(c *chaos, r *fleet) {
+	"stall a replica until it is removed": func(c *chaos, r *fleet) {
 		check(c.t, r.hub.Signal(syscall.SIGSTOP))
 		other := c.replicas[(slices.Index(c.replicas, r)+1)%len(c.replicas)]
 		eventually(c.t, "its removal", func() (any, bool) {
 			resp, err := other.api.Hub.ListReplicas(c.t.Context(), &towlinev1.ListReplicasRequest{})
-			return resp, err == nil && !slices.ContainsFunc(resp.GetReplicas(), func(left *towlinev1.Replica) bool { return left.GetAddress() == r.hub.Address })
+			isListed := func(replica *towlinev1.Replica) bool { return replica.GetAddress() == r.hub.Address }
+			return resp, err == nil && !slices.ContainsFunc(resp.GetReplicas(), isListed)
 		})
 		c.ledger.awaitWrites(5)
 		check(c.t, r.hub.Signal(syscall.SIGCONT))
 	},
-	"freeze a replica for a moment": func(c *chaos, r *fleet) {
+	"stall a replica for a moment": func(c *chaos, r *fleet) {
 		check(c.t, r.hub.Signal(syscall.SIGSTOP))
 		c.ledger.awaitFailures(1)
 		check(c.t, r.hub.Signal(syscall.SIGCONT))
@@ -74,7 +75,8 @@ var faults = map[string]func(*chaos, *fleet){
 	"cut links": func(c *chaos, _ *fleet) { c.balancer.CutAfter(1 + c.random.IntN(2000)) },
 	"stall links until they are found dead": func(c *chaos, _ *fleet) {
 		c.replicas[0].awaitReplicas(len(c.replicas), chaosClusters)
-		way, before := 1+c.random.IntN(3), c.linksOpened()
+		way := 1 + c.random.IntN(3) // Its two bits are the two directions.
+		before := c.linksOpened()
 		defer c.balancer.Stall(way&1 != 0, way&2 != 0)()
 		eventually(c.t, "new links", func() (int, bool) { n := c.linksOpened() - before; return n, n >= chaosClusters/2 })
 	},
@@ -88,6 +90,7 @@ func (c *chaos) linksOpened() (count int) {
 }
 
 func TestChaos(t *testing.T) {
+	long(t)
 	t.Logf("the seed is %d", *chaosSeed)
 	c := &chaos{t: t, random: rand.New(rand.NewPCG(*chaosSeed, 0))}
 	var database string
@@ -98,7 +101,7 @@ func TestChaos(t *testing.T) {
 	for _, r := range c.replicas {
 		baseline = max(baseline, ownGoroutines(t, r.hub.Ops))
 	}
-	balancer, clusters, agents := balanced(t, c.replicas, chaosClusters, c.ledger.witness)
+	balancer, clusters, agents := balanced(t, c.replicas, chaosClusters, c.ledger.checkAssignments)
 	c.balancer = balancer
 
 	stopWriting := c.ledger.write(*chaosSeed)
@@ -123,7 +126,7 @@ func TestChaos(t *testing.T) {
 
 	c.replicas[0].awaitReplicas(3, chaosClusters)
 	c.ledger.checkAcknowledged()
-	c.ledger.awaitMembers(clusters)
+	c.ledger.awaitClusters(clusters)
 	for _, agent := range agents {
 		agent.Stop()
 	}

@@ -23,11 +23,15 @@ import (
 
 func chart(name string) string { return filepath.Join(root, "deploy/charts", name) }
 
-// helm runs helm with some values, against a member if there is one.
+// helm runs helm with some values, against a cluster if there is one.
 func helm(t *testing.T, member *bed.Member, values, words string) bed.Result {
 	t.Helper()
-	cmd, home := exec.CommandContext(t.Context(), "helm", append(strings.Fields(words), "--values", "-")...), t.TempDir()
-	cmd.Env = append(os.Environ(), "KUBECONFIG="+os.DevNull, "HELM_CACHE_HOME="+home, "HELM_CONFIG_HOME="+home, "HELM_DATA_HOME="+home, "KUBECACHEDIR="+home)
+	home := t.TempDir()
+	cmd := exec.CommandContext(t.Context(), "helm", append(strings.Fields(words), "--values", "-")...)
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+os.DevNull)
+	for _, folder := range []string{"HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"} {
+		cmd.Env = append(cmd.Env, folder+"="+home)
+	}
 	if member != nil {
 		cmd.Env = append(cmd.Env, "KUBECONFIG="+member.Kubeconfig)
 	}
@@ -40,7 +44,8 @@ func objectsIn(t *testing.T, manifest string) map[string]map[string]any {
 	objects := map[string]map[string]any{}
 	for document := range strings.SplitSeq(manifest, "\n---\n") {
 		var object unstructured.Unstructured
-		if check(t, yaml.UnmarshalStrict([]byte(document), &object.Object)); object.Object != nil {
+		check(t, yaml.UnmarshalStrict([]byte(document), &object.Object))
+		if object.Object != nil {
 			objects[object.GetKind()+" "+object.GetName()] = object.Object
 		}
 	}
@@ -66,8 +71,11 @@ func TestTheAgentChartGivesWhatJoinGives(t *testing.T) {
 		{install.DefaultNamespace, "--hub a:1", "hubs: ['a:1']"},
 		{"edge", "123 --hub a:1 --hub wss://b --daemonset --tunnel off", "hubs: ['a:1', 'wss://b']\nname: '123'\ndaemonSet: true\ntunnel: off"},
 		{
-			"edge", "--hub a:1 --tunnel full --allow-forward web=web:80 --allow-forward db=db:5432 --proxy http://me:pw@p:3128 --no-proxy .corp,10.0.0.0/8 --proxy-ca " + writeTemp(t, "ca.pem", ca),
-			fmt.Sprintf("hubs: ['a:1']\ntunnel: full\nforwards: {web: 'web:80', db: 'db:5432'}\nproxy: {url: 'http://me:pw@p:3128', noProxy: '.corp,10.0.0.0/8', ca: %q}", ca),
+			"edge",
+			"--hub a:1 --tunnel full --allow-forward web=web:80 --allow-forward db=db:5432 " +
+				"--proxy http://me:pw@p:3128 --no-proxy .corp,10.0.0.0/8 --proxy-ca " + writeTemp(t, "ca.pem", ca),
+			"hubs: ['a:1']\ntunnel: full\nforwards: {web: 'web:80', db: 'db:5432'}\n" +
+				fmt.Sprintf("proxy: {url: 'http://me:pw@p:3128', noProxy: '.corp,10.0.0.0/8', ca: %q}", ca),
 		},
 	} {
 		joined := objectsIn(t, f.towline("join --image agent:v1 --token "+token+" -n "+c.namespace+" "+c.flags).Stdout)
@@ -106,13 +114,14 @@ func TestTheChartsPassLintAndRefuseBadValues(t *testing.T) {
 	}
 }
 
-// podSite returns a member of its own that can really run pods, with a namespace at the Pod Security level restricted.
+// podSite returns a cluster of its own that can really run pods, with a namespace at the Pod Security level restricted.
 func podSite(t *testing.T, nodes int) *site {
 	t.Helper()
 	if err := bed.CanSandbox(t.Context()); err != nil {
 		t.Skip(err)
 	}
-	s := &site{fleet: &fleet{t: t}, member: ownMemberIn(t, plainBed, nodes), name: "site", home: install.DefaultNamespace, ns: install.DefaultNamespace}
+	member := ownMemberIn(t, plainBed, nodes)
+	s := &site{fleet: &fleet{t: t}, member: member, name: "site", home: install.DefaultNamespace, ns: install.DefaultNamespace}
 	s.kubectl("", "create", "namespace", s.ns)
 	s.kubectl("", "label", "namespace", s.ns, "pod-security.kubernetes.io/enforce=restricted")
 	return s
@@ -122,7 +131,8 @@ func podSite(t *testing.T, nodes int) *site {
 func (s *site) pods(program string, want ...string) (names []string) {
 	s.t.Helper()
 	eventually(s.t, fmt.Sprint("the pods of ", program, " to be ", want), func() (states []string, _ bool) {
-		list, err := s.member.Client.CoreV1().Pods(s.home).List(s.t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=" + program})
+		ofProgram := metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=" + program}
+		list, err := s.member.Client.CoreV1().Pods(s.home).List(s.t.Context(), ofProgram)
 		check(s.t, err)
 		slices.SortFunc(list.Items, func(a, b corev1.Pod) int {
 			return strings.Compare(a.Spec.Containers[0].Image, b.Spec.Containers[0].Image)
@@ -130,7 +140,8 @@ func (s *site) pods(program string, want ...string) (names []string) {
 		names = nil
 		for _, pod := range list.Items {
 			for _, c := range pod.Status.ContainerStatuses {
-				names, states = append(names, pod.Name), append(states, fmt.Sprint(c.Image, " ", c.Ready))
+				names = append(names, pod.Name)
+				states = append(states, fmt.Sprint(c.Image, " ", c.Ready))
 			}
 			if running := s.member.Pod(s.home, pod.Name); running != nil && strings.Contains(fmt.Sprint(pod.Status.ContainerStatuses), "CrashLoop") {
 				s.t.Fatalf("%s has ended:\n%s", pod.Name, running.Log())
@@ -139,6 +150,11 @@ func (s *site) pods(program string, want ...string) (names []string) {
 		return states, slices.Equal(states, want) && len(states) == len(list.Items)
 	})
 	return names
+}
+
+func (s *site) installChart(name, values string) {
+	s.t.Helper()
+	check(s.t, helm(s.t, s.member, values, "install "+name+" "+chart(name)+" -n "+s.home).Err())
 }
 
 func (s *site) exec(pod string, command ...string) bed.Result {
@@ -151,9 +167,11 @@ func (s *site) exec(pod string, command ...string) bed.Result {
 // adminOf gets a configuration from a hub's pod as the chart's notes say, and dials the pod in place of the address there.
 func (s *site) adminOf(pod, address string) {
 	s.t.Helper()
-	printed, running := s.exec(pod, "towline-hub", "admin-config"), s.member.Pod(s.home, pod)
+	printed := s.exec(pod, "towline-hub", "admin-config")
+	running := s.member.Pod(s.home, pod)
 	contains(s.t, printed.Stdout+printed.Stderr, "hub: "+address+"\n")
-	s.fleet = fleetOf(s.t, running.Hub(writeTemp(s.t, "admin.yaml", strings.Replace(printed.Stdout, address, running.Ports["grpc"], 1))), "")
+	config := strings.Replace(printed.Stdout, address, running.Ports["grpc"], 1)
+	s.fleet = fleetOf(s.t, running.Hub(writeTemp(s.t, "admin.yaml", config)), "")
 }
 
 func TestTheChartsRunAFleet(t *testing.T) {
@@ -162,8 +180,8 @@ func TestTheChartsRunAFleet(t *testing.T) {
 	files, ca := certificate(t)
 	s.kubectl("", "create", "secret", "tls", "https", "--cert", filepath.Join(files, "tls.crt"), "--key", filepath.Join(files, "tls.key"))
 	s.member.AddImage("hub:v1", unpacked(t, "towline-hub"))
-	check(t, helm(t, s.member, fmt.Sprintf("{image: 'hub:v1', advertise: hub.test, agentImage: 'agent:v1', https: {secret: https, ca: %q}}", ca),
-		"install towline-hub "+chart("towline-hub")+" -n "+s.home).Err())
+	s.installChart("towline-hub", fmt.Sprintf(`{image: 'hub:v1', advertise: hub.test, agentImage: 'agent:v1',
+		https: {secret: https, ca: %q}}`, ca))
 	hub := s.pods("towline-hub", "hub:v1 true")[0]
 	s.adminOf(hub, "hub.test:7443")
 	contains(t, s.towline("join").Stdout, `"hub.test:7443"`, `"agent:v1"`)
@@ -173,11 +191,13 @@ func TestTheChartsRunAFleet(t *testing.T) {
 	proxy := connectProxy(t, "pw")
 	proxy.Start()
 	s.member.AddImage("agent:v1", unpacked(t, "towline-agent", proxy.Listener.Addr().String()))
-	check(t, helm(t, s.member, fmt.Sprintf(`{image: 'agent:v1', name: site, token: %s, hubs: ['wss://%s'], proxy: {url: 'http://agent:pw@%s', ca: %q},
-		daemonSet: true, imagePullSecrets: [{name: mirror}], tolerations: [{operator: Exists}]}`, s.token(""), hubTest(s.hub.HTTPS), proxy.Listener.Addr(), ca),
-		"install towline-agent "+chart("towline-agent")+" -n "+s.home).Err())
+	s.installChart("towline-agent", fmt.Sprintf(`{image: 'agent:v1', name: site, token: %s,
+		hubs: ['wss://%s'], proxy: {url: 'http://agent:pw@%s', ca: %q},
+		daemonSet: true, imagePullSecrets: [{name: mirror}], tolerations: [{operator: Exists}]}`,
+		s.token(""), hubTest(s.hub.HTTPS), proxy.Listener.Addr(), ca))
 	agents := s.pods("towline-agent", "agent:v1 true", "agent:v1 true")
-	equal(t, "the pod's own settings", s.field("pod/"+agents[0], ".spec.imagePullSecrets[0].name}{.spec.tolerations[0].operator"), "mirrorExists")
+	equal(t, "the pod's pull secret", s.field("pod/"+agents[0], ".spec.imagePullSecrets[0].name"), "mirror")
+	equal(t, "the pod's toleration", s.field("pod/"+agents[0], ".spec.tolerations[0].operator"), "Exists")
 	checked := s.exec(agents[1], "towline-agent", "check")
 	contains(t, checked.Stdout+checked.Stderr, "lets the connection through", "accepts this agent as site", "all that it needs")
 
@@ -192,28 +212,38 @@ func TestTheChartsRunAFleet(t *testing.T) {
 
 func TestTheHubChartRunsReplicasOnPostgreSQL(t *testing.T) {
 	t.Parallel()
-	s, database := podSite(t, 1), newDatabase(t)
+	s := podSite(t, 1)
+	database := newDatabase(t)
 	server, err := sharedPostgres()
 	check(t, err)
 	s.member.AddImage("hub:v1", unpacked(t, "towline-hub", server.Address))
-	s.kubectl("", "create", "secret", "generic", "hub", "--from-literal", "url="+database, "--from-literal", "hub.key="+strings.Repeat("ab", 32))
-	crds, _ := filepath.Glob(filepath.Join(os.Getenv("TOWLINE_TEST_MANIFESTS"), "kube-prometheus/*/*servicemonitorCustomResourceDefinition.yaml"))
+	key := strings.Repeat("ab", 32)
+	s.kubectl("", "create", "secret", "generic", "hub", "--from-literal", "url="+database, "--from-literal", "hub.key="+key)
+	const serviceMonitorCRD = "kube-prometheus/*/*servicemonitorCustomResourceDefinition.yaml"
+	crds, err := filepath.Glob(filepath.Join(os.Getenv("TOWLINE_TEST_MANIFESTS"), serviceMonitorCRD))
+	check(t, err)
 	for _, crd := range crds {
 		s.kubectl("", "create", "-f", crd)
 		s.kubectl("", "wait", "--for=condition=Established", "-f", crd)
 	}
-	check(t, helm(t, s.member, fmt.Sprintf(`{image: 'hub:v1', replicas: 2, postgres: {secret: hub}, service: {type: ClusterIP}, https: {trustedProxies: [10.0.0.0/8]},
-		ingress: {enabled: true, host: hub.test, className: nginx}, serviceMonitor: {enabled: %t, labels: {release: prometheus}}}`, len(crds) > 0),
-		"install towline-hub "+chart("towline-hub")+" -n "+s.home).Err())
+	s.installChart("towline-hub", fmt.Sprintf(`{image: 'hub:v1', replicas: 2, postgres: {secret: hub},
+		service: {type: ClusterIP}, https: {trustedProxies: [10.0.0.0/8]},
+		ingress: {enabled: true, host: hub.test, className: nginx},
+		serviceMonitor: {enabled: %t, labels: {release: prometheus}}}`, len(crds) > 0))
 	s.adminOf(s.pods("towline-hub", "hub:v1 true", "hub:v1 true")[1], "wss://hub.test")
 	equal(t, "the number of replicas", strings.Count(s.towline("get replicas -o name").Stdout, "\n"), 2)
 	contains(t, s.towline("join").Stdout, `"wss://hub.test"`)
 	contains(t, s.link(""), "https://hub.test/login#")
 	s.becomes("poddisruptionbudget/towline-hub", ".status.disruptionsAllowed", "1")
-	equal(t, "the Ingress's backend", s.field("ingress/towline-hub", ".spec.rules[0].http.paths[0].backend.service"), `{"name":"towline-hub","port":{"name":"https"}}`)
-	if len(crds) > 0 {
-		var selector map[string]string
-		check(t, json.Unmarshal([]byte(s.field("servicemonitor/towline-hub", ".spec.selector.matchLabels")), &selector))
-		equal(t, "the ports that are scraped", s.kubectl("", "get", "services", "-l", labels.Set(selector).String(), "-o", "jsonpath={..ports[*].name}"), "ops")
+	backend := s.field("ingress/towline-hub", ".spec.rules[0].http.paths[0].backend.service")
+	equal(t, "the Ingress's backend", backend, `{"name":"towline-hub","port":{"name":"https"}}`)
+
+	if len(crds) == 0 {
+		t.Run("ServiceMonitor", func(t *testing.T) { t.Skip("TOWLINE_TEST_MANIFESTS does not name a folder with kube-prometheus") })
+		return
 	}
+	var selector map[string]string
+	check(t, json.Unmarshal([]byte(s.field("servicemonitor/towline-hub", ".spec.selector.matchLabels")), &selector))
+	scraped := s.kubectl("", "get", "services", "-l", labels.Set(selector).String(), "-o", "jsonpath={..ports[*].name}")
+	equal(t, "the ports that are scraped", scraped, "ops")
 }

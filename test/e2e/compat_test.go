@@ -1,11 +1,9 @@
 package e2e
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -24,7 +22,8 @@ import (
 
 // Each folder under testdata/stored is what one release stored: a hub's data folder, its backup, an
 // agent's Secrets, and the answers that they gave. None is ever changed. Their keys are for these tests alone.
-var record = flag.String("stored.record", "", "the name of a new folder under testdata/stored, which TestWhatReleasesStoredOpensWhole is to make first")
+var record = flag.String("stored.record", "",
+	"the name of a new folder under testdata/stored, which TestWhatReleasesStoredOpensWhole is to make first")
 
 const (
 	storedHome, storedApp = "towline-stored", "stored"
@@ -34,24 +33,23 @@ const (
 
 // storedQuestions read all that a hub keeps, but for what it deletes with age. The store's own test counts that.
 var storedQuestions = []string{
-	"get clusters", "get nodes --cluster site", "get distributions", "get deliveries", "get revisions --distribution app", "get users", "get user-tokens", "get cas",
+	"get clusters", "get nodes --cluster site", "get distributions", "get deliveries", "get revisions --distribution app",
+	"get users", "get user-tokens", "get cas",
 	"rollout status staged --watch=false", "render app --cluster site",
 }
 
-// fleeting are the fields that a hub does not take from its database as they are, when no agent is there.
-var fleeting = regexp.MustCompile(`^(lastSeenTime|lastTransitionTime)$`)
+// volatileFields are the fields that a hub does not take from its database as they are, when no agent is there.
+var volatileFields = regexp.MustCompile(`^(lastSeenTime|lastTransitionTime)$`)
 
 func (f *fleet) answers() map[string]any {
 	answers := map[string]any{}
 	for _, question := range storedQuestions {
-		flags := " -o json"
 		if strings.HasPrefix(question, "render") {
-			flags = ""
+			answers[question] = f.towline(question).Stdout
+			continue
 		}
-		var answer any = f.towline(question + flags).Stdout
-		if flags != "" {
-			check(f.t, json.Unmarshal([]byte(answer.(string)), &answer))
-		}
+		var answer any
+		check(f.t, json.Unmarshal([]byte(f.towline(question+" -o json").Stdout), &answer))
 		answers[question] = answer
 	}
 	answers["rollout diff"] = f.try("", "rollout", "diff", "app", "--from", "1").Stdout
@@ -64,7 +62,7 @@ func lost(path string, was, is any) (paths []string) {
 	case map[string]any:
 		now, _ := is.(map[string]any)
 		for key, value := range was {
-			if !fleeting.MatchString(key) {
+			if !volatileFields.MatchString(key) {
 				paths = append(paths, lost(path+"."+key, value, now[key])...)
 			}
 		}
@@ -105,27 +103,38 @@ func recordStored(t *testing.T, dir string) {
 	_, _ = rand.Read(noise)
 	objects := []string{
 		configMap("a", "${cluster.name} has ${cluster.values.tills}"), configMap("b", "plain"), deployment("web", "web:1"),
-		fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '${cluster.secrets.password}'}, data: {noise: %s}}", base64.StdEncoding.EncodeToString(noise)),
+		"{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '${cluster.secrets.password}'}, " +
+			"data: {noise: " + base64.StdEncoding.EncodeToString(noise) + "}}",
 	}
 	s.shipFile("app", spec, append(objects, configMap("dropped", "1"))...)
 	s.shipFile("app", spec, objects...)
 	s.shipFile("staged", "", configMap("c", "completed"))
-	f.towline("apply -f " + s.file("staged", "dependsOn: [app]\nrollout: {waves: [{name: gate, manual: true}], window: {from: '01:00', to: '02:00'}}", configMap("c", "withheld")))
+	const gated = "dependsOn: [app]\nrollout: {waves: [{name: gate, manual: true}], window: {from: '01:00', to: '02:00'}}"
+	f.towline("apply -f " + s.file("staged", gated, configMap("c", "withheld")))
 	f.towline("rollout pause staged")
 	s.ship("gone --wait", configMap("d", "1"))
 	f.towline("delete distribution gone --wait")
 	f.as(f.hub.Config).get("/clusters/site/version")
 	f.link("")
 	s.goOffline()
+	s.saveStored(dir)
+}
 
+// saveStored writes what the site's hub and agent have stored, and the hub's answers, to a new folder.
+func (s *site) saveStored(dir string) {
+	t, f := s.t, s.fleet
 	secrets, err := s.member.Client.CoreV1().Secrets(storedHome).List(t.Context(), metav1.ListOptions{LabelSelector: "towline.io/state"})
-	check(t, errors.Join(err, os.Mkdir(dir, 0o750)))
+	check(t, err)
+	check(t, os.Mkdir(dir, 0o750))
 	for i, secret := range secrets.Items {
 		secrets.Items[i].ObjectMeta = metav1.ObjectMeta{Name: secret.Name, Labels: secret.Labels, Annotations: secret.Annotations}
 	}
-	state, stateErr := json.Marshal(secrets.Items)
-	answers, answersErr := json.MarshalIndent(f.answers(), "", " ")
-	check(t, errors.Join(stateErr, answersErr, os.WriteFile(filepath.Join(dir, "agent.json"), state, 0o600), os.WriteFile(filepath.Join(dir, "answers.json"), answers, 0o600)))
+	state, err := json.Marshal(secrets.Items)
+	check(t, err)
+	check(t, os.WriteFile(filepath.Join(dir, "agent.json"), state, 0o600))
+	answers, err := json.MarshalIndent(f.answers(), "", " ")
+	check(t, err)
+	check(t, os.WriteFile(filepath.Join(dir, "answers.json"), answers, 0o600))
 	command(t, "", nil, "cp", f.hub.Config, filepath.Join(f.hub.DataDir, "admin.yaml"))
 	equal(t, "the hub's exit code", f.hub.Stop(), 0)
 	check(t, f.hubCommand("backup", f.hub.DataDir, filepath.Join(dir, "backup.tar.gz")).Err())
@@ -138,9 +147,10 @@ func (f *fleet) reopen(dir string, flags ...string) *fleet {
 	check(f.t, err)
 	config.Hub = f.hub.Address
 	data, err := config.Marshal()
+	check(f.t, err)
 	f.hub.Kill()
 	f.hub.Args = slices.Concat(f.hub.Args, []string{"--data-dir", dir, "--database="}, flags)
-	check(f.t, errors.Join(err, f.hub.Resume(f.t.Context())))
+	check(f.t, f.hub.Resume(f.t.Context()))
 	return f.as(writeTemp(f.t, "admin.yaml", string(data))).fleet
 }
 
@@ -164,7 +174,8 @@ func openStored(t *testing.T, dir string) {
 	)
 	for name, into := range map[string]any{"answers.json": &answers, "agent.json": &secrets} {
 		data, err := os.ReadFile(filepath.Join(dir, name))
-		check(t, cmp.Or(err, json.Unmarshal(data, into)))
+		check(t, err)
+		check(t, json.Unmarshal(data, into))
 	}
 	answersAsBefore := func(f *fleet) {
 		t.Helper()
@@ -172,7 +183,9 @@ func openStored(t *testing.T, dir string) {
 			t.Fatal(strings.Join(paths, "\n"))
 		}
 	}
-	restored, database, f := t.TempDir(), newDatabase(t), newFleet(t)
+	restored := t.TempDir()
+	database := newDatabase(t)
+	f := newFleet(t)
 	check(t, f.hubCommand("restore", restored, "--database="+database, filepath.Join(dir, "backup.tar.gz")).Err())
 	answersAsBefore(f.reopen(restored, "--database="+database))
 	data := filepath.Join(t.TempDir(), "data")

@@ -35,7 +35,8 @@ func TestTheDashboardFollowsTheFleet(t *testing.T) {
 	agent.Stop()
 	b.shows("#total-offline", "Offline 1")
 	b.shows("#cluster-oslo.stale", "Offline", "v1.34.0")
-	equal(t, "what was being typed", strings.TrimPrefix(b.eval("document.activeElement.value"), "/"), "os") // chromedp types a key even if its default is prevented.
+	typed := strings.TrimPrefix(b.eval("document.activeElement.value"), "/") // chromedp types a key even if its default is prevented.
+	equal(t, "what was being typed", typed, "os")
 	b.neverReloaded()
 
 	b.click("#cluster-bergen button")
@@ -93,7 +94,8 @@ func TestSteeringARolloutFromTheDashboard(t *testing.T) {
 	editor.click("#undo")
 	editor.shows("#body", "on revision 2 On 1 cluster a", "value: new", "on revision 1 No object differs")
 	editor.open("/distributions/app")
-	equal(t, "the answer to promoting a gate that is not the rollout's", editor.post("/distributions/app/promote?wave=first"), http.StatusConflict)
+	promoted := editor.post("/distributions/app/promote?wave=first")
+	equal(t, "the answer to promoting a gate that is not the rollout's", promoted, http.StatusConflict)
 	editor.open("/distributions/app")
 	editor.click("#pause")
 	viewer.shows("#head", "Paused")
@@ -148,12 +150,15 @@ func TestTheDashboardShowsOnlyOnesScope(t *testing.T) {
 	b := eve.dashboard()
 	b.shows("#total-all", "Clusters 1")
 	for _, path := range []string{"/", "/fleet/north", "/fleet/north/app", "/distributions", "/distributions/app", "/events"} {
-		if page := strings.ReplaceAll(b.fetch(path), `="hidden"`, ""); strings.Contains(strings.ReplaceAll(page, "aria-hidden", ""), "hidden") || !strings.HasPrefix(page, "200") {
+		page := b.fetch(path)
+		withoutAttributes := strings.NewReplacer(`="hidden"`, "", "aria-hidden", "").Replace(page)
+		if strings.Contains(withoutAttributes, "hidden") || !strings.HasPrefix(page, "200") {
 			t.Errorf("%s is:\n%s", path, page)
 		}
 	}
 	for _, path := range []string{
-		"/fleet/NAME", "/fleet/NAME/app", "/fleet/north/NAME-app", "/distributions/NAME-app", "/distributions/NAME-app/diff?from=1", "/distributions/NAME-app/undo",
+		"/fleet/NAME", "/fleet/NAME/app", "/fleet/north/NAME-app",
+		"/distributions/NAME-app", "/distributions/NAME-app/diff?from=1", "/distributions/NAME-app/undo",
 		"/events?cluster=NAME", "/?selector=region%3DNAME",
 	} {
 		ask := func(name string) string {
@@ -175,7 +180,8 @@ func TestMarkupOnTheDashboardStaysText(t *testing.T) {
 	for _, name := range []string{"a", "b"} {
 		c := f.simulate(name)
 		c.EditNode = func(node *towlinev1.Node) { node.OsImage, node.KubeletVersion = markup, markup }
-		c.Outcome = &agentv1.HoldingStatus{State: failed, Reason: markup, Message: markup + name, Problems: []*towlinev1.ObjectStatus{{Kind: "Pod", Name: markup, Message: markup}}}
+		problem := &towlinev1.ObjectStatus{Kind: "Pod", Name: markup, Message: markup}
+		c.Outcome = &agentv1.HoldingStatus{State: failed, Reason: markup, Message: markup + name, Problems: []*towlinev1.ObjectStatus{problem}}
 		c.SetFacts(&agentv1.Facts{KubernetesVersion: markup, Vendor: markup, ApiEndpoint: markup, ConsoleUrl: "javascript:alert(3)"})
 		stop = f.connect(c).Stop
 	}
@@ -187,7 +193,8 @@ func TestMarkupOnTheDashboardStaysText(t *testing.T) {
 	staysText("#cluster-b", "Failing") // This came in a live update, and the rest come with their pages.
 	f.succeeds(configMap("a", markup), "apply", "app", "--all-clusters", "-f", "-", "--note", markup)
 	f.awaitDelivery("app", "a", failed, "")
-	for path, selector := range map[string]string{"/fleet/a": "#nodes", "/": "#spread", "/events": "#list", "/distributions/app": "#revisions"} {
+	selectors := map[string]string{"/fleet/a": "#nodes", "/": "#spread", "/events": "#list", "/distributions/app": "#revisions"}
+	for path, selector := range selectors {
 		b.open(path)
 		staysText(selector)
 	}

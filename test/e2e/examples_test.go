@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -28,13 +27,14 @@ func (f *fleet) example(program string, args ...string) *exec.Cmd {
 func TestTheExampleControllerFollowsTheFleet(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
-	// Both agents are on one member, and the broken one is refused, so the ConfigMap says whose run has worked.
+	// Both agents are on one real cluster, and the broken one is refused, so the ConfigMap says whose run has worked.
 	steady := f.join(ownMember(t, 0), "steady", "--label", "env=prod")
 	f.join(steady.member, "broken", "--label", "env=prod", "--tunnel", "read-only")
 	wantsInfo := func(s *site) {
 		t.Helper()
 		s.ns = unique("team")
-		s.kubectl(fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {cluster-info: 'true'}}}", s.ns), "create", "-f", "-")
+		const namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {cluster-info: 'true'}}}"
+		s.kubectl(fmt.Sprintf(namespace, s.ns), "create", "-f", "-")
 	}
 	getsInfo := func(s *site) {
 		t.Helper()
@@ -79,7 +79,8 @@ func TestTheExampleControllerFollowsTheFleet(t *testing.T) {
 
 	wantsInfo(steady)
 	getsInfo(steady)
-	equal(t, "the steady cluster's states", fmt.Sprint(slices.DeleteFunc(said, func(line string) bool { return !strings.HasPrefix(line, "steady") })), "[steady running]")
+	ofSteady := slices.DeleteFunc(said, func(line string) bool { return !strings.HasPrefix(line, "steady") })
+	equal(t, "the steady cluster's states", fmt.Sprint(ofSteady), "[steady running]")
 	check(t, controller.cmd.Process.Signal(syscall.SIGTERM))
 	controller.await("steady gone")
 	equal(t, "the exit code", controller.end(), 0)
@@ -90,7 +91,8 @@ func TestTheExampleDeployStepPassesAndFails(t *testing.T) {
 	s := newSite(t)
 	s.towline("create cluster away")
 	deploy := func(settings, objects string) bed.Result {
-		file := distributionFile(t, "app", fmt.Sprintf("namespace: %s\nsources: [{path: %q}]\n%s", s.ns, writeTemp(t, "objects.yaml", objects), settings))
+		source := writeTemp(t, "objects.yaml", objects)
+		file := distributionFile(t, "app", fmt.Sprintf("namespace: %s\nsources: [{path: %q}]\n%s", s.ns, source, settings))
 		return bed.Run(s.example("deploy", "-note", "abc123", file), "")
 	}
 	const everywhere = "targets: {allClusters: true}\n"
@@ -102,7 +104,8 @@ func TestTheExampleDeployStepPassesAndFails(t *testing.T) {
 
 	refusedWith(t, deploy("targets: {clusterNames: [away]}", deployment("web", "nginx:1")), "a person must do this one")
 	refusedWith(t, deploy(everywhere+"rollout: {timeout: 2s}", deployment("web", "nginx:broken")), "the rollout has stopped", "site")
-	refusedWith(t, deploy(everywhere, configMap("a", "1")+"\n---\n{apiVersion: v1, kind: Service, metadata: {name: b}}"), "it has failed on site")
+	const portless = "{apiVersion: v1, kind: Service, metadata: {name: b}}"
+	refusedWith(t, deploy(everywhere, documents(configMap("a", "1"), portless)), "it has failed on site")
 }
 
 func TestTheSDKBuildsOutsideTheRepositoryWithoutTheHub(t *testing.T) {
@@ -112,7 +115,8 @@ func TestTheSDKBuildsOutsideTheRepositoryWithoutTheHub(t *testing.T) {
 	// With the same requirements it needs no network.
 	for to, from := range map[string]string{"go.mod": "go.mod", "go.sum": "go.sum", "main.go": "examples/controller/main.go"} {
 		data, err := os.ReadFile(filepath.Join(root, from))
-		check(t, errors.Join(err, os.WriteFile(filepath.Join(dir, to), data, 0o600)))
+		check(t, err)
+		check(t, os.WriteFile(filepath.Join(dir, to), data, 0o600))
 	}
 	goCommand := func(args ...string) string {
 		cmd := exec.CommandContext(t.Context(), "go", args...)
@@ -125,6 +129,7 @@ func TestTheSDKBuildsOutsideTheRepositoryWithoutTheHub(t *testing.T) {
 	goCommand("build", "-trimpath", "-o", "outside", ".")
 	packages := goCommand("list", "-deps", ".")
 	contains(t, packages, module+"/pkg/client\n")
-	unwanted := regexp.MustCompile(`(?m)^.*(database/sql$|sqlite|pgx|towline/internal/(hub|agent)|towline/gen/towline/(store|peer|state)|kustomize).*$`)
+	unwanted := regexp.MustCompile(`(?m)^.*(database/sql$|sqlite|pgx|kustomize|` +
+		`towline/internal/(hub|agent)|towline/gen/towline/(store|peer|state)).*$`)
 	equal(t, "the packages that it should not have", fmt.Sprint(unwanted.FindAllString(packages, -1)), "[]")
 }

@@ -87,7 +87,7 @@ func needsSQLite(t *testing.T) {
 	}
 }
 
-// forbidden is what no log may hold: a race, a crash, or a token.
+// forbidden is what no log may contain: a race, a crash, or a token.
 var forbidden = regexp.MustCompile(`DATA RACE|panic|tl[ujs]_[a-z2-7]{10}_`)
 
 // supervise ends a process with its test, and checks its log.
@@ -127,14 +127,15 @@ func contains(t *testing.T, got string, wants ...string) {
 	}
 }
 
-// eventually waits until holds returns true. What it returns with that is shown if it never does.
-func eventually[T any](t *testing.T, what string, holds func() (T, bool)) (last T) {
+// eventually waits until done returns true. What it returns with that is shown if it never does.
+func eventually[T any](t *testing.T, what string, done func() (T, bool)) (last T) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	check(t, bed.Poll(ctx, func() error {
 		var ok bool
-		if last, ok = holds(); !ok {
+		last, ok = done()
+		if !ok {
 			return fmt.Errorf("waiting for %s; last saw %v", what, last)
 		}
 		return nil
@@ -207,11 +208,11 @@ func (f *fleet) cluster(name string) *towlinev1.Cluster {
 }
 
 // awaitCluster waits for a cluster, through restarts of the hub and before it has joined.
-func (f *fleet) awaitCluster(name, what string, holds func(*towlinev1.Cluster) bool) *towlinev1.Cluster {
+func (f *fleet) awaitCluster(name, what string, done func(*towlinev1.Cluster) bool) *towlinev1.Cluster {
 	f.t.Helper()
 	return eventually(f.t, name+" to have "+what, func() (*towlinev1.Cluster, bool) {
 		cluster, err := f.api.Clusters.GetCluster(f.t.Context(), &towlinev1.GetClusterRequest{Name: name})
-		return cluster, err == nil && holds(cluster)
+		return cluster, err == nil && done(cluster)
 	})
 }
 
@@ -226,7 +227,8 @@ func (f *fleet) awaitCondition(name, kind, status string) *towlinev1.Condition {
 func (f *fleet) awaitDelivery(distribution, cluster string, state towlinev1.DeliveryState, want string) *towlinev1.Delivery {
 	f.t.Helper()
 	return eventually(f.t, fmt.Sprintf("%s on %s to be %s %q", distribution, cluster, state, want), func() (*towlinev1.Delivery, bool) {
-		resp, _ := f.api.Distributions.ListDeliveries(f.t.Context(), &towlinev1.ListDeliveriesRequest{Distribution: distribution, Cluster: cluster})
+		request := &towlinev1.ListDeliveriesRequest{Distribution: distribution, Cluster: cluster}
+		resp, _ := f.api.Distributions.ListDeliveries(f.t.Context(), request)
 		for _, d := range resp.GetDeliveries() {
 			return d, d.GetState() == state && strings.Contains(d.GetMessage(), want)
 		}
@@ -318,5 +320,5 @@ func (f *fleet) relay() *bed.Relay {
 
 var lastName atomic.Int32
 
-// unique returns a name that no other test has, for things on the shared member.
+// unique returns a name that no other test has, for things on the shared cluster.
 func unique(prefix string) string { return fmt.Sprintf("%s-%d", prefix, lastName.Add(1)) }

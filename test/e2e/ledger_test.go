@@ -36,12 +36,13 @@ const (
 var chaosSpecs = map[string]*towlinev1.DistributionSpec{
 	"plain": {Targets: &towlinev1.Targets{ClusterSelector: "kind=shop"}},
 	"staged": {Targets: &towlinev1.Targets{ClusterSelector: "kind=shop"}, Rollout: &towlinev1.RolloutSpec{
-		Waves: []*towlinev1.Wave{{Name: "first", Size: &towlinev1.Share{Amount: &towlinev1.Share_Percent{Percent: 50}}}}, Timeout: durationpb.New(time.Hour),
+		Waves:   []*towlinev1.Wave{{Name: "first", Size: &towlinev1.Share{Amount: &towlinev1.Share_Percent{Percent: 50}}}},
+		Timeout: durationpb.New(time.Hour),
 	}},
 	optional: {Targets: &towlinev1.Targets{ClusterSelector: optional}},
 }
 
-// ledger makes writes through any replica, and keeps account of them and of what members do. Each apply
+// ledger makes writes through any replica, and keeps account of them and of what clusters do. Each apply
 // has a higher edition than the one before, and an etag, so one that is late cannot overtake another.
 type ledger struct {
 	t                *testing.T
@@ -68,7 +69,8 @@ func newLedger(t *testing.T, replicas []*fleet) *ledger {
 		l.endpoints = append(l.endpoints, endpoint)
 	}
 	var err error
-	l.kubectl, err = rest.HTTPClientFor(&rest.Config{BearerToken: l.endpoints[0].Token, TLSClientConfig: rest.TLSClientConfig{CAData: l.endpoints[0].CA}})
+	admin := l.endpoints[0]
+	l.kubectl, err = rest.HTTPClientFor(&rest.Config{BearerToken: admin.Token, TLSClientConfig: rest.TLSClientConfig{CAData: admin.CA}})
 	check(t, err)
 	for name := range chaosSpecs {
 		l.revisions[name] = map[string]int64{}
@@ -78,9 +80,10 @@ func newLedger(t *testing.T, replicas []*fleet) *ledger {
 }
 
 func (l *ledger) apply(ctx context.Context, api *client.Client, name, etag string, edition int) error {
+	file := &towlinev1.ManifestFile{Content: &towlinev1.ManifestFile_Text{Text: configMap(name, fmt.Sprint(edition))}}
 	resp, err := api.Apply(ctx, &towlinev1.ApplyDistributionRequest{
 		Name: name, Etag: etag, Spec: chaosSpecs[name], Note: fmt.Sprint(edition),
-		Manifests: &towlinev1.Manifests{Files: []*towlinev1.ManifestFile{{Content: &towlinev1.ManifestFile_Text{Text: configMap(name, fmt.Sprint(edition))}}}},
+		Manifests: &towlinev1.Manifests{Files: []*towlinev1.ManifestFile{file}},
 	})
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -92,24 +95,25 @@ func (l *ledger) apply(ctx context.Context, api *client.Client, name, etag strin
 
 // write starts the users, and returns the function that stops them.
 func (l *ledger) write(seed uint64) (stop func()) {
-	type user func(ctx context.Context, api *client.Client, random *rand.Rand, turn int) error
+	type user func(ctx context.Context, api *client.Client, random *rand.Rand, attempt int) error
 	users := []user{l.create, l.relabel, l.look}
 	for _, name := range slices.Sorted(maps.Keys(chaosSpecs)) {
-		users = append(users, func(ctx context.Context, api *client.Client, _ *rand.Rand, turn int) error {
+		users = append(users, func(ctx context.Context, api *client.Client, _ *rand.Rand, attempt int) error {
 			now, err := api.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: name})
 			if err != nil {
 				return err
 			}
-			return l.apply(ctx, api, name, now.GetEtag(), turn)
+			return l.apply(ctx, api, name, now.GetEtag(), attempt)
 		})
 	}
 	var writing sync.WaitGroup
 	stopped := make(chan struct{})
 	for i, write := range users {
 		writing.Go(func() {
-			for turn, random := 1, rand.New(rand.NewPCG(seed, uint64(i+1))); ; turn++ {
+			random := rand.New(rand.NewPCG(seed, uint64(i+1)))
+			for attempt := 1; ; attempt++ {
 				ctx, cancel := context.WithTimeout(l.t.Context(), writeTimeout)
-				l.count(write(ctx, l.replicas[random.IntN(len(l.replicas))].api, random, turn))
+				l.count(write(ctx, l.replicas[random.IntN(len(l.replicas))].api, random, attempt))
 				cancel()
 				select {
 				case <-time.After(time.Duration(random.Int64N(int64(4 * writePause)))):
@@ -136,8 +140,8 @@ func (l *ledger) count(outcome error) {
 	}
 }
 
-func (l *ledger) create(ctx context.Context, api *client.Client, _ *rand.Rand, turn int) error {
-	name := fmt.Sprint("unborn-", turn)
+func (l *ledger) create(ctx context.Context, api *client.Client, _ *rand.Rand, attempt int) error {
+	name := fmt.Sprint("unborn-", attempt)
 	_, err := api.Clusters.CreateCluster(ctx, &towlinev1.CreateClusterRequest{Cluster: &towlinev1.Cluster{Name: name}})
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -156,7 +160,8 @@ func (l *ledger) relabel(ctx context.Context, api *client.Client, random *rand.R
 	l.checkLabel(now)
 	change := &towlinev1.ClusterChange{SetLabels: map[string]string{optional: "yes"}}
 	l.mu.Lock()
-	if delete(l.labels, name); now.GetLabels()[optional] != "" {
+	delete(l.labels, name)
+	if now.GetLabels()[optional] != "" {
 		change = &towlinev1.ClusterChange{RemoveLabels: []string{optional}}
 		l.unlabelled[name]++
 	}
@@ -183,7 +188,8 @@ func (l *ledger) look(ctx context.Context, api *client.Client, random *rand.Rand
 	if watch, err := api.Distributions.WatchDeliveries(ctx, &towlinev1.WatchDeliveriesRequest{}); err == nil {
 		_, _ = watch.Recv()
 	}
-	name, through := fmt.Sprint("c", random.IntN(chaosClusters)), l.endpoints[random.IntN(len(l.endpoints))]
+	name := fmt.Sprint("c", random.IntN(chaosClusters))
+	through := l.endpoints[random.IntN(len(l.endpoints))]
 	if id, err := bed.Get(ctx, l.kubectl, through.Server(name)+"/version"); err == nil && id != "id-"+name {
 		l.t.Errorf("%s was asked, and %s answered", name, id)
 	}
@@ -210,8 +216,8 @@ func editionOf(objects string) int {
 	return int(edition)
 }
 
-// witness fails the test when a member goes back, or loses something, that no user has asked for.
-func (l *ledger) witness(cluster *sim.Cluster) {
+// checkAssignments fails the test when a cluster goes back, or loses something, that no user has asked for.
+func (l *ledger) checkAssignments(cluster *sim.Cluster) {
 	editions, stamps := map[string]int{}, map[string]int64{}
 	cluster.Took = func(a *agentv1.Assignment, objects string) {
 		l.mu.Lock()
@@ -225,7 +231,8 @@ func (l *ledger) witness(cluster *sim.Cluster) {
 		case a.GetRemove() == nil:
 			editions[name] = editionOf(objects)
 		case stamp > stamps[name]: // A removal is repeated until it is confirmed.
-			if l.unlabelled[cluster.Name]--; name != optional || l.unlabelled[cluster.Name] < 0 {
+			l.unlabelled[cluster.Name]--
+			if name != optional || l.unlabelled[cluster.Name] < 0 {
 				l.t.Errorf("%s lost %s unasked", cluster.Name, name)
 			}
 		}
@@ -253,10 +260,10 @@ func (l *ledger) checkAcknowledged() {
 	l.t.Logf("%d writes were acknowledged, and %d were not", l.writes.Load(), l.failures.Load())
 }
 
-// awaitMembers waits until each member holds the newest edition of just what is meant for it, and the hub says so.
-func (l *ledger) awaitMembers(clusters []*sim.Cluster) {
+// awaitClusters waits until each cluster has the newest edition of just what is meant for it, and the hub says so.
+func (l *ledger) awaitClusters(clusters []*sim.Cluster) {
 	f := l.replicas[0]
-	eventually(l.t, "members to hold what they should", func() (string, bool) {
+	eventually(l.t, "clusters to have what they should", func() (string, bool) {
 		newest, healthy := map[string]string{}, map[string]int32{}
 		for name := range chaosSpecs {
 			resp, err := f.api.Distributions.ListRevisions(l.t.Context(), &towlinev1.ListRevisionsRequest{Distribution: name, PageSize: 1})

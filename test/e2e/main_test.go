@@ -1,4 +1,4 @@
-// Package e2e drives the three real programs against real members.
+// Package e2e drives the three real programs against real clusters.
 package e2e
 
 import (

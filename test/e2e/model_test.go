@@ -28,8 +28,8 @@ type copyOf struct {
 	edition int
 }
 
-// wishes is all that the hub has been told, and so all that a backup has.
-type wishes struct {
+// desired is all that the hub has been told, and so all that a backup has.
+type desired struct {
 	// labels has each cluster's ring, and rings those that each distribution goes to.
 	labels  map[string]int
 	rings   map[string][]int
@@ -37,30 +37,30 @@ type wishes struct {
 	copies  map[placement]copyOf
 }
 
-func (w wishes) clone() wishes {
-	return wishes{maps.Clone(w.labels), maps.Clone(w.rings), maps.Clone(w.objects), maps.Clone(w.copies)}
+func (w desired) clone() desired {
+	return desired{maps.Clone(w.labels), maps.Clone(w.rings), maps.Clone(w.objects), maps.Clone(w.copies)}
 }
 
-// model drives a real fleet at random, and knows what its members must come to hold.
+// model drives a real fleet at random, and knows what its clusters must come to have.
 type model struct {
 	*fleet
 	random *rand.Rand
 	sites  []*site
 	relays map[string]*bed.Relay
 
-	wishes
+	desired
 	editions int
-	// actual is what each member held when it was last settled, and held is where that is to stay.
+	// actual is what each cluster had when it was last settled, and held has the deliveries that are Held.
 	actual  map[placement]copyOf
 	held    map[placement]bool
 	offline map[string]bool
-	// mayGo has the objects that some instruction has dropped since their member was last settled, and
+	// mayGo has the objects that some instruction has dropped since their cluster was last settled, and
 	// audited is how many of its writes have been checked.
 	mayGo   map[string]sets.Set[string]
 	audited map[string]int
 
 	backup   string
-	backedUp wishes
+	backedUp desired
 }
 
 var modelled = []string{"d1", "d2", "d3"}
@@ -68,15 +68,22 @@ var modelled = []string{"d1", "d2", "d3"}
 // TestRandomOperationsConvergeAndDeleteNothingUnasked takes more seeds from $TOWLINE_TEST_SEEDS, as in "7 8 9".
 func TestRandomOperationsConvergeAndDeleteNothingUnasked(t *testing.T) {
 	t.Parallel()
-	for seed := range strings.FieldsSeq(cmp.Or(os.Getenv("TOWLINE_TEST_SEEDS"), "1 2")) {
+	for i, seed := range strings.Fields(cmp.Or(os.Getenv("TOWLINE_TEST_SEEDS"), "1 2")) {
 		t.Run("seed "+seed, func(t *testing.T) {
+			if i > 0 {
+				long(t)
+			}
 			t.Parallel()
 			m := newModel(t, seed)
-			steps := []func(){m.apply, m.apply, m.apply, m.apply, m.relabel, m.relabel, m.delete, m.toggleLink, m.crashAgent, m.crashHub, m.takeBackup, m.restoreBackup}
+			steps := []func(){
+				m.apply, m.apply, m.apply, m.apply, m.relabel, m.relabel, m.delete,
+				m.toggleLink, m.crashAgent, m.crashHub, m.takeBackup, m.restoreBackup,
+			}
 			for range 5 {
 				m.random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
 				for _, step := range steps {
-					if step(); m.random.IntN(3) == 0 {
+					step()
+					if m.random.IntN(3) == 0 {
 						m.settle()
 					}
 				}
@@ -88,12 +95,19 @@ func TestRandomOperationsConvergeAndDeleteNothingUnasked(t *testing.T) {
 
 func newModel(t *testing.T, seed string) *model {
 	m := &model{
-		fleet: newFleetIn(t, plainBed, "--heartbeat=1s"), random: rand.New(rand.NewChaCha8(sha256.Sum256([]byte(seed)))), relays: map[string]*bed.Relay{},
-		wishes: wishes{map[string]int{}, map[string][]int{}, map[string]map[string]string{}, map[placement]copyOf{}},
-		actual: map[placement]copyOf{}, held: map[placement]bool{}, offline: map[string]bool{}, mayGo: map[string]sets.Set[string]{}, audited: map[string]int{},
+		fleet:   newFleetIn(t, plainBed, "--heartbeat=1s"),
+		random:  rand.New(rand.NewChaCha8(sha256.Sum256([]byte(seed)))),
+		relays:  map[string]*bed.Relay{},
+		desired: desired{map[string]int{}, map[string][]int{}, map[string]map[string]string{}, map[placement]copyOf{}},
+		actual:  map[placement]copyOf{},
+		held:    map[placement]bool{},
+		offline: map[string]bool{},
+		mayGo:   map[string]sets.Set[string]{},
+		audited: map[string]int{},
 	}
 	for _, name := range []string{"x", "y"} {
-		m.relays[name], m.mayGo[name] = m.relay(), sets.New[string]()
+		m.relays[name] = m.relay()
+		m.mayGo[name] = sets.New[string]()
 		s := m.join(shared(t), name, "--hub", m.relays[name].Address, "--label", "ring=0")
 		s.kubectl("", "create", "namespace", s.ns)
 		m.towline("set cluster " + name + " --value ns=" + s.ns)
@@ -132,7 +146,8 @@ func (m *model) replan(named string) {
 
 func (m *model) apply() {
 	name := pick(m, modelled)
-	m.rings[name], m.objects[name] = pick(m, [][]int{{0}, {1}, {0, 1}, {0, 1}}), map[string]string{}
+	m.rings[name] = pick(m, [][]int{{0}, {1}, {0, 1}, {0, 1}})
+	m.objects[name] = map[string]string{}
 	var manifests []string
 	for _, i := range m.random.Perm(3)[m.random.IntN(3):] {
 		object, value := fmt.Sprint(name, "-", i), fmt.Sprint(m.random.IntN(2))
@@ -166,10 +181,11 @@ func (m *model) delete() {
 
 func (m *model) toggleLink() {
 	name := pick(m, m.sites).name
-	m.settle() // So that what it holds while it is away is known.
+	m.settle() // So that what it has while it is away is known.
 	m.offline[name] = !m.offline[name]
 	m.t.Log("offline", name, m.offline[name])
-	if m.relays[name].Refuse(m.offline[name]); m.offline[name] {
+	m.relays[name].Refuse(m.offline[name])
+	if m.offline[name] {
 		m.relays[name].Stall(false, false)()
 		m.awaitCondition(name, condition.Connected, condition.False)
 	}
@@ -201,7 +217,7 @@ func (m *model) restoreBackup() {
 	m.settle()
 	m.t.Log("restore")
 	m.restore(m.backup)
-	m.wishes = m.backedUp.clone()
+	m.desired = m.backedUp.clone()
 	clear(m.held)
 	for _, name := range modelled {
 		for _, s := range m.sites {
@@ -223,7 +239,7 @@ func (m *model) reconnectAll() {
 	m.settle()
 }
 
-// settle waits for each member that is online to be as the model says, and checks what was deleted on all.
+// settle waits for each cluster that is online to be as the model says, and checks what was deleted on all.
 func (m *model) settle() {
 	m.t.Helper()
 	for _, s := range m.sites {
@@ -246,14 +262,15 @@ func (m *model) settle() {
 		if !m.offline[s.name] {
 			m.awaitStates(s.name, states)
 		}
-		equal(m.t, "what "+s.name+" holds", s.configMaps(), strings.Join(objects, " "))
+		equal(m.t, "what "+s.name+" has", s.configMaps(), strings.Join(objects, " "))
 		writes := s.writes()
 		for _, write := range writes[m.audited[s.name]:] {
 			if object, deleted := strings.CutPrefix(write, "delete configmaps "+s.ns+"/"); deleted && !m.mayGo[s.name].Has(object) {
 				m.t.Fatalf("%s was deleted on %s, and no instruction dropped it", object, s.name)
 			}
 		}
-		if m.audited[s.name] = len(writes); !m.offline[s.name] {
+		m.audited[s.name] = len(writes)
+		if !m.offline[s.name] {
 			m.mayGo[s.name].Clear()
 		}
 	}

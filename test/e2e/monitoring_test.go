@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -30,10 +29,12 @@ var alertRules = "deploy/monitoring/alerts.yaml"
 func startPrometheus(t *testing.T, hub *bed.Hub) prometheus {
 	program, err := tools.Path(t.Context(), "prometheus")
 	check(t, err)
-	config := fmt.Sprintf(`{global: {scrape_interval: 2s, evaluation_interval: 1s}, rule_files: [%q], scrape_configs: [{job_name: towline-hub, static_configs: [{targets: [%q]}]}]}`,
-		filepath.Join(root, alertRules), hub.Ops)
-	p, dir := prometheus{t, bed.FreeAddress()}, t.TempDir()
-	process, err := testBed.Spawn(dir, program, "--config.file", writeTemp(t, "prometheus.yaml", config), "--storage.tsdb.path", dir+"/data", "--web.listen-address", p.address)
+	config := fmt.Sprintf(`{global: {scrape_interval: 2s, evaluation_interval: 1s}, rule_files: [%q],
+  scrape_configs: [{job_name: towline-hub, static_configs: [{targets: [%q]}]}]}`, filepath.Join(root, alertRules), hub.Ops)
+	p := prometheus{t, bed.FreeAddress()}
+	dir := t.TempDir()
+	process, err := testBed.Spawn(dir, program, "--config.file", writeTemp(t, "prometheus.yaml", config),
+		"--storage.tsdb.path", dir+"/data", "--web.listen-address", p.address)
 	check(t, err)
 	t.Cleanup(process.Kill)
 	logs(t, process, "ready to receive web requests")
@@ -62,7 +63,9 @@ func TestTheAlertsAndTheGrafanaDashboardFitTheHub(t *testing.T) {
 	for _, name := range []string{"a", "b", "c"} {
 		f.connect(f.simulate(name)).Stop()
 	}
-	f.towline("apply -f " + distributionFile(t, "app", fmt.Sprintf("targets: {allClusters: true}\nsources: [{path: %q}]\nrollout: {}", writeTemp(t, "a.yaml", configMap("a", "1")))))
+	source := writeTemp(t, "a.yaml", configMap("a", "1"))
+	spec := fmt.Sprintf("targets: {allClusters: true}\nsources: [{path: %q}]\nrollout: {}", source)
+	f.towline("apply -f " + distributionFile(t, "app", spec))
 	admin := f.as(f.hub.Config)
 	admin.get("/clusters/failing/version")
 	alerts := func(names ...string) {
@@ -87,7 +90,8 @@ func TestTheAlertsAndTheGrafanaDashboardFitTheHub(t *testing.T) {
 	)
 	for path, into := range map[string]any{alertRules: &rules, "deploy/monitoring/grafana.json": &board} {
 		data, err := os.ReadFile(filepath.Join(root, path))
-		check(t, cmp.Or(err, yaml.Unmarshal(data, into)))
+		check(t, err)
+		check(t, yaml.Unmarshal(data, into))
 	}
 	manual, err := os.ReadFile(filepath.Join(root, "docs/troubleshooting.md"))
 	check(t, err)
@@ -105,7 +109,8 @@ func TestTheAlertsAndTheGrafanaDashboardFitTheHub(t *testing.T) {
 		}
 	}
 	// An alert that is quiet here must still be about series that exist, with each value of a label that it names.
-	series := regexp.MustCompile(`\b((?:towline|grpc_server|process)_\w+)(?:\{(?:job="[^"]*", )?(\w+)=~?"([^"]*)")?`).FindAllStringSubmatch(strings.Join(queries, "\n"), -1)
+	metricWithLabel := regexp.MustCompile(`\b((?:towline|grpc_server|process)_\w+)(?:\{(?:job="[^"]*", )?(\w+)=~?"([^"]*)")?`)
+	series := metricWithLabel.FindAllStringSubmatch(strings.Join(queries, "\n"), -1)
 	equal(t, "whether every query has a series", len(series) >= len(queries), true)
 	for _, match := range series {
 		p.finds(match[1])

@@ -29,7 +29,8 @@ import (
 // behindNginx is a hub whose HTTPS port is reached through nginx, under a CA of nginx's own.
 func behindNginx(t *testing.T, flags ...string) (f *fleet, address, caFile string) {
 	t.Helper()
-	dir, address := t.TempDir(), bed.FreeAddress()
+	dir := t.TempDir()
+	address = bed.FreeAddress()
 	caFile, err := bed.WriteCertificate(dir, "hub.test")
 	check(t, err)
 	f = newFleet(t, append(flags, "--https-advertise", address, "--https-ca", caFile, "--trusted-proxy", "127.0.0.1")...)
@@ -40,6 +41,7 @@ func behindNginx(t *testing.T, flags ...string) (f *fleet, address, caFile strin
 }
 
 func TestIdleBehindNginx(t *testing.T) {
+	long(t) // It waits out nginx's timeout of a minute.
 	t.Parallel()
 	f, address, caFile := behindNginx(t, "--heartbeat=15s")
 	s := f.join(shared(t), "site", "--hub", "wss://"+address, "--proxy-ca", caFile, "--allow-forward", "echo="+echoServer(t))
@@ -53,7 +55,8 @@ func TestIdleBehindNginx(t *testing.T) {
 
 	s.ship("app --wait", configMap("a", "1"))
 	s.pod()
-	watch, shell := begin(t, eve.command(s.in()+"get configmaps -w -o name")), begin(t, eve.command(s.in()+"exec -i shell -- cat"))
+	watch := begin(t, eve.command(s.in()+"get configmaps -w -o name"))
+	shell := begin(t, eve.command(s.in()+"exec -i shell -- cat"))
 	watch.await("configmap/a")
 	shell.echoes("before")
 	clusters, err := eve.api.Clusters.WatchClusters(t.Context(), &towlinev1.WatchClustersRequest{Name: "later"})
@@ -61,7 +64,7 @@ func TestIdleBehindNginx(t *testing.T) {
 	_, err = clusters.Recv()
 	check(t, err)
 
-	// A forward has nothing to keep it alive, so its end shows that nginx's timeout has passed.
+	// A forward has nothing to keep it alive, so its end shows that nginx's timeout has run out.
 	silent, err := eve.api.Forward(t.Context(), "site", "echo")
 	check(t, err)
 	check(t, silent.SetDeadline(time.Now().Add(patience)))
@@ -112,6 +115,9 @@ func TestOnlyThroughAnAuthenticatingProxy(t *testing.T) {
 	const password = "s3cret/p@ss$(A)"
 	for _, way := range []string{"gRPC", "wss", "wss to nginx, by a proxy with TLS"} {
 		t.Run(way, func(t *testing.T) {
+			if way == "wss" { // TestTheChartsRunAFleet goes this way too.
+				long(t)
+			}
 			t.Parallel()
 			f, nginx, caFile := behindNginx(t, "--certificate-ttl=6s")
 			proxy := connectProxy(t, password)
@@ -137,7 +143,8 @@ func TestOnlyThroughAnAuthenticatingProxy(t *testing.T) {
 			logs(t, s.agent.Process, "certificate renewed")
 			s.ship("app --wait", configMap("a", "1"))
 			equal(t, "the ConfigMaps", f.as(f.hub.Config).kubectl("", s.in()+"get configmaps -o name"), "configmap/a")
-			seen := refused.Log() + s.agent.Log() + f.hub.Log() + f.towline("get events").Stdout + s.kubectl("", "-n", s.home, "get", "deployments", "-o", "yaml")
+			deployments := s.kubectl("", "-n", s.home, "get", "deployments", "-o", "yaml")
+			seen := refused.Log() + s.agent.Log() + f.hub.Log() + f.towline("get events").Stdout + deployments
 			for _, form := range []string{"s3cret", base64.StdEncoding.EncodeToString([]byte("agent:s3cret"))} {
 				equal(t, "how often the password shows", strings.Count(seen, form), 0)
 			}
@@ -149,7 +156,8 @@ func TestHubAddressesAreTriedInTurn(t *testing.T) {
 	t.Parallel()
 	f, nginx, _ := behindNginx(t)
 	relay := f.relay()
-	s := f.join(shared(t), "site", "--hub", bed.FreeAddress(), "--hub", "wss://"+nginx, "--hub", nginx, "--hub", relay.Address, "--hub", "wss://"+f.hub.HTTPS)
+	s := f.join(shared(t), "site",
+		"--hub", bed.FreeAddress(), "--hub", "wss://"+nginx, "--hub", nginx, "--hub", relay.Address, "--hub", "wss://"+f.hub.HTTPS)
 	contains(t, s.agent.Log(), "connection refused", "--proxy-ca", "must start with wss://", "linked: hub="+relay.Address)
 	relay.Refuse(true)
 	relay.Stall(false, false)()
@@ -157,8 +165,12 @@ func TestHubAddressesAreTriedInTurn(t *testing.T) {
 	equal(t, "the code", f.as(f.hub.Config).get("/clusters/site/version").code, http.StatusOK)
 
 	for flags, want := range map[string]string{
-		"--hub ws://hub.test": "wss://HOST", "--proxy socks5://me:s3cret@proxy": "proxy's URL is not valid", "--no-proxy $(HOME)": "with commas between",
-		"--proxy-ca " + f.hub.Config: "holds no certificate", "--allow-forward DB=db:1": "not a valid service name", "--allow-forward db=db": "HOST:PORT",
+		"--hub ws://hub.test":              "wss://HOST",
+		"--proxy socks5://me:s3cret@proxy": "proxy's URL is not valid",
+		"--no-proxy $(HOME)":               "with commas between",
+		"--proxy-ca " + f.hub.Config:       "holds no certificate",
+		"--allow-forward DB=db:1":          "not a valid service name",
+		"--allow-forward db=db":            "HOST:PORT",
 	} {
 		equal(t, "whether the password is quoted", strings.Contains(f.refuses("", "join c "+flags, want), "s3cret"), false)
 	}
@@ -191,7 +203,9 @@ func TestWhatNeedsNoLoginIsRateLimited(t *testing.T) {
 	f := newFleet(t, "--anonymous-rate=2", "--trusted-proxy=127.0.0.0/8")
 	f.connect(f.simulate("a"))
 	admin, anonymous := f.as(f.hub.Config), f.dial(nil)
-	for _, method := range []string{agentv1.AgentService_Enroll_FullMethodName, "/grpc.health.v1.Health/Check", towlinev1.ClusterService_ListClusters_FullMethodName} {
+	for _, method := range []string{
+		agentv1.AgentService_Enroll_FullMethodName, "/grpc.health.v1.Health/Check", towlinev1.ClusterService_ListClusters_FullMethodName,
+	} {
 		eventually(t, method+" to be limited", func() (any, bool) {
 			err := call(t.Context(), anonymous, method)
 			return err, status.Code(err) == codes.ResourceExhausted
@@ -202,8 +216,11 @@ func TestWhatNeedsNoLoginIsRateLimited(t *testing.T) {
 		if code := admin.get(path, from...).code; code == http.StatusTooManyRequests {
 			t.Errorf("the first request for %s from an address is limited", path)
 		}
-		eventually(t, path+" to be limited", func() (answer, bool) { a := admin.get(path, from...); return a, a.code == http.StatusTooManyRequests }).
-			isStatus(t, http.StatusTooManyRequests, "without a valid login")
+		limited := eventually(t, path+" to be limited", func() (answer, bool) {
+			a := admin.get(path, from...)
+			return a, a.code == http.StatusTooManyRequests
+		})
+		limited.isStatus(t, http.StatusTooManyRequests, "without a valid login")
 	}
 	for range 20 {
 		equal(t, "a user's answer", admin.get("/clusters/a/version").body, "id-a")

@@ -64,12 +64,14 @@ func TestAHubGrowsFromSQLiteToPostgreSQLAndBack(t *testing.T) {
 		return f.towline("get distributions -o json").Stdout + f.towline("get revisions --distribution app -o json").Stdout +
 			f.towline("get users -o json").Stdout + f.towline("get nodes --cluster a -o json").Stdout + f.towline("render app --cluster a").Stdout
 	}
-	before, postgres := state(), newDatabase(t)
+	before := state()
+	postgres := newDatabase(t)
 
 	for _, database := range []string{postgres, ""} {
 		equal(t, "the hub's exit code", f.hub.Stop(), 0)
 		file := f.backUp()
-		if f.moveTo(database); database != "" {
+		f.moveTo(database)
+		if database != "" {
 			refusedWith(t, f.serveOnce(f.hub.DataDir), "has a hub on SQLite", "towline-hub restore --database")
 		}
 		contains(t, f.hubCommand("restore", f.hub.DataDir, file).Stdout, "user ann", "cluster a")
@@ -87,14 +89,16 @@ func TestAHubGrowsFromSQLiteToPostgreSQLAndBack(t *testing.T) {
 func TestADatabaseThatIsNotThisHubsIsLeftUntouched(t *testing.T) {
 	t.Parallel()
 	f := newPostgresFleet(t)
-	refusedWith(t, f.hubCommand("restore", t.TempDir(), "--in-place", "--key-file", filepath.Join(f.hub.DataDir, "hub.key")), "stop every replica")
+	keyFile := filepath.Join(f.hub.DataDir, "hub.key")
+	refusedWith(t, f.hubCommand("restore", t.TempDir(), "--in-place", "--key-file", keyFile), "stop every replica")
 	equal(t, "the hub's exit code", f.hub.Stop(), 0)
 	// Every write of a hub's locks this row and changes it, and a migration adds to the other table.
 	marks := func() (marks string) {
 		check(t, bed.Exec(t.Context(), f.database, `SELECT concat(xmin, xmax, hub, (SELECT count(*) FROM goose_db_version)) FROM hub`, &marks))
 		return marks
 	}
-	before, elsewhere := marks(), t.TempDir()
+	before := marks()
+	elsewhere := t.TempDir()
 	refusedWith(t, f.serveOnce(elsewhere), "cannot read the key file", "all replicas need the same one")
 	refusedWith(t, f.serveOnce(elsewhere, "--key-file", writeTemp(t, "key", strings.Repeat("ab", 32))), "does not open this database")
 	refusedWith(t, f.serveOnce(f.hub.DataDir, "--database", newDatabase(t)), "this database is empty")
@@ -111,8 +115,9 @@ func TestADatabaseThatIsNotThisHubsIsLeftUntouched(t *testing.T) {
 	equal(t, "the database's marks", marks(), before)
 
 	for address, want := range map[string]string{
-		"postgres://ann:hunter2@" + bed.FreeAddress() + "/hub": "connection refused", "postgres://ann:hunter2/x@127.0.0.1/hub": "percent-encoding",
-		"mysql://ann:hunter2@127.0.0.1/hub": "not a URL such as postgres://",
+		"postgres://ann:hunter2@" + bed.FreeAddress() + "/hub": "connection refused",
+		"postgres://ann:hunter2/x@127.0.0.1/hub":               "percent-encoding",
+		"mysql://ann:hunter2@127.0.0.1/hub":                    "not a URL such as postgres://",
 	} {
 		result := f.serveOnce(elsewhere, "--database=", "--database-file", writeTemp(t, "url", address+"\r\n"))
 		refusedWith(t, result, want)
@@ -154,9 +159,7 @@ func TestAReplicaThatLosesItsLeaseClosesItsLinks(t *testing.T) {
 
 	server.Kill()
 	awaitLink(t, agent, false)
-	for err == nil {
-		_, err = watch.Recv()
-	}
+	err = endOfStream(watch.Recv)
 	equal(t, "why the watch ended", rpcerr.Reason(err), towlinev1.ErrorReason_ERROR_REASON_DATABASE_UNAVAILABLE)
 	_, err = bed.Get(t.Context(), http.DefaultClient, "http://"+f.hub.Ops+"/readyz")
 	contains(t, fmt.Sprint(err), "503")
@@ -183,7 +186,8 @@ func TestAFullDiskRefusesWritesAndLosesNothing(t *testing.T) {
 	ballast := filepath.Join(hub.DataDir, "ballast")
 	equal(t, "whether the disk is full", errors.Is(os.WriteFile(ballast, make([]byte, 16<<20), 0o600), syscall.ENOSPC), true)
 
-	f.refuses(documents(configMap("a", "2"), bulkySecret()), "apply app -f - --all-clusters", "disk of the hub's database is full", "nothing was changed")
+	objects := documents(configMap("a", "2"), bulkySecret())
+	f.refuses(objects, "apply app -f - --all-clusters", "disk of the hub's database is full", "nothing was changed")
 	_, err = f.api.Clusters.CreateCluster(t.Context(), &towlinev1.CreateClusterRequest{Cluster: &towlinev1.Cluster{Name: "b"}})
 	equal(t, "the reason", rpcerr.Reason(err), towlinev1.ErrorReason_ERROR_REASON_DISK_FULL)
 	cluster.SetFacts(&agentv1.Facts{KubernetesVersion: "v1.99.0", ClusterId: "id-a"})

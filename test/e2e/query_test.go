@@ -29,15 +29,19 @@ func TestAQueryPrintsWhatKubectlDoes(t *testing.T) {
 	crd := strings.Replace(widgetCRD(group), "plural: widgets", "plural: widgets, shortNames: [wdg"+s.ns[4:]+"]", 1)
 	s.ship("app --wait", deployment("web", "nginx:1.25"), deployment("cache", "redis:7"), configMap("odd", "\x1b[31m"), crd,
 		"{apiVersion: "+group+"/v1, kind: Widget, metadata: {name: w}, spec: {size: 3}}")
-	in, ages := " -n "+s.ns, regexp.MustCompile(`\b(\d+[sm])+\b`)
-	for _, resource := range []string{"po", "deploy -o wide", "Deployment.apps web", "deployments.v1.apps", "rs -l app=web", "wdg" + s.ns[4:], "widgets." + group, "ns " + s.ns} {
-		var want []string
-		for i, line := range strings.Split(s.kubectl("", strings.Fields("get "+resource)...), "\n") {
-			want = append(want, map[bool]string{true: "CLUSTER ", false: "site "}[i == 0]+line)
-		}
-		equal(t, resource, ages.ReplaceAllString(words(s.towline("query "+resource+in).Stdout), "AGE"), ages.ReplaceAllString(words(strings.Join(want, " ")), "AGE"))
+	in := " -n " + s.ns
+	ages := regexp.MustCompile(`\b(\d+[sm])+\b`)
+	ageless := func(table string) string { return ages.ReplaceAllString(words(table), "AGE") }
+	for _, resource := range []string{
+		"po", "deploy -o wide", "Deployment.apps web", "deployments.v1.apps", "rs -l app=web",
+		"wdg" + s.ns[4:], "widgets." + group, "ns " + s.ns,
+	} {
+		table := s.kubectl("", strings.Fields("get "+resource)...)
+		want := "CLUSTER " + strings.ReplaceAll(table, "\n", "\nsite ")
+		equal(t, resource, ageless(s.towline("query "+resource+in).Stdout), ageless(want))
 	}
-	contains(t, words(s.towline("query cm -A --field-selector metadata.namespace="+s.ns).Stdout), "CLUSTER NAMESPACE NAME DATA AGE", "site "+s.ns+" odd 1")
+	everywhere := s.towline("query cm -A --field-selector metadata.namespace=" + s.ns).Stdout
+	contains(t, words(everywhere), "CLUSTER NAMESPACE NAME DATA AGE", "site "+s.ns+" odd 1")
 	equal(t, "the workloads with an image", s.towline("query deploy --image redis -o name"+in).Stdout, "site\t"+s.ns+"/cache\n")
 	equal(t, "the rows of pods with an image", strings.Count(s.towline("query pods --image nginx:1.25"+in).Stdout, "site "), 1)
 	equal(t, "a template", s.towline("query deploy --where .metadata.name!=web -o jsonpath={..image}"+in).Stdout, "site\tredis:7\n")
@@ -68,24 +72,30 @@ func TestAQueryPrintsWhatKubectlDoes(t *testing.T) {
 func TestAQueryRunsAsItsCaller(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
-	full, limited := f.join(shared(t), "full", "--label", "team=a"), f.join(shared(t), "limited", "--tunnel", "read-only")
+	full := f.join(shared(t), "full", "--label", "team=a")
+	limited := f.join(shared(t), "limited", "--tunnel", "read-only")
 	f.join(shared(t), "closed", "--tunnel", "off")
 	secrets := "query secrets towline-identity -o name -n " + full.home
 	result := f.try("", strings.Fields(secrets)...)
 	equal(t, "the exit code", result.Code, 3)
 	equal(t, "the answer", result.Stdout, "full\t"+full.home+"/towline-identity\n")
-	contains(t, result.Stderr, "closed: forbidden:", "--tunnel=off", "limited: forbidden:", "allows no Secrets", "2 of 3 clusters did not answer")
+	contains(t, result.Stderr, "closed: forbidden:", "--tunnel=off", "limited: forbidden:", "allows no Secrets")
+	contains(t, result.Stderr, "2 of 3 clusters did not answer")
 	contains(t, limited.towline("query ns default --cluster limited").Stdout, "Active")
 
 	ann := f.newUser("ann --role viewer --cluster-selector team=a")
-	equal(t, "what a confined user is told of others", strings.Contains(ann.refuses("", secrets, `User "towline:ann" cannot list`), "limited"), false)
+	refusal := ann.refuses("", secrets, `User "towline:ann" cannot list`)
+	equal(t, "what a confined user is told of others", strings.Contains(refusal, "limited"), false)
 	ann.refuses("", "query ns --cluster limited", "there is no cluster")
 	equal(t, "her answer", ann.towline("query ns default -o name").Stdout, "full\tdefault\n")
 	eventually(t, "the audit record", func() (string, bool) {
 		records := words(f.towline("get audit --user ann").Stdout)
-		return records, strings.Contains(records, "full 403 GET /towline/query/secrets") && strings.Contains(records, "full 200 GET /towline/query/ns")
+		refused := strings.Contains(records, "full 403 GET /towline/query/secrets")
+		answered := strings.Contains(records, "full 200 GET /towline/query/ns")
+		return records, refused && answered
 	})
-	equal(t, "the code for a query's header from a user", ann.get("/clusters/full/towline/query/pods", "Towline-Query", "CgRwb2Rz").code, http.StatusForbidden)
+	forged := ann.get("/clusters/full/towline/query/pods", "Towline-Query", "CgRwb2Rz")
+	equal(t, "the code for a query's header from a user", forged.code, http.StatusForbidden)
 
 	f.towline("set cluster full --mode maintenance")
 	ann.refuses("", "query ns", "full: maintenance:")
@@ -108,7 +118,7 @@ func TestAQueryGoesOnPastClustersThatDoNotAnswer(t *testing.T) {
 	waiting.await("site")
 	check(t, waiting.cmd.Process.Signal(os.Interrupt))
 	equal(t, "the exit code after Ctrl-C", waiting.end(), 130)
-	eventually(t, "the query's requests to end", func() (int, bool) { n := metric(t, f.hub.Ops, "towline_tunnel_open_requests"); return n, n == 0 })
+	f.awaitNoOpenRequests()
 
 	result := f.try("", "query", "ns", "default", "--timeout=1s", "--cluster=away,hung,old")
 	equal(t, "the exit code", result.Code, 1)
@@ -134,7 +144,7 @@ func TestOnlyTheAnswerCrossesTheLink(t *testing.T) {
 	}
 	filtered, few := crossing("--where .data.noise")
 	whole, many := crossing("-o json")
-	equal(t, "the rows that pass", strings.Count(filtered, "site "), 1)
+	equal(t, "the rows that match", strings.Count(filtered, "site "), 1)
 	equal(t, "the objects", strings.Count(whole, `"cluster": "site"`), count+1)
 	if few > 4<<10 || many < bulk {
 		t.Errorf("%d bytes crossed for one row, and %d for all objects", few, many)
@@ -149,21 +159,23 @@ func TestASlowReaderCostsNoClusterItsTimeAndIsCutWithItsToken(t *testing.T) {
 	f.connect(cluster)
 	f.awaitCondition("a", condition.Ready, condition.True)
 	eve := f.newUser("eve --role viewer")
-	ask := &towlinev1.QueryRequest{Timeout: durationpb.New(10 * time.Second), Query: &towlinev1.ResourceQuery{Resource: "pods", Format: towlinev1.QueryFormat_QUERY_FORMAT_OBJECT}}
+	ask := &towlinev1.QueryRequest{
+		Timeout: durationpb.New(10 * time.Second),
+		Query:   &towlinev1.ResourceQuery{Resource: "pods", Format: towlinev1.QueryFormat_QUERY_FORMAT_OBJECT},
+	}
 	stalled, err := eve.api.Queries.Query(t.Context(), ask)
 	check(t, err)
 	_, err = stalled.Recv()
 	check(t, err)
 	// Another that reads on runs out of time, so the first is past its timeout by the clock.
-	parts := all(t, f.api.Query(t.Context(), &towlinev1.QueryRequest{Timeout: ask.GetTimeout(), Query: &towlinev1.ResourceQuery{Resource: "pods", Filters: []*towlinev1.QueryFilter{{Path: "{.none}"}}}}))
+	matchNone := &towlinev1.ResourceQuery{Resource: "pods", Filters: []*towlinev1.QueryFilter{{Path: "{.none}"}}}
+	parts := all(t, f.api.Query(t.Context(), &towlinev1.QueryRequest{Timeout: ask.GetTimeout(), Query: matchNone}))
 	equal(t, "the other's outcome", parts[0].GetEnd().GetOutcome(), towlinev1.QueryOutcome_QUERY_OUTCOME_TIMED_OUT)
 	equal(t, "the number of open requests", metric(t, f.hub.Ops, "towline_tunnel_open_requests"), 1)
 	contains(t, words(f.towline("get audit --user eve").Stdout), "a 200 GET /towline/query/pods")
 
 	f.towline("delete user eve")
-	eventually(t, "its request to end", func() (int, bool) { n := metric(t, f.hub.Ops, "towline_tunnel_open_requests"); return n, n == 0 })
-	for err == nil {
-		_, err = stalled.Recv()
-	}
+	f.awaitNoOpenRequests()
+	err = endOfStream(stalled.Recv)
 	equal(t, "whether it ended for its token", errors.Is(err, client.ErrUnauthenticated), true)
 }

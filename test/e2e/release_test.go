@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/x509"
 	"debug/elf"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -36,8 +35,10 @@ const (
 
 // release runs what `make dist` and `make push` do, for this machine's platform alone.
 func release(args ...string) bed.Result {
-	cmd := plainBed.Command(context.Background(), "release", append([]string{"-version", releaseVersion, "-platforms", "linux/" + runtime.GOARCH}, args...)...)
-	cmd.Dir, cmd.Env = root, append(os.Environ(), "DOCKER_CONFIG="+plainBed.Dir)
+	flags := []string{"-version", releaseVersion, "-platforms", "linux/" + runtime.GOARCH}
+	cmd := plainBed.Command(context.Background(), "release", append(flags, args...)...)
+	cmd.Dir = root
+	cmd.Env = append(os.Environ(), "DOCKER_CONFIG="+plainBed.Dir)
 	return bed.Run(cmd, "")
 }
 
@@ -60,7 +61,7 @@ func imageTarball(t *testing.T, program string) v1.Image {
 	return image
 }
 
-// unpacked returns a program's image from its tarball, for a member to run.
+// unpacked returns a program's image from its tarball, for a cluster to run.
 func unpacked(t *testing.T, program string, reaches ...string) bed.Image {
 	t.Helper()
 	image, dir := imageTarball(t, program), t.TempDir()
@@ -94,10 +95,12 @@ func TestTheImagesThatArePushedAreThoseInTheTarballs(t *testing.T) {
 		check(t, err)
 		pulled, err := remote.Image(tag, remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
 		check(t, err)
-		pulledID, pulledErr := pulled.ConfigName()
-		packedID, packedErr := imageTarball(t, program).ConfigName()
-		config, configErr := pulled.ConfigFile()
-		check(t, errors.Join(pulledErr, packedErr, configErr))
+		pulledID, err := pulled.ConfigName()
+		check(t, err)
+		packedID, err := imageTarball(t, program).ConfigName()
+		check(t, err)
+		config, err := pulled.ConfigFile()
+		check(t, err)
 		equal(t, "the ID of a second build", pulledID, packedID)
 		equal(t, "the user", config.Config.User, "65532:65532")
 
@@ -107,8 +110,9 @@ func TestTheImagesThatArePushedAreThoseInTheTarballs(t *testing.T) {
 		linked, err := elf.Open(binary)
 		check(t, err)
 		equal(t, "whether it is static", linked.Section(".interp") == nil, true)
+		check(t, linked.Close())
 		roots, err := os.ReadFile(filepath.Join(image.Files, "etc/ssl/certs/ca-certificates.crt"))
-		check(t, errors.Join(err, linked.Close()))
+		check(t, err)
 		equal(t, "whether it has public CAs", x509.NewCertPool().AppendCertsFromPEM(roots), true)
 	}
 }
@@ -120,8 +124,12 @@ func followREADME(t *testing.T, dir, bin, version string) {
 	check(t, err)
 	_, section, _ := strings.Cut(string(readme), "## With your own clusters")
 	section, _, _ = strings.Cut(section, "\n## ")
-	member, address := ownMember(t, 1), bed.FreeAddress()
-	env := []string{"PATH=" + bin + ":" + filepath.Dir(testBed.Tools["kubectl"]) + ":" + os.Getenv("PATH"), "KUBECONFIG=" + member.Kubeconfig, "KUBECACHEDIR=" + t.TempDir()}
+	member := ownMember(t, 1)
+	env := []string{
+		"PATH=" + bin + ":" + filepath.Dir(testBed.Tools["kubectl"]) + ":" + os.Getenv("PATH"),
+		"KUBECONFIG=" + member.Kubeconfig,
+		"KUBECACHEDIR=" + t.TempDir(),
+	}
 	var said strings.Builder
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1) {
 		for line := range strings.Lines(strings.ReplaceAll(block[1], "hub.example.com", "127.0.0.1")) {
@@ -130,15 +138,16 @@ func followREADME(t *testing.T, dir, bin, version string) {
 			case isExport:
 				env = append(env, exported)
 			case strings.HasPrefix(line, "towline-hub serve"):
-				hub, err := testBed.Spawn(t.TempDir(), "bash", "-c", fmt.Sprintf("cd %q && TOWLINE_GRPC_LISTEN=%s TOWLINE_HTTPS_LISTEN=%s TOWLINE_OPS_LISTEN=127.0.0.1:0 exec %q/%s",
-					dir, address, bed.FreeAddress(), bin, line))
+				ports := fmt.Sprintf("TOWLINE_GRPC_LISTEN=%s TOWLINE_HTTPS_LISTEN=%s TOWLINE_OPS_LISTEN=127.0.0.1:0",
+					bed.FreeAddress(), bed.FreeAddress())
+				hub, err := testBed.Spawn(t.TempDir(), "bash", "-c", fmt.Sprintf("cd %q && %s exec %q/%s", dir, ports, bin, line))
 				check(t, err)
 				supervise(t, "hub", hub)
 				logs(t, hub, "serving:")
 			default:
 				said.WriteString(command(t, dir, env, "bash", "-euo", "pipefail", "-c", line) + "\n")
 			}
-			if strings.HasPrefix(line, "towline join") { // This member runs no container.
+			if strings.HasPrefix(line, "towline join") { // This cluster runs no container.
 				agent, err := member.StartProgram(t.Context(), filepath.Join(bin, "towline-agent"), install.DefaultNamespace)
 				check(t, err)
 				supervise(t, "agent", agent.Process)
@@ -152,7 +161,8 @@ func followREADME(t *testing.T, dir, bin, version string) {
 
 func TestTheArchiveRunsTheREADME(t *testing.T) {
 	t.Parallel()
-	contains(t, command(t, dist(t, ""), nil, "sha256sum", "--strict", "-c", "checksums.txt"), ".tar.gz: OK", "towline-agent"+releaseSuffix+".image.tar: OK")
+	verified := command(t, dist(t, ""), nil, "sha256sum", "--strict", "-c", "checksums.txt")
+	contains(t, verified, ".tar.gz: OK", "towline-agent"+releaseSuffix+".image.tar: OK")
 	dir := t.TempDir()
 	command(t, dir, nil, "tar", "-xf", dist(t, "towline"+releaseSuffix+".tar.gz"))
 	dir = filepath.Join(dir, "towline"+releaseSuffix)
@@ -160,19 +170,28 @@ func TestTheArchiveRunsTheREADME(t *testing.T) {
 }
 
 func TestGoInstallFromGitRunsTheREADME(t *testing.T) {
+	long(t)
 	t.Parallel()
 	const module, version = "github.com/towline-io/towline", "v0.9.8"
 	repository, dir := t.TempDir(), t.TempDir()
 	env := []string{
-		"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
+		"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
+		"GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 	}
-	command(t, root, env, "bash", "-euc", `tar -c --exclude ./.git --exclude ./.tools --exclude ./bin --exclude ./dist . | tar -x -C "$0" && cd "$0"
-		git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm test && git tag "$1"`, repository, version)
+	const publish = `tar -c --exclude ./.git --exclude ./.tools --exclude ./bin --exclude ./dist . | tar -x -C "$0"
+		cd "$0"
+		git init -q
+		git add .
+		git -c user.name=test -c user.email=test@example.com commit -qm test
+		git tag "$1"`
+	command(t, root, env, "bash", "-euc", publish, repository, version)
 
 	// A cache of its own keeps this version out of the user's, which serves the other modules.
 	cached := strings.Fields(command(t, root, nil, "go", "env", "GOMODCACHE", "GOPROXY"))
-	command(t, dir, append(env, "GOBIN="+dir, "GOMODCACHE="+t.TempDir(), "GOPROXY=file://"+cached[0]+"/cache/download,"+cached[1], "GOPRIVATE="+module, "GONOPROXY="+module,
-		"GOSUMDB=off", "GOFLAGS=-modcacherw -trimpath", "CGO_ENABLED=0", "GOWORK=off"), "go", "install", module+"/cmd/...@"+version)
+	env = append(env,
+		"GOBIN="+dir, "GOMODCACHE="+t.TempDir(), "GOPROXY=file://"+cached[0]+"/cache/download,"+cached[1],
+		"GOPRIVATE="+module, "GONOPROXY="+module, "GOSUMDB=off", "GOFLAGS=-modcacherw -trimpath", "CGO_ENABLED=0", "GOWORK=off")
+	command(t, dir, env, "go", "install", module+"/cmd/...@"+version)
 	for _, program := range []string{"hub", "agent"} {
 		check(t, os.Rename(filepath.Join(dir, program), filepath.Join(dir, "towline-"+program)))
 	}
@@ -187,8 +206,10 @@ func TestTheSystemdUnitStartsAHub(t *testing.T) {
 	start := regexp.MustCompile(`(?m)^ExecStart=/usr/local/bin/(.*)`).FindStringSubmatch(string(unit))[1]
 	state := regexp.MustCompile(`(?m)^StateDirectory=(.*)`).FindStringSubmatch(string(unit))[1]
 	dir := t.TempDir()
-	hub, err := plainBed.Spawn(dir, "env", append([]string{"TOWLINE_GRPC_LISTEN=127.0.0.1:0", "TOWLINE_HTTPS_LISTEN=127.0.0.1:0", "TOWLINE_OPS_LISTEN=127.0.0.1:0"},
-		strings.Fields(plainBed.Bin+"/"+strings.Replace(start, " /var/lib/"+state, " "+dir, 1))...)...)
+	args := strings.Fields(strings.Replace(start, " /var/lib/"+state, " "+dir, 1))
+	args[0] = filepath.Join(plainBed.Bin, args[0])
+	ports := []string{"TOWLINE_GRPC_LISTEN=127.0.0.1:0", "TOWLINE_HTTPS_LISTEN=127.0.0.1:0", "TOWLINE_OPS_LISTEN=127.0.0.1:0"}
+	hub, err := plainBed.Spawn(dir, "env", append(ports, args...)...)
 	check(t, err)
 	logs(t, hub, "serving")
 	_, err = os.Stat(filepath.Join(dir, "admin.yaml"))

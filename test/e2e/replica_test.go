@@ -5,7 +5,6 @@ import (
 	"compress/gzip"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -38,7 +37,7 @@ func newSiteOneHopAway(t *testing.T) *site {
 }
 
 // balanced starts simulated clusters that reach some replicas through one load balancer.
-func balanced(t *testing.T, replicas []*fleet, count int, prepare func(*sim.Cluster)) (_ *bed.Relay, clusters []*sim.Cluster, agents []sim.Agent) {
+func balanced(t *testing.T, replicas []*fleet, count int, prepare func(*sim.Cluster)) (*bed.Relay, []*sim.Cluster, []sim.Agent) {
 	t.Helper()
 	var addresses []string
 	for _, r := range replicas {
@@ -48,10 +47,15 @@ func balanced(t *testing.T, replicas []*fleet, count int, prepare func(*sim.Clus
 	check(t, err)
 	t.Cleanup(balancer.Close)
 	token := replicas[0].token(fmt.Sprint("--label kind=shop --uses ", count))
+	var (
+		clusters []*sim.Cluster
+		agents   []sim.Agent
+	)
 	for i := range count {
 		c := sim.New(fmt.Sprint("c", i), balancer.Address, token)
 		prepare(c)
-		clusters, agents = append(clusters, c), append(agents, c.Start(t.Context()))
+		clusters = append(clusters, c)
+		agents = append(agents, c.Start(t.Context()))
 		t.Cleanup(agents[i].Stop)
 	}
 	for _, agent := range agents {
@@ -85,7 +89,9 @@ func TestAnyReplicaServesAnything(t *testing.T) {
 	watch.await("Healthy")
 	contains(t, c.towline("get objects --distribution app --cluster site").Stdout, "ConfigMap")
 	seen := c.cluster("site").GetStatus().GetLastSeenTime().AsTime()
-	c.awaitCluster("site", "been seen again", func(now *towlinev1.Cluster) bool { return now.GetStatus().GetLastSeenTime().AsTime().After(seen) })
+	c.awaitCluster("site", "been seen again", func(now *towlinev1.Cluster) bool {
+		return now.GetStatus().GetLastSeenTime().AsTime().After(seen)
+	})
 
 	eve := c.newUser("eve --role editor")
 	contains(t, eve.kubectl("", "auth whoami"), "towline:eve")
@@ -98,7 +104,8 @@ func TestAnyReplicaServesAnything(t *testing.T) {
 
 	// What one replica revokes, another cuts.
 	before := goroutines(t, a.hub.Ops)
-	kubectl, cli := begin(t, eve.command(s.in()+"get configmaps -w -o name")), begin(t, eve.hub.CLI(t.Context(), "get", "clusters", "-w"))
+	kubectl := begin(t, eve.command(s.in()+"get configmaps -w -o name"))
+	cli := begin(t, eve.hub.CLI(t.Context(), "get", "clusters", "-w"))
 	kubectl.await("configmap/a")
 	cli.await("site")
 	b.towline("delete user eve")
@@ -122,15 +129,17 @@ func TestTheKeyFileAloneMakesNoReplica(t *testing.T) {
 	bundle, err := os.ReadFile(filepath.Join(f.hub.DataDir, "ca.crt"))
 	check(t, err)
 	roots.AppendCertsFromPEM(bundle)
-	conn, err := grpc.NewClient(f.hub.Address, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{*identity.Certificate}})))
+	asReplica := &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{*identity.Certificate}}
+	conn, err := grpc.NewClient(f.hub.Address, grpc.WithTransportCredentials(credentials.NewTLS(asReplica)))
 	check(t, err)
 	defer func() { check(t, conn.Close()) }()
 	_, err = peerv1.NewPeerServiceClient(conn).LastHeard(t.Context(), &peerv1.LastHeardRequest{})
 	contains(t, fmt.Sprint(err), "another replica serves at this address")
 
-	var pass string
-	check(t, bed.Exec(t.Context(), f.database, `SELECT pass FROM replicas`, &pass))
-	_, err = peerv1.NewPeerServiceClient(conn).LastHeard(metadata.AppendToOutgoingContext(t.Context(), "towline-replica-pass", pass), &peerv1.LastHeardRequest{})
+	var secret string
+	check(t, bed.Exec(t.Context(), f.database, `SELECT pass FROM replicas`, &secret))
+	withSecret := metadata.AppendToOutgoingContext(t.Context(), "towline-replica-pass", secret)
+	_, err = peerv1.NewPeerServiceClient(conn).LastHeard(withSecret, &peerv1.LastHeardRequest{})
 	check(t, err)
 	backup, err := os.Open(f.backUp())
 	check(t, err)
@@ -139,7 +148,7 @@ func TestTheKeyFileAloneMakesNoReplica(t *testing.T) {
 	check(t, err)
 	content, err := io.ReadAll(archive)
 	check(t, err)
-	equal(t, "whether a backup has the pass", bytes.Contains(content, []byte(pass)), false)
+	equal(t, "whether a backup has the secret", bytes.Contains(content, []byte(secret)), false)
 }
 
 func TestReplicasTellACloneFromASuccessor(t *testing.T) {
@@ -170,9 +179,12 @@ func TestAgentsMoveWhenTheirReplicaGoes(t *testing.T) {
 	for name, end := range map[string]func(*testing.T, *bed.Hub){
 		"stopped": func(t *testing.T, hub *bed.Hub) { equal(t, "the exit code", hub.Stop(), 0) },
 		"killed":  func(_ *testing.T, hub *bed.Hub) { hub.Kill() },
-		"frozen":  func(t *testing.T, hub *bed.Hub) { check(t, hub.Signal(syscall.SIGSTOP)) },
+		"stalled": func(t *testing.T, hub *bed.Hub) { check(t, hub.Signal(syscall.SIGSTOP)) },
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "stalled" {
+				long(t)
+			}
 			t.Parallel()
 			const count = 30
 			replicas := newReplicas(t, 2, newDatabase(t), "--lease=10s", "--heartbeat=5s")
@@ -193,21 +205,24 @@ func TestAgentsMoveWhenTheirReplicaGoes(t *testing.T) {
 				equal(t, "the number of assignments", c.Assignments(), 1)
 			}
 			equal(t, "the number of Disconnected events", staying.events("Disconnected"), 0)
-			staying.towline("apply --wait -f " + distributionFile(t, "app", fmt.Sprintf(
-				"targets: {allClusters: true}\nsources: [{path: %q}]\nrollout: {waves: [{name: first, size: 1}], soak: 1s}", writeTemp(t, "objects.yaml", configMap("a", "2")))))
+			source := writeTemp(t, "objects.yaml", configMap("a", "2"))
+			const spec = "targets: {allClusters: true}\nsources: [{path: %q}]\nrollout: {waves: [{name: first, size: 1}], soak: 1s}"
+			staying.towline("apply --wait -f " + distributionFile(t, "app", fmt.Sprintf(spec, source)))
 
 			switch name {
 			case "stopped":
 				ends := regexp.MustCompile(`(?m)^(\S+) .*link closed.*another will take`).FindAllStringSubmatch(going.hub.Log(), -1)
 				equal(t, "the number of links that were handed over", len(ends), count)
-				first, firstErr := time.Parse("2006-01-02T15:04:05.000Z0700", ends[0][1])
-				last, lastErr := time.Parse("2006-01-02T15:04:05.000Z0700", ends[count-1][1])
-				check(t, errors.Join(firstErr, lastErr))
+				const logTime = "2006-01-02T15:04:05.000Z0700"
+				first, err := time.Parse(logTime, ends[0][1])
+				check(t, err)
+				last, err := time.Parse(logTime, ends[count-1][1])
+				check(t, err)
 				equal(t, "whether they were spread out", last.Sub(first) > 100*time.Millisecond, true)
-			case "frozen":
+			case "stalled":
 				check(t, going.hub.Signal(syscall.SIGCONT))
 				staying.awaitReplicas(2, count)
-				equal(t, "the number of Disconnected events after the thaw", staying.events("Disconnected"), 0)
+				equal(t, "the number of Disconnected events after it has resumed", staying.events("Disconnected"), 0)
 			}
 		})
 	}

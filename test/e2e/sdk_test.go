@@ -65,7 +65,11 @@ func TestErrorsAreForErrorsIs(t *testing.T) {
 	f.connect(sim.New("new", f.hub.Address, f.token("--require-approval")))
 	f.join(shared(t), "closed", "--tunnel", "off")
 	kinds := map[string]error{
-		"nowhere": client.ErrClusterUnknown, "away": client.ErrClusterOffline, "busy": client.ErrClusterInMaintenance, "new": client.ErrClusterPending, "closed": client.ErrTunnelOff,
+		"nowhere": client.ErrClusterUnknown,
+		"away":    client.ErrClusterOffline,
+		"busy":    client.ErrClusterInMaintenance,
+		"new":     client.ErrClusterPending,
+		"closed":  client.ErrTunnelOff,
 	}
 	for name := range kinds {
 		_, err := f.api.RESTConfig(ctx, name)
@@ -84,7 +88,8 @@ func TestErrorsAreForErrorsIs(t *testing.T) {
 	watching, cancel := context.WithCancel(ctx)
 	defer cancel()
 	for _, err := range f.api.WatchClusters(watching, &towlinev1.WatchClustersRequest{}) {
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			is(t, err, context.Canceled)
 		}
 	}
@@ -99,17 +104,21 @@ func TestClientsOutlastAReconnectARestartAndANewToken(t *testing.T) {
 	s.kubectl("", "create", "namespace", s.ns)
 	config, err := client.LoadConfig(s.newUser("ci --role editor").config)
 	check(t, err)
-	tokenFile, first := writeTemp(t, "token", config.Token+"\n"), strings.Split(config.Token, "_")[1]
+	tokenFile := writeTemp(t, "token", config.Token+"\n")
+	first := strings.Split(config.Token, "_")[1]
 	config.Token, config.TokenFile = "", "token"
 	data, err := config.Marshal()
+	check(t, err)
 	configFile := filepath.Join(filepath.Dir(tokenFile), "config.yaml")
-	check(t, errors.Join(err, os.WriteFile(configFile, data, 0o600)))
+	check(t, os.WriteFile(configFile, data, 0o600))
 	api := s.as(configFile).api
 
 	rest, err := api.RESTConfig(ctx, s.name)
 	check(t, err)
-	typed, untyped := typedcorev1.NewForConfigOrDie(rest), dynamic.NewForConfigOrDie(rest).Resource(configMaps).Namespace(s.ns)
-	informer := cache.NewSharedInformer(cache.NewFilteredListWatchFromClient(typed.RESTClient(), "configmaps", s.ns, func(*metav1.ListOptions) {}), &corev1.ConfigMap{}, 0)
+	typed := typedcorev1.NewForConfigOrDie(rest)
+	untyped := dynamic.NewForConfigOrDie(rest).Resource(configMaps).Namespace(s.ns)
+	source := cache.NewFilteredListWatchFromClient(typed.RESTClient(), "configmaps", s.ns, func(*metav1.ListOptions) {})
+	informer := cache.NewSharedInformer(source, &corev1.ConfigMap{}, 0)
 	go informer.RunWithContext(ctx)
 	cached := api.NewCache()
 	defer cached.Close()
@@ -183,10 +192,10 @@ func TestTheCacheStartsAtFirstUseAndStopsWithItsCluster(t *testing.T) {
 
 	unknown := get(schema.GroupVersionResource{Group: "apps", Version: "v9", Resource: "deployments"}, "a")
 	is(t, unknown, client.ErrUnknownResource)
-	equal(t, "whether an unknown resource passes for a missing object", apierrors.IsNotFound(unknown), false)
-	equal(t, "whether Secrets are forbidden", apierrors.IsForbidden(get(schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, "a")), true)
-
+	equal(t, "whether an unknown resource is taken for a missing object", apierrors.IsNotFound(unknown), false)
 	secrets := schema.GroupVersionResource{Version: "v1", Resource: "secrets"}
+	equal(t, "whether Secrets are forbidden", apierrors.IsForbidden(get(secrets, "a")), true)
+
 	s.towline("set user ann --role editor")
 	eventually(t, "an editor to read Secrets", func() (any, bool) { err := get(secrets, "a"); return err, apierrors.IsNotFound(err) })
 	s.towline("set user ann --role viewer")
@@ -217,10 +226,11 @@ func TestAReplacedClusterGetsANewRunAndNoGoroutineOutlivesIt(t *testing.T) {
 		go func() {
 			_ = f.api.RunPerCluster(ctx, "", func(ctx context.Context, member client.Member) error {
 				core := typedcorev1.NewForConfigOrDie(member.Config)
-				informer := cache.NewSharedInformer(cache.NewFilteredListWatchFromClient(core.RESTClient(), "namespaces", "", func(options *metav1.ListOptions) {
-					options.FieldSelector = "metadata.name=kube-system"
-				}), &corev1.Namespace{}, 0)
-				_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { seen <- string(object.(*corev1.Namespace).UID) }})
+				onlyKubeSystem := func(options *metav1.ListOptions) { options.FieldSelector = "metadata.name=kube-system" }
+				source := cache.NewFilteredListWatchFromClient(core.RESTClient(), "namespaces", "", onlyKubeSystem)
+				informer := cache.NewSharedInformer(source, &corev1.Namespace{}, 0)
+				report := func(object any) { seen <- string(object.(*corev1.Namespace).UID) }
+				_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: report})
 				informer.RunWithContext(ctx)
 				return err
 			})

@@ -11,7 +11,7 @@ import (
 	"github.com/towline-io/towline/test/bed"
 )
 
-// site is one agent on a real member, with a namespace for its workloads.
+// site is one agent on a real cluster, with a namespace for its workloads.
 type site struct {
 	*fleet
 	member *bed.Member
@@ -27,7 +27,7 @@ func shared(t *testing.T) *bed.Member {
 	return member
 }
 
-// ownMember is for a test that disturbs the whole member.
+// ownMember is for a test that disturbs the whole cluster.
 func ownMember(t *testing.T, nodes int) *bed.Member {
 	t.Helper()
 	return ownMemberIn(t, testBed, nodes)
@@ -41,7 +41,7 @@ func ownMemberIn(t *testing.T, b *bed.Bed, nodes int) *bed.Member {
 	return member
 }
 
-// newSite is a new hub, with one agent on the shared member.
+// newSite is a new hub, with one agent on the shared cluster.
 func newSite(t *testing.T, hubFlags ...string) *site {
 	t.Helper()
 	return newFleet(t, hubFlags...).join(shared(t), "site")
@@ -124,7 +124,7 @@ func (s *site) configMaps() string {
 	return s.kubectl("", "get", "configmaps", "-o", "jsonpath={range .items[*]}{.metadata.name}={.data.value} {end}")
 }
 
-// writes returns what the agent has written outside its own namespace, by the member's audit log.
+// writes returns what the agent has written outside its own namespace, by the cluster's audit log.
 func (s *site) writes() []string {
 	s.t.Helper()
 	writes, err := s.member.Writes(s.home)

@@ -29,40 +29,65 @@ import (
 	"github.com/towline-io/towline/test/bed"
 )
 
-// overEachProtocol runs a test with a kubectl that speaks WebSocket, with one that speaks SPDY,
-// and with one whose replica of the hub is not the agent's.
-func overEachProtocol(t *testing.T, test func(t *testing.T, s *site, u *user, kubectl func(words string, more ...string) *exec.Cmd)) {
+// execProtocol is a way for kubectl to reach a pod.
+type execProtocol struct {
+	name      string
+	webSocket bool
+	// oneHop says that kubectl's replica of the hub is not the agent's.
+	oneHop bool
+}
+
+var execProtocols = []execProtocol{{name: "WebSocket", webSocket: true}, {name: "SPDY"}, {name: "one hop", oneHop: true}}
+
+// kubectlCommand returns a kubectl command in a site's namespace. Its words are separated by spaces, but for those in more.
+type kubectlCommand func(words string, more ...string) *exec.Cmd
+
+// overEachProtocol runs a test once for each of execProtocols.
+func overEachProtocol(t *testing.T, test func(*testing.T, execProtocol)) {
 	t.Parallel()
-	for name, webSocket := range map[string]bool{"WebSocket": true, "SPDY": false, "one hop": false} {
-		t.Run(name, func(t *testing.T) {
+	for _, protocol := range execProtocols {
+		t.Run(protocol.name, func(t *testing.T) {
 			t.Parallel()
-			start := func(t *testing.T) *site { return newSite(t) }
-			if name == "one hop" {
-				start = newSiteOneHopAway
-			}
-			s := start(t)
-			u := s.as(s.hub.Config)
-			test(t, s, u, func(words string, more ...string) *exec.Cmd {
-				cmd := u.command(s.in()+words, more...)
-				cmd.Env = append(cmd.Env, fmt.Sprint("KUBECTL_REMOTE_COMMAND_WEBSOCKETS=", webSocket), fmt.Sprint("KUBECTL_PORT_FORWARD_WEBSOCKETS=", webSocket))
-				return cmd
-			})
-			// kubectl falls back from one to the other in silence. A WebSocket starts with a GET.
-			eventually(t, "the records of the upgrades", func() (string, bool) {
-				methods := sets.New[string]()
-				for _, r := range all(t, s.api.ListAuditRecords(t.Context(), nil)) {
-					if r.GetStatus() == http.StatusSwitchingProtocols {
-						methods.Insert(r.GetMethod())
-					}
-				}
-				return fmt.Sprint(sets.List(methods)), methods.Len() == 1 && methods.Has(http.MethodGet) == webSocket
-			})
+			test(t, protocol)
 		})
 	}
 }
 
+// start returns a new site, and a kubectl that reaches it in this way.
+func (p execProtocol) start(t *testing.T) (*site, kubectlCommand) {
+	t.Helper()
+	var s *site
+	if p.oneHop {
+		s = newSiteOneHopAway(t)
+	} else {
+		s = newSite(t)
+	}
+	u := s.as(s.hub.Config)
+	return s, func(words string, more ...string) *exec.Cmd {
+		cmd := u.command(s.in()+words, more...)
+		cmd.Env = append(cmd.Env,
+			fmt.Sprint("KUBECTL_REMOTE_COMMAND_WEBSOCKETS=", p.webSocket), fmt.Sprint("KUBECTL_PORT_FORWARD_WEBSOCKETS=", p.webSocket))
+		return cmd
+	}
+}
+
+// checkUsed is needed since kubectl falls back from one protocol to the other in silence. A WebSocket starts with a GET.
+func (p execProtocol) checkUsed(s *site) {
+	s.t.Helper()
+	eventually(s.t, "the records of the upgrades", func() (string, bool) {
+		methods := sets.New[string]()
+		for _, r := range all(s.t, s.api.ListAuditRecords(s.t.Context(), nil)) {
+			if r.GetStatus() == http.StatusSwitchingProtocols {
+				methods.Insert(r.GetMethod())
+			}
+		}
+		return fmt.Sprint(sets.List(methods)), methods.Len() == 1 && methods.Has(http.MethodGet) == p.webSocket
+	})
+}
+
 func TestExecAttachCopyAndPortForward(t *testing.T) {
-	overEachProtocol(t, func(t *testing.T, s *site, _ *user, kubectl func(string, ...string) *exec.Cmd) {
+	overEachProtocol(t, func(t *testing.T, protocol execProtocol) {
+		s, kubectl := protocol.start(t)
 		s.pod()
 		result := bed.Run(kubectl("exec -i shell -- sh -c", "cat; echo oops >&2; exit 7"), "hello")
 		equal(t, "the output", result.Stdout, "hello")
@@ -82,6 +107,7 @@ func TestExecAttachCopyAndPortForward(t *testing.T) {
 
 		viewer := kubectl("exec --token " + s.createUser("vic --role viewer").Token + " shell -- true")
 		contains(t, bed.Run(viewer, "").Stderr, `User "towline:vic" cannot create resource "pods/exec"`)
+		protocol.checkUsed(s)
 	})
 }
 
@@ -92,21 +118,30 @@ type milestone struct {
 }
 
 func (m *milestone) Write(p []byte) (int, error) {
-	if m.left -= len(p); m.left > 0 {
+	m.left -= len(p)
+	if m.left > 0 {
 		return len(p), nil
 	}
 	return len(p), m.reached()
 }
 
 func TestAHundredMegabytesThroughExec(t *testing.T) {
-	overEachProtocol(t, func(t *testing.T, s *site, _ *user, kubectl func(string, ...string) *exec.Cmd) {
+	overEachProtocol(t, func(t *testing.T, protocol execProtocol) {
+		if protocol.oneHop {
+			long(t)
+		}
+		s, kubectl := protocol.start(t)
 		dir := s.pod()
 		sent, received, stderr := sha256.New(), sha256.New(), &bytes.Buffer{}
 		arrived := &milestone{left: 100e6, reached: func() error { return os.WriteFile(filepath.Join(dir, "arrived"), nil, 0o600) }}
 		// The pod takes it all before it sends any, so the EOF must arrive.
-		// It exits once all has arrived: a ping from kubectl resets a socket that Kubernetes has closed, and drops what is unsent there.
+		// It exits only once all has arrived, since kubectl's pings can make Kubernetes lose the last bytes of a
+		// command that has exited. TestKubernetesItselfLosesTheLastBytesOfAnExecThatPings shows that without Towline,
+		// and TestTheLastBytesOfAnExecArrive is the exact test of a command that exits at once.
 		cmd := kubectl("exec -i shell -- sh -c", "cat > file; cat file; rm file; until [ -e arrived ]; do sleep 0.05; done; exit 3")
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 100e6), sent), io.MultiWriter(received, arrived), stderr
+		cmd.Stdin = io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 100e6), sent)
+		cmd.Stdout = io.MultiWriter(received, arrived)
+		cmd.Stderr = stderr
 		_ = cmd.Run()
 		equal(t, "the exit code after "+stderr.String(), cmd.ProcessState.ExitCode(), 3)
 		equal(t, "the hash", fmt.Sprintf("%x", received.Sum(nil)), fmt.Sprintf("%x", sent.Sum(nil)))
@@ -125,6 +160,7 @@ func TestAHundredMegabytesThroughExec(t *testing.T) {
 		s.hub.Stop()
 		equal(t, "the exit code of an exec whose hub stopped", stopped.end(), 1)
 		s.resume()
+		protocol.checkUsed(s)
 	})
 }
 
@@ -135,7 +171,8 @@ func (s *site) follow(u *user) (watch, log *session, step func(line string)) {
 	file, err := os.Create(filepath.Join(s.pod(), "log"))
 	check(s.t, err)
 	s.t.Cleanup(func() { check(s.t, file.Close()) })
-	watch, log = begin(s.t, u.command(s.in()+"get configmaps -w -o name")), begin(s.t, u.command(s.in()+"logs -f shell"))
+	watch = begin(s.t, u.command(s.in()+"get configmaps -w -o name"))
+	log = begin(s.t, u.command(s.in()+"logs -f shell"))
 	return watch, log, func(line string) {
 		s.t.Helper()
 		s.kubectl("", "create", "configmap", line)
@@ -161,7 +198,8 @@ func TestOpenStreamsEndWithTheRightToThem(t *testing.T) {
 		f.towline("set cluster site --mode active")
 		f.towline("label cluster site env=prod")
 		u := f.newUser(fmt.Sprintf("user-%d --role editor --cluster-selector env=prod", i))
-		watch, shell := begin(t, u.command(s.in()+"get configmaps -w -o name")), begin(t, u.command(s.in()+"exec -i shell -- cat"))
+		watch := begin(t, u.command(s.in()+"get configmaps -w -o name"))
+		shell := begin(t, u.command(s.in()+"exec -i shell -- cat"))
 		watch.await("configmap/a")
 		shell.echoes("open")
 		stop, err := bed.StallReaders(t.Context(), u.restConfig("site"), endless, 1, f.hub.Process)
@@ -204,9 +242,7 @@ func TestOneTokenEndsAndAnotherGoesOn(t *testing.T) {
 	_, err = watch.Recv()
 	check(t, err)
 	s.towline("set user eve --group on-call")
-	for err == nil {
-		_, err = watch.Recv()
-	}
+	err = endOfStream(watch.Recv)
 	equal(t, "why the watch ended", rpcerr.Reason(err), towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED)
 }
 
@@ -229,7 +265,7 @@ func TestOpenCallsFailWhenTheLinkGoesSilent(t *testing.T) {
 	equal(t, "the exit code of exec", shell.end(), 1)
 }
 
-func TestStalledReadersHoldUpNobodyElse(t *testing.T) {
+func TestStalledReadersBlockNobodyElse(t *testing.T) {
 	t.Parallel()
 	const readers = 20
 	s := newSite(t, fmt.Sprint("--max-tunnels-per-user=", readers))
@@ -247,24 +283,25 @@ func TestStalledReadersHoldUpNobodyElse(t *testing.T) {
 }
 
 func TestCancelledRequestsLeaveNothingBehind(t *testing.T) {
+	long(t)
 	t.Parallel()
 	s := newFleetIn(t, plainBed, "--heartbeat=15s").join(ownMemberIn(t, plainBed, 0), "site")
 	u := s.as(s.hub.Config)
 	equal(t, "the code", u.get("/clusters/site/version").code, http.StatusOK)
 	watches := regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*resource="limitranges",scope="namespace".*\} (\d+)$`)
-	census := func() []int {
+	usage := func() []int {
 		return []int{goroutines(t, s.hub.Ops), descriptors(t, s.hub.PID()), goroutines(t, s.agent.Ops), descriptors(t, s.agent.PID())}
 	}
-	before := census()
+	before := usage()
 
 	u.cancelWatches(5000)
-	eventually(t, "the member's watches to end", func() (string, bool) {
+	eventually(t, "the cluster's watches to end", func() (string, bool) {
 		open := watches.FindStringSubmatch(s.kubectl("", "get", "--raw", "/metrics"))
 		return fmt.Sprint(open), open != nil && open[1] == "0"
 	})
 	// Pools keep some connections for a minute and a half.
 	eventually(t, fmt.Sprint("the goroutines and descriptors of hub and agent to go back to ", before), func() ([]int, bool) {
-		now := census()
+		now := usage()
 		return now, slices.EqualFunc(now, before, func(now, before int) bool { return now <= before+8 })
 	})
 }
@@ -288,7 +325,24 @@ func TestCancelledRequestsDoNotRace(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "--heartbeat=15s")
 	s.as(s.hub.Config).cancelWatches(300)
-	eventually(t, "the requests to end", func() (int, bool) { n := metric(t, s.hub.Ops, "towline_tunnel_open_requests"); return n, n == 0 })
+	s.awaitNoOpenRequests()
+}
+
+func (f *fleet) awaitNoOpenRequests() {
+	f.t.Helper()
+	eventually(f.t, "the requests through the tunnel to end", func() (int, bool) {
+		open := metric(f.t, f.hub.Ops, "towline_tunnel_open_requests")
+		return open, open == 0
+	})
+}
+
+// endOfStream receives until there is an error, and returns that.
+func endOfStream[T any](receive func() (T, error)) error {
+	for {
+		if _, err := receive(); err != nil {
+			return err
+		}
+	}
 }
 
 // cancelWatches starts watches on the cluster "site", and cancels each at a random stage.

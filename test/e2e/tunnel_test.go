@@ -38,7 +38,7 @@ func TestKubectlAndHelmWorkAsThePerson(t *testing.T) {
 	contains(t, ann.kubectl("", "explain configmap.data"), "Data contains")
 
 	var write bed.AuditEvent
-	eventually(t, "the member's audit log to have the write", func() (any, bool) {
+	eventually(t, "the cluster's audit log to have the write", func() (any, bool) {
 		events, err := s.member.Audit(s.home)
 		at := slices.IndexFunc(events, func(e bed.AuditEvent) bool { return e.Verb == "create" && e.ObjectRef.Resource == "configmaps" })
 		if at >= 0 {
@@ -46,7 +46,8 @@ func TestKubectlAndHelmWorkAsThePerson(t *testing.T) {
 		}
 		return err, at >= 0
 	})
-	equal(t, "who wrote", fmt.Sprint(write.ImpersonatedUser), "{towline:ann@example.com [towline:on-call towline:editors system:authenticated]}")
+	const impersonated = "{towline:ann@example.com [towline:on-call towline:editors system:authenticated]}"
+	equal(t, "who wrote", fmt.Sprint(write.ImpersonatedUser), impersonated)
 	eventually(t, "the hub's record of it", func() (any, bool) {
 		records := all(t, s.api.ListAuditRecords(t.Context(), &towlinev1.ListAuditRecordsRequest{User: "ann@example.com", Cluster: "site"}))
 		return records, slices.ContainsFunc(records, func(r *towlinev1.AuditRecord) bool {
@@ -87,25 +88,31 @@ func TestAViewerOnlyReads(t *testing.T) {
 	vic := s.newUser("vic --role viewer --group " + s.ns)
 	vic.kubectlFails("config current-context", "not set")
 	contains(t, vic.kubectl("", s.in()+"get configmaps,nodes,persistentvolumes,crds -o name"), "configmap/a", "node/shared-node-1")
-	for _, words := range []string{"get secrets", "get secret password", "delete configmap a", "create configmap b", "exec shell -- true", "port-forward shell :1"} {
+	for _, words := range []string{
+		"get secrets", "get secret password", "delete configmap a", "create configmap b", "exec shell -- true", "port-forward shell :1",
+	} {
 		vic.kubectlFails(s.in()+words, "forbidden", `User "towline:vic"`)
 	}
 	vic.kubectlFails(s.in()+"get secrets --as admin --as-group system:masters", `User "towline:vic"`, "--as has no effect")
 
 	secrets := "/api/v1/namespaces/" + s.ns + "/secrets"
 	for _, header := range [][]string{
-		{"Impersonate-User", "admin"}, {"Impersonate-Group", "system:masters"}, {"Impersonate-Extra-Scopes", "all"}, {"X-Remote-Group", "system:masters"},
+		{"Impersonate-User", "admin"}, {"Impersonate-Group", "system:masters"}, {"Impersonate-Extra-Scopes", "all"},
+		{"X-Remote-Group", "system:masters"},
 		{"Towline-Role", "ROLE_ADMIN"}, {"Towline-Group", "admins"}, {"Towline-User", "admin"},
 	} {
 		vic.get("/clusters/site"+secrets, header...).isStatus(t, http.StatusForbidden, `User "towline:vic"`)
 	}
-	for _, path := range []string{"site/../other/version", "site/%2e%2e/other/version", "site%2f..%2fother/version", "site/api%2Fv1", "/other/version", `site/..%5cother`, "site/./version"} {
+	for _, path := range []string{
+		"site/../other/version", "site/%2e%2e/other/version", "site%2f..%2fother/version", "site/api%2Fv1",
+		"/other/version", `site/..%5cother`, "site/./version",
+	} {
 		vic.get("/clusters/"+path).isStatus(t, http.StatusBadRequest, "write it plainly")
 	}
 	vic.get("/api/v1/pods").isStatus(t, http.StatusBadRequest, "names no cluster")
 	vic.get("/clusters/site/version", "Authorization", "Bearer "+s.member.Config.BearerToken).isStatus(t, http.StatusUnauthorized, "malformed")
 
-	// The member's RBAC has the last word.
+	// The cluster's RBAC has the last word.
 	s.kubectl("", "create", "rolebinding", "helpdesk", "--clusterrole=edit", "--group=towline:"+s.ns)
 	eventually(t, "the group's rights", func() (answer, bool) { a := vic.get("/clusters/site" + secrets); return a, a.code == http.StatusOK })
 }
@@ -127,7 +134,8 @@ func TestTheAgentsCeiling(t *testing.T) {
 	contains(t, f.towline("describe cluster read-only").Stdout, "Tunnel:")
 
 	readOnly.agent.Kill()
-	readOnly.agent = readOnly.startAgent("--allow-forward", "echo="+echoServer(t), "--replica-id", readOnly.agent.Args[slices.Index(readOnly.agent.Args, "--replica-id")+1])
+	replicaID := readOnly.agent.Args[slices.Index(readOnly.agent.Args, "--replica-id")+1]
+	readOnly.agent = readOnly.startAgent("--allow-forward", "echo="+echoServer(t), "--replica-id", replicaID)
 	logs(t, readOnly.agent.Process, "linked")
 	_, err := f.api.Forward(t.Context(), "read-only", "echo")
 	equal(t, "the code of a forward", status.Code(err), codes.PermissionDenied)
@@ -186,7 +194,13 @@ func TestForward(t *testing.T) {
 		as      *user
 		service string
 		want    codes.Code
-	}{{vic, "echo", codes.PermissionDenied}, {eve, "db", codes.NotFound}, {eve, "down", codes.Unavailable}, {eve, address, codes.InvalidArgument}, {eve, "", codes.InvalidArgument}} {
+	}{
+		{vic, "echo", codes.PermissionDenied},
+		{eve, "db", codes.NotFound},
+		{eve, "down", codes.Unavailable},
+		{eve, address, codes.InvalidArgument},
+		{eve, "", codes.InvalidArgument},
+	} {
 		_, err := c.as.api.Forward(t.Context(), "site", c.service)
 		equal(t, fmt.Sprintf("the code of %v", err), status.Code(err), c.want)
 	}
@@ -204,24 +218,36 @@ func TestARevokedUploadLeavesTheAgentEvenIfItIsStalled(t *testing.T) {
 	check(t, err)
 	t.Cleanup(func() { check(t, deaf.Close()) })
 	s := newFleet(t).join(shared(t), "site", "--allow-forward", "deaf="+deaf.Addr().String())
-	eve, before := s.newUser("eve --role editor"), metric(t, s.agent.Ops, "process_open_fds")
+	eve := s.newUser("eve --role editor")
+	before := metric(t, s.agent.Ops, "process_open_fds")
 	for range 5 {
 		conn, err := eve.api.Forward(t.Context(), "site", "deaf")
 		check(t, err)
-		for block := make([]byte, 64<<10); err == nil; {
-			check(t, conn.SetWriteDeadline(time.Now().Add(time.Second)))
-			_, err = conn.Write(block)
-		}
+		writeUntilStalled(t, conn)
 		t.Cleanup(func() { socket.Reset(conn) })
 	}
 	s.towline("delete user eve")
-	eventually(t, "the agent to close its connections", func() (int, bool) { n := metric(t, s.agent.Ops, "process_open_fds"); return n, n <= before })
+	eventually(t, "the agent to close its connections", func() (int, bool) {
+		open := metric(t, s.agent.Ops, "process_open_fds")
+		return open, open <= before
+	})
 
 	conn, err := s.api.Forward(t.Context(), "site", "deaf")
 	check(t, err)
 	s.hub.Kill()
 	_, err = io.ReadAll(conn)
 	equal(t, fmt.Sprintf("whether %v, when the hub dies, is a reset", err), errors.Is(err, syscall.ECONNRESET), true)
+}
+
+func writeUntilStalled(t *testing.T, conn net.Conn) {
+	t.Helper()
+	block := make([]byte, 64<<10)
+	for {
+		check(t, conn.SetWriteDeadline(time.Now().Add(time.Second)))
+		if _, err := conn.Write(block); err != nil {
+			return
+		}
+	}
 }
 
 func TestTheServiceAccountsTokenRotates(t *testing.T) {
@@ -262,7 +288,8 @@ func TestAnAgentCannotAnswerAnothersDial(t *testing.T) {
 	owner := agentv1.NewAgentServiceClient(f.dial(asked))
 	link, err := owner.Connect(t.Context())
 	check(t, err)
-	check(t, link.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Hello{Hello: &agentv1.Hello{Tunnel: towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL}}}))
+	hello := &agentv1.Hello{Tunnel: towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL}
+	check(t, link.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Hello{Hello: hello}}))
 	frame, err := link.Recv()
 	check(t, err)
 	failed := make(chan error, 1)
@@ -272,7 +299,8 @@ func TestAnAgentCannotAnswerAnothersDial(t *testing.T) {
 		check(t, err)
 	}
 	const refusal = agentv1.DialRefusal_DIAL_REFUSAL_FORBIDDEN
-	err = tunnel.Call{Dial: frame.GetDial(), Client: agentv1.NewAgentServiceClient(f.dial(other))}.Refuse(t.Context(), refusal, "from the other")
+	stranger := agentv1.NewAgentServiceClient(f.dial(other))
+	err = tunnel.Call{Dial: frame.GetDial(), Client: stranger}.Refuse(t.Context(), refusal, "from the other")
 	equal(t, "the code for the other agent", status.Code(err), codes.NotFound)
 	check(t, tunnel.Call{Dial: frame.GetDial(), Client: owner}.Refuse(t.Context(), refusal, "from its own\x1b[2J"))
 	contains(t, (<-failed).Error(), `from its own\x1b[2J`)
