@@ -26,10 +26,30 @@ endef
 # PLATFORMS=linux/amd64 builds a release for only some.
 release = CGO_ENABLED=0 go run -trimpath ./deploy/release -version '$(VERSION)' $(if $(PLATFORMS),-platforms '$(PLATFORMS)')
 
-.PHONY: help build dist push generate baseline check test chaos bench demo screenshots clean
+# The packages that have the rules. The quick tests must cover this percentage of the statements of each.
+RULES := $(addprefix ./internal/hub/,access enrollment clusters content distributions delivery rollouts recovery txn) \
+	$(addprefix ./internal/agent/,decide drift health)
+COVERAGE := 80
+
+# Its property test runs 500 seeds, or a few with -short. The race detector would make 500 take too long.
+ROLLOUTS := internal/hub/rollouts
+
+# tested_but lists the packages that have tests, but for those whose paths end as a pattern says.
+tested_but = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -vE '/($(1))$$')
+
+# run_tests is `go test`, which keeps its results under a name. summarize says what some of those runs skipped, and why.
+RESULTS := bin/results
+run_tests = $(call tool,gotestsum) --format-hide-empty-pkg --hide-summary=skipped --jsonfile $(RESULTS)/$(1).json -- -count=1
+summarize = $(call tool,gotestsum) --format=none --raw-command -- cat $(foreach name,$(1),$(RESULTS)/$(name).json)
+
+empty :=
+space := $(empty) $(empty)
+comma := ,
+
+.PHONY: help build dist push generate baseline check test-quick test test-long chaos bench demo screenshots clean
 
 help: ## List these commands
-	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
 
 build: ## Build towline-hub, towline-agent and towline into bin/
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/towline-hub ./cmd/hub
@@ -47,35 +67,51 @@ generate: ## Generate Go code and descriptors from the protos, and the command's
 	$(call generate_into,.)
 	go test ./internal/cli -run TestTheReferenceIsCurrent -update
 
-baseline: ## Hold the protos to what they are now, if they break nothing
+baseline: ## Record the protos, the SDK, commands, metrics and chart values as released, if they break nothing
 	$(call tool,buf) breaking --against $(BASELINE)
+	go run ./test/compat
 	$(call tool,buf) build --exclude-source-info --output $(BASELINE)
+	go run ./test/compat -write
 
-check: ## Lint everything, and check the protos, the generated code and the modules
+check: ## Lint everything, and check the generated code, the modules, and that nothing released has gone
 	$(call tool,golangci-lint) run ./...
 	go vet ./...
 	lint=$(call tool,golangci-lint) && cd bench && "$$lint" run ./... && go vet ./... && go mod tidy -diff
 	$(call tool,buf) lint
 	$(call tool,buf) format --diff --exit-code
 	$(call tool,buf) breaking --against $(BASELINE)
+	go run ./test/compat
 	rm -rf .tools/check
 	$(call generate_into,.tools/check)
 	diff -r gen .tools/check/gen && cmp $(DESCRIPTORS) .tools/check/$(DESCRIPTORS) || { echo 'run make generate'; exit 1; }
 	go mod tidy -diff
 
-test: ## Run the unit tests and the end-to-end tests, all with the race detector
-	go test -race $$(go list ./... | grep -v /test/e2e)
-	go test -race -count=1 -parallel=4 -timeout=60m ./test/e2e
+test-quick: ## Test the rules and check their coverage, with nothing but Go
+	@mkdir -p $(RESULTS)
+	go test -short -coverpkg=$(subst $(space),$(comma),$(RULES)) -coverprofile=$(RESULTS)/quick.cover $(call tested_but,test/e2e) \
+		| sed 's/\tcoverage: .*//'
+	@go run ./test/coverage -profile $(RESULTS)/quick.cover -min $(COVERAGE) $(RULES)
 
-chaos: ## Kill, freeze and cut three replicas and their PostgreSQL for about ten minutes; SEED=7 repeats the faults
-	go test -race -count=1 -timeout=60m -v ./test/e2e -run '^TestChaos$$' -chaos.rounds=20 -chaos.seed=$(or $(SEED),$$RANDOM)
+test: test-quick ## Also run every package's tests and one real case of everything, with the race detector
+	$(call run_tests,packages) -race -timeout=30m $(call tested_but,test/e2e|$(ROLLOUTS))
+	$(call run_tests,rollouts-race) -race -short ./$(ROLLOUTS)
+	$(call run_tests,rollouts) -timeout=30m ./$(ROLLOUTS)
+	$(call run_tests,e2e) -race -parallel=4 -timeout=60m ./test/e2e
+	@$(call summarize,packages rollouts e2e)
+
+test-long: ## Run what make test leaves out: matrices, long runs, and each release against this checkout
+	$(call run_tests,long) -race -parallel=4 -timeout=60m ./test/e2e -long
+	@$(call summarize,long)
+
+chaos: ## Kill, stall and cut three replicas and their PostgreSQL for about ten minutes; SEED=7 repeats the faults
+	go test -race -count=1 -timeout=60m -v ./test/e2e -long -run '^TestChaos$$' -chaos.rounds=20 -chaos.seed=$(or $(SEED),$$RANDOM)
 
 bench: build ## Measure Towline beside its peers, on an idle machine; RUN=tunnel/get picks some
 	cd bench && for part in server agent; do CGO_ENABLED=0 go build -trimpath -o ../bin/konnectivity-$$part sigs.k8s.io/apiserver-network-proxy/cmd/$$part; done
 	cd bench && CGO_ENABLED=0 go build -trimpath -o ../bin/bench .
 	bin/bench -bin bin -run '$(RUN)'
 
-demo: build ## Run a hub and three members on loopback, until Ctrl-C
+demo: build ## Run a hub and three clusters on loopback, until Ctrl-C
 	CGO_ENABLED=0 go build -trimpath -o bin/demo ./test/demo
 	@exec bin/demo
 
