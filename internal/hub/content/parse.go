@@ -1,0 +1,108 @@
+package content
+
+import (
+	"context"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol/rpcerr"
+	"github.com/towline-io/towline/internal/revision"
+)
+
+// maxRequestBytes bounds the manifests of one request and those of its overrides together.
+const maxRequestBytes = 4 * manifest.MaxBytes
+
+// Parse reads the manifests and the overrides of a request, or returns nil if it has none.
+// It is slow, so call it outside any transaction.
+func (s *Service) Parse(ctx context.Context, user string, req *towlinev1.ApplyDistributionRequest) (*Content, error) {
+	if req.GetManifests() == nil {
+		return nil, nil
+	}
+	release, err := s.takeSlot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+
+	p := &parser{service: s, user: user, req: req, blobs: s.Blobs(ctx, s.db.Store.Reader)}
+	recipe, err := p.recipe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	digest, err := p.blobs.putMessage(recipe)
+	if err != nil {
+		return nil, err
+	}
+	return &Content{Digest: digest, recipe: recipe, blobs: p.blobs}, nil
+}
+
+// parser reads one request.
+type parser struct {
+	service *Service
+	user    string
+	req     *towlinev1.ApplyDistributionRequest
+	blobs   *Blobs
+	// size is that of the objects so far.
+	size int
+}
+
+func (p *parser) recipe(ctx context.Context) (*storev1.Recipe, error) {
+	base, err := p.objects(ctx, "the manifests", p.req.GetManifests())
+	if err != nil {
+		return nil, err
+	}
+	recipe := &storev1.Recipe{Base: base}
+	for i, given := range p.req.GetOverrides() {
+		override, err := p.override(ctx, fmt.Sprintf("overrides[%d]", i), given)
+		if err != nil {
+			return nil, err
+		}
+		recipe.Overrides = append(recipe.Overrides, override)
+	}
+	return recipe, nil
+}
+
+func (p *parser) override(ctx context.Context, field string, given *towlinev1.Override) (_ *storev1.Override, err error) {
+	override := &storev1.Override{ClusterSelector: given.GetClusterSelector()}
+	if given.GetManifests() != nil {
+		override.Objects, err = p.objects(ctx, "the manifests of "+field, given.GetManifests())
+		if err != nil {
+			return nil, err
+		}
+	}
+	if given.GetPatch() != "" {
+		override.Patch, override.Target, err = revision.ReadPatch(given.GetPatch(), given.GetTarget())
+		if err != nil {
+			return nil, rpcerr.Invalid(field+".patch", "%s: %v", field, err)
+		}
+	}
+	return override, nil
+}
+
+// objects parses one set of manifests, which what names for the user, and adds its objects to the blobs.
+func (p *parser) objects(ctx context.Context, what string, manifests *towlinev1.Manifests) (*storev1.ObjectSet, error) {
+	files, err := p.service.files(ctx, p.user, manifests)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := manifest.Parse(files, p.req.GetSpec().GetNamespace())
+	if err != nil {
+		return nil, InvalidManifest("%v", err)
+	}
+	for _, object := range objects {
+		p.size += len(object.JSON)
+	}
+	if p.size > maxRequestBytes {
+		return nil, InvalidManifest("the manifests and those of the overrides are over the limit of 128 MiB together; " +
+			"use patches, or several distributions")
+	}
+	if len(objects) == 0 && !p.req.GetAllowEmpty() {
+		return nil, rpcerr.New(codes.InvalidArgument, towlinev1.ErrorReason_ERROR_REASON_EMPTY_MANIFESTS,
+			"%s hold no object, which would prune all of %s; check the source, or add --allow-empty", what, p.req.GetName())
+	}
+	return revision.Store(objects, p.blobs)
+}
