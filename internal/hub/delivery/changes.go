@@ -1,0 +1,78 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// Store stores changes to assignments, with their events.
+func (p *Planner) Store(ctx context.Context, changes ...Change) error {
+	for _, change := range changes {
+		if !change.Differs() {
+			continue
+		}
+		if err := p.store(ctx, change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Planner) store(ctx context.Context, change Change) error {
+	pair := store.PairOf(cmp.Or(change.Next, change.Current).Delivery)
+	if change.Removes() {
+		p.removals[pair.Distribution] = append(p.removals[pair.Distribution], pair.Cluster)
+	}
+	if change.Next == nil {
+		p.FinishDeletionIfDone(pair.Distribution)
+		return p.tx.DeleteAssignment(ctx, pair)
+	}
+	p.recordTransition(change)
+	return p.tx.PutAssignment(ctx, change.Next, change.concernsAgent())
+}
+
+// concernsAgent reports whether the change may give the agent something to do.
+func (c Change) concernsAgent() bool {
+	if c.Current == nil {
+		return true
+	}
+	noLongerHeld := c.Current.Held != nil && c.Next.Held == nil
+	return noLongerHeld || c.Current.Order != c.Next.Order || !slices.Equal(c.Current.DependsOn, c.Next.DependsOn)
+}
+
+// recordTransition records the states that end a delivery's work. Those on the way would only be noise.
+func (p *Planner) recordTransition(change Change) {
+	d := change.Next.Delivery
+	if change.Current != nil && change.Current.Delivery.GetState() == d.GetState() {
+		return
+	}
+	switch about := store.PairOf(d); d.GetState() {
+	case towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY:
+		p.tx.Event(about, "Healthy", "revision %d is healthy", d.GetRevision())
+	case towlinev1.DeliveryState_DELIVERY_STATE_FAILED, towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED:
+		p.tx.Warn(about, text.Title(d.GetState()), "revision %d: %s", d.GetRevision(), d.GetMessage())
+	case towlinev1.DeliveryState_DELIVERY_STATE_HELD:
+		p.tx.Warn(about, "Held", "%s", d.GetMessage())
+	default:
+	}
+}
+
+// ForgetHeld drops what was Held, or would be, on account of an agent that a cluster no longer has.
+func (p *Planner) ForgetHeld(ctx context.Context, cluster string) error {
+	assignments, err := p.tx.Assignments(ctx, store.Pair{Cluster: cluster})
+	if err != nil {
+		return err
+	}
+	var changes []Change
+	for _, a := range assignments {
+		if a.Held != nil || a.Restored {
+			changes = append(changes, Change{Current: a})
+		}
+	}
+	return p.Store(ctx, changes...)
+}

@@ -1,0 +1,209 @@
+package delivery
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	"github.com/towline-io/towline/internal/hub/content"
+	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/hub/txn"
+)
+
+// Planner works out changes to assignments, and stores them, within one transaction.
+type Planner struct {
+	tx      *txn.Tx
+	content *content.Service
+	// compiled has each distribution that has been planned so far, by name.
+	compiled map[string]*compiled
+	// removals lists, for each distribution, the clusters that the transaction takes it off.
+	removals map[string][]string
+	// shrunk has the distributions that have lost an assignment, which may end their deletion.
+	shrunk sets.Set[string]
+}
+
+// compiled is what planning needs of a distribution, for as long as its etag stays the same.
+type compiled struct {
+	etag string
+	dist plan.Distribution
+	// variants is by the number of the revision.
+	variants map[int64]*content.Variants
+}
+
+// Planner returns the one planner of a transaction.
+func (s *Service) Planner(tx *txn.Tx) *Planner {
+	return txn.Local(tx, func() *Planner {
+		p := &Planner{
+			tx:       tx,
+			content:  s.content,
+			compiled: map[string]*compiled{},
+			removals: map[string][]string{},
+			shrunk:   sets.New[string](),
+		}
+		tx.BeforeCommit(p.finishDeletions)
+		return p
+	})
+}
+
+// Change is one assignment as it is and as it should be. Either may be nil.
+type Change struct {
+	Current, Next *plan.Assignment
+}
+
+// Removes reports whether the change takes a distribution off a cluster.
+func (c Change) Removes() bool { return c.Current.Present() && !c.Next.Present() }
+
+// Differs reports whether anything changes.
+func (c Change) Differs() bool { return c.Next != c.Current }
+
+// PlanDistribution works out the assignment on every cluster, for a distribution that a user has applied or
+// deleted. That overrules what is Held within the user's scope. It also returns all clusters.
+func (p *Planner) PlanDistribution(ctx context.Context, dist *store.Distribution, scope plan.Scope) ([]plan.Cluster, []Change, error) {
+	return p.planDistribution(ctx, dist, scope.Has)
+}
+
+// ReplanDistribution brings a distribution's assignment on every cluster up to date. What is Held stays so.
+func (p *Planner) ReplanDistribution(ctx context.Context, dist *store.Distribution) error {
+	nowhere := func(map[string]string) bool { return false }
+	_, changes, err := p.planDistribution(ctx, dist, nowhere)
+	if err != nil {
+		return err
+	}
+	return p.Store(ctx, changes...)
+}
+
+func (p *Planner) planDistribution(
+	ctx context.Context, dist *store.Distribution, overrules func(labels map[string]string) bool,
+) ([]plan.Cluster, []Change, error) {
+	current, err := ByCluster(ctx, p.tx.Reader, dist.GetName())
+	if err != nil {
+		return nil, nil, err
+	}
+	// A rollout may give a cluster an earlier revision, whose spec may substitute.
+	details := dist.GetSpec().GetSubstitute() || dist.GetSpec().GetRollout() != nil
+	all, err := AllClusters(ctx, p.tx.Reader, details)
+	if err != nil {
+		return nil, nil, err
+	}
+	changes := make([]Change, len(all))
+	for i, cluster := range all {
+		a := current[cluster.Name]
+		changes[i], err = p.assign(ctx, dist, cluster, a, a.GetTurn(), overrules(cluster.Labels))
+		if err != nil {
+			return nil, nil, err
+		}
+	}
+	return all, changes, nil
+}
+
+// PlanCluster works out every distribution's assignment on a cluster.
+func (p *Planner) PlanCluster(ctx context.Context, cluster plan.Cluster) ([]Change, error) {
+	occasion := plan.Occasion{Now: p.tx.Now, Stamp: p.tx.Stamp()}
+	current, err := byDistribution(ctx, p.tx.Reader, cluster.Name)
+	if err != nil {
+		return nil, err
+	}
+	all, err := store.All(p.tx.Distributions(ctx, ""))
+	if err != nil {
+		return nil, err
+	}
+	changes := make([]Change, len(all))
+	for i, dist := range all {
+		a := current[dist.GetName()]
+		changes[i], err = p.assign(ctx, dist, cluster, a, a.GetTurn(), false)
+		if err != nil {
+			return nil, err
+		}
+		delete(current, dist.GetName())
+	}
+	// What is left has no distribution: removals, and what is Held, which only a purge takes off.
+	for name, a := range current {
+		gone := plan.Distribution{Name: name, UID: a.Delivery.GetDistributionUid(), Deleting: true}
+		changes = append(changes, Change{Current: a, Next: plan.Assign(cluster, gone, a, occasion)})
+	}
+	return changes, nil
+}
+
+// ReplanCluster brings every distribution's assignment on a cluster up to date.
+func (p *Planner) ReplanCluster(ctx context.Context, cluster *store.Cluster) error {
+	changes, err := p.PlanCluster(ctx, cluster.Plan())
+	if err != nil {
+		return err
+	}
+	return p.Store(ctx, changes...)
+}
+
+// SetTurn gives a cluster another turn in a distribution's rollout, or none, and so perhaps another revision.
+func (p *Planner) SetTurn(ctx context.Context, dist *store.Distribution, name string, current *plan.Assignment, turn *storev1.Turn) error {
+	if current != nil && turn.GetRevision() == current.GetTurn().GetRevision() {
+		return p.tx.PutAssignment(ctx, current.WithTurn(turn), false)
+	}
+	cluster, err := p.tx.Cluster(ctx, name)
+	if err != nil {
+		return err
+	}
+	change, err := p.assign(ctx, dist, cluster.Plan(), current, turn, false)
+	if err != nil {
+		return err
+	}
+	return p.Store(ctx, change)
+}
+
+// assign works out a distribution's assignment on one cluster, given its turn in the rollout, if it has one.
+func (p *Planner) assign(
+	ctx context.Context, stored *store.Distribution, cluster plan.Cluster, current *plan.Assignment, turn *storev1.Turn, overrule bool,
+) (Change, error) {
+	dist, err := p.Compile(stored)
+	if err != nil {
+		return Change{}, err
+	}
+	if dist.Wants(cluster) {
+		dist = plan.Staged(dist, stored.Progress, turn, current)
+		dist.Hold, err = p.HoldFor(ctx, stored, dist.Revision, cluster)
+		if err != nil {
+			return Change{}, err
+		}
+	}
+	occasion := plan.Occasion{Now: p.tx.Now, Stamp: p.tx.Stamp(), Overrule: overrule}
+	return Change{Current: current, Next: plan.Assign(cluster, dist, current, occasion)}, nil
+}
+
+// Compile returns a distribution with its targets and its scope ready to match.
+func (p *Planner) Compile(stored *store.Distribution) (plan.Distribution, error) {
+	c, err := p.compile(stored)
+	if err != nil {
+		return plan.Distribution{}, err
+	}
+	return c.dist, nil
+}
+
+func (p *Planner) compile(stored *store.Distribution) (*compiled, error) {
+	if c := p.compiled[stored.GetName()]; c != nil && c.etag == stored.GetEtag() {
+		return c, nil
+	}
+	dist, err := stored.Plan()
+	if err != nil {
+		return nil, err
+	}
+	c := &compiled{etag: stored.GetEtag(), dist: dist, variants: map[int64]*content.Variants{}}
+	p.compiled[stored.GetName()] = c
+	return c, nil
+}
+
+// HoldFor returns what one revision of a distribution comes to for a cluster.
+func (p *Planner) HoldFor(ctx context.Context, stored *store.Distribution, number int64, cluster plan.Cluster) (*agentv1.Hold, error) {
+	c, err := p.compile(stored)
+	if err != nil {
+		return nil, err
+	}
+	if c.variants[number] == nil {
+		c.variants[number], err = p.content.Variants(ctx, p.tx, stored, number)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return c.variants[number].HoldFor(ctx, cluster)
+}

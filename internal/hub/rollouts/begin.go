@@ -1,0 +1,57 @@
+package rollouts
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/proto"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/content"
+	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/hub/txn"
+)
+
+// Options say how a new revision is to go out.
+type Options struct {
+	IgnoreWindow bool
+	// Undo sends it to every cluster at once, as a rollback.
+	Undo bool
+}
+
+// Begin begins the rollout of a distribution's newest revision. before is the distribution as it was.
+func Begin(ctx context.Context, tx *txn.Tx, before, dist *store.Distribution, options Options) error {
+	launch := plan.Launch{
+		Distribution: dist.GetName(),
+		UID:          dist.GetUid(),
+		Revision:     dist.GetRevision(),
+		IgnoreWindow: options.IgnoreWindow,
+		Undo:         options.Undo,
+		AtOnce:       options.Undo || dist.GetSpec().GetRollout() == nil,
+		SameObjects:  content.SameObjects(before, dist),
+	}
+	previous := before.Progress.GetRollout()
+	if number := previous.GetCompletedRevision(); !launch.AtOnce && number != 0 {
+		completed, err := content.AtRevision(ctx, tx.Reader, dist, number)
+		if err != nil {
+			return err
+		}
+		// Objects that have been through the waves need not go through them again.
+		launch.AtOnce = content.SameObjects(completed, dist)
+		launch.Undo = launch.AtOnce && number != before.GetRevision()
+	}
+	if plan.Active(before.Progress) && previous.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_FAILED {
+		err := tx.SetRolloutState(ctx, dist.GetName(), before.GetRevision(), towlinev1.RolloutState_ROLLOUT_STATE_SUPERSEDED)
+		if err != nil {
+			return err
+		}
+	}
+	return putProgress(ctx, tx, dist, plan.Begin(before.Progress, launch, tx.Now))
+}
+
+// IgnoreWindow lets a distribution's newest revision go out without waiting for its window.
+func IgnoreWindow(ctx context.Context, tx *txn.Tx, dist *store.Distribution) error {
+	progress := proto.CloneOf(dist.Progress)
+	progress.Rollout.IgnoreWindow = true
+	return putProgress(ctx, tx, dist, progress)
+}

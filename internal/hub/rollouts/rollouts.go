@@ -1,0 +1,83 @@
+// Package rollouts takes a revision through its waves. It begins a rollout, advances it as clusters
+// report and time goes by, and lets users pause, resume and promote it.
+//
+// Package plan decides each step. This package reads what plan needs, and stores the outcome.
+package rollouts
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/proto"
+
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	"github.com/towline-io/towline/internal/hub/delivery"
+	"github.com/towline-io/towline/internal/hub/plan"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/hub/txn"
+)
+
+// Service runs rollouts.
+type Service struct {
+	db       *txn.DB
+	delivery *delivery.Service
+}
+
+// New returns a Service. Rollouts go on by themselves only while [Service.Run] runs on some replica.
+func New(db *txn.DB, deliveries *delivery.Service) *Service {
+	return &Service{db: db, delivery: deliveries}
+}
+
+// underWay reports whether a distribution has a rollout to advance.
+func underWay(dist *store.Distribution) bool {
+	return dist.GetDeleteTime() == nil && plan.Active(dist.Progress)
+}
+
+// putProgress gives a distribution its rollout's progress, and stores it if it has changed.
+func putProgress(ctx context.Context, tx *txn.Tx, dist *store.Distribution, progress *storev1.Progress) error {
+	if proto.Equal(dist.Progress, progress) {
+		return nil
+	}
+	before, after := dist.Progress.GetRollout(), progress.GetRollout()
+	dist.Progress = progress
+	if err := tx.PutDistribution(ctx, dist); err != nil {
+		return err
+	}
+	if before.GetRevision() == after.GetRevision() && before.GetState() == after.GetState() {
+		return nil
+	}
+	return tx.SetRolloutState(ctx, dist.GetName(), after.GetRevision(), after.GetState())
+}
+
+// RestartClocks gives every cluster of every rollout a whole timeout from now, after a time when no hub could see them.
+func RestartClocks(ctx context.Context, tx *txn.Tx) error {
+	return changeAll(ctx, tx, func(progress *storev1.Progress) *storev1.Progress {
+		return plan.RestartClocks(progress, tx.Now)
+	})
+}
+
+// PauseAll pauses every rollout that can be paused. A rollback cannot be, and goes on.
+func PauseAll(ctx context.Context, tx *txn.Tx, why string) error {
+	return changeAll(ctx, tx, func(progress *storev1.Progress) *storev1.Progress {
+		if paused, err := plan.Pause(progress, why); err == nil {
+			return paused
+		}
+		return progress
+	})
+}
+
+// changeAll changes the progress of every rollout that is under way.
+func changeAll(ctx context.Context, tx *txn.Tx, change func(*storev1.Progress) *storev1.Progress) error {
+	all, err := store.All(tx.Distributions(ctx, ""))
+	if err != nil {
+		return err
+	}
+	for _, dist := range all {
+		if !underWay(dist) {
+			continue
+		}
+		if err := putProgress(ctx, tx, dist, change(dist.Progress)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
