@@ -1,0 +1,58 @@
+package recovery
+
+import (
+	"context"
+	"time"
+
+	"github.com/towline-io/towline/internal/hub/content"
+	"github.com/towline-io/towline/internal/hub/txn"
+)
+
+const (
+	// maxEventAge and maxEvents bound audit records too.
+	maxEventAge = 30 * 24 * time.Hour
+	maxEvents   = 100_000
+	// maxClusterEvents is how many events can be about one cluster.
+	maxClusterEvents = 2000
+	// maxChangeAge is far longer than a replica can be behind and keep its lease.
+	maxChangeAge = 20 * time.Minute
+	// expiredTokenAge is how long the hub can still say "expired" instead of "unknown".
+	expiredTokenAge = 7 * 24 * time.Hour
+)
+
+// Sweep deletes old events and audit records, whatever has expired, and the content that nothing uses.
+func Sweep(ctx context.Context, db *txn.DB, contents *content.Service) error {
+	return db.Update(ctx, func(tx *txn.Tx) error {
+		if err := trimHistory(ctx, tx); err != nil {
+			return err
+		}
+		if err := deleteExpired(ctx, tx); err != nil {
+			return err
+		}
+		if err := tx.TrimChanges(ctx, maxChangeAge); err != nil {
+			return err
+		}
+		if err := tx.TrimTallies(ctx); err != nil {
+			return err
+		}
+		return contents.DeleteUnused(ctx, tx)
+	})
+}
+
+func trimHistory(ctx context.Context, tx *txn.Tx) error {
+	oldest := tx.Now.Add(-maxEventAge)
+	if err := tx.TrimEvents(ctx, oldest, maxEvents, maxClusterEvents); err != nil {
+		return err
+	}
+	return tx.TrimAuditRecords(ctx, oldest, maxEvents)
+}
+
+func deleteExpired(ctx context.Context, tx *txn.Tx) error {
+	if err := tx.DeleteExpiredTokens(ctx, tx.Now.Add(-expiredTokenAge)); err != nil {
+		return err
+	}
+	if err := tx.DeleteExpiredUploads(ctx, tx.Now); err != nil {
+		return err
+	}
+	return tx.DeleteExpiredSessions(ctx, tx.Now)
+}
