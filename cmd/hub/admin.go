@@ -8,20 +8,20 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/status"
 
-	"github.com/towline-io/towline/internal/hub"
+	"github.com/towline-io/towline/internal/hub/datadir"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 // adminFlags say who gets a token.
 type adminFlags struct {
-	hub.Config
+	datadir.Location
 	user string
 	ttl  time.Duration
 }
 
 // command returns one that gives an admin a new token, and prints what render makes of it.
-func (f *adminFlags) command(cmd *cobra.Command, check func() error, render func(hub.Admission) ([]byte, error)) *cobra.Command {
+func (f *adminFlags) command(cmd *cobra.Command, check func() error, render func(datadir.Credentials) ([]byte, error)) *cobra.Command {
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if f.ttl <= 0 {
@@ -29,19 +29,19 @@ func (f *adminFlags) command(cmd *cobra.Command, check func() error, render func
 		} else if err := check(); err != nil {
 			return err
 		}
-		admission, err := hub.AdmitAdmin(cmd.Context(), f.Config, f.user, f.ttl)
+		issued, err := datadir.IssueAdminToken(cmd.Context(), f.Location, f.user, f.ttl)
 		if err != nil {
 			return errors.New(status.Convert(err).Message())
 		}
-		data, err := render(admission)
+		data, err := render(issued)
 		if err == nil {
 			_, err = cmd.OutOrStdout().Write(data)
 		}
 		return err
 	}
-	folderFlags(cmd.Flags(), &f.Config)
+	folderFlags(cmd.Flags(), &f.Location)
 	cmd.Flags().StringVar(&f.user, "user", "admin", "the admin's name")
-	cmd.Flags().DurationVar(&f.ttl, "ttl", hub.AdminTokenTTL, "how long the token is valid")
+	cmd.Flags().DurationVar(&f.ttl, "ttl", datadir.AdminTokenTTL, "how long the token is valid")
 	return cmd
 }
 
@@ -54,7 +54,7 @@ func adminTokenCommand() *cobra.Command {
 This is the way back in when every token is lost. It works while the hub serves.
 Put the token after "token:" in admin.yaml.`,
 		Example: "  towline-hub admin-token --data-dir /var/lib/towline",
-	}, func() error { return nil }, func(a hub.Admission) ([]byte, error) { return []byte(a.Token + "\n"), nil })
+	}, func() error { return nil }, func(a datadir.Credentials) ([]byte, error) { return []byte(a.Token + "\n"), nil })
 }
 
 func adminConfigCommand() *cobra.Command {
@@ -78,7 +78,7 @@ none of that name. It is for where admin.yaml cannot be read, as in a pod. It wo
 			return fmt.Errorf("--proxy-ca: %w", err)
 		}
 		return nil
-	}, func(a hub.Admission) ([]byte, error) { return a.Config(address, proxyCA) })
+	}, func(a datadir.Credentials) ([]byte, error) { return a.ConfigFile(address, proxyCA) })
 	cmd.Flags().StringVar(&caFile, "proxy-ca", "", "a PEM file with the private CA of a load balancer that ends TLS at that address")
 	cmd.Flags().StringVar(&address, "address", "", "where the towline command is to dial the hub: HOST:PORT, or wss://HOST[:PORT]")
 	return cmd

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/towline-io/towline/internal/hub"
+	"github.com/towline-io/towline/internal/hub/datadir"
 )
 
 func oneFile(cmd *cobra.Command, args []string) error {
@@ -22,30 +22,31 @@ func oneFile(cmd *cobra.Command, args []string) error {
 }
 
 func backupCommand() *cobra.Command {
-	var config hub.Config
+	var location datadir.Location
 	cmd := &cobra.Command{
 		Use:   "backup --data-dir DIR FILE",
 		Short: "Write all that a restore needs to one file",
 		Long: `Write all that a restore needs to one file, or to stdout for "-". It works while the hub serves.
 
 The file has the hub's key, so whoever can read it can read every Secret, and pose as the hub.`,
-		Example: "  towline-hub backup --data-dir /var/lib/towline hub.tar.gz\n  towline-hub backup --data-dir /var/lib/towline - | age -r \"$KEY\" > hub.tar.gz.age",
-		Args:    oneFile,
+		Example: "  towline-hub backup --data-dir /var/lib/towline hub.tar.gz\n" +
+			"  towline-hub backup --data-dir /var/lib/towline - | age -r \"$KEY\" > hub.tar.gz.age",
+		Args: oneFile,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if args[0] == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
 				return errors.New("stdout is a terminal; name a file, or pipe the backup somewhere")
 			}
-			return hub.Backup(cmd.Context(), config, args[0], cmd.OutOrStdout())
+			return datadir.Backup(cmd.Context(), location, args[0], cmd.OutOrStdout())
 		},
 	}
-	folderFlags(cmd.Flags(), &config)
+	folderFlags(cmd.Flags(), &location)
 	return cmd
 }
 
 func restoreCommand() *cobra.Command {
 	var (
-		config  hub.Config
-		inPlace bool
+		location datadir.Location
+		inPlace  bool
 	)
 	cmd := &cobra.Command{
 		Use:   "restore --data-dir DIR (FILE | --in-place)",
@@ -61,7 +62,7 @@ how a hub moves from SQLite to PostgreSQL.`,
   towline-hub restore --data-dir /var/lib/towline --database-file db.url hub.tar.gz
   towline-hub restore --data-dir /var/lib/towline --database-file db.url --in-place`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			r, err := restore(cmd, args, config, inPlace)
+			r, err := restore(cmd, args, location, inPlace)
 			if err != nil {
 				return err
 			}
@@ -85,26 +86,27 @@ how a hub moves from SQLite to PostgreSQL.`,
 			return err
 		},
 	}
-	folderFlags(cmd.Flags(), &config)
-	cmd.Flags().BoolVar(&inPlace, "in-place", false, "take no file: the database has been set back by other means, such as pg_restore or a disk snapshot")
+	folderFlags(cmd.Flags(), &location)
+	cmd.Flags().BoolVar(&inPlace, "in-place", false,
+		"take no file: the database has been set back by other means, such as pg_restore or a disk snapshot")
 	return cmd
 }
 
-func restore(cmd *cobra.Command, args []string, config hub.Config, inPlace bool) (hub.Restoration, error) {
+func restore(cmd *cobra.Command, args []string, location datadir.Location, inPlace bool) (datadir.Restoration, error) {
 	switch err := oneFile(cmd, args); {
 	case inPlace && len(args) == 0:
-		return hub.RestoreInPlace(cmd.Context(), config)
+		return datadir.RestoreInPlace(cmd.Context(), location)
 	case inPlace:
-		return hub.Restoration{}, errors.New("give a file or --in-place, not both")
+		return datadir.Restoration{}, errors.New("give a file or --in-place, not both")
 	case err != nil:
-		return hub.Restoration{}, err
+		return datadir.Restoration{}, err
 	case args[0] == "-":
-		return hub.Restore(cmd.Context(), config, os.Stdin)
+		return datadir.Restore(cmd.Context(), location, os.Stdin)
 	}
 	backup, err := os.Open(args[0])
 	if err != nil {
-		return hub.Restoration{}, err
+		return datadir.Restoration{}, err
 	}
 	defer func() { _ = backup.Close() }()
-	return hub.Restore(cmd.Context(), config, backup)
+	return datadir.Restore(cmd.Context(), location, backup)
 }

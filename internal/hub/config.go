@@ -1,57 +1,36 @@
 package hub
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/datadir"
 	"github.com/towline-io/towline/internal/hub/proxy"
+	"github.com/towline-io/towline/internal/hub/server"
 	"github.com/towline-io/towline/internal/install"
 	"github.com/towline-io/towline/internal/protocol"
 )
 
 // Config is the hub's settings. The flags of `towline-hub serve` describe them.
 type Config struct {
-	DataDir, KeyFile string
-	// Database is PostgreSQL's URL, or empty for SQLite in the data folder.
-	Database, DatabaseFile string
+	datadir.Location
+	server.Settings
 
-	PeerAdvertise    string
-	Lease, HandOver  time.Duration
-	MaxClusterSeries int
+	Lease, HandOver time.Duration
+	Heartbeat       time.Duration
+	Tunnels         proxy.Limits
 
-	GRPCListen, HTTPSListen, OpsListen       string
-	Advertise, GRPCAdvertise, HTTPSAdvertise string
-	// Listen opens the address that a flag names. It is nil for TCP; tests listen in memory.
-	Listen func(ctx context.Context, flag, address string) (net.Listener, error)
-
-	AgentImage                              string
-	AgentHubs                               []string
-	KeepRevisions                           int64
-	Heartbeat, CertificateTTL, RenewalGrace time.Duration
-
-	TLSCert, TLSKey, HTTPSCA string
-	TrustedProxies           []string
-	AnonymousRate            int
-	Tunnels                  proxy.Limits
-	Window                   protocol.Window
+	AgentImage                   string
+	AgentHubs                    []string
+	KeepRevisions                int64
+	CertificateTTL, RenewalGrace time.Duration
 }
-
-var errNoDataDir = errors.New("--data-dir is required; name the folder for the hub's database and keys")
 
 func (c Config) check() error {
 	switch {
 	case c.DataDir == "":
-		return errNoDataDir
+		return datadir.ErrNoDataDir
 	case c.Heartbeat < 100*time.Millisecond || c.Heartbeat > time.Hour:
 		return errors.New("--heartbeat must be between 100ms and 1h")
 	case c.CertificateTTL < 2*time.Second:
@@ -80,77 +59,4 @@ func (c Config) check() error {
 		return fmt.Errorf("--agent-image: %w", err)
 	}
 	return nil
-}
-
-func (c Config) throttle() (*auth.Throttle, error) {
-	var trusted []netip.Prefix
-	for _, given := range c.TrustedProxies {
-		prefix, err := netip.ParsePrefix(given)
-		if address, addressErr := netip.ParseAddr(given); addressErr == nil {
-			prefix, err = address.Prefix(address.BitLen())
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--trusted-proxy %q is not an IP address or a range such as 10.0.0.0/8", given)
-		}
-		trusted = append(trusted, prefix)
-	}
-	return auth.NewThrottle(c.AnonymousRate, trusted), nil
-}
-
-func (c Config) keyFile() string { return cmp.Or(c.KeyFile, filepath.Join(c.DataDir, keyFileName)) }
-
-// addresses is where the hub tells others to dial it.
-type addresses struct {
-	grpc, https, peer string
-	// hosts go in the hub's certificate, for clients such as grpcurl that check by name.
-	hosts []string
-}
-
-func advertise(config Config, p ports) (addresses, error) {
-	advertised := strings.Trim(config.Advertise, "[]")
-	if advertised != "" && protocol.CheckHostPort(net.JoinHostPort(advertised, "1")) != nil {
-		return addresses{}, fmt.Errorf("--advertise %q is not a host name or an IP address; to advertise a port too, use --grpc-advertise and --https-advertise", config.Advertise)
-	}
-	a := addresses{hosts: []string{"localhost", "127.0.0.1", "::1"}}
-	resolve := func(flag, address string, listener net.Listener) (string, error) {
-		if address == "" {
-			host, port, _ := net.SplitHostPort(listener.Addr().String())
-			if net.ParseIP(host).IsUnspecified() {
-				machine, _ := os.Hostname()
-				host = cmp.Or(machine, "localhost")
-			}
-			address = net.JoinHostPort(cmp.Or(advertised, host), port)
-		}
-		if err := protocol.CheckHostPort(address); err != nil {
-			return "", fmt.Errorf("%s: %w", flag, err)
-		}
-		if host, _, _ := net.SplitHostPort(address); !slices.Contains(a.hosts, host) {
-			a.hosts = append(a.hosts, host)
-		}
-		return address, nil
-	}
-	if a.peer = cmp.Or(config.PeerAdvertise, ownAddress(p.grpc)); protocol.CheckHostPort(a.peer) != nil {
-		return a, fmt.Errorf("--peer-advertise: %w", protocol.CheckHostPort(a.peer))
-	}
-	var grpcErr, httpsErr error
-	a.grpc, grpcErr = resolve("--grpc-advertise", config.GRPCAdvertise, p.grpc)
-	a.https, httpsErr = resolve("--https-advertise", config.HTTPSAdvertise, p.https)
-	return a, cmp.Or(grpcErr, httpsErr)
-}
-
-// ownAddress returns where other machines are likely to reach a listener. In a pod, that is the pod's IP address.
-func ownAddress(listener net.Listener) string {
-	bound, _ := netip.ParseAddrPort(listener.Addr().String())
-	if !bound.Addr().IsUnspecified() {
-		return bound.String()
-	}
-	host := "127.0.0.1"
-	own, _ := net.InterfaceAddrs()
-	for _, address := range own {
-		if network, ok := address.(*net.IPNet); ok && network.IP.IsGlobalUnicast() {
-			host = network.IP.String()
-			break
-		}
-	}
-	return net.JoinHostPort(host, fmt.Sprint(bound.Port()))
 }

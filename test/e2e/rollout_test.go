@@ -173,7 +173,7 @@ func TestDependencies(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	app := s.file("app", "dependsOn: [base]", configMap("a", "v1"))
-	s.refuses("", "apply -f "+app, "spec.depends_on", "no distribution base")
+	s.refuses("", "apply -f "+app, "spec.dependsOn", "no distribution base")
 	s.ship("base", deployment("base", "broken:1"))
 	s.towline("apply -f " + app)
 	s.awaitDelivery("app", s.name, deliveryWaiting, "it depends on base, which is not healthy")
@@ -199,12 +199,12 @@ func TestBadRolloutSettingsAreRefusedByField(t *testing.T) {
 		"waves: [{size: 2.5%}]":                            "spec.rollout.waves[0].size must be a whole number",
 		"waves: [{name: a, size: 1}, {name: a, size: 1}]":  "spec.rollout.waves[1].name",
 		"waves: [{name: a}, {size: 1}]":                    "spec.rollout.waves[0]: it has no selector and no size",
-		"waves: [{clusterSelector: 'a b'}]":                "spec.rollout.waves[0].cluster_selector",
-		"maxFailures: -1":                                  "spec.rollout.max_failures",
+		"waves: [{clusterSelector: 'a b'}]":                "spec.rollout.waves[0].clusterSelector",
+		"maxFailures: -1":                                  "spec.rollout.maxFailures",
 		"soak: 120":                                        "spec.rollout.soak must be a duration",
 		"soak: -1m":                                        "spec.rollout.soak",
 		"timeout: 0s":                                      "spec.rollout.timeout",
-		"revertIfCutOff: 1s":                               "spec.rollout.revert_if_cut_off",
+		"revertIfCutOff: 1s":                               "spec.rollout.revertIfCutOff",
 		"onFailure: panic":                                 "spec.rollout.onFailure",
 		"window: {from: '01:00', to: '01:00'}":             "spec.rollout.window.to: the window has no length",
 		"window: {from: '25:00', to: '01:00'}":             "spec.rollout.window.from",

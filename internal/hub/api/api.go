@@ -1,5 +1,5 @@
-// Package api serves the public API. Reads come straight from the store, and writes go through
-// package fleet. proto/towline/v1 documents each method.
+// Package api serves the public API. Reads come straight from the store, and each write goes to
+// the package of its subject. proto/towline/v1 documents each method.
 package api
 
 import (
@@ -18,18 +18,31 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/access"
 	"github.com/towline-io/towline/internal/hub/auth"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/clusters"
+	"github.com/towline-io/towline/internal/hub/content"
+	"github.com/towline-io/towline/internal/hub/distributions"
+	"github.com/towline-io/towline/internal/hub/enrollment"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/proxy"
+	"github.com/towline-io/towline/internal/hub/rollouts"
+	"github.com/towline-io/towline/internal/hub/store"
 )
 
 // Config is what the services work with.
 type Config struct {
-	Fleet   *fleet.Fleet
-	Links   *links.Server
-	Tunnels *proxy.Proxy
+	Store         *store.Store
+	Authority     *enrollment.Authority
+	Access        *access.Service
+	Enrollment    *enrollment.Service
+	Clusters      *clusters.Service
+	Content       *content.Service
+	Distributions *distributions.Service
+	Rollouts      *rollouts.Service
+	Links         *links.Server
+	Tunnels       *proxy.Proxy
 	// GRPCAddress and HTTPSAddress are what the hub advertises.
 	GRPCAddress, HTTPSAddress string
 	// HTTPSCA returns the CA certificates to trust at HTTPSAddress, which are empty for the system's.
@@ -41,14 +54,13 @@ type Config struct {
 
 // Register adds the public services to a server.
 func Register(server *grpc.Server, config Config) {
-	towlinev1.RegisterClusterServiceServer(server, &clusters{Config: config})
-	towlinev1.RegisterDistributionServiceServer(server, &distributions{Config: config})
-	towlinev1.RegisterRolloutServiceServer(server, &rollouts{Config: config})
-	towlinev1.RegisterQueryServiceServer(server, &queries{Config: config})
-	towlinev1.RegisterAccessServiceServer(server, &access{Config: config})
-	towlinev1.RegisterHubServiceServer(server, &hubService{fleet: config.Fleet})
-	towlinev1.RegisterEventServiceServer(server, &events{db: config.Fleet.Store})
-
+	towlinev1.RegisterClusterServiceServer(server, &clusterService{Config: config})
+	towlinev1.RegisterDistributionServiceServer(server, &distributionService{Config: config})
+	towlinev1.RegisterRolloutServiceServer(server, &rolloutService{Config: config})
+	towlinev1.RegisterQueryServiceServer(server, &queryService{Config: config})
+	towlinev1.RegisterAccessServiceServer(server, &accessService{Config: config})
+	towlinev1.RegisterHubServiceServer(server, &hubService{Config: config})
+	towlinev1.RegisterEventServiceServer(server, &eventService{db: config.Store})
 }
 
 // RegisterReflection lets a server's callers read its protos, with their comments.
@@ -90,4 +102,4 @@ func commentedFiles() (*protoregistry.Files, error) {
 func caller(ctx context.Context) string { return auth.User(ctx).GetName() }
 
 // scope returns the part of the fleet that the caller can see.
-func scope(ctx context.Context) plan.Scope { return fleet.ScopeOf(auth.User(ctx)) }
+func scope(ctx context.Context) plan.Scope { return access.ScopeOf(auth.User(ctx)) }

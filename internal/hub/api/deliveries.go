@@ -1,8 +1,8 @@
 package api
 
 import (
-	"cmp"
 	"context"
+	"math"
 	"strconv"
 	"strings"
 
@@ -10,17 +10,20 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/agents"
+	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
-func (s *distributions) ListDeliveries(ctx context.Context, req *towlinev1.ListDeliveriesRequest) (*towlinev1.ListDeliveriesResponse, error) {
+func (s *distributionService) ListDeliveries(
+	ctx context.Context, req *towlinev1.ListDeliveriesRequest,
+) (*towlinev1.ListDeliveriesResponse, error) {
 	at, selector, err := cursorAndSelector(req, "cluster_selector", req.GetClusterSelector())
 	if err != nil {
 		return nil, err
 	}
-	visible, err := deliverySight(ctx, s.Fleet.Store, req.GetDistribution())
+	visible, err := deliveryFilter(ctx, s.Store, req.GetDistribution())
 	if err != nil {
 		return nil, err
 	}
@@ -32,17 +35,19 @@ func (s *distributions) ListDeliveries(ctx context.Context, req *towlinev1.ListD
 	var after store.Pair
 	after.Distribution, after.Cluster, _ = strings.Cut(at.after, "/")
 	page, next, err := fill(at,
-		s.Fleet.Store.Deliveries(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()}, after, req.GetStates()...),
+		s.Store.Deliveries(ctx, store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()}, after, req.GetStates()...),
 		func(d store.Delivery) string { return d.GetDistribution() + "/" + d.GetCluster() },
 		func(d store.Delivery) bool { return visible(d) && selector.Matches(labels.Set(d.On.Labels)) })
 	resp := &towlinev1.ListDeliveriesResponse{NextPageToken: next}
 	for _, stored := range page {
-		resp.Deliveries = append(resp.Deliveries, fleet.ViewDelivery(stored))
+		resp.Deliveries = append(resp.Deliveries, delivery.View(stored))
 	}
 	return resp, err
 }
 
-func (s *distributions) WatchDeliveries(req *towlinev1.WatchDeliveriesRequest, stream towlinev1.DistributionService_WatchDeliveriesServer) error {
+func (s *distributionService) WatchDeliveries(
+	req *towlinev1.WatchDeliveriesRequest, stream towlinev1.DistributionService_WatchDeliveriesServer,
+) error {
 	ctx := stream.Context()
 	list := func(filter store.Pair, token string) ([]*towlinev1.Delivery, string, error) {
 		resp, err := s.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{
@@ -52,16 +57,19 @@ func (s *distributions) WatchDeliveries(req *towlinev1.WatchDeliveriesRequest, s
 	}
 	return watch[*towlinev1.Delivery]{
 		concerns: func(change store.Change) (store.Pair, bool) {
-			return store.Pair{Distribution: change.Distribution, Cluster: change.Cluster},
-				change.Topic == store.TopicDelivery && allows(req.GetDistribution(), change.Distribution) && allows(req.GetCluster(), change.Cluster)
+			watched := allows(req.GetDistribution(), change.Distribution) && allows(req.GetCluster(), change.Cluster)
+			return store.Pair{Distribution: change.Distribution, Cluster: change.Cluster}, change.Topic == store.TopicDelivery && watched
 		},
 		list: func(token string) ([]*towlinev1.Delivery, string, error) {
 			return list(store.Pair{Distribution: req.GetDistribution(), Cluster: req.GetCluster()}, token)
 		},
 		get: func(key store.Pair) (*towlinev1.Delivery, error) {
 			found, _, err := list(key, "")
+			if err != nil {
+				return nil, err
+			}
 			if len(found) == 0 {
-				return nil, cmp.Or(err, store.ErrNotFound)
+				return nil, store.ErrNotFound
 			}
 			return found[0], nil
 		},
@@ -69,32 +77,42 @@ func (s *distributions) WatchDeliveries(req *towlinev1.WatchDeliveriesRequest, s
 		stub: func(key store.Pair) *towlinev1.Delivery {
 			return &towlinev1.Delivery{Distribution: key.Distribution, Cluster: key.Cluster}
 		},
-		send: func(kind towlinev1.WatchEventType, delivery *towlinev1.Delivery) error {
-			return stream.Send(&towlinev1.WatchDeliveriesResponse{Type: kind, Delivery: delivery})
+		send: func(kind towlinev1.WatchEventType, d *towlinev1.Delivery) error {
+			return stream.Send(&towlinev1.WatchDeliveriesResponse{Type: kind, Delivery: d})
 		},
-	}.run(ctx, s.Fleet.Store)
+	}.run(ctx, s.Store)
 }
 
-func (s *distributions) ListObjects(ctx context.Context, req *towlinev1.ListObjectsRequest) (*towlinev1.ListObjectsResponse, error) {
+func (s *distributionService) ListObjects(ctx context.Context, req *towlinev1.ListObjectsRequest) (*towlinev1.ListObjectsResponse, error) {
 	at, offset, err := numberedCursor(req, 0)
-	if err != nil || offset != int64(int32(offset)) {
-		return nil, cmp.Or(err, errPageToken)
-	}
-	var found *towlinev1.ListDeliveriesResponse
-	if req.GetDistribution() != "" && req.GetCluster() != "" {
-		found, err = s.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: req.GetDistribution(), Cluster: req.GetCluster()})
-	}
-	if len(found.GetDeliveries()) == 0 {
-		return nil, cmp.Or(err, rpcerr.NotFound("the cluster %.64q has no distribution %.64q; `towline get deliveries` lists what is where",
-			req.GetCluster(), req.GetDistribution()))
-	}
-	answer, err := s.Links.Objects(ctx, req.GetCluster(), &agentv1.ObjectsQuery{Distribution: req.GetDistribution(), Offset: int32(offset), Limit: int32(at.size)})
 	if err != nil {
 		return nil, err
 	}
-	resp := &towlinev1.ListObjectsResponse{Objects: fleet.ClipObjects(answer.GetObjects(), at.size)}
+	if offset > math.MaxInt32 {
+		return nil, errPageToken
+	}
+	if err := s.checkDelivery(ctx, req.GetDistribution(), req.GetCluster()); err != nil {
+		return nil, err
+	}
+	question := &agentv1.ObjectsQuery{Distribution: req.GetDistribution(), Offset: int32(offset), Limit: int32(at.size)}
+	answer, err := s.Links.Objects(ctx, req.GetCluster(), question)
+	if err != nil {
+		return nil, err
+	}
+	resp := &towlinev1.ListObjectsResponse{Objects: agents.ClipObjects(answer.GetObjects(), at.size)}
 	if answer.GetMore() && len(resp.GetObjects()) > 0 {
 		resp.NextPageToken = pageToken(strconv.FormatInt(offset+int64(len(resp.GetObjects())), 10))
 	}
 	return resp, nil
+}
+
+// checkDelivery refuses a delivery that does not exist, or that the caller cannot see.
+func (s *distributionService) checkDelivery(ctx context.Context, distribution, cluster string) error {
+	if distribution != "" && cluster != "" {
+		found, err := s.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: distribution, Cluster: cluster})
+		if err != nil || len(found.GetDeliveries()) > 0 {
+			return err
+		}
+	}
+	return rpcerr.NotFound("the cluster %.64q has no distribution %.64q; `towline get deliveries` lists what is where", cluster, distribution)
 }

@@ -6,50 +6,52 @@ import (
 	"io"
 	"strconv"
 
-	"google.golang.org/grpc/codes"
 	"k8s.io/apimachinery/pkg/labels"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/auth"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/content"
+	"github.com/towline-io/towline/internal/hub/distributions"
+	"github.com/towline-io/towline/internal/hub/request"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
-	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
 // maxUploadOverhead bounds what an upload spends on its files' names and their number.
 const maxUploadOverhead = 8 << 20
 
-type distributions struct {
+type distributionService struct {
 	towlinev1.UnimplementedDistributionServiceServer
 	Config
 }
 
-func (s *distributions) get(ctx context.Context, name string) (*towlinev1.Distribution, error) {
-	stored, err := visibleDistribution(ctx, s.Fleet.Store, name)
+func (s *distributionService) get(ctx context.Context, name string) (*towlinev1.Distribution, error) {
+	stored, err := visibleDistribution(ctx, s.Store, name)
 	if err != nil {
 		return nil, err
 	}
-	return fleet.ViewDistribution(ctx, s.Fleet.Store.Reader, stored, scope(ctx))
+	return distributions.View(ctx, s.Store.Reader, stored, scope(ctx))
 }
 
-func (s *distributions) GetDistribution(ctx context.Context, req *towlinev1.GetDistributionRequest) (*towlinev1.Distribution, error) {
+func (s *distributionService) GetDistribution(ctx context.Context, req *towlinev1.GetDistributionRequest) (*towlinev1.Distribution, error) {
 	dist, err := s.get(ctx, req.GetName())
-	return dist, fleet.Missing(err, "distribution", req.GetName())
+	return dist, request.LookupError(err, "distribution", req.GetName())
 }
 
-func (s *distributions) ListDistributions(ctx context.Context, req *towlinev1.ListDistributionsRequest) (*towlinev1.ListDistributionsResponse, error) {
+func (s *distributionService) ListDistributions(
+	ctx context.Context, req *towlinev1.ListDistributionsRequest,
+) (*towlinev1.ListDistributionsResponse, error) {
 	at, selector, err := cursorAndSelector(req, "label_selector", req.GetLabelSelector())
 	if err != nil {
 		return nil, err
 	}
 	within := scope(ctx)
-	page, next, err := fill(at, s.Fleet.Store.Distributions(ctx, at.after), (*store.Distribution).GetName, func(d *store.Distribution) bool {
+	page, next, err := fill(at, s.Store.Distributions(ctx, at.after), (*store.Distribution).GetName, func(d *store.Distribution) bool {
 		return d.Within(within) && selector.Matches(labels.Set(d.GetLabels()))
 	})
 	resp := &towlinev1.ListDistributionsResponse{NextPageToken: next}
 	for _, stored := range page {
-		dist, err := fleet.ViewDistribution(ctx, s.Fleet.Store.Reader, stored, scope(ctx))
+		dist, err := distributions.View(ctx, s.Store.Reader, stored, scope(ctx))
 		if err != nil {
 			return nil, err
 		}
@@ -58,7 +60,9 @@ func (s *distributions) ListDistributions(ctx context.Context, req *towlinev1.Li
 	return resp, err
 }
 
-func (s *distributions) WatchDistributions(req *towlinev1.WatchDistributionsRequest, stream towlinev1.DistributionService_WatchDistributionsServer) error {
+func (s *distributionService) WatchDistributions(
+	req *towlinev1.WatchDistributionsRequest, stream towlinev1.DistributionService_WatchDistributionsServer,
+) error {
 	ctx := stream.Context()
 	selector, err := selectorOf("label_selector", req.GetLabelSelector())
 	if err != nil {
@@ -86,94 +90,152 @@ func (s *distributions) WatchDistributions(req *towlinev1.WatchDistributionsRequ
 		send: func(kind towlinev1.WatchEventType, dist *towlinev1.Distribution) error {
 			return stream.Send(&towlinev1.WatchDistributionsResponse{Type: kind, Distribution: dist})
 		},
-	}.run(ctx, s.Fleet.Store)
+	}.run(ctx, s.Store)
 }
 
-func (s *distributions) ApplyDistribution(ctx context.Context, req *towlinev1.ApplyDistributionRequest) (*towlinev1.ApplyDistributionResponse, error) {
-	return s.Fleet.Apply(ctx, auth.User(ctx), req)
+func (s *distributionService) ApplyDistribution(
+	ctx context.Context, req *towlinev1.ApplyDistributionRequest,
+) (*towlinev1.ApplyDistributionResponse, error) {
+	return s.Distributions.Apply(ctx, auth.User(ctx), req)
 }
 
-func (s *distributions) DiffDistribution(req *towlinev1.DiffDistributionRequest, stream towlinev1.DistributionService_DiffDistributionServer) error {
-	parts, err := s.Fleet.Diff(stream.Context(), auth.User(stream.Context()), req.GetApply())
-	return sendAll(stream.Send, parts, err)
-}
-
-func (s *distributions) DiffRevisions(req *towlinev1.DiffRevisionsRequest, stream towlinev1.DistributionService_DiffRevisionsServer) error {
+func (s *distributionService) DiffDistribution(
+	req *towlinev1.DiffDistributionRequest, stream towlinev1.DistributionService_DiffDistributionServer,
+) error {
 	ctx := stream.Context()
-	stored, err := visibleDistribution(ctx, s.Fleet.Store, req.GetDistribution())
+	diff, err := s.Distributions.Diff(ctx, auth.User(ctx), req.GetApply())
 	if err != nil {
-		return fleet.Missing(err, "distribution", req.GetDistribution())
+		return err
 	}
-	parts, err := s.Fleet.DiffRevisions(ctx, scope(ctx), stored, req)
-	return sendAll(stream.Send, parts, err)
+	return sendAll(stream.Send, diffParts(diff))
 }
 
-func (s *distributions) RenderDistribution(req *towlinev1.RenderDistributionRequest, stream towlinev1.DistributionService_RenderDistributionServer) error {
+func (s *distributionService) DiffRevisions(
+	req *towlinev1.DiffRevisionsRequest, stream towlinev1.DistributionService_DiffRevisionsServer,
+) error {
 	ctx := stream.Context()
-	cluster, err := visibleCluster(ctx, s.Fleet.Store, req.GetCluster())
+	stored, err := visibleDistribution(ctx, s.Store, req.GetDistribution())
 	if err != nil {
-		return fleet.Missing(err, "cluster", req.GetCluster())
+		return request.LookupError(err, "distribution", req.GetDistribution())
 	}
-	var stored *store.Distribution
-	if req.GetApply() == nil {
-		if stored, err = visibleDistribution(ctx, s.Fleet.Store, req.GetName()); err != nil {
-			return fleet.Missing(err, "distribution", req.GetName())
+	diff, err := s.Distributions.DiffRevisions(ctx, scope(ctx), stored, req)
+	if err != nil {
+		return err
+	}
+	return sendAll(stream.Send, diffParts(diff))
+}
+
+// diffParts returns the summary, and then each group followed by its objects.
+func diffParts(diff distributions.Diff) []*towlinev1.DiffDistributionResponse {
+	type part = towlinev1.DiffDistributionResponse
+	parts := []*part{{Part: &towlinev1.DiffDistributionResponse_Summary{Summary: diff.Summary}}}
+	for _, group := range diff.Groups {
+		parts = append(parts, &part{Part: &towlinev1.DiffDistributionResponse_Group{Group: group.DiffGroup}})
+		for _, object := range group.Objects {
+			parts = append(parts, &part{Part: &towlinev1.DiffDistributionResponse_Object{Object: object}})
 		}
 	}
-	parts, err := s.Fleet.Render(ctx, auth.User(ctx), cluster.Plan(), stored, req.GetApply())
-	return sendAll(stream.Send, parts, err)
+	return parts
 }
 
-func sendAll[T any](send func(T) error, parts []T, err error) error {
-	for i := 0; i < len(parts) && err == nil; i++ {
-		err = send(parts[i])
+func (s *distributionService) RenderDistribution(
+	req *towlinev1.RenderDistributionRequest, stream towlinev1.DistributionService_RenderDistributionServer,
+) error {
+	rendering, err := s.render(stream.Context(), req)
+	if err != nil {
+		return err
 	}
-	return err
+	type part = towlinev1.RenderDistributionResponse
+	var parts []*part
+	for _, warning := range rendering.Warnings {
+		parts = append(parts, &part{Part: &towlinev1.RenderDistributionResponse_Warning{Warning: warning}})
+	}
+	for _, object := range rendering.Objects {
+		parts = append(parts, &part{Part: &towlinev1.RenderDistributionResponse_Object{Object: object}})
+	}
+	return sendAll(stream.Send, parts)
 }
 
-func (s *distributions) UploadManifests(stream towlinev1.DistributionService_UploadManifestsServer) error {
-	var (
-		files          []*towlinev1.ManifestFile
-		content        *towlinev1.ManifestFile_Data
-		size, overhead int
-	)
-	for {
-		piece, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
+func (s *distributionService) render(ctx context.Context, req *towlinev1.RenderDistributionRequest) (distributions.Rendering, error) {
+	cluster, err := visibleCluster(ctx, s.Store, req.GetCluster())
+	if err != nil {
+		return distributions.Rendering{}, request.LookupError(err, "cluster", req.GetCluster())
+	}
+	if req.GetApply() != nil {
+		return s.Distributions.RenderApply(ctx, auth.User(ctx), req.GetApply(), cluster.Plan())
+	}
+	stored, err := visibleDistribution(ctx, s.Store, req.GetName())
+	if err != nil {
+		return distributions.Rendering{}, request.LookupError(err, "distribution", req.GetName())
+	}
+	return s.Distributions.Render(ctx, stored, cluster.Plan())
+}
+
+func sendAll[T any](send func(T) error, parts []T) error {
+	for _, part := range parts {
+		if err := send(part); err != nil {
 			return err
 		}
-		if name := piece.GetName(); name != "" || content == nil {
-			content = &towlinev1.ManifestFile_Data{}
-			files = append(files, &towlinev1.ManifestFile{Name: name, Content: content})
-			overhead += len(name) + 128
-		}
-		if size += len(piece.GetData()); size > manifest.MaxBytes || overhead > maxUploadOverhead {
-			return rpcerr.New(codes.InvalidArgument, towlinev1.ErrorReason_ERROR_REASON_INVALID_MANIFEST, "%v", manifest.ErrTooLarge)
-		}
-		content.Data = append(content.Data, piece.GetData()...)
 	}
-	id, err := s.Fleet.Upload(stream.Context(), caller(stream.Context()), files)
+	return nil
+}
+
+func (s *distributionService) UploadManifests(stream towlinev1.DistributionService_UploadManifestsServer) error {
+	files, err := receiveFiles(stream)
+	if err != nil {
+		return err
+	}
+	id, err := s.Content.Upload(stream.Context(), caller(stream.Context()), files)
 	if err != nil {
 		return err
 	}
 	return stream.SendAndClose(&towlinev1.UploadManifestsResponse{UploadId: id})
 }
 
-func (s *distributions) DeleteDistribution(ctx context.Context, req *towlinev1.DeleteDistributionRequest) (*towlinev1.DeleteDistributionResponse, error) {
-	return s.Fleet.DeleteDistribution(ctx, auth.User(ctx), req)
+// receiveFiles puts an upload's pieces together. One with a name begins a file.
+func receiveFiles(stream towlinev1.DistributionService_UploadManifestsServer) (files []*towlinev1.ManifestFile, _ error) {
+	var (
+		current        *towlinev1.ManifestFile_Data
+		size, overhead int
+	)
+	for {
+		piece, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return files, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		if name := piece.GetName(); name != "" || current == nil {
+			current = &towlinev1.ManifestFile_Data{}
+			files = append(files, &towlinev1.ManifestFile{Name: name, Content: current})
+			overhead += len(name) + 128
+		}
+		size += len(piece.GetData())
+		if size > manifest.MaxBytes || overhead > maxUploadOverhead {
+			return nil, content.InvalidManifest("%v", manifest.ErrTooLarge)
+		}
+		current.Data = append(current.Data, piece.GetData()...)
+	}
 }
 
-func (s *distributions) ListRevisions(ctx context.Context, req *towlinev1.ListRevisionsRequest) (*towlinev1.ListRevisionsResponse, error) {
+func (s *distributionService) DeleteDistribution(
+	ctx context.Context, req *towlinev1.DeleteDistributionRequest,
+) (*towlinev1.DeleteDistributionResponse, error) {
+	return s.Distributions.Delete(ctx, auth.User(ctx), req)
+}
+
+func (s *distributionService) ListRevisions(
+	ctx context.Context, req *towlinev1.ListRevisionsRequest,
+) (*towlinev1.ListRevisionsResponse, error) {
 	at, below, err := numberedCursor(req, newest)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := visibleDistribution(ctx, s.Fleet.Store, req.GetDistribution()); err != nil {
-		return nil, fleet.Missing(err, "distribution", req.GetDistribution())
+	if _, err := visibleDistribution(ctx, s.Store, req.GetDistribution()); err != nil {
+		return nil, request.LookupError(err, "distribution", req.GetDistribution())
 	}
 	key := func(revision *towlinev1.Revision) string { return strconv.FormatInt(revision.GetNumber(), 10) }
-	page, next, err := fill(at, s.Fleet.Store.Revisions(ctx, req.GetDistribution(), below), key, nil)
+	page, next, err := fill(at, s.Store.Revisions(ctx, req.GetDistribution(), below), key, nil)
 	return &towlinev1.ListRevisionsResponse{Revisions: page, NextPageToken: next}, err
 }

@@ -3,20 +3,19 @@ package api
 import (
 	"context"
 	"iter"
-	"slices"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/hub/store"
 )
 
-type events struct {
+type eventService struct {
 	towlinev1.UnimplementedEventServiceServer
 	db *store.Store
 }
 
 // before yields the events that the caller can see, with IDs below id, newest first.
-func (s *events) before(ctx context.Context, about store.Pair, id int64) iter.Seq2[*towlinev1.Event, error] {
+func (s *eventService) before(ctx context.Context, about store.Pair, id int64) iter.Seq2[*towlinev1.Event, error] {
 	return func(yield func(*towlinev1.Event, error) bool) {
 		for {
 			batch, more, err := fill(cursor{size: 2 * defaultPageSize}, s.db.EventsBefore(ctx, about, id), numberKey, nil)
@@ -28,14 +27,19 @@ func (s *events) before(ctx context.Context, about store.Pair, id int64) iter.Se
 				yield(nil, err)
 				return
 			}
-			if slices.ContainsFunc(batch, func(event *towlinev1.Event) bool { return !yield(event, nil) }) || more == "" {
+			for _, event := range batch {
+				if !yield(event, nil) {
+					return
+				}
+			}
+			if more == "" {
 				return
 			}
 		}
 	}
 }
 
-func (s *events) ListEvents(ctx context.Context, req *towlinev1.ListEventsRequest) (*towlinev1.ListEventsResponse, error) {
+func (s *eventService) ListEvents(ctx context.Context, req *towlinev1.ListEventsRequest) (*towlinev1.ListEventsResponse, error) {
 	at, below, err := numberedCursor(req, newest)
 	if err != nil {
 		return nil, err
@@ -45,14 +49,15 @@ func (s *events) ListEvents(ctx context.Context, req *towlinev1.ListEventsReques
 	return &towlinev1.ListEventsResponse{Events: page, NextPageToken: next}, err
 }
 
-func (s *events) WatchEvents(req *towlinev1.WatchEventsRequest, stream towlinev1.EventService_WatchEventsServer) error {
+func (s *eventService) WatchEvents(req *towlinev1.WatchEventsRequest, stream towlinev1.EventService_WatchEventsServer) error {
 	ctx, about := stream.Context(), store.Pair{Cluster: req.GetCluster(), Distribution: req.GetDistribution()}
 	added := wake.New()
-	defer s.db.Subscribe(func(change store.Change) {
+	unsubscribe := s.db.Subscribe(func(change store.Change) {
 		if change.Topic == store.TopicEvent {
 			added.Raise()
 		}
-	})()
+	})
+	defer unsubscribe()
 
 	last := req.GetAfterId()
 	if last == 0 {
@@ -74,7 +79,6 @@ func (s *events) WatchEvents(req *towlinev1.WatchEventsRequest, stream towlinev1
 			return err
 		}
 		for _, event := range page {
-
 			if err := stream.Send(&towlinev1.WatchEventsResponse{Type: towlinev1.WatchEventType_WATCH_EVENT_TYPE_PUT, Event: event}); err != nil {
 				return err
 			}

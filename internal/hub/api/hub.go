@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -9,18 +8,23 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
 type hubService struct {
 	towlinev1.UnimplementedHubServiceServer
-	fleet *fleet.Fleet
+	Config
 }
 
 func (s *hubService) ListReplicas(ctx context.Context, _ *towlinev1.ListReplicasRequest) (*towlinev1.ListReplicasResponse, error) {
-	replicas, replicasErr := s.fleet.Store.Replicas(ctx)
-	census, censusErr := s.fleet.Store.Census(ctx)
+	replicas, err := s.Store.Replicas(ctx)
+	if err != nil {
+		return nil, err
+	}
+	census, err := s.Store.Census(ctx)
+	if err != nil {
+		return nil, err
+	}
 	resp := &towlinev1.ListReplicasResponse{}
 	for _, r := range replicas {
 		for _, h := range census {
@@ -30,12 +34,18 @@ func (s *hubService) ListReplicas(ctx context.Context, _ *towlinev1.ListReplicas
 		}
 		resp.Replicas = append(resp.Replicas, r.Replica)
 	}
-	return resp, cmp.Or(replicasErr, censusErr)
+	return resp, nil
 }
 
 func (s *hubService) ListAuthorities(ctx context.Context, _ *towlinev1.ListAuthoritiesRequest) (*towlinev1.ListAuthoritiesResponse, error) {
-	stored, storedErr := s.fleet.Store.Authorities(ctx)
-	census, censusErr := s.fleet.Store.Census(ctx)
+	stored, err := s.Store.Authorities(ctx)
+	if err != nil {
+		return nil, err
+	}
+	census, err := s.Store.Census(ctx)
+	if err != nil {
+		return nil, err
+	}
 	resp := &towlinev1.ListAuthoritiesResponse{}
 	for i, a := range stored {
 		cert, err := x509.ParseCertificate(a.Certificate)
@@ -43,8 +53,11 @@ func (s *hubService) ListAuthorities(ctx context.Context, _ *towlinev1.ListAutho
 			return nil, err
 		}
 		authority := &towlinev1.Authority{
-			Number: a.Number, State: towlinev1.AuthorityState_AUTHORITY_STATE_TRUSTED, Fingerprint: fmt.Sprintf("%x", trust.FingerprintOf(cert)),
-			CreateTime: timestamppb.New(a.Created), ExpireTime: timestamppb.New(cert.NotAfter),
+			Number:      a.Number,
+			State:       towlinev1.AuthorityState_AUTHORITY_STATE_TRUSTED,
+			Fingerprint: fmt.Sprintf("%x", trust.FingerprintOf(cert)),
+			CreateTime:  timestamppb.New(a.Created),
+			ExpireTime:  timestamppb.New(cert.NotAfter),
 		}
 		if i == 0 {
 			authority.State = towlinev1.AuthorityState_AUTHORITY_STATE_SIGNING
@@ -58,11 +71,11 @@ func (s *hubService) ListAuthorities(ctx context.Context, _ *towlinev1.ListAutho
 		}
 		resp.Authorities = append(resp.Authorities, authority)
 	}
-	return resp, cmp.Or(storedErr, censusErr)
+	return resp, nil
 }
 
 func (s *hubService) RotateAuthority(ctx context.Context, _ *towlinev1.RotateAuthorityRequest) (*towlinev1.Authority, error) {
-	if err := s.fleet.RotateCA(ctx, caller(ctx)); err != nil {
+	if err := s.Authority.Rotate(ctx, caller(ctx)); err != nil {
 		return nil, err
 	}
 	resp, err := s.ListAuthorities(ctx, nil)
@@ -72,8 +85,10 @@ func (s *hubService) RotateAuthority(ctx context.Context, _ *towlinev1.RotateAut
 	return resp.GetAuthorities()[0], nil
 }
 
-func (s *hubService) RetireAuthorities(ctx context.Context, _ *towlinev1.RetireAuthoritiesRequest) (*towlinev1.ListAuthoritiesResponse, error) {
-	if err := s.fleet.RetireCAs(ctx, caller(ctx)); err != nil {
+func (s *hubService) RetireAuthorities(
+	ctx context.Context, _ *towlinev1.RetireAuthoritiesRequest,
+) (*towlinev1.ListAuthoritiesResponse, error) {
+	if err := s.Authority.Retire(ctx, caller(ctx)); err != nil {
 		return nil, err
 	}
 	return s.ListAuthorities(ctx, nil)

@@ -5,7 +5,7 @@ import (
 	"regexp"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/request"
 	"github.com/towline-io/towline/internal/install"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
@@ -24,11 +24,17 @@ const (
 var noProxyList = regexp.MustCompile(`^[A-Za-z0-9.,:/*\[\]_ -]*$`)
 
 // installOptions checks all that a request says but its token.
-func (s *access) installOptions(req *towlinev1.CreateJoinManifestRequest) (install.Options, error) {
+func (s *accessService) installOptions(req *towlinev1.CreateJoinManifestRequest) (install.Options, error) {
 	options := install.Options{
-		Namespace: cmp.Or(req.GetNamespace(), install.DefaultNamespace), Image: cmp.Or(req.GetImage(), s.AgentImage),
-		Hubs: req.GetHubAddresses(), Cluster: req.GetCluster(), DaemonSet: req.GetDaemonSet(),
-		Tunnel: protocol.TunnelWord(req.GetTunnel()), Forwards: req.GetForwards(), Proxy: req.GetProxy(), NoProxy: req.GetNoProxy(),
+		Namespace: cmp.Or(req.GetNamespace(), install.DefaultNamespace),
+		Image:     cmp.Or(req.GetImage(), s.AgentImage),
+		Hubs:      req.GetHubAddresses(),
+		Cluster:   req.GetCluster(),
+		DaemonSet: req.GetDaemonSet(),
+		Tunnel:    protocol.TunnelWord(req.GetTunnel()),
+		Forwards:  req.GetForwards(),
+		Proxy:     req.GetProxy(),
+		NoProxy:   req.GetNoProxy(),
 	}
 	if len(options.Hubs) == 0 {
 		options.Hubs = s.AgentHubs
@@ -40,13 +46,22 @@ func (s *access) installOptions(req *towlinev1.CreateJoinManifestRequest) (insta
 		return options, rpcerr.Invalid("image", "%v", err)
 	}
 	if options.Cluster != "" {
-		if err := fleet.CheckName("cluster", "cluster", options.Cluster); err != nil {
+		if err := request.CheckName("cluster", "cluster", options.Cluster); err != nil {
 			return options, err
 		}
 	}
-	var caErr error
-	options.ProxyCA, caErr = proxyCA(req.GetProxyCa())
-	return options, cmp.Or(checkRoute(options), caErr, checkTunnel(req), fleet.CheckNamespace("namespace", options.Namespace))
+	if err := checkRoute(options); err != nil {
+		return options, err
+	}
+	certificates, err := proxyCA(req.GetProxyCa())
+	if err != nil {
+		return options, err
+	}
+	options.ProxyCA = certificates
+	if err := checkTunnel(req); err != nil {
+		return options, err
+	}
+	return options, request.CheckNamespace("namespace", options.Namespace)
 }
 
 // checkRoute checks how the agent is to reach the hub.
@@ -57,7 +72,8 @@ func checkRoute(options install.Options) error {
 	case len(options.Proxy) > maxProxySetting:
 		return rpcerr.Invalid("proxy", "the proxy's URL is over the limit of 4 KiB")
 	case len(options.NoProxy) > maxProxySetting || !noProxyList.MatchString(options.NoProxy):
-		return rpcerr.Invalid("no_proxy", "the hosts to dial without the proxy must be at most 4 KiB of names, addresses and ranges, with commas between")
+		return rpcerr.Invalid("no_proxy",
+			"the hosts to dial without the proxy must be at most 4 KiB of names, addresses and ranges, with commas between")
 	}
 	for _, address := range options.Hubs {
 		if _, err := protocol.ParseAddress(address); err != nil {
@@ -86,14 +102,14 @@ func proxyCA(bundle string) (string, error) {
 }
 
 func checkTunnel(req *towlinev1.CreateJoinManifestRequest) error {
-	access := cmp.Or(req.GetTunnel(), towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL)
+	level := cmp.Or(req.GetTunnel(), towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL)
 	switch err := protocol.CheckForwards(req.GetForwards()); {
-	case protocol.TunnelWord(access) == "":
+	case protocol.TunnelWord(level) == "":
 		return rpcerr.Invalid("tunnel", "the tunnel must be full, read-only or off")
 	case err != nil:
 		return rpcerr.Invalid("forwards", "%v", err)
-	case len(req.GetForwards()) > 0 && access != towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL:
-		return rpcerr.Invalid("forwards", "a tunnel that is %s allows no forwards; leave one or the other out", protocol.TunnelWord(access))
+	case len(req.GetForwards()) > 0 && level != towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL:
+		return rpcerr.Invalid("forwards", "a tunnel that is %s allows no forwards; leave one or the other out", protocol.TunnelWord(level))
 	}
 	return nil
 }

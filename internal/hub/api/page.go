@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"encoding/base64"
 	"iter"
 	"math"
@@ -21,7 +20,7 @@ const (
 	maxPageBytes = 2 << 20
 )
 
-var errPageToken = rpcerr.Invalid("page_token", "the page token is not valid; pass a next_page_token as it is, or start again without one")
+var errPageToken = rpcerr.Invalid("page_token", "the page token is not valid; send a next_page_token as it is, or start again without one")
 
 // paged is any List request.
 type paged interface {
@@ -78,7 +77,8 @@ func fill[T proto.Message](c cursor, rows iter.Seq2[T, error], key func(T) strin
 		if keep != nil && !keep(row) {
 			continue
 		}
-		if bytes += proto.Size(row); len(page) == c.size || len(page) > 0 && bytes > maxPageBytes {
+		bytes += proto.Size(row)
+		if len(page) == c.size || len(page) > 0 && bytes > maxPageBytes {
 			return page, pageToken(key(page[len(page)-1])), nil
 		}
 		page = append(page, row)
@@ -95,9 +95,12 @@ func selectorOf(field, selector string) (labels.Selector, error) {
 }
 
 func cursorAndSelector(req paged, field, selector string) (cursor, labels.Selector, error) {
-	at, cursorErr := cursorOf(req)
-	parsed, selectorErr := selectorOf(field, selector)
-	return at, parsed, cmp.Or(cursorErr, selectorErr)
+	at, err := cursorOf(req)
+	if err != nil {
+		return cursor{}, nil, err
+	}
+	parsed, err := selectorOf(field, selector)
+	return at, parsed, err
 }
 
 // allows reports whether a filter by name, which may be empty, lets a name through.

@@ -12,25 +12,25 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/auth"
-	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/proxy"
+	"github.com/towline-io/towline/internal/hub/request"
 	"github.com/towline-io/towline/internal/protocol/query"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
 const (
 	defaultQueryTimeout, maxQueryTimeout = 15 * time.Second, 10 * time.Minute
-	// Each cluster that is being asked holds a part and at most a window of the hub's memory.
+	// Each cluster that is being asked takes a part and at most a window of the hub's memory.
 	defaultQueryConcurrency, maxQueryConcurrency = 64, 256
 	maxQueryNames                                = 10_000
 )
 
-type queries struct {
+type queryService struct {
 	towlinev1.UnimplementedQueryServiceServer
 	Config
 }
 
-func (s *queries) Query(req *towlinev1.QueryRequest, stream towlinev1.QueryService_QueryServer) error {
+func (s *queryService) Query(req *towlinev1.QueryRequest, stream towlinev1.QueryService_QueryServer) error {
 	q, err := questionOf(stream.Context(), req)
 	if err != nil {
 		return err
@@ -58,13 +58,17 @@ func (s *queries) Query(req *towlinev1.QueryRequest, stream towlinev1.QueryServi
 	}()
 	select {
 	case err := <-done:
-		return cmp.Or(ctx.Err(), err)
+		if ctx.Err() == nil {
+			return err
+		}
 	case <-ctx.Done():
-		return ctx.Err()
 	}
+	return ctx.Err()
 }
 
-func (s *queries) askAll(ctx context.Context, clusters []string, q proxy.Question, concurrency int, parts chan<- *towlinev1.QueryResponse) {
+func (s *queryService) askAll(
+	ctx context.Context, clusters []string, q proxy.Question, concurrency int, parts chan<- *towlinev1.QueryResponse,
+) {
 	send := func(ctx context.Context, part *towlinev1.QueryResponse) error {
 		select {
 		case parts <- part:
@@ -103,7 +107,7 @@ func questionOf(ctx context.Context, req *towlinev1.QueryRequest) (q proxy.Quest
 }
 
 // targets returns the names of the clusters to ask, in order.
-func (s *queries) targets(ctx context.Context, req *towlinev1.QueryRequest) (names []string, _ error) {
+func (s *queryService) targets(ctx context.Context, req *towlinev1.QueryRequest) (names []string, _ error) {
 	switch named := req.GetClusterNames(); {
 	case len(named) > 0 && req.GetClusterSelector() != "":
 		return nil, rpcerr.Invalid("cluster_names", "give clusters' names or a selector, not both")
@@ -112,8 +116,8 @@ func (s *queries) targets(ctx context.Context, req *towlinev1.QueryRequest) (nam
 	case len(named) > 0:
 		names = slices.Compact(slices.Sorted(slices.Values(named)))
 		for _, name := range names {
-			if _, err := visibleCluster(ctx, s.Fleet.Store, name); err != nil {
-				return nil, fleet.Missing(err, "cluster", name)
+			if _, err := visibleCluster(ctx, s.Store, name); err != nil {
+				return nil, request.LookupError(err, "cluster", name)
 			}
 		}
 		return names, nil
@@ -123,10 +127,11 @@ func (s *queries) targets(ctx context.Context, req *towlinev1.QueryRequest) (nam
 		return nil, err
 	}
 	within := scope(ctx)
-	for cluster, err := range s.Fleet.Store.ClusterSummaries(ctx) {
+	for cluster, err := range s.Store.ClusterSummaries(ctx) {
 		if err != nil {
 			return nil, err
-		} else if within.Has(cluster.Labels) && selector.Matches(labels.Set(cluster.Labels)) {
+		}
+		if within.Has(cluster.Labels) && selector.Matches(labels.Set(cluster.Labels)) {
 			names = append(names, cluster.Name)
 		}
 	}

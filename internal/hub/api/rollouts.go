@@ -1,36 +1,38 @@
 package api
 
 import (
-	"cmp"
 	"context"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/auth"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/request"
 	"github.com/towline-io/towline/internal/hub/store"
 )
 
-type rollouts struct {
+type rolloutService struct {
 	towlinev1.UnimplementedRolloutServiceServer
 	Config
 }
 
-func (s *rollouts) get(ctx context.Context, name string) (*towlinev1.Rollout, error) {
-	stored, err := visibleDistribution(ctx, s.Fleet.Store, name)
-	if err != nil || stored.GetDeleteTime() != nil {
-		return nil, cmp.Or(err, store.ErrNotFound)
+func (s *rolloutService) get(ctx context.Context, name string) (*towlinev1.Rollout, error) {
+	stored, err := visibleDistribution(ctx, s.Store, name)
+	if err != nil {
+		return nil, err
+	}
+	if stored.GetDeleteTime() != nil {
+		return nil, store.ErrNotFound
 	}
 	return stored.Progress.GetRollout(), nil
 }
 
-func (s *rollouts) GetRollout(ctx context.Context, req *towlinev1.GetRolloutRequest) (*towlinev1.Rollout, error) {
+func (s *rolloutService) GetRollout(ctx context.Context, req *towlinev1.GetRolloutRequest) (*towlinev1.Rollout, error) {
 	rollout, err := s.get(ctx, req.GetDistribution())
-	return rollout, fleet.Missing(err, "distribution", req.GetDistribution())
+	return rollout, request.LookupError(err, "distribution", req.GetDistribution())
 }
 
-func (s *rollouts) WatchRollout(req *towlinev1.WatchRolloutRequest, stream towlinev1.RolloutService_WatchRolloutServer) error {
+func (s *rolloutService) WatchRollout(req *towlinev1.WatchRolloutRequest, stream towlinev1.RolloutService_WatchRolloutServer) error {
 	ctx, only := stream.Context(), store.Pair{Distribution: req.GetDistribution()}
-	if err := fleet.CheckName("distribution", "distribution", only.Distribution); err != nil {
+	if err := request.CheckName("distribution", "distribution", only.Distribution); err != nil {
 		return err
 	}
 	return watch[*towlinev1.Rollout]{
@@ -44,21 +46,21 @@ func (s *rollouts) WatchRollout(req *towlinev1.WatchRolloutRequest, stream towli
 		send: func(kind towlinev1.WatchEventType, rollout *towlinev1.Rollout) error {
 			return stream.Send(&towlinev1.WatchRolloutResponse{Type: kind, Rollout: rollout})
 		},
-	}.run(ctx, s.Fleet.Store)
+	}.run(ctx, s.Store)
 }
 
-func (s *rollouts) PauseRollout(ctx context.Context, req *towlinev1.PauseRolloutRequest) (*towlinev1.Rollout, error) {
-	return s.Fleet.PauseRollout(ctx, auth.User(ctx), req)
+func (s *rolloutService) PauseRollout(ctx context.Context, req *towlinev1.PauseRolloutRequest) (*towlinev1.Rollout, error) {
+	return s.Rollouts.Pause(ctx, auth.User(ctx), req)
 }
 
-func (s *rollouts) ResumeRollout(ctx context.Context, req *towlinev1.ResumeRolloutRequest) (*towlinev1.Rollout, error) {
-	return s.Fleet.ResumeRollout(ctx, auth.User(ctx), req)
+func (s *rolloutService) ResumeRollout(ctx context.Context, req *towlinev1.ResumeRolloutRequest) (*towlinev1.Rollout, error) {
+	return s.Rollouts.Resume(ctx, auth.User(ctx), req)
 }
 
-func (s *rollouts) PromoteRollout(ctx context.Context, req *towlinev1.PromoteRolloutRequest) (*towlinev1.Rollout, error) {
-	return s.Fleet.PromoteRollout(ctx, auth.User(ctx), req)
+func (s *rolloutService) PromoteRollout(ctx context.Context, req *towlinev1.PromoteRolloutRequest) (*towlinev1.Rollout, error) {
+	return s.Rollouts.Promote(ctx, auth.User(ctx), req)
 }
 
-func (s *rollouts) UndoRollout(ctx context.Context, req *towlinev1.UndoRolloutRequest) (*towlinev1.Rollout, error) {
-	return s.Fleet.UndoRollout(ctx, auth.User(ctx), req)
+func (s *rolloutService) UndoRollout(ctx context.Context, req *towlinev1.UndoRolloutRequest) (*towlinev1.Rollout, error) {
+	return s.Distributions.Undo(ctx, auth.User(ctx), req)
 }

@@ -8,49 +8,55 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
-func (s *access) CreateUser(ctx context.Context, req *towlinev1.CreateUserRequest) (*towlinev1.CreateUserResponse, error) {
-	return s.Fleet.CreateUser(ctx, caller(ctx), req)
+func (s *accessService) CreateUser(ctx context.Context, req *towlinev1.CreateUserRequest) (*towlinev1.CreateUserResponse, error) {
+	return s.Access.CreateUser(ctx, caller(ctx), req)
 }
 
-func (s *access) ListUsers(ctx context.Context, req *towlinev1.ListUsersRequest) (*towlinev1.ListUsersResponse, error) {
+func (s *accessService) ListUsers(ctx context.Context, req *towlinev1.ListUsersRequest) (*towlinev1.ListUsersResponse, error) {
 	at, err := cursorOf(req)
 	if err != nil {
 		return nil, err
 	}
-	page, next, err := fill(at, s.Fleet.Store.Users(ctx, at.after), (*towlinev1.User).GetName, nil)
+	page, next, err := fill(at, s.Store.Users(ctx, at.after), (*towlinev1.User).GetName, nil)
 	return &towlinev1.ListUsersResponse{Users: page, NextPageToken: next}, err
 }
 
-func (s *access) UpdateUser(ctx context.Context, req *towlinev1.UpdateUserRequest) (*towlinev1.User, error) {
-	return s.Fleet.UpdateUser(ctx, caller(ctx), req)
+func (s *accessService) UpdateUser(ctx context.Context, req *towlinev1.UpdateUserRequest) (*towlinev1.User, error) {
+	return s.Access.UpdateUser(ctx, caller(ctx), req)
 }
 
-func (s *access) DeleteUser(ctx context.Context, req *towlinev1.DeleteUserRequest) (*emptypb.Empty, error) {
-	return &emptypb.Empty{}, s.Fleet.DeleteUser(ctx, caller(ctx), req.GetName())
+func (s *accessService) DeleteUser(ctx context.Context, req *towlinev1.DeleteUserRequest) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, s.Access.DeleteUser(ctx, caller(ctx), req.GetName())
 }
 
-func (s *access) CreateUserToken(ctx context.Context, req *towlinev1.CreateUserTokenRequest) (*towlinev1.CreateUserTokenResponse, error) {
-	return s.Fleet.CreateUserToken(ctx, caller(ctx), req)
+func (s *accessService) CreateUserToken(
+	ctx context.Context, req *towlinev1.CreateUserTokenRequest,
+) (*towlinev1.CreateUserTokenResponse, error) {
+	return s.Access.CreateToken(ctx, caller(ctx), req)
 }
 
-func (s *access) ListUserTokens(ctx context.Context, req *towlinev1.ListUserTokensRequest) (*towlinev1.ListUserTokensResponse, error) {
+func (s *accessService) ListUserTokens(
+	ctx context.Context, req *towlinev1.ListUserTokensRequest,
+) (*towlinev1.ListUserTokensResponse, error) {
 	at, err := cursorOf(req)
 	if err != nil {
 		return nil, err
 	}
-	page, next, err := fill(at, s.Fleet.Store.UserTokens(ctx, req.GetUser(), at.after), (*towlinev1.UserToken).GetId, nil)
+	page, next, err := fill(at, s.Store.UserTokens(ctx, req.GetUser(), at.after), (*towlinev1.UserToken).GetId, nil)
 	return &towlinev1.ListUserTokensResponse{UserTokens: page, NextPageToken: next}, err
 }
 
-func (s *access) DeleteUserToken(ctx context.Context, req *towlinev1.DeleteUserTokenRequest) (*emptypb.Empty, error) {
-	return &emptypb.Empty{}, s.Fleet.DeleteUserToken(ctx, caller(ctx), req.GetId())
+func (s *accessService) DeleteUserToken(ctx context.Context, req *towlinev1.DeleteUserTokenRequest) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, s.Access.DeleteToken(ctx, caller(ctx), req.GetId())
 }
 
-func (s *access) ListAuditRecords(ctx context.Context, req *towlinev1.ListAuditRecordsRequest) (*towlinev1.ListAuditRecordsResponse, error) {
+func (s *accessService) ListAuditRecords(
+	ctx context.Context, req *towlinev1.ListAuditRecordsRequest,
+) (*towlinev1.ListAuditRecordsResponse, error) {
 	at, below, err := numberedCursor(req, newest)
 	if err != nil {
 		return nil, err
 	}
-	page, next, err := fill(at, s.Fleet.Store.AuditRecords(ctx, req.GetUser(), req.GetCluster(), below), numberKey, nil)
+	page, next, err := fill(at, s.Store.AuditRecords(ctx, req.GetUser(), req.GetCluster(), below), numberKey, nil)
 	return &towlinev1.ListAuditRecordsResponse{AuditRecords: page, NextPageToken: next}, err
 }

@@ -42,20 +42,21 @@ type watch[M proto.Message] struct {
 	key func(M) store.Pair
 	// stub returns a resource with only its name.
 	stub func(store.Pair) M
-	// essence returns what must differ for a resource to be sent again. If nil, all of it counts.
-	essence func(M) M
-	send    func(towlinev1.WatchEventType, M) error
+	// significant returns what must differ for a resource to be sent again. If nil, all of it counts.
+	significant func(M) M
+	send        func(towlinev1.WatchEventType, M) error
 
 	sent map[store.Pair][sha256.Size]byte
 }
 
 func (w watch[M]) run(ctx context.Context, db *store.Store) error {
 	pending := newBacklog(maxBacklog)
-	defer db.Subscribe(func(change store.Change) {
+	unsubscribe := db.Subscribe(func(change store.Change) {
 		if key, ok := w.concerns(change); ok {
 			pending.add(key)
 		}
-	})()
+	})
+	defer unsubscribe()
 
 	w.sent = map[store.Pair][sha256.Size]byte{}
 	if err := w.sendSnapshot(); err != nil {
@@ -64,7 +65,8 @@ func (w watch[M]) run(ctx context.Context, db *store.Store) error {
 	if err := w.send(towlinev1.WatchEventType_WATCH_EVENT_TYPE_SYNCED, *new(M)); err != nil {
 		return err
 	}
-	for pace := rate.NewLimiter(rate.Every(watchInterval), 1); ; {
+	pace := rate.NewLimiter(rate.Every(watchInterval), 1)
+	for {
 		select {
 		case <-pending.grown:
 		case <-ctx.Done():
@@ -91,7 +93,8 @@ func (w watch[M]) sendSnapshot() error {
 	if w.only != (store.Pair{}) {
 		return w.refresh(w.only)
 	}
-	for token, more := "", true; more; more = token != "" {
+	token := ""
+	for {
 		page, next, err := w.list(token)
 		if err != nil {
 			return err
@@ -101,9 +104,11 @@ func (w watch[M]) sendSnapshot() error {
 				return err
 			}
 		}
+		if next == "" {
+			return nil
+		}
 		token = next
 	}
-	return nil
 }
 
 func (w watch[M]) refresh(key store.Pair) error {
@@ -123,8 +128,8 @@ func (w watch[M]) refresh(key store.Pair) error {
 
 func (w watch[M]) put(resource M) error {
 	compared := resource
-	if w.essence != nil {
-		compared = w.essence(resource)
+	if w.significant != nil {
+		compared = w.significant(resource)
 	}
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(compared)
 	key, sum := w.key(resource), sha256.Sum256(data)
@@ -152,7 +157,8 @@ func (b *backlog) add(key store.Pair) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.keys != nil {
-		if b.keys[key] = struct{}{}; len(b.keys) > b.limit {
+		b.keys[key] = struct{}{}
+		if len(b.keys) > b.limit {
 			b.keys = nil
 		}
 	}
@@ -167,7 +173,8 @@ func (b *backlog) take() ([]store.Pair, error) {
 	}
 	b.mu.Unlock()
 	if taken == nil {
-		return nil, rpcerr.New(codes.Aborted, towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED, "the watch fell too far behind; start it again")
+		return nil, rpcerr.New(codes.Aborted, towlinev1.ErrorReason_ERROR_REASON_WATCH_EXPIRED,
+			"the watch fell too far behind; start it again")
 	}
 	return slices.SortedFunc(maps.Keys(taken), func(a, b store.Pair) int {
 		return cmp.Or(strings.Compare(a.Distribution, b.Distribution), strings.Compare(a.Cluster, b.Cluster))

@@ -18,8 +18,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/agents"
 	"github.com/towline-io/towline/internal/hub/ca"
-	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
@@ -30,8 +30,7 @@ import (
 type Guard struct {
 	Store    *store.Store
 	CA       func() *ca.CA
-	Replicas replica.Identity
-	Member   *replica.Member
+	Replica  *replica.Replica
 	Now      func() time.Time
 	Throttle *Throttle
 	// Sessions has users present a session of the dashboard, in place of their token.
@@ -56,8 +55,8 @@ func TokenID(ctx context.Context) string {
 }
 
 // Agent returns the agent that is calling, in a method that is for agents.
-func Agent(ctx context.Context) fleet.Agent {
-	agent, _ := ctx.Value(agentKey{}).(fleet.Agent)
+func Agent(ctx context.Context) agents.Agent {
+	agent, _ := ctx.Value(agentKey{}).(agents.Agent)
 	return agent
 }
 
@@ -86,8 +85,8 @@ func (g Guard) authorize(ctx context.Context, method string) (context.Context, e
 		return nil, status.Errorf(codes.PermissionDenied, "%s has no policy, so nobody may call it", method)
 	case audience.anyone:
 		return ctx, nil
-	case audience.replicas && g.Replicas.Is(clientCertificate(ctx)):
-		return ctx, g.Member.CheckPass(ctx)
+	case audience.replicas && g.Replica.Identity.Is(clientCertificate(ctx)):
+		return ctx, g.Replica.CheckSecret(ctx)
 	case audience.replicas:
 		return nil, status.Error(codes.Unauthenticated, "this method is for the hub's own replicas, which share its key file")
 	case audience.agents:
@@ -114,23 +113,23 @@ func clientCertificate(ctx context.Context) *x509.Certificate {
 	return nil
 }
 
-func (g Guard) agent(ctx context.Context, allowUnvouched bool) (fleet.Agent, error) {
+func (g Guard) agent(ctx context.Context, allowUntrusted bool) (agents.Agent, error) {
 	cert := clientCertificate(ctx)
 	if cert == nil {
-		return fleet.Agent{}, status.Error(codes.Unauthenticated, "this method is for agents, and needs an agent's client certificate")
+		return agents.Agent{}, status.Error(codes.Unauthenticated, "this method is for agents, and needs an agent's client certificate")
 	}
 	cluster, err := g.CA().VerifyAgent(cert)
-	agent := fleet.Agent{Cluster: cluster, Certificate: cert, Unvouched: err != nil}
+	agent := agents.Agent{Cluster: cluster, Certificate: cert, Untrusted: err != nil}
 	if errors.Is(err, ca.ErrForeign) {
 		switch stored, readErr := g.Store.Cluster(ctx, cluster); {
 		case readErr != nil && !errors.Is(readErr, store.ErrNotFound):
 			return agent, readErr
 		case readErr != nil || !bytes.Equal(stored.Key, agent.Key()):
-			return agent, fleet.KeyRevoked(err.Error())
-		case allowUnvouched:
+			return agent, agents.KeyRevoked(err.Error())
+		case allowUntrusted:
 			return agent, nil
 		default:
-			return agent, fleet.ErrRenewFirst
+			return agent, agents.ErrRenewFirst
 		}
 	}
 	if err != nil {

@@ -28,7 +28,7 @@ type audience struct {
 
 var (
 	anyone       = audience{anyone: true}
-	agents       = audience{agents: true}
+	anyAgent     = audience{agents: true}
 	keysOnRecord = audience{agents: true, untrustedCA: true}
 	replicas     = audience{replicas: true}
 	viewers      = audience{role: towlinev1.Role_ROLE_VIEWER, action: "using the hub"}
@@ -63,7 +63,7 @@ var policy = map[string]audience{
 	agentv1.AgentService_CheckToken_FullMethodName:   anyone,
 	agentv1.AgentService_CheckKey_FullMethodName:     keysOnRecord,
 	agentv1.AgentService_Renew_FullMethodName:        keysOnRecord,
-	agentv1.AgentService_Connect_FullMethodName:      agents,
+	agentv1.AgentService_Connect_FullMethodName:      anyAgent,
 	agentv1.AgentService_FetchContent_FullMethodName: keysOnRecord,
 	agentv1.AgentService_Tunnel_FullMethodName:       keysOnRecord,
 

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"time"
 
-	"github.com/towline-io/towline/internal/hub"
+	"github.com/towline-io/towline/internal/hub/datadir"
 )
 
 // Backup returns a backup of the hub, which may be running.
@@ -17,11 +17,11 @@ func (h *Hub) Backup() []byte {
 
 // BackupTo does what `towline-hub backup FILE` does. The file "-" stands for out.
 func (h *Hub) BackupTo(file string, out *bytes.Buffer) error {
-	return hub.Backup(h.t.Context(), h.Config, file, out)
+	return datadir.Backup(h.t.Context(), h.Config.Location, file, out)
 }
 
 // Restore stops the hub, restores a backup into its data folder, and starts it. Agents stay disconnected.
-func (h *Hub) Restore(backup []byte) hub.Restoration {
+func (h *Hub) Restore(backup []byte) datadir.Restoration {
 	h.t.Helper()
 	h.Stop()
 	restoration, err := h.TryRestore(backup)
@@ -31,17 +31,17 @@ func (h *Hub) Restore(backup []byte) hub.Restoration {
 }
 
 // TryRestore does only what `towline-hub restore` does.
-func (h *Hub) TryRestore(backup []byte) (hub.Restoration, error) {
-	return hub.Restore(h.t.Context(), h.Config, bytes.NewReader(backup))
+func (h *Hub) TryRestore(backup []byte) (datadir.Restoration, error) {
+	return datadir.Restore(h.t.Context(), h.Config.Location, bytes.NewReader(backup))
 }
 
 // TryRestoreInPlace does what `towline-hub restore --in-place` does.
-func (h *Hub) TryRestoreInPlace() (hub.Restoration, error) {
-	return hub.RestoreInPlace(h.t.Context(), h.Config)
+func (h *Hub) TryRestoreInPlace() (datadir.Restoration, error) {
+	return datadir.RestoreInPlace(h.t.Context(), h.Config.Location)
 }
 
 // AdminToken does what `towline-hub admin-token` does.
 func (h *Hub) AdminToken(user string, ttl time.Duration) (string, error) {
-	admission, err := hub.AdmitAdmin(h.t.Context(), h.Config, user, ttl)
-	return admission.Token, err
+	issued, err := datadir.IssueAdminToken(h.t.Context(), h.Config.Location, user, ttl)
+	return issued.Token, err
 }

@@ -43,7 +43,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/towline-io/towline/internal/hub"
+	"github.com/towline-io/towline/internal/hub/datadir"
 	"github.com/towline-io/towline/internal/hub/proxy"
+	"github.com/towline-io/towline/internal/hub/server"
 	"github.com/towline-io/towline/internal/protocol"
 )
 
@@ -108,22 +110,24 @@ func emptyPools() {
 // defaultConfig has the defaults of `towline-hub serve`, but for the heartbeat.
 func (h *Hub) defaultConfig() hub.Config {
 	return hub.Config{
-		DataDir:          h.t.TempDir(),
-		Listen:           h.network.listen,
-		GRPCListen:       GRPCAddress,
-		HTTPSListen:      HTTPSAddress,
-		OpsListen:        OpsAddress,
-		Heartbeat:        time.Hour,
-		Lease:            15 * time.Second,
-		HandOver:         15 * time.Second,
-		MaxClusterSeries: 10_000,
-		AgentImage:       "towline-agent:test",
-		KeepRevisions:    20,
-		CertificateTTL:   30 * Day,
-		RenewalGrace:     365 * Day,
-		AnonymousRate:    100,
-		Tunnels:          proxy.Limits{PerHub: 4096, PerCluster: 512, PerUser: 2048},
-		Window:           protocol.DefaultWindow,
+		Location: datadir.Location{DataDir: h.t.TempDir()},
+		Settings: server.Settings{
+			Listen:           h.network.listen,
+			GRPCListen:       GRPCAddress,
+			HTTPSListen:      HTTPSAddress,
+			OpsListen:        OpsAddress,
+			AnonymousRate:    100,
+			Window:           protocol.DefaultWindow,
+			MaxClusterSeries: 10_000,
+		},
+		Heartbeat:      time.Hour,
+		Lease:          15 * time.Second,
+		HandOver:       15 * time.Second,
+		AgentImage:     "towline-agent:test",
+		KeepRevisions:  20,
+		CertificateTTL: 30 * Day,
+		RenewalGrace:   365 * Day,
+		Tunnels:        proxy.Limits{PerHub: 4096, PerCluster: 512, PerUser: 2048},
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/agents"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/trust"
 )
@@ -27,7 +27,7 @@ const (
 	reportBytes, contentBytes, nodesRead = 4 << 10, 256 << 10, 500
 	// maxCalls is how many calls an agent may have open, besides tunnels.
 	maxCalls = 4 * protocol.MaxFetches
-	// connectCalls is how many of those a link counts as, since it holds a message while it waits.
+	// connectCalls is how many of those a link counts as, since it keeps a message while it waits.
 	connectCalls = 4
 )
 
@@ -38,7 +38,7 @@ type allowance struct {
 }
 
 // enter charges an agent for the start of a call, which counts as several of its calls. Call leave at its end.
-func (s *Server) enter(ctx context.Context, agent fleet.Agent, calls, cost int) (_ *allowance, leave func(), _ error) {
+func (s *Server) enter(ctx context.Context, agent agents.Agent, calls, cost int) (_ *allowance, leave func(), _ error) {
 	key := trust.FingerprintOf(agent.Certificate)
 	s.mu.Lock()
 	a := s.allowances[key]
@@ -64,7 +64,8 @@ func (s *Server) enter(ctx context.Context, agent fleet.Agent, calls, cost int) 
 
 // charge waits until an allowance covers a cost.
 func (s *Server) charge(ctx context.Context, a *allowance, cost int) error {
-	if cost = min(cost, allowanceBurst); a.AllowN(time.Now(), cost) {
+	cost = min(cost, allowanceBurst)
+	if a.AllowN(time.Now(), cost) {
 		return nil
 	}
 	s.metrics.throttled.Inc()
@@ -75,7 +76,9 @@ func (s *Server) charge(ctx context.Context, a *allowance, cost int) error {
 func (s *Server) forgetAllowances() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.allowances, func(_ trust.Fingerprint, a *allowance) bool { return a.calls == 0 && a.Tokens() >= allowanceBurst })
+	maps.DeleteFunc(s.allowances, func(_ trust.Fingerprint, a *allowance) bool {
+		return a.calls == 0 && a.Tokens() >= allowanceBurst
+	})
 }
 
 func costOf(frame *agentv1.AgentMessage, bytes int) int {

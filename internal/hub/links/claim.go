@@ -1,7 +1,6 @@
 package links
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,8 +14,11 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	peerv1 "github.com/towline-io/towline/gen/towline/peer/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/agents"
 	"github.com/towline-io/towline/internal/hub/auth"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/clusters"
+	"github.com/towline-io/towline/internal/hub/delivery"
+	"github.com/towline-io/towline/internal/hub/request"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
@@ -42,7 +44,7 @@ func (s *Server) Connect(stream agentv1.AgentService_ConnectServer) error {
 	if s.handingOver.Load() {
 		return errHandedOver
 	}
-	l := newLink(ctx, s, fleet.Link{Agent: auth.Agent(ctx), Replica: s.member.Term().ID}, stream, end)
+	l := newLink(ctx, s, agents.Link{Agent: auth.Agent(ctx), Replica: s.replica.Lease().ID}, stream, end)
 	allowance, leave, err := s.enter(ctx, l.Agent, connectCalls, connectCost)
 	if err != nil {
 		return err
@@ -75,12 +77,12 @@ func (l *link) run() {
 }
 
 // open takes the agent's Hello, claims its cluster, and welcomes it.
-func (l *link) open(watchdog *time.Timer) (fleet.Recollection, error) {
+func (l *link) open(watchdog *time.Timer) (delivery.Snapshot, error) {
 	s := l.server
 	if err := admit(l.ctx, s.admissions, 1); err != nil {
 		return nil, err
 	}
-	before, err := s.fleet.Admit(l.ctx, l.Agent)
+	before, err := s.enrollment.Admit(l.ctx, l.Agent)
 	if err != nil {
 		return nil, err
 	}
@@ -91,69 +93,100 @@ func (l *link) open(watchdog *time.Timer) (fleet.Recollection, error) {
 	hello := first.GetHello()
 	if hello == nil {
 		return nil, status.Error(codes.InvalidArgument, "a link must open with Hello")
-	} else if err := fleet.CheckHello(hello); err != nil {
+	}
+	if err := agents.CheckHello(hello); err != nil {
 		return nil, err
 	}
-	opening, err := s.claim(l.ctx, l, before, hello)
+	opened, err := s.claim(l.ctx, l, before, hello)
 	if err != nil {
 		return nil, err
 	}
 	s.metrics.opened.Inc()
 	s.log.Info("link opened", "cluster", l.Cluster, "replica", text.Clip(hello.GetReplicaId(), 100))
-	w := newWriter(l, hello, opening.Cluster)
-	l.use(w, func(w *writer) error { return cmp.Or(w.welcome(opening.Cluster.NodesDigest), w.storeAlarms()) })
-	return opening.Recollection, nil
+	w := newWriter(l, hello, opened.Cluster)
+	l.use(w, func(w *writer) error {
+		if err := w.welcome(opened.Cluster.NodesDigest); err != nil {
+			return err
+		}
+		return w.storeAlarms()
+	})
+	return opened.Assignments, nil
 }
 
 // claim makes l its cluster's link, unless a live one has a better right. before is the cluster as it was admitted.
-func (s *Server) claim(ctx context.Context, l *link, before *store.Cluster, hello *agentv1.Hello) (none fleet.Opening, _ error) {
-	name := l.Cluster
-	s.mu.Lock()
-	busy, old := s.claiming[name] != nil, s.links[name]
-	if !busy {
-		s.claiming[name] = make(chan struct{})
+func (s *Server) claim(ctx context.Context, l *link, before *store.Cluster, hello *agentv1.Hello) (clusters.Opened, error) {
+	old, ok := s.beginClaim(l.Cluster)
+	if !ok {
+		return clusters.Opened{}, clusters.ErrContested
 	}
-	s.mu.Unlock()
-	if busy {
-		return none, fleet.ErrContested
-	}
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		close(s.claiming[name])
-		delete(s.claiming, name)
-	}()
-
-	challenge := &peerv1.ChallengeRequest{Link: linkOf(before), ReplicaId: text.Clip(hello.GetReplicaId(), 100), LeaseTerm: hello.GetLeaseTerm()}
-	if before.Link == store.LinkOnline && (old.withstands(ctx, challenge) || before.Replica != l.Replica && s.standsElsewhere(ctx, before.Replica, challenge)) {
-		return none, rpcerr.New(codes.AlreadyExists, towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT,
-			"another agent with this key is connected as %s; if this cluster is a copy, apply a join manifest with another name to it", name)
+	defer s.endClaim(l.Cluster)
+	if s.isClone(ctx, l, old, before, hello) {
+		return clusters.Opened{}, rpcerr.New(codes.AlreadyExists, towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT,
+			"another agent with this key is connected as %s; if this cluster is a copy, apply a join manifest with another name to it", l.Cluster)
 	}
 
 	// The old link stays until the new one is stored, so the cluster is never seen without one.
-	l.Generation, l.leaseTerm = before.Generation, hello.GetLeaseTerm()
-	opening, err := s.fleet.OpenLink(ctx, l.Link, hello)
-	if opening.Cluster != nil {
-		l.Generation = opening.Cluster.Generation
+	l.Generation = before.Generation
+	l.leaseTerm = hello.GetLeaseTerm()
+	opened, err := s.clusters.OpenLink(ctx, l.Link, hello)
+	if opened.Cluster != nil {
+		l.Generation = opened.Cluster.Generation
 	}
-	if errors.Is(err, store.ErrUncertain) && opening.Cluster != nil {
+	if errors.Is(err, store.ErrUncertain) && opened.Cluster != nil {
 		s.recordEnd(l, err)
 	}
 	if err != nil {
-		return none, err
+		return clusters.Opened{}, err
 	}
 	s.mu.Lock()
-	s.links[name] = l
+	s.links[l.Cluster] = l
 	s.mu.Unlock()
 	if old != nil {
-		old.end(fleet.ErrDisplaced)
+		old.end(agents.ErrDisplaced)
 	}
-	return opening, nil
+	return opened, nil
 }
 
-// withstands reports whether l, which may be nil, is the link that is challenged and keeps its place.
-func (l *link) withstands(ctx context.Context, challenge *peerv1.ChallengeRequest) bool {
-	if l == nil || l.Generation != challenge.GetLink().GetGeneration() || l.isOutranked(challenge.GetLeaseTerm()) || !l.answersProbe(ctx) {
+// beginClaim returns the link that a cluster has on this replica, if any. It fails while another claim is under way.
+func (s *Server) beginClaim(cluster string) (old *link, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.claiming[cluster] != nil {
+		return nil, false
+	}
+	s.claiming[cluster] = make(chan struct{})
+	return s.links[cluster], true
+}
+
+func (s *Server) endClaim(cluster string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.claiming[cluster])
+	delete(s.claiming, cluster)
+}
+
+// isClone reports whether a cluster's link, on this replica or another, keeps its place against the new link l.
+func (s *Server) isClone(ctx context.Context, l, old *link, cluster *store.Cluster, hello *agentv1.Hello) bool {
+	if cluster.Link != store.LinkOnline {
+		return false
+	}
+	challenge := &peerv1.ChallengeRequest{
+		Link:      linkOf(cluster),
+		ReplicaId: text.Clip(hello.GetReplicaId(), 100),
+		LeaseTerm: hello.GetLeaseTerm(),
+	}
+	if old.defends(ctx, challenge) {
+		return true
+	}
+	return cluster.Replica != l.Replica && s.defendedElsewhere(ctx, cluster.Replica, challenge)
+}
+
+// defends reports whether l, which may be nil, is the link that is challenged and keeps its place.
+func (l *link) defends(ctx context.Context, challenge *peerv1.ChallengeRequest) bool {
+	if l == nil || l.Generation != challenge.GetLink().GetGeneration() {
+		return false
+	}
+	if l.isOutranked(challenge.GetLeaseTerm()) || !l.answersProbe(ctx) {
 		return false
 	}
 	l.refusedClone(fmt.Sprintf("a second agent with this cluster's key is being refused (replica %s); "+
@@ -183,7 +216,7 @@ func (s *Server) release(l *link, cause error) {
 	s.log.Info("link closed", "cluster", l.Cluster, "cause", status.Convert(cause).Message())
 	s.metrics.closed.WithLabelValues(causeOf(cause)).Inc()
 	// In these two cases the whole replica is removed.
-	if !errors.Is(cause, ErrStopping) && !errors.Is(cause, fleet.ErrNoLease) {
+	if !errors.Is(cause, ErrStopping) && !errors.Is(cause, request.ErrNoLease) {
 		s.recordEnd(l, cause)
 	}
 	s.mu.Lock()
@@ -193,18 +226,19 @@ func (s *Server) release(l *link, cause error) {
 	}
 }
 
-// recordEnd tries until it works, since nobody else would, or until the link's term ends or the hub stops.
+// recordEnd tries until it works, since nobody else would, or until the replica's lease ends or the hub stops.
 func (s *Server) recordEnd(l *link, cause error) {
 	ctx := s.serving
-	for term := s.member.Term(); term.ID == l.Replica && term.Err() == nil; {
+	lease := s.replica.Lease()
+	for lease.ID == l.Replica && lease.Err() == nil {
 		var err error
 		switch {
 		case errors.Is(cause, errHandedOver), errors.Is(cause, store.ErrUncertain):
-			err = s.fleet.AwaitLink(ctx, l.Link, l.lastHeard(), Patience(s.heartbeat))
+			err = s.clusters.AwaitLink(ctx, l.Link, l.lastHeard(), Grace(s.heartbeat))
 		case errors.Is(cause, errSilent):
-			err = s.fleet.CloseLink(ctx, l.Link, l.lastHeard(), "HeartbeatsMissed", "the agent missed three heartbeats")
+			err = s.clusters.CloseLink(ctx, l.Link, l.lastHeard(), "HeartbeatsMissed", "the agent missed three heartbeats")
 		default:
-			err = s.fleet.CloseLink(ctx, l.Link, l.lastHeard(), "LinkClosed", "the agent's link closed")
+			err = s.clusters.CloseLink(ctx, l.Link, l.lastHeard(), "LinkClosed", "the agent's link closed")
 		}
 		if err == nil || !s.retry(ctx, err) {
 			return
@@ -219,7 +253,8 @@ func (s *Server) HandOver(within time.Duration) {
 	s.mu.Lock()
 	links := slices.Collect(maps.Values(s.links))
 	s.mu.Unlock()
-	started, interval := time.Now(), min(handOverInterval, within/time.Duration(len(links)+1))
+	started := time.Now()
+	interval := min(handOverInterval, within/time.Duration(len(links)+1))
 	for i, l := range links {
 		<-time.After(time.Until(started.Add(time.Duration(i) * interval)))
 		l.end(errHandedOver)

@@ -9,11 +9,11 @@ import (
 	"github.com/towline-io/towline/internal/hub/store"
 )
 
-// dispatchAtOnce is how many links' standings one query reads, and how many are told at a time.
+// dispatchAtOnce is how many links' states one query reads, and how many are told at a time.
 const dispatchAtOnce = 128
 
-// news is a cluster's standing, for its link's writer.
-type news struct {
+// stateUpdate is what the store says of a cluster's orders, for its link's writer.
+type stateUpdate struct {
 	store.Standing
 	// read orders it among the server's reads of orders.
 	read int64
@@ -29,21 +29,24 @@ func (s *Server) Notify(change store.Change) {
 	}
 }
 
-// wake has a link's standing read again.
+// wake has a link's state read again.
 func (s *Server) wake(l *link) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !l.woken {
-		l.woken, s.woken = true, append(s.woken, l)
-		s.wakeful.Raise()
+		l.woken = true
+		s.woken = append(s.woken, l)
+		s.wakeUp.Raise()
 	}
 }
 
 // Run tells links of their orders until ctx ends.
 func (s *Server) Run(ctx context.Context) {
-	for tidy := time.NewTicker(time.Minute); ; {
+	tidy := time.NewTicker(time.Minute)
+	defer tidy.Stop()
+	for {
 		select {
-		case <-s.wakeful:
+		case <-s.wakeUp:
 			s.dispatch(ctx)
 		case <-tidy.C:
 			s.forgetAllowances()
@@ -63,20 +66,21 @@ func (s *Server) dispatch(ctx context.Context) {
 		names := make([]string, len(batch))
 		s.mu.Lock()
 		for i, l := range batch {
-			names[i], l.woken = l.Cluster, false
+			names[i] = l.Cluster
+			l.woken = false
 		}
 		s.mu.Unlock()
 		read := s.reads.Add(1)
-		standings, err := s.standings(ctx, names)
+		states, err := s.readStates(ctx, names)
 		if err != nil {
 			return
 		}
 		for _, l := range batch {
-			if l.news.Swap(&news{standings[l.Cluster], read}) == nil {
+			if l.update.Swap(&stateUpdate{states[l.Cluster], read}) == nil {
 				go l.write((*writer).sendOrders)
 			}
 		}
-		// Go runs goroutines in turn, so a whole fleet's at once would stand ahead of every user's call, each with a
+		// Go runs goroutines one after another, so a whole fleet's at once would stand ahead of every user's call, each with a
 		// write buffer. These let the batch's writers run, then gRPC's own, which yield once before they flush.
 		for range 3 {
 			runtime.Gosched()
@@ -84,14 +88,14 @@ func (s *Server) dispatch(ctx context.Context) {
 	}
 }
 
-// standings fails only when ctx ends.
-func (s *Server) standings(ctx context.Context, names []string) (map[string]store.Standing, error) {
+// readStates fails only when ctx ends.
+func (s *Server) readStates(ctx context.Context, names []string) (map[string]store.Standing, error) {
 	for {
 		trying, cancel := context.WithTimeout(ctx, readTimeout)
-		standings, err := s.fleet.Store.Standings(trying, names)
+		states, err := s.db.Standings(trying, names)
 		cancel()
 		if err == nil || !s.retry(ctx, err) {
-			return standings, err
+			return states, err
 		}
 	}
 }

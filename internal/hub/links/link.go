@@ -13,7 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/agents"
+	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/wire"
 	"github.com/towline-io/towline/internal/protocol"
@@ -23,7 +24,7 @@ import (
 // link is one agent's stream. It has one goroutine, which reads.
 type link struct {
 	// Fixed once the link is claimed.
-	fleet.Link
+	agents.Link
 	server    *Server
 	stream    agentv1.AgentService_ConnectServer
 	leaseTerm int64
@@ -35,8 +36,8 @@ type link struct {
 	// writer is there to take while nobody writes. Whoever has something to send waits for it, so nothing
 	// queues, and an idle link needs no goroutine to write.
 	writer chan *writer
-	// news is its newest standing, until a writer takes that.
-	news atomic.Pointer[news]
+	// update is its newest state, until a writer takes that.
+	update atomic.Pointer[stateUpdate]
 	// storing says that the reader waits for the database, and so can take no answer.
 	storing atomic.Bool
 	// woken says that it is in the server's list, and is guarded by the server's mu.
@@ -53,8 +54,16 @@ type link struct {
 }
 
 // newLink returns a link that lasts as long as ctx.
-func newLink(ctx context.Context, s *Server, id fleet.Link, stream agentv1.AgentService_ConnectServer, end context.CancelCauseFunc) *link {
-	l := &link{Link: id, server: s, stream: stream, ctx: ctx, end: end, writer: make(chan *writer, 1), awaiting: map[uint64]chan *agentv1.AgentMessage{}}
+func newLink(ctx context.Context, s *Server, id agents.Link, stream agentv1.AgentService_ConnectServer, end context.CancelCauseFunc) *link {
+	l := &link{
+		Link:     id,
+		server:   s,
+		stream:   stream,
+		ctx:      ctx,
+		end:      end,
+		writer:   make(chan *writer, 1),
+		awaiting: map[uint64]chan *agentv1.AgentMessage{},
+	}
 	l.dialer = tunnel.NewDialer(ctx, l.tell)
 	return l
 }
@@ -69,7 +78,8 @@ func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 	watchdog.Stop()
 	if errors.Is(err, io.EOF) {
 		return nil, status.Error(codes.Canceled, "the agent closed the link")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if err := l.server.charge(l.ctx, l.allowance, costOf(frame, received.Bytes)); err != nil {
@@ -79,7 +89,7 @@ func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 		protocol.DiscardUnknown(frame)
 	}
 
-	now := l.server.fleet.Now()
+	now := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.heard = now
@@ -93,9 +103,12 @@ func (l *link) receive(watchdog *time.Timer) (*agentv1.AgentMessage, error) {
 }
 
 // read takes reports one at a time. A slow store thus slows the agent down, and nothing queues here.
-func (l *link) read(watchdog *time.Timer, stored fleet.Recollection) error {
-	for ctx := l.ctx; ; {
+func (l *link) read(watchdog *time.Timer, stored delivery.Snapshot) error {
+	for {
 		frame, err := l.receive(watchdog)
+		if err != nil {
+			return err
+		}
 		switch m := frame.GetMessage().(type) {
 		case *agentv1.AgentMessage_Heartbeat:
 			stored = nil // The first statuses have come by now.
@@ -104,11 +117,11 @@ func (l *link) read(watchdog *time.Timer, stored fleet.Recollection) error {
 			l.answer(m.Objects.GetId(), frame)
 		case *agentv1.AgentMessage_Holding:
 			if !stored.Repeats(m.Holding) {
-				err = l.store(ctx, frame)
+				err = l.store(frame)
 			}
 		case nil:
 		default:
-			err = l.store(ctx, frame)
+			err = l.store(frame)
 		}
 		if err != nil {
 			return err
@@ -117,28 +130,34 @@ func (l *link) read(watchdog *time.Timer, stored fleet.Recollection) error {
 }
 
 // store stores a report. The link outlasts trouble with the database, and so do the tunnels on it.
-func (l *link) store(ctx context.Context, frame *agentv1.AgentMessage) (err error) {
+func (l *link) store(frame *agentv1.AgentMessage) error {
 	l.storing.Store(true)
 	defer l.storing.Store(false)
-	for f := l.server.fleet; ; {
-		switch m := frame.GetMessage().(type) {
-		case *agentv1.AgentMessage_Facts:
-			err = f.ReportFacts(ctx, l.Link, m.Facts)
-		case *agentv1.AgentMessage_Nodes:
-			var read int
-			read, err = f.ReportNodes(ctx, l.Link, m.Nodes)
-			l.allowance.ReserveN(time.Now(), read/nodesRead) // The next message waits for it.
-		case *agentv1.AgentMessage_Holding:
-			err = f.ReportHolding(ctx, l.Link, m.Holding)
-		case *agentv1.AgentMessage_Removed:
-			err = f.ReportRemoved(ctx, l.Link, m.Removed)
-		case *agentv1.AgentMessage_Repairs:
-			err = f.ReportRepairs(ctx, l.Link, m.Repairs)
-		}
-		if !store.Transient(err) || !l.server.retry(ctx, err) {
+	for {
+		err := l.tryStore(l.ctx, frame)
+		if !store.Transient(err) || !l.server.retry(l.ctx, err) {
 			return err
 		}
 	}
+}
+
+func (l *link) tryStore(ctx context.Context, frame *agentv1.AgentMessage) error {
+	s := l.server
+	switch m := frame.GetMessage().(type) {
+	case *agentv1.AgentMessage_Facts:
+		return s.clusters.ReportFacts(ctx, l.Link, m.Facts)
+	case *agentv1.AgentMessage_Nodes:
+		read, err := s.clusters.ReportNodes(ctx, l.Link, m.Nodes)
+		l.allowance.ReserveN(time.Now(), read/nodesRead) // The next message waits for it.
+		return err
+	case *agentv1.AgentMessage_Holding:
+		return s.delivery.ReportHolding(ctx, l.Link, m.Holding)
+	case *agentv1.AgentMessage_Removed:
+		return s.delivery.ReportRemoved(ctx, l.Link, m.Removed)
+	case *agentv1.AgentMessage_Repairs:
+		return s.delivery.ReportRepairs(ctx, l.Link, m.Repairs)
+	}
+	return nil
 }
 
 func (l *link) lastHeard() time.Time {
@@ -182,7 +201,7 @@ func (l *link) refusedClone(message string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	first := l.clone == "" // Or else the next heartbeat is soon enough.
-	l.clone, l.cloneAt = message, l.server.fleet.Now()
+	l.clone, l.cloneAt = message, time.Now()
 	if first {
 		go l.write((*writer).storeAlarms)
 	}

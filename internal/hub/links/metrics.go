@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/agents"
 )
 
 type metrics struct {
@@ -25,7 +25,8 @@ func newMetrics(registry prometheus.Registerer, open func() float64) metrics {
 		throttled: counter("towline_agent_throttled_total", "Calls and messages that were delayed or refused, since their agent asks too much."),
 		orders:    counter("towline_assignments_sent_total", "Assignments that have been sent to agents."),
 		closed: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "towline_links_closed_total", Help: "Links that have ended, by cause: agent, silent, displaced, revoked, invalid, handover or hub.",
+			Name: "towline_links_closed_total",
+			Help: "Links that have ended, by cause: agent, silent, displaced, revoked, invalid, handover or hub.",
 		}, []string{"cause"}),
 	}
 	for _, cause := range []string{"agent", "silent", "displaced", "revoked", "invalid", "handover", "hub"} {
@@ -40,13 +41,14 @@ func causeOf(end error) string {
 	switch code := status.Code(end); {
 	case errors.Is(end, errSilent):
 		return "silent"
-	case errors.Is(end, fleet.ErrDisplaced):
+	case errors.Is(end, agents.ErrDisplaced):
 		return "displaced"
 	case errors.Is(end, errHandedOver):
 		return "handover"
 	case code == codes.Unauthenticated:
 		return "revoked"
-	case code == codes.InvalidArgument, code == codes.ResourceExhausted, code == codes.Internal: // The last two are gRPC's, for a message that it cannot read.
+	case code == codes.InvalidArgument, code == codes.ResourceExhausted, code == codes.Internal:
+		// The last two are gRPC's, for a message that it cannot read.
 		return "invalid"
 	case code == codes.Canceled, errors.Is(end, context.Canceled):
 		return "agent"

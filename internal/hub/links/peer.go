@@ -30,7 +30,7 @@ func (s *Server) Register(server *grpc.Server) {
 }
 
 func (p peerServer) Challenge(ctx context.Context, req *peerv1.ChallengeRequest) (*peerv1.ChallengeResponse, error) {
-	return &peerv1.ChallengeResponse{Stands: p.find(ctx, req.GetLink()).withstands(ctx, req)}, nil
+	return &peerv1.ChallengeResponse{Stands: p.find(ctx, req.GetLink()).defends(ctx, req)}, nil
 }
 
 func (p peerServer) LastHeard(_ context.Context, req *peerv1.LastHeardRequest) (*peerv1.LastHeardResponse, error) {
@@ -56,12 +56,16 @@ func (p peerServer) AskObjects(ctx context.Context, req *peerv1.AskObjectsReques
 			return reply.GetObjects(), nil
 		}
 	}
-	return nil, cmp.Or(context.Cause(ctx), offline(req.GetLink().GetCluster()))
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
+	return nil, offline(req.GetLink().GetCluster())
 }
 
 func (p peerServer) Dial(stream peerv1.PeerService_DialServer) error {
 	ctx, req := stream.Context(), &peerv1.DialRequest{}
-	if header := metadata.ValueFromIncomingContext(ctx, dialHeader); len(header) != 1 || proto.Unmarshal([]byte(header[0]), req) != nil {
+	header := metadata.ValueFromIncomingContext(ctx, dialHeader)
+	if len(header) != 1 || proto.Unmarshal([]byte(header[0]), req) != nil {
 		return status.Error(codes.InvalidArgument, "the header "+dialHeader+" must have a DialRequest")
 	}
 	gone := status.Error(codes.NotFound, "this replica does not have that link")

@@ -1,7 +1,6 @@
 package links
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -16,13 +15,13 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	peerv1 "github.com/towline-io/towline/gen/towline/peer/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/request"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/tunnel"
 )
 
-// heardTimeout keeps a replica that has frozen from holding up a list of clusters.
+// heardTimeout keeps a replica that hangs from holding up a list of clusters.
 const heardTimeout = 250 * time.Millisecond
 
 // dialHeader carries a DialRequest.
@@ -41,7 +40,7 @@ func linkOf(cluster *store.Cluster) *peerv1.Link {
 
 // elsewhere reports whether a cluster is linked to another replica.
 func (s *Server) elsewhere(cluster *store.Cluster) bool {
-	return cluster.Link == store.LinkOnline && cluster.Replica != s.member.Term().ID
+	return cluster.Link == store.LinkOnline && cluster.Replica != s.replica.Lease().ID
 }
 
 // find returns a link if this replica has it.
@@ -98,7 +97,7 @@ func (s *Server) heardElsewhere(ctx context.Context, id string, names []string) 
 	}
 	asking, cancel := context.WithTimeout(ctx, heardTimeout)
 	defer cancel()
-	peer, err := s.member.Peers.Client(asking, id)
+	peer, err := s.replica.Peers.Client(asking, id)
 	if err != nil {
 		return nil
 	}
@@ -111,9 +110,9 @@ func (s *Server) heardElsewhere(ctx context.Context, id string, names []string) 
 
 // Objects asks a cluster's agent for a page of a distribution's objects.
 func (s *Server) Objects(ctx context.Context, name string, query *agentv1.ObjectsQuery) (*agentv1.ObjectsAnswer, error) {
-	cluster, err := s.fleet.Store.Cluster(ctx, name)
+	cluster, err := s.db.Cluster(ctx, name)
 	if err != nil {
-		return nil, fleet.Missing(err, "cluster", name)
+		return nil, request.LookupError(err, "cluster", name)
 	}
 	req := &peerv1.AskObjectsRequest{Link: linkOf(cluster), Query: query}
 	if !s.elsewhere(cluster) {
@@ -121,7 +120,7 @@ func (s *Server) Objects(ctx context.Context, name string, query *agentv1.Object
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.silence()+time.Second)
 	defer cancel()
-	peer, err := s.member.Peers.Client(ctx, cluster.Replica)
+	peer, err := s.replica.Peers.Client(ctx, cluster.Replica)
 	if err != nil {
 		return nil, offline(name)
 	}
@@ -133,11 +132,11 @@ func (s *Server) Objects(ctx context.Context, name string, query *agentv1.Object
 	return answer, err
 }
 
-// standsElsewhere asks another replica whether its link withstands a challenge. If it cannot say, it does not.
-func (s *Server) standsElsewhere(ctx context.Context, id string, challenge *peerv1.ChallengeRequest) bool {
+// defendedElsewhere asks another replica whether its link keeps its place against a challenge. If it cannot say, it does not.
+func (s *Server) defendedElsewhere(ctx context.Context, id string, challenge *peerv1.ChallengeRequest) bool {
 	ctx, cancel := context.WithTimeout(ctx, s.heartbeat+time.Second)
 	defer cancel()
-	peer, err := s.member.Peers.Client(ctx, id)
+	peer, err := s.replica.Peers.Client(ctx, id)
 	if err != nil {
 		return false
 	}
@@ -149,9 +148,12 @@ func (s *Server) standsElsewhere(ctx context.Context, id string, challenge *peer
 }
 
 func (s *Server) dialElsewhere(ctx context.Context, id string, req *peerv1.DialRequest) (*tunnel.Conn, error) {
-	peer, peerErr := s.member.Peers.Client(ctx, id)
+	peer, err := s.replica.Peers.Client(ctx, id)
+	if err != nil {
+		return nil, tunnel.ErrReset
+	}
 	header, err := proto.Marshal(req)
-	if err := cmp.Or(peerErr, err); err != nil {
+	if err != nil {
 		return nil, tunnel.ErrReset
 	}
 	conn, err := tunnel.Hop(metadata.AppendToOutgoingContext(ctx, dialHeader, string(header)), peer.Dial)
@@ -167,7 +169,8 @@ func (s *Server) dialElsewhere(ctx context.Context, id string, req *peerv1.DialR
 }
 
 func (s *Server) unreachable(id string, err error) {
-	s.peerComplaints.Do(func() {
-		s.log.Warn("cannot reach another replica; if it is running, check its --peer-advertise", "replica", id, "error", status.Convert(err).Message())
+	s.peerErrorLog.Do(func() {
+		s.log.Warn("cannot reach another replica; if it is running, check its --peer-advertise",
+			"replica", id, "error", status.Convert(err).Message())
 	})
 }

@@ -18,8 +18,12 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/hub/auth"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/ca"
+	"github.com/towline-io/towline/internal/hub/clusters"
+	"github.com/towline-io/towline/internal/hub/delivery"
+	"github.com/towline-io/towline/internal/hub/enrollment"
 	"github.com/towline-io/towline/internal/hub/replica"
+	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol/trust"
 )
 
@@ -41,27 +45,45 @@ const (
 	chunkSize = 32_000
 )
 
-// Patience returns how long agents get to come back after their hub has stopped.
-func Patience(heartbeat time.Duration) time.Duration { return returnHeartbeats * heartbeat }
+// Grace returns how long agents get to come back after their hub has stopped.
+func Grace(heartbeat time.Duration) time.Duration { return returnHeartbeats * heartbeat }
+
+// Config is what a Server works with.
+type Config struct {
+	Store      *store.Store
+	CA         func() *ca.CA
+	Enrollment *enrollment.Service
+	Clusters   *clusters.Service
+	Delivery   *delivery.Service
+	Replica    *replica.Replica
+	// Heartbeat is the interval at which the hub and its agents show that they are alive.
+	Heartbeat time.Duration
+	Metrics   prometheus.Registerer
+	Log       hclog.Logger
+}
 
 // Server implements AgentService.
 type Server struct {
 	agentv1.UnimplementedAgentServiceServer
-	fleet                  *fleet.Fleet
-	member                 *replica.Member
+	db                     *store.Store
+	ca                     func() *ca.CA
+	enrollment             *enrollment.Service
+	clusters               *clusters.Service
+	delivery               *delivery.Service
+	replica                *replica.Replica
 	log                    hclog.Logger
 	heartbeat              time.Duration
 	serving                context.Context
 	metrics                metrics
 	admissions, enrolments *rate.Limiter
 	// These keep a whole fleet from logging the same trouble.
-	complaints, peerComplaints rate.Sometimes
+	errorLog, peerErrorLog rate.Sometimes
 	// unresponsive has the time until which a replica is not asked what it has heard, by ID.
 	unresponsive sync.Map
 	handingOver  atomic.Bool
-	// reads counts the dispatcher's queries, and wakeful tells it of woken.
-	reads   atomic.Int64
-	wakeful wake.Signal
+	// reads counts the dispatcher's queries, and wakeUp tells it of woken.
+	reads  atomic.Int64
+	wakeUp wake.Signal
 	// goroutines counts readers. One that is blocked on its stream is released only when
 	// the handler returns, so the handler cannot wait for it: Wait does.
 	goroutines sync.WaitGroup
@@ -74,17 +96,28 @@ type Server struct {
 	allowances map[trust.Fingerprint]*allowance
 }
 
-// NewServer returns a server that asks for a heartbeat at this interval, and must be Run. serving
-// ends when the hub stops.
-func NewServer(serving context.Context, member *replica.Member, heartbeat time.Duration, registry prometheus.Registerer, log hclog.Logger) *Server {
+// NewServer returns a server, which must be Run. serving ends when the hub stops.
+func NewServer(serving context.Context, config Config) *Server {
 	s := &Server{
-		fleet: member.Fleet, member: member, log: log, heartbeat: heartbeat, serving: serving,
-		admissions: rate.NewLimiter(admissionsPerSecond, admissionsPerSecond/10),
-		enrolments: rate.NewLimiter(enrolmentsPerSecond, enrolmentsPerSecond/5),
-		complaints: rate.Sometimes{Interval: 10 * time.Second}, peerComplaints: rate.Sometimes{Interval: 10 * time.Second}, wakeful: wake.New(),
-		links: map[string]*link{}, claiming: map[string]chan struct{}{}, allowances: map[trust.Fingerprint]*allowance{},
+		db:           config.Store,
+		ca:           config.CA,
+		enrollment:   config.Enrollment,
+		clusters:     config.Clusters,
+		delivery:     config.Delivery,
+		replica:      config.Replica,
+		log:          config.Log,
+		heartbeat:    config.Heartbeat,
+		serving:      serving,
+		admissions:   rate.NewLimiter(admissionsPerSecond, admissionsPerSecond/10),
+		enrolments:   rate.NewLimiter(enrolmentsPerSecond, enrolmentsPerSecond/5),
+		errorLog:     rate.Sometimes{Interval: 10 * time.Second},
+		peerErrorLog: rate.Sometimes{Interval: 10 * time.Second},
+		wakeUp:       wake.New(),
+		links:        map[string]*link{},
+		claiming:     map[string]chan struct{}{},
+		allowances:   map[trust.Fingerprint]*allowance{},
 	}
-	s.metrics = newMetrics(registry, func() float64 {
+	s.metrics = newMetrics(config.Metrics, func() float64 {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return float64(len(s.links))
@@ -95,7 +128,7 @@ func NewServer(serving context.Context, member *replica.Member, heartbeat time.D
 // retry waits after a failure of the database, and reports whether to try again.
 func (s *Server) retry(ctx context.Context, failure error) bool {
 	if ctx.Err() == nil {
-		s.complaints.Do(func() { s.log.Error("cannot use the database for links, retrying", "error", failure) })
+		s.errorLog.Do(func() { s.log.Error("cannot use the database for links, retrying", "error", failure) })
 	}
 	select {
 	case <-time.After(retryInterval):
@@ -119,7 +152,7 @@ func (s *Server) Enroll(ctx context.Context, req *agentv1.EnrollRequest) (*agent
 	if err := admit(ctx, s.enrolments, 1); err != nil {
 		return nil, err
 	}
-	return s.fleet.Enroll(ctx, req)
+	return s.enrollment.Enroll(ctx, req)
 }
 
 // Renew implements AgentService.
@@ -129,13 +162,13 @@ func (s *Server) Renew(ctx context.Context, _ *agentv1.RenewRequest) (*agentv1.R
 		return nil, err
 	}
 	defer leave()
-	certificate, err := s.fleet.Renew(ctx, auth.Agent(ctx))
+	certificate, err := s.enrollment.Renew(ctx, auth.Agent(ctx))
 	return &agentv1.RenewResponse{Certificate: certificate}, err
 }
 
 // CheckToken implements AgentService.
 func (s *Server) CheckToken(ctx context.Context, req *agentv1.CheckTokenRequest) (*agentv1.CheckResponse, error) {
-	return s.fleet.CheckToken(ctx, req)
+	return s.enrollment.CheckToken(ctx, req)
 }
 
 // CheckKey implements AgentService.
@@ -145,7 +178,7 @@ func (s *Server) CheckKey(ctx context.Context, _ *agentv1.CheckKeyRequest) (*age
 		return nil, err
 	}
 	defer leave()
-	return s.fleet.CheckKey(ctx, auth.Agent(ctx))
+	return s.enrollment.CheckKey(ctx, auth.Agent(ctx))
 }
 
 // FetchContent implements AgentService.
@@ -156,7 +189,7 @@ func (s *Server) FetchContent(req *agentv1.FetchContentRequest, stream agentv1.A
 		return err
 	}
 	defer leave()
-	return s.fleet.Content(ctx, auth.Agent(ctx), req, func(blob []byte) error {
+	return s.delivery.Fetch(ctx, auth.Agent(ctx), req, func(blob []byte) error {
 		if err := s.charge(ctx, allowance, len(blob)/contentBytes); err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package links
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -31,11 +30,14 @@ func (s *Server) Dial(ctx context.Context, cluster string, generation int64, ser
 	if l := s.find(ctx, id); l != nil {
 		return l.dialer.Dial(ctx, service)
 	}
-	stored, err := s.fleet.Store.Cluster(ctx, cluster)
-	if err != nil || stored.Generation != generation || !s.elsewhere(stored) {
-		return nil, cmp.Or(context.Cause(ctx), tunnel.ErrReset)
+	stored, err := s.db.Cluster(ctx, cluster)
+	if err == nil && stored.Generation == generation && s.elsewhere(stored) {
+		return s.dialElsewhere(ctx, stored.Replica, &peerv1.DialRequest{Link: id, Service: service})
 	}
-	return s.dialElsewhere(ctx, stored.Replica, &peerv1.DialRequest{Link: id, Service: service})
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
+	return nil, tunnel.ErrReset
 }
 
 // Tunnel implements AgentService. A stream can answer only what was asked on its caller's own link.

@@ -1,7 +1,6 @@
 package links
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -11,7 +10,7 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/hub/ca"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/condition"
@@ -24,7 +23,7 @@ const cloneHeartbeats = 4 * protocol.BackoffHeartbeats
 // writer is the right to write to a link, and what has been written.
 type writer struct {
 	*link
-	recipient fleet.Recipient
+	recipient delivery.Recipient
 
 	settings *agentv1.Settings // Nil until they have been sent.
 	trusted  *ca.CA
@@ -37,11 +36,13 @@ type writer struct {
 
 func newWriter(l *link, hello *agentv1.Hello, cluster *store.Cluster) *writer {
 	w := &writer{
-		link: l, recipient: fleet.Recipient{Link: l.Link, Known: map[string]fleet.Known{}, Capabilities: hello.GetCapabilities()},
-		cloned: condition.Of(cluster.Cluster, condition.DuplicateAgent) == condition.True, skewed: condition.Of(cluster.Cluster, condition.ClockSkew) == condition.True,
+		link:      l,
+		recipient: delivery.Recipient{Link: l.Link, Known: map[string]delivery.Known{}, Capabilities: hello.GetCapabilities()},
+		cloned:    condition.Of(cluster.Cluster, condition.DuplicateAgent) == condition.True,
+		skewed:    condition.Of(cluster.Cluster, condition.ClockSkew) == condition.True,
 	}
 	for _, holding := range hello.GetHoldings() {
-		w.recipient.Known[holding.GetDistribution()] = fleet.Known{Stamp: holding.GetStamp(), Content: holding.GetContent()}
+		w.recipient.Known[holding.GetDistribution()] = delivery.Known{Stamp: holding.GetStamp(), Content: holding.GetContent()}
 	}
 	return w
 }
@@ -80,7 +81,13 @@ func (l *link) tell(ctx context.Context, message *agentv1.HubMessage) error {
 
 func (w *writer) beat() error {
 	w.beats.Reset(w.server.heartbeat)
-	return cmp.Or(w.stream.Send(heartbeatMessage), w.sendTrust(), w.storeAlarms())
+	if err := w.stream.Send(heartbeatMessage); err != nil {
+		return err
+	}
+	if err := w.sendTrust(); err != nil {
+		return err
+	}
+	return w.storeAlarms()
 }
 
 // welcome is the first use, and starts the others.
@@ -88,44 +95,52 @@ func (w *writer) welcome(nodesDigest []byte) error {
 	s := w.server
 	w.beats = time.AfterFunc(s.heartbeat, func() { w.write((*writer).beat) })
 	s.wake(w.link)
-	w.trusted = s.fleet.CA()
+	w.trusted = s.ca()
 	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Welcome{Welcome: &agentv1.Welcome{
-		HeartbeatInterval: durationpb.New(s.heartbeat), Time: timestamppb.New(s.fleet.Now()), CaBundle: w.trusted.Bundle(), NodesDigest: nodesDigest,
+		HeartbeatInterval: durationpb.New(s.heartbeat),
+		Time:              timestamppb.Now(),
+		CaBundle:          w.trusted.Bundle(),
+		NodesDigest:       nodesDigest,
 	}}})
 }
 
 // sendTrust goes with heartbeats, which spreads a fleet's renewals over an interval.
 func (w *writer) sendTrust() error {
-	was := w.trusted
-	if w.trusted = w.server.fleet.CA(); w.trusted == was {
+	current := w.server.ca()
+	if current == w.trusted {
 		return nil
 	}
+	w.trusted = current
 	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Trust{Trust: &agentv1.Trust{CaBundle: w.trusted.Bundle()}}})
 }
 
 // sendOrders sends whatever differs from what the agent is known to have.
 func (w *writer) sendOrders() (err error) {
-	s, ctx, news := w.server, w.ctx, w.news.Swap(nil)
-	if news.read <= w.decided { // It may be older than what has been sent.
+	s, ctx := w.server, w.ctx
+	update := w.update.Swap(nil)
+	if update.read <= w.decided { // It may be older than what has been sent.
 		s.wake(w.link)
 		return nil
 	}
-	orders := w.recipient.Routine(news.Standing)
+	orders := w.recipient.QuickOrders(update.Standing)
 	if orders == nil {
-		orders, err = s.fleet.Orders(ctx, w.recipient)
+		orders, err = s.delivery.Orders(ctx, w.recipient)
 		w.decided = s.reads.Load()
 	}
 	if store.Transient(err) {
 		time.AfterFunc(retryInterval, func() { s.wake(w.link) })
 		return nil
 	}
-	if err != nil || len(orders.GetAssignments()) == 0 && proto.Equal(w.settings, orders.GetSettings()) {
+	if err != nil {
 		return err
 	}
-	s.fleet.Enclose(ctx, w.recipient, orders)
+	if len(orders.GetAssignments()) == 0 && proto.Equal(w.settings, orders.GetSettings()) {
+		return nil
+	}
+	s.delivery.InlineBlobs(ctx, w.recipient, orders)
 	w.settings = orders.GetSettings()
 	for _, a := range orders.GetAssignments() {
-		w.recipient.Known[a.GetDistribution()] = fleet.Known{Stamp: a.GetStamp(), Content: a.GetHold().GetContent()}
+		w.recipient.Known[a.GetDistribution()] = delivery.Known{Stamp: a.GetStamp(), Content: a.GetHold().GetContent()}
 	}
 	s.metrics.orders.Add(float64(len(orders.GetAssignments())))
 	return w.stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Orders{Orders: orders}})
@@ -135,21 +150,24 @@ func (w *writer) sendOrders() (err error) {
 func (w *writer) storeAlarms() error {
 	var clone, skew string
 	w.mu.Lock()
-	if w.clone != "" && w.server.fleet.Now().Sub(w.cloneAt) < cloneHeartbeats*w.server.heartbeat {
+	if w.clone != "" && time.Since(w.cloneAt) < cloneHeartbeats*w.server.heartbeat {
 		clone = w.clone
 	}
 	if off := w.skew.Abs(); off > protocol.MaxSkew || off > protocol.MaxSkew/2 && w.skewed {
 		skew = "the agent's clock is " + protocol.DescribeSkew(w.skew) + "; check time synchronisation on its node"
 	}
 	w.mu.Unlock()
-	return cmp.Or(w.storeAlarm(condition.DuplicateAgent, clone, &w.cloned), w.storeAlarm(condition.ClockSkew, skew, &w.skewed))
+	if err := w.storeAlarm(condition.DuplicateAgent, clone, &w.cloned); err != nil {
+		return err
+	}
+	return w.storeAlarm(condition.ClockSkew, skew, &w.skewed)
 }
 
 func (w *writer) storeAlarm(kind, message string, raised *bool) error {
 	if *raised == (message != "") {
 		return nil
 	}
-	err := w.server.fleet.SetAlarm(w.ctx, w.Link, kind, message)
+	err := w.server.clusters.SetAlarm(w.ctx, w.Link, kind, message)
 	if store.Transient(err) {
 		return nil // The next heartbeat tries again.
 	}

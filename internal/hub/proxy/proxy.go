@@ -34,10 +34,10 @@ const (
 
 // Config is what a Proxy works with.
 type Config struct {
-	Guard  auth.Guard
-	Links  *links.Server
-	Member *replica.Member
-	Limits Limits
+	Guard   auth.Guard
+	Links   *links.Server
+	Replica *replica.Replica
+	Limits  Limits
 	// Heartbeat is the longest that a watch is left silent.
 	Heartbeat time.Duration
 	Metrics   prometheus.Registerer
@@ -140,11 +140,11 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // moment is a point in the history of the database. A request must hear of every change after the one
 // at which its token was read.
 type moment struct {
-	term    *replica.Term
+	lease   *replica.Lease
 	changes int64
 }
 
-func (p *Proxy) now() moment { return moment{p.Member.Term(), p.open.changes.Load()} }
+func (p *Proxy) now() moment { return moment{p.Replica.Lease(), p.open.changes.Load()} }
 
 // register admits a request whose token was read after a moment. From then until unregister is called,
 // the request is cut as soon as it would no longer be admitted.
@@ -159,7 +159,7 @@ func (p *Proxy) register(ctx context.Context, req *request, since moment) (unreg
 		p.recheck(ctx, req)
 	}
 	expiry := time.AfterFunc(req.token.Expires.Sub(p.Guard.Now()), func() { req.cut(errExpired) })
-	stop := context.AfterFunc(since.term.Context, func() { req.cut(errNoDatabase) }) // A revocation could go unheard.
+	stop := context.AfterFunc(since.lease.Context, func() { req.cut(errNoDatabase) }) // A revocation could go unheard.
 	return func() {
 		stop()
 		expiry.Stop()

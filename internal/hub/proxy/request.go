@@ -17,7 +17,7 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/access"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
@@ -118,7 +118,7 @@ func (p *Proxy) admit(ctx context.Context, req *request) (int64, error) {
 	user := req.token.User
 	cluster, err := p.Guard.Store.Cluster(ctx, req.cluster)
 	switch {
-	case errors.Is(err, store.ErrNotFound) || err == nil && !fleet.ScopeOf(user).Has(cluster.GetLabels()):
+	case errors.Is(err, store.ErrNotFound) || err == nil && !access.ScopeOf(user).Has(cluster.GetLabels()):
 		return 0, kubeproxy.Errorf(http.StatusNotFound, "there is no cluster %.64q; `towline get clusters` lists them", req.cluster)
 	case store.Transient(err):
 		return 0, errNoDatabase

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -22,7 +21,7 @@ import (
 )
 
 const (
-	// pingInterval finds a peer that has frozen with calls open.
+	// pingInterval finds a peer that hangs with calls open.
 	pingInterval   = 15 * time.Second
 	connectTimeout = 5 * time.Second
 )
@@ -40,8 +39,7 @@ type Peers struct {
 	conns map[string]*grpc.ClientConn
 }
 
-// NewPeers returns peers with no connection yet. Close them.
-func NewPeers(db *store.Store, identity Identity, window protocol.Window) *Peers {
+func newPeers(db *store.Store, identity Identity, window protocol.Window) *Peers {
 	return &Peers{db: db, identity: identity, window: window, conns: map[string]*grpc.ClientConn{}}
 }
 
@@ -54,9 +52,12 @@ func (p *Peers) Client(ctx context.Context, id string) (peerv1.PeerServiceClient
 		return peerv1.NewPeerServiceClient(conn), nil
 	}
 	replicas, err := p.db.Replicas(ctx)
+	if err != nil {
+		return nil, err
+	}
 	at := slices.IndexFunc(replicas, func(r store.Replica) bool { return r.GetId() == id })
 	if at < 0 {
-		return nil, cmp.Or(err, ErrGone)
+		return nil, ErrGone
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -72,7 +73,10 @@ func (p *Peers) Client(ctx context.Context, id string) (peerv1.PeerServiceClient
 func (p *Peers) dial(to store.Replica) (*grpc.ClientConn, error) {
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, time.Second
-	return grpc.NewClient("passthrough:///"+to.GetAddress(), grpc.WithPerRPCCredentials(pass(to.Pass)), grpc.WithNoProxy(), grpc.WithAuthority(ServerName),
+	return grpc.NewClient("passthrough:///"+to.GetAddress(),
+		grpc.WithPerRPCCredentials(secret(to.Pass)),
+		grpc.WithNoProxy(),
+		grpc.WithAuthority(ServerName),
 		grpc.WithTransportCredentials(credentials.NewTLS(p.identity.clientConfig())),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: connectTimeout}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingInterval}),

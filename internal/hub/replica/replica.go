@@ -1,29 +1,25 @@
-// Package replica keeps one process a member of its hub.
+// Package replica keeps one process a replica of its hub.
 //
-// A member has a lease in the database, and hears of every commit. A term lasts for as long as both
-// hold. Links, watches and tunnels end with their term, since they could miss a revocation after it,
-// and the process then joins again under a new ID. Any member removes one whose lease has run out,
-// and the oldest does the chores that need doing only once.
+// A replica has a lease in the database, and hears of every commit. Its lease ends when either fails.
+// Links, watches and tunnels end with their lease, since they could miss a revocation after it,
+// and the process then joins again under a new ID. Any replica removes one whose lease has run out.
+// The oldest is the leader, and runs the jobs that only one needs to.
 //
-// On SQLite there is one member, which the lock on the data folder keeps alone. Its lease never runs out.
+// On SQLite there is one replica, which the lock on the data folder keeps alone. Its lease never runs out.
 package replica
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
+	"crypto/ed25519"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/hub/store"
-	"github.com/towline-io/towline/internal/version"
+	"github.com/towline-io/towline/internal/hub/txn"
+	"github.com/towline-io/towline/internal/protocol"
 )
 
 const (
@@ -33,106 +29,80 @@ const (
 	retryRenewal = 200 * time.Millisecond
 )
 
-// Config is what a Member works with.
+// Config is what a Replica works with.
 type Config struct {
-	Fleet *fleet.Fleet
-	Peers *Peers
-	// Address is where the others reach it.
+	DB *txn.DB
+	// Key is how the replicas know one another, and Address is where the others reach this one.
+	Key     ed25519.PrivateKey
 	Address string
-	// Lease is how long it can be out of touch. Patience is how long the agents of one that is gone have to come back.
-	Lease, Patience time.Duration
-	Log             hclog.Logger
+	Window  protocol.Window
+	// LeaseTime is how long it can be out of touch with the database.
+	LeaseTime time.Duration
+	// Grace is how long the agents of a replica that is gone have to come back.
+	Grace time.Duration
+	// Joined is called before each lease begins, to read again what may have changed unheard.
+	Joined func(context.Context) error
+	Log    hclog.Logger
 }
 
-// Term is one membership. As a context, it ends when that does.
-type Term struct {
-	context.Context
-	ID string
+// Replica is this process's place in the hub.
+type Replica struct {
+	Identity Identity
+	// Peers must be closed after use.
+	Peers *Peers
 
-	end      context.CancelCauseFunc
-	pass     pass
-	began    time.Time
-	position store.Position
+	config Config
+	db     *store.Store
+	lease  atomic.Pointer[Lease]
 }
 
-// Member is this process's place in the hub.
-type Member struct {
-	Config
-	term atomic.Pointer[Term]
-}
-
-// Join returns a member in its first term, which must be Run.
-func Join(ctx context.Context, config Config) (*Member, error) {
-	m := &Member{Config: config}
-	return m, m.join(ctx, "")
-}
-
-// Term returns the newest term, which may have ended.
-func (m *Member) Term() *Term { return m.term.Load() }
-
-func (m *Member) join(ctx context.Context, former string) (err error) {
-	t, db := &Term{ID: strings.ToLower(rand.Text()[:10]), pass: pass(rand.Text()), began: time.Now()}, m.Fleet.Store
-	if db.Shared() { // One that froze while it wrote has the lock that joining needs.
-		if _, err := m.fenceExpired(ctx); err != nil {
-			return err
-		}
+// Join returns a replica with its first lease, which must be Run.
+func Join(ctx context.Context, config Config) (*Replica, error) {
+	identity, err := NewIdentity(config.Key)
+	if err != nil {
+		return nil, err
 	}
-	record := &towlinev1.Replica{Id: t.ID, Address: m.Address, Version: version.String(), StartTime: timestamppb.New(t.began)}
-	if err := m.Fleet.Join(ctx, store.Replica{Replica: record, Pass: string(t.pass)}, former, m.Lease, m.Patience); err != nil {
-		return err
-	}
-	if db.Shared() {
-		if t.position, err = db.Position(ctx); err != nil {
-			return err
-		}
-	}
-	if err := m.Fleet.LoadCA(ctx); err != nil {
-		return err
-	}
-	t.Context, t.end = context.WithCancelCause(context.Background())
-	m.term.Store(t)
-	return nil
+	db := config.DB.Store
+	r := &Replica{Identity: identity, Peers: newPeers(db, identity, config.Window), config: config, db: db}
+	return r, r.join(ctx, "")
 }
 
-// Run keeps the membership until ctx ends. It runs chores whenever this is the oldest member.
-func (m *Member) Run(ctx context.Context, chores func(context.Context)) {
+// Lease returns the newest lease, which may have ended.
+func (r *Replica) Lease() *Lease { return r.lease.Load() }
+
+// Run keeps the replica in the hub until ctx ends. It runs lead whenever this is the oldest replica.
+func (r *Replica) Run(ctx context.Context, lead func(context.Context)) {
 	for ctx.Err() == nil {
-		t := m.Term()
-		stop := context.AfterFunc(ctx, func() { t.end(nil) })
-		m.serve(t, chores)
+		lease := r.Lease()
+		stop := context.AfterFunc(ctx, func() { lease.end(nil) })
+		r.keep(lease, lead)
 		if stop() {
-			m.Log.Warn("the lease has ended, so links and watches are closed", "cause", context.Cause(t))
-			m.rejoin(ctx, t.ID)
+			r.config.Log.Warn("the lease has ended, so links and watches are closed", "cause", context.Cause(lease))
+			r.rejoin(ctx, lease.ID)
 		}
 	}
-	m.Term().end(nil)
+	r.Lease().end(nil)
 }
 
-func (m *Member) rejoin(ctx context.Context, former string) {
-	for logged := false; ctx.Err() == nil; logged = true {
-		trying, cancel := context.WithTimeout(ctx, m.Lease)
-		err := m.join(trying, former)
-		cancel()
-		if err == nil {
-			m.Log.Info("joined again", "replica", m.Term().ID)
-			return
-		} else if !logged {
-			m.Log.Warn("cannot join again, retrying", "error", err)
-		}
-		pause(ctx, min(time.Second, m.Lease/renewalsPerLease))
+// MarkSeen stores that this replica's agents have been seen until now, which heartbeats do not.
+func (r *Replica) MarkSeen(ctx context.Context) error {
+	return r.config.DB.Update(ctx, func(tx *txn.Tx) error { return tx.MarkSeen(ctx, r.Lease().ID, tx.Now) })
+}
+
+// Leave takes the replica out of the hub, once Run has returned.
+func (r *Replica) Leave(ctx context.Context) error {
+	// Leaving matters more than the last-seen times, so it is tried whatever became of those.
+	seenErr := r.MarkSeen(ctx)
+	if err := r.remove(ctx, r.Lease().ID); err != nil {
+		return err
 	}
+	return seenErr
 }
 
-// Leave ends the membership, once Run has returned.
-func (m *Member) Leave(ctx context.Context) error {
-	id := m.Term().ID
-	return cmp.Or(m.Fleet.MarkSeen(ctx, id), m.Fleet.Leave(ctx, id, m.Patience))
-}
-
-// HasCompany reports whether another member could take this one's agents.
-func (m *Member) HasCompany(ctx context.Context) bool {
-	replicas, _ := m.Fleet.Store.Replicas(ctx) // Without the database, none could.
-	return slices.ContainsFunc(replicas, func(r store.Replica) bool { return !r.Expired && r.GetId() != m.Term().ID })
+// HasOthers reports whether another replica could take this one's agents.
+func (r *Replica) HasOthers(ctx context.Context) bool {
+	all, _ := r.db.Replicas(ctx) // Without the database, none could.
+	return slices.ContainsFunc(all, func(other store.Replica) bool { return !other.Expired && other.GetId() != r.Lease().ID })
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/towline-io/towline/internal/hub/fleet"
+	"github.com/towline-io/towline/internal/hub/access"
 	"github.com/towline-io/towline/internal/protocol/token"
 )
 
@@ -77,24 +77,24 @@ func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 	if before, err := d.identify(r); err == nil {
 		_ = d.endSession(r.Context(), before) // The browser is about to forget it, and it expires in any case.
 	}
-	setCookie(w, session.Reveal(), session.Expires.Sub(d.Fleet.Now()))
+	setCookie(w, session.Reveal(), session.Expires.Sub(d.Guard.Now()))
 	http.Redirect(w, r, localPath(r.FormValue("next")), http.StatusSeeOther)
 }
 
 // startSession takes a user's token, or the secret of a link.
-func (d *Dashboard) startSession(r *http.Request) (fleet.Pass, error) {
+func (d *Dashboard) startSession(r *http.Request) (access.Session, error) {
 	if err := readForm(r); err != nil {
-		return fleet.Pass{}, err
+		return access.Session{}, err
 	}
 	given := strings.TrimSpace(r.PostFormValue("token"))
 	if link, isLink := token.ParseSession(given[strings.LastIndexByte(given, '#')+1:]); isLink {
-		return d.Fleet.RedeemLink(r.Context(), link)
+		return d.Access.RedeemLink(r.Context(), link)
 	}
 	stored, err := d.Guard.Identify(r.Context(), given)
 	if err != nil {
-		return fleet.Pass{}, err
+		return access.Session{}, err
 	}
-	return d.Fleet.SignIn(r.Context(), stored.ID)
+	return d.Access.SignIn(r.Context(), stored.ID)
 }
 
 func (d *Dashboard) signOut(ctx context.Context, w http.ResponseWriter, req request) error {
@@ -107,5 +107,5 @@ func (d *Dashboard) signOut(ctx context.Context, w http.ResponseWriter, req requ
 
 func (d *Dashboard) endSession(ctx context.Context, req request) error {
 	session, _ := token.ParseSession(req.session)
-	return d.Explain(ctx, d.Fleet.SignOut(ctx, req.user.GetName(), session))
+	return d.Explain(ctx, d.Access.SignOut(ctx, req.user.GetName(), session))
 }

@@ -25,8 +25,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/access"
 	"github.com/towline-io/towline/internal/hub/auth"
-	"github.com/towline-io/towline/internal/hub/fleet"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
 )
@@ -44,8 +44,8 @@ type Config struct {
 	// API takes a session in place of a token.
 	API grpc.ClientConnInterface
 	// Guard and Fleet are only for signing in and out.
-	Guard auth.Guard
-	Fleet *fleet.Fleet
+	Guard  auth.Guard
+	Access *access.Service
 	// Explain gives a status to an error of those two.
 	Explain func(context.Context, error) error
 	// Stopping ends the streams.

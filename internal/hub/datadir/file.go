@@ -1,0 +1,86 @@
+package datadir
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// updatePublicFile writes a file that anyone may read, unless it has that content.
+func updatePublicFile(name string, data []byte) error {
+	if current, _ := os.ReadFile(name); bytes.Equal(current, data) {
+		return nil
+	}
+	return writeFile(name, data, 0o644)
+}
+
+func writeFile(name string, data []byte, mode fs.FileMode) error {
+	return writeWith(name, mode, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+// writeWith writes a file whole or not at all, and returns once it is on disk.
+func writeWith(name string, mode fs.FileMode, write func(io.Writer) error) error {
+	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("cannot write %s, which is not a plain file", name)
+	}
+	if err := replaceFile(name, mode, write); err != nil {
+		return fmt.Errorf("cannot write %s: %w", name, err)
+	}
+	return syncFolder(filepath.Dir(name))
+}
+
+func replaceFile(name string, mode fs.FileMode, write func(io.Writer) error) error {
+	temp, err := os.CreateTemp(filepath.Dir(name), ".write-*")
+	if err != nil {
+		return err
+	}
+	defer func() {
+		_ = temp.Close()
+		_ = os.Remove(temp.Name())
+	}()
+	if err := write(temp); err != nil {
+		return err
+	}
+	if err := temp.Chmod(mode); err != nil {
+		return err
+	}
+	if err := temp.Sync(); err != nil {
+		return err
+	}
+	if err := temp.Close(); err != nil {
+		return err
+	}
+	return os.Rename(temp.Name(), name)
+}
+
+func syncFolder(name string) error {
+	dir, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// moveFiles moves those of some files that exist, in order.
+func moveFiles(from, to string, names []string) error {
+	for _, name := range names {
+		err := os.Rename(filepath.Join(from, name), filepath.Join(to, name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return syncFolder(to)
+}
+
+func sameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}

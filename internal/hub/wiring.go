@@ -1,0 +1,103 @@
+package hub
+
+import (
+	"context"
+	"time"
+
+	"github.com/towline-io/towline/internal/daemon"
+	"github.com/towline-io/towline/internal/hub/access"
+	"github.com/towline-io/towline/internal/hub/api"
+	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/clusters"
+	"github.com/towline-io/towline/internal/hub/content"
+	"github.com/towline-io/towline/internal/hub/datadir"
+	"github.com/towline-io/towline/internal/hub/delivery"
+	"github.com/towline-io/towline/internal/hub/distributions"
+	"github.com/towline-io/towline/internal/hub/enrollment"
+	"github.com/towline-io/towline/internal/hub/links"
+	"github.com/towline-io/towline/internal/hub/proxy"
+	"github.com/towline-io/towline/internal/hub/rollouts"
+	"github.com/towline-io/towline/internal/hub/server"
+)
+
+// subjects has one service for each of the hub's subjects.
+type subjects struct {
+	access        *access.Service
+	content       *content.Service
+	delivery      *delivery.Service
+	rollouts      *rollouts.Service
+	distributions *distributions.Service
+	clusters      *clusters.Service
+	enrollment    *enrollment.Service
+}
+
+// newSubjects makes the services from the bottom up. Each is given only those below it.
+func newSubjects(config Config, dir *datadir.Dir) (s subjects) {
+	db := dir.DB
+	s.access = access.New(db)
+	s.content = content.New(db, dir.Vault)
+	s.delivery = delivery.New(db, s.content)
+	s.rollouts = rollouts.New(db, s.delivery)
+	s.distributions = distributions.New(distributions.Config{
+		DB:            db,
+		Content:       s.content,
+		Delivery:      s.delivery,
+		Rollouts:      s.rollouts,
+		KeepRevisions: config.KeepRevisions,
+	})
+	s.clusters = clusters.New(db, s.content, s.delivery)
+	s.enrollment = enrollment.New(enrollment.Config{
+		DB:             db,
+		Authority:      dir.Authority,
+		Clusters:       s.clusters,
+		Delivery:       s.delivery,
+		CertificateTTL: config.CertificateTTL,
+		RenewalGrace:   config.RenewalGrace,
+	})
+	return s
+}
+
+// newHandlers makes the ways in. serving ends when the hub stops.
+func (h *hub) newHandlers(serving context.Context) server.Handlers {
+	db, authority := h.dir.DB.Store, h.dir.Authority
+	metrics := daemon.NewRegistry()
+	guard := auth.Guard{Store: db, CA: authority.CA, Replica: h.replica, Now: time.Now, Throttle: h.server.Throttle}
+	linked := links.NewServer(serving, links.Config{
+		Store:      db,
+		CA:         authority.CA,
+		Enrollment: h.enrollment,
+		Clusters:   h.clusters,
+		Delivery:   h.delivery,
+		Replica:    h.replica,
+		Heartbeat:  h.config.Heartbeat,
+		Metrics:    metrics,
+		Log:        h.log.Named("links"),
+	})
+	tunnels := proxy.New(proxy.Config{
+		Guard:     guard,
+		Links:     linked,
+		Replica:   h.replica,
+		Limits:    h.config.Tunnels,
+		Heartbeat: h.config.Heartbeat,
+		Metrics:   metrics,
+		Log:       h.log,
+	})
+	services := api.Config{
+		Store:         db,
+		Authority:     authority,
+		Access:        h.access,
+		Enrollment:    h.enrollment,
+		Clusters:      h.clusters,
+		Content:       h.content,
+		Distributions: h.distributions,
+		Rollouts:      h.rollouts,
+		Links:         linked,
+		Tunnels:       tunnels,
+		GRPCAddress:   h.server.Addresses.GRPC,
+		HTTPSAddress:  h.server.Addresses.HTTPS,
+		HTTPSCA:       func() []byte { return h.server.HTTPSCA(authority.CA()) },
+		AgentImage:    h.config.AgentImage,
+		AgentHubs:     h.config.AgentHubs,
+	}
+	return server.Handlers{API: services, Guard: guard, Metrics: metrics}
+}
