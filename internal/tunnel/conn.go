@@ -288,7 +288,9 @@ func (c *Conn) AfterEnd(fn func()) { context.AfterFunc(c.ctx, fn) }
 
 // SetDeadline implements net.Conn.
 func (c *Conn) SetDeadline(t time.Time) error {
-	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+	c.readDeadline.set(t)
+	c.writeDeadline.set(t)
+	return nil
 }
 
 // SetReadDeadline implements net.Conn.

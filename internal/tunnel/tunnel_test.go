@@ -129,7 +129,8 @@ func TestConn(t *testing.T) {
 				if err != nil {
 					return nil, nil, nil, err
 				}
-				if a, b, err = r.connect(); name == "accepted" {
+				a, b, err = r.connect()
+				if name == "accepted" {
 					a, b = b, a
 				}
 				return a, b, r.stop, err
@@ -141,7 +142,8 @@ func TestConn(t *testing.T) {
 func readAll(t *testing.T, conn io.Reader, want string) {
 	t.Helper()
 	got, err := io.ReadAll(conn)
-	if must(t, err); string(got) != want {
+	must(t, err)
+	if string(got) != want {
 		t.Fatalf("read %d bytes, %.20q, want %d", len(got), got, len(want))
 	}
 }
@@ -249,10 +251,11 @@ func TestTheCodecIsPlainProtobufOnTheWire(t *testing.T) {
 			return
 		}
 		frame := &agentv1.TunnelFrame{Frame: &agentv1.TunnelFrame_Answer{Answer: &agentv1.DialAnswer{Id: call.Dial.GetId()}}}
-		for err == nil && stream.Send(frame) == nil {
-			if frame, err = stream.Recv(); err == nil {
-				frame.ProtoReflect().SetUnknown([]byte{15 << 3, 1}) // As a newer agent might add.
+		for stream.Send(frame) == nil {
+			if frame, err = stream.Recv(); err != nil {
+				return
 			}
+			frame.ProtoReflect().SetUnknown([]byte{15 << 3, 1}) // As a newer agent might add.
 		}
 	})
 	conn, err := r.dialer.Dial(t.Context(), "")

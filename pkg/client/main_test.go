@@ -20,7 +20,8 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	code := 1
-	if err = startFleet(ctx, b); err == nil {
+	err = startFleet(ctx, b)
+	if err == nil {
 		code = m.Run()
 	}
 	if err := errors.Join(err, b.Close()); err != nil {
@@ -39,20 +40,20 @@ func startFleet(ctx context.Context, b *bed.Bed) error {
 	if err != nil {
 		return err
 	}
-	member, err := b.StartMember(ctx, bed.MemberOptions{Name: "oslo"})
+	oslo, err := b.StartMember(ctx, bed.MemberOptions{Name: "oslo"})
 	if err != nil {
 		return err
 	}
 	if err := os.Setenv(client.ConfigEnv, hub.Config); err != nil {
 		return err
 	}
-	if err := member.Install(ctx, hub, "oslo", "--label", "env=prod", "--namespace", "towline"); err != nil {
+	if err := oslo.Install(ctx, hub, "oslo", "--label", "env=prod", "--namespace", "towline"); err != nil {
 		return err
 	}
 	if err := bed.Run(hub.CLI(ctx, "create", "cluster", "bergen", "--label", "env=prod"), "").Err(); err != nil {
 		return err
 	}
-	if _, err := member.StartAgent(ctx, "towline"); err != nil {
+	if _, err := oslo.StartAgent(ctx, "towline"); err != nil {
 		return err
 	}
 	api := connect()

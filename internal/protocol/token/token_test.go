@@ -32,7 +32,8 @@ func TestTheSecretIsNeverShown(t *testing.T) {
 		shown += err.Error()
 	}
 	_, err := ParseUser(join.Reveal())
-	if shown += err.Error(); strings.Contains(shown, join.secret) {
+	shown += err.Error()
+	if strings.Contains(shown, join.secret) {
 		t.Errorf("the secret is in %q", shown)
 	}
 }
