@@ -104,23 +104,30 @@ func (in *distributionInput) read(a *app, cmd *cobra.Command, args []string) (er
 }
 
 func (in *distributionInput) readFile(a *app, cmd *cobra.Command) error {
-	unnamed := usage(cmd, "plain manifests need a name for their distribution, as in `%s NAME -f PATH --all-clusters`", cmd.CommandPath())
+	needsName := "plain manifests need a name for their distribution, as in `" + cmd.CommandPath() + " NAME -f PATH --all-clusters`"
 	if len(in.paths) != 1 || in.kustomize != "" {
-		return unnamed
+		return usage(cmd, "%s", needsName)
+	}
+	name := in.paths[0]
+	if name == source.Stdin {
+		name = "stdin"
 	}
 	file, warnings, err := source.ReadDistribution(cmd.Context(), a.stdin, in.paths[0], in.options())
 	if errors.Is(err, source.ErrNotDistribution) {
-		return unnamed
+		return usage(cmd, "%s is not a file with `kind: Distribution`, and %s", name, needsName)
 	}
 	if err != nil {
 		return err
 	}
+	if file.GetName() == "" {
+		return usage(cmd, "%s has no metadata.name; give the distribution one", name)
+	}
 	if len(in.req.GetSpec().GetTargets().GetClusterNames()) > 0 {
 		return usage(cmd, "--cluster cannot go with a distribution file; set it in the file")
 	}
-	for _, name := range specFlags {
-		if cmd.Flags().Changed(name) {
-			return usage(cmd, "--%s cannot go with a distribution file; set it in the file", name)
+	for _, flag := range specFlags {
+		if cmd.Flags().Changed(flag) {
+			return usage(cmd, "--%s cannot go with a distribution file; set it in the file", flag)
 		}
 	}
 	a.warn(warnings...)

@@ -109,3 +109,18 @@ func TestABadConfigurationIsNamedWithItsMistake(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileThatNamesNoDistributionIsRefusedByItsOwnName(t *testing.T) {
+	for content, want := range map[string]string{
+		"": "stdin is not a file with `kind: Distribution`, and plain manifests need a name",
+		"{apiVersion: towline.io/v1, kind: Distribution}": "stdin has no metadata.name",
+	} {
+		cmd := &cobra.Command{Use: "apply"}
+		input := newDistributionInput(cmd.Flags())
+		input.paths = []string{"-"}
+		err := input.read(&app{stdin: strings.NewReader(content)}, cmd, nil)
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gives %v, want %q", content, err, want)
+		}
+	}
+}

@@ -7,9 +7,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"regexp"
-	"strconv"
-	"strings"
 	"unicode/utf8"
 
 	goyaml "go.yaml.in/yaml/v2"
@@ -161,7 +158,7 @@ func yamlToJSON(p part) ([]byte, error) {
 	if bytes.Contains(p.text, []byte("&")) && bytes.Contains(p.text, []byte("*")) || mayEndEarly(p.text) {
 		var tree, more any
 		if err := decoder.Decode(&tree); err != nil {
-			return nil, syntaxError(err, p.line)
+			return nil, syntaxError(err, p)
 		}
 		if expandedSize(tree) > MaxBytes {
 			return nil, ErrAliases
@@ -172,7 +169,7 @@ func yamlToJSON(p part) ([]byte, error) {
 	}
 	converted, err := yaml.YAMLToJSON(p.text)
 	if err != nil {
-		return nil, syntaxError(err, p.line)
+		return nil, syntaxError(err, p)
 	}
 	return converted, nil
 }
@@ -204,25 +201,4 @@ func expandedSize(node any) int {
 		}
 	}
 	return size
-}
-
-// scannerError matches the parser's errors that have a fixed text. Its others quote the input.
-var scannerError = regexp.MustCompile(`^yaml: (?:line (\d+): )?((?:did not|could not|found|mapping|block|control|exceeded)\b.*)$`)
-
-func syntaxError(err error, firstLine int) error {
-	message := err.Error()
-	if strings.Contains(message, "excessive aliasing") {
-		return ErrAliases
-	}
-	if match := scannerError.FindStringSubmatch(message); match != nil {
-		line, _ := strconv.Atoi(match[1])
-		return fmt.Errorf("not valid YAML near line %d: %s", firstLine+max(line, 1)-1, match[2])
-	}
-	switch {
-	case strings.Contains(message, "anchor"):
-		return errors.New("not valid YAML: an alias names no usable anchor; quote values that start with *")
-	case strings.Contains(message, "map key"):
-		return errors.New("not valid YAML: a key is not text; quote values that start with {{, or render the template first")
-	}
-	return errors.New("not valid YAML: a value does not fit its tag, or has no form in JSON")
 }

@@ -112,6 +112,10 @@ func TestRefusals(t *testing.T) {
 	for name, c := range map[string]struct{ content, want string }{
 		"syntax":           {clean + "---\n# two\nkind: [\n\n", "f.yaml, document 2 (line 10): not valid YAML near line 12"},
 		"tab":              {"kind: x\n\tname: y\n", "near line 2"},
+		"tab as indent":    {clean + "---\nmetadata:\n\tname: a\n", "line 11 is indented with a tab"},
+		"no-break space":   {"apiVersion:\u00a0v1\nkind: a\n", "line 1 has a non-breaking space"},
+		"Markdown":         {"```yaml\n" + clean + "```\n", "line 1 is a Markdown code fence"},
+		"JSON comment":     {"// Mine\n{\n  \"kind\": \"a\"\n}\n", "line 1 starts with //"},
 		"not an object":    {"hello", "not a Kubernetes object"},
 		"no kind":          {"{apiVersion: v1}", "kind is missing"},
 		"twice":            {twice, "in f.yaml, document 1 (line 1), and in f.yaml, document 2 (line 3)"},

@@ -27,8 +27,6 @@ var rewordings = []struct {
 		"a list has maps in it, where this kind has plain values"},
 	{regexp.MustCompile(`(?s)^The order in patch list.*`),
 		"$$setElementOrder does not match the items of its list"},
-	{regexp.MustCompile(`(?s)(value was not a proper array index: '.*': )?strconv\.Atoi: parsing (".*"): .*`),
-		"the path has $2 where a list needs the number of an item"},
 }
 
 // reword puts an error from applying a patch into the words of its author.

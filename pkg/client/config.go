@@ -86,9 +86,9 @@ func parseConfig(data []byte) (Config, error) {
 
 // findMistake says why a configuration cannot be decoded, and quotes none of it.
 func findMistake(data []byte) error {
-	for doc, err := range manifest.Documents(manifest.File{Name: "the file", Data: data}) {
+	for doc, err := range manifest.Documents(manifest.File{Data: data}) {
 		if err != nil {
-			return err
+			return errors.Unwrap(err) // The wrapper adds only the file's name and the document's number.
 		}
 		var document any
 		_ = json.Unmarshal(doc.JSON, &document) // What cannot be read has no shape to name.

@@ -2,6 +2,7 @@ package source
 
 import (
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -20,6 +21,12 @@ func explainFailure(err error, read []manifest.File) string {
 			check = checkKustomization
 		}
 		if mistake := check(file); mistake != nil {
+			return mistake.Error()
+		}
+	}
+	// A resource that Kustomize cannot load is the last file that it has read, and its error quotes that file's name.
+	if last := len(read) - 1; last >= 0 && strings.Contains(err.Error(), filepath.Base(read[last].Name)+"': ") {
+		if _, mistake := manifest.Parse(read[last:], ""); mistake != nil {
 			return mistake.Error()
 		}
 	}
@@ -73,8 +80,20 @@ var quotation = regexp.MustCompile("(?s)(map\\[|\\{\\\\?\"|`| in object | \\[?(?
 // anchor matches the name of an anchor, which may be a password that starts with a star.
 var anchor = regexp.MustCompile(`anchor '[^']*'`)
 
+// wrongNode matches the errors of Kustomize's edits for a list, a map or text that stands where another should.
+var wrongNode = regexp.MustCompile(`(?s)considering field '([^']*)' of object (\S+): .*(?:mapping node|wrong node kind).*`)
+
+// wrongKind matches those of them that name no field.
+var wrongKind = regexp.MustCompile(`(?s)wrong node kind: expected (\w+) but got (\w+).*`)
+
+var kindWords = strings.NewReplacer("ScalarNode", "a plain value", "SequenceNode", "a list", "MappingNode", "a map")
+
+// brief returns an error of Kustomize's in plain words, and without the objects and values that it quotes.
 func brief(err error) string {
 	message := shape.Reword(strings.TrimSpace(err.Error()))
+	message = wrongNode.ReplaceAllString(message, "in $2, the field $1 or one above it holds the wrong sort of value")
+	message = wrongKind.ReplaceAllString(message, "a value in one of the objects is $2, where $1 should be")
+	message = kindWords.Replace(message)
 	message = anchor.ReplaceAllString(message, "anchor")
 	return quotation.ReplaceAllString(message, "…")
 }

@@ -50,8 +50,8 @@ var shapes = map[string]any{
 }
 
 // jargon matches what only the authors of a decoder would understand.
-var jargon = regexp.MustCompile(`(?i)marshal|\bGo (struct|value)|struct ?\{|interface ?\{|map\[|\[\]\w|!!|\w+Node\b|` +
-	` (json|yaml): |json:"|(?-i:\b(types|v1|chart|source)\.[A-Z])|float64|%!`)
+var jargon = regexp.MustCompile(`(?i)marshal|\bGo (struct|value)|struct ?\{|interface ?\{|map\[|\[\]\w|!!|node\b|` +
+	` (json|yaml): |json:"|(?-i:\b(types|v1|chart|source)\.[A-Z])|float64|strconv|%!`)
 
 // place is one value in a document.
 type place struct {
@@ -209,7 +209,7 @@ labels: [{pairs: {team: retail}, includeSelectors: true}]
 images: [{name: web, newTag: v2}]
 replicas: [{name: web, count: 2}]
 configMapGenerator: [{name: settings, literals: [a=b]}]
-patches: [{target: {kind: Deployment}, patch: "[{op: add, path: /spec/paused, value: true}]"}]
+patches: [{target: {kind: Deployment}, patch: "- {op: add, path: /spec/paused, value: true}"}]
 `
 	deployment = `
 apiVersion: apps/v1
@@ -228,14 +228,26 @@ func TestAKustomizationInEveryWrongShape(t *testing.T) {
 	})
 }
 
-func TestAResourceThatKustomizePanicsOnIsNamed(t *testing.T) {
-	resource := strings.Replace(deployment, "annotations: {a: b}", "annotations: [a]", 1)
-	_, err := Kustomize(folderOf(t, map[string]string{"kustomization.yaml": kustomization, "a.yaml": resource}))
-	has(t, fmt.Sprint(err), "a.yaml, document 1 (line 1): metadata.annotations must be a map, but it is a list")
+func TestWhatAMistakeInAKustomizeResourceIsCalled(t *testing.T) {
+	const origin = "a.yaml, document 1 (line 1): "
+	for _, c := range []struct{ resource, want string }{
+		// Kustomize panics on this one.
+		{strings.Replace(deployment, "annotations: {a: b}", "annotations: [a]", 1), origin + "metadata.annotations must be a map"},
+		{"[a]", origin + "it is a list, not a Kubernetes object"},
+		{"a: b: c", origin + "not valid YAML near line 1"},
+		{"{apiVersion: v1, kind: Secret}", origin + "the Secret has no metadata.name"},
+		{strings.Replace(deployment, "replicas: 1", "replicas: [1]", 1), "the field spec/replicas or one above it holds the wrong sort"},
+	} {
+		_, err := Kustomize(folderOf(t, map[string]string{"kustomization.yaml": kustomization, "a.yaml": c.resource}))
+		has(t, fmt.Sprint(err), c.want)
+	}
 }
 
 // Kustomize lets many of these through, for the hub or the cluster to judge.
 func TestAKustomizeResourceInEveryWrongShape(t *testing.T) {
+	if _, err := Kustomize(folderOf(t, map[string]string{"kustomization.yaml": kustomization, "a.yaml": deployment})); err != nil {
+		t.Fatalf("the sample itself is refused: %v", err)
+	}
 	eachWrongShape(t, deployment, func(document, path, found string) {
 		_, err := Kustomize(folderOf(t, map[string]string{"kustomization.yaml": kustomization, "a.yaml": document}))
 		checkPlain(t, path+" as "+found, fmt.Sprint(err))

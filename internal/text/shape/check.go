@@ -115,7 +115,8 @@ func fits(value any, kind reflect.Kind) bool {
 
 // describe says what a value of a type looks like in a file.
 func describe(t reflect.Type) string {
-	switch t = dereference(t); t.Kind() {
+	t = dereference(t)
+	switch t.Kind() {
 	case reflect.String:
 		return "text"
 	case reflect.Bool:

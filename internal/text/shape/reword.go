@@ -16,6 +16,9 @@ var (
 		"cannot unmarshal !!(\\w+)(?: `[^`]*`)? into " + goType)
 )
 
+// indexError is the error of a JSON patch whose path goes into a list by a name.
+var indexError = regexp.MustCompile(`(?:value was not a proper array index: '.*': )?strconv\.Atoi: parsing (".*"): [a-z ]+`)
+
 // foundWords has the decoders' names for sorts of value.
 var foundWords = map[string]string{
 	"array": "a list", "seq": "a list", "object": "a map", "map": "a map", "string": "text", "str": "text",
@@ -24,6 +27,7 @@ var foundWords = map[string]string{
 
 // Reword puts the decoding errors that another program's message holds into plain words.
 func Reword(message string) string {
+	message = indexError.ReplaceAllString(message, "the path has $1 where a list needs the number of an item")
 	message = jsonError.ReplaceAllStringFunc(message, func(original string) string {
 		match := jsonError.FindStringSubmatch(original)
 		return sentence(fieldPath(match[3]), match[4], match[1])
