@@ -54,7 +54,8 @@ func Load(generations []Generation, key []byte) (_ *CA, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading the CA certificate: %w", err)
 		}
-		if c.certs = append(c.certs, cert); !g.Retired {
+		c.certs = append(c.certs, cert)
+		if !g.Retired {
 			c.bundle = append(c.bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: g.Certificate})...)
 		}
 	}
@@ -64,7 +65,7 @@ func Load(generations []Generation, key []byte) (_ *CA, err error) {
 // Bundle returns the certificates that clients should trust, as PEM, with the one that signs first.
 func (c *CA) Bundle() []byte { return c.bundle }
 
-// Number returns that of the generation which signs.
+// Number returns the number of the generation which signs.
 func (c *CA) Number() int32 { return c.generations[0].Number }
 
 // Expires returns the end of the generation which signs.
@@ -122,7 +123,9 @@ func ServerCertificate(current func() *CA, hosts []string, now func() time.Time)
 			if err != nil {
 				return nil, fmt.Errorf("issuing the hub's certificate: %w", err)
 			}
-			issuer, issued, renewAt = c, fresh, at.Add(serverLifetime/2)
+			issuer = c
+			issued = fresh
+			renewAt = at.Add(serverLifetime / 2)
 		}
 		return issued, nil
 	}

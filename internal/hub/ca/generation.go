@@ -36,7 +36,8 @@ func generate(before *CA, now time.Time) (g Generation, key []byte, _ error) {
 	if err != nil {
 		return g, nil, err
 	}
-	if g.Number = 1; before != nil {
+	g.Number = 1
+	if before != nil {
 		g.Number = before.Number() + 1
 	}
 	template := &x509.Certificate{

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"iter"
@@ -38,7 +37,8 @@ const (
 	selectAssignments = `SELECT ` + assignmentColumns + ` FROM assignments a`
 )
 
-var intoAssignments, replaceAssignment = upsert("assignments", "distribution, cluster", assignmentColumns+", distribution_uid, state, revision")
+var intoAssignments, replaceAssignment = upsert("assignments", "distribution, cluster",
+	assignmentColumns+", distribution_uid, state, revision")
 
 func assignmentRow(a *plan.Assignment) []any {
 	d := a.Delivery
@@ -80,7 +80,7 @@ type Standing struct {
 	Open []*plan.Assignment
 }
 
-// Standings returns those of some clusters that exist, by name.
+// Standings returns the [Standing] of each of some clusters that exists, by name.
 func (r Reader) Standings(ctx context.Context, clusters []string) (map[string]Standing, error) {
 	standings := make(map[string]Standing, len(clusters))
 	_, err := All(flushed(ctx, r, func(rows *sql.Rows) (none struct{}, err error) {
@@ -91,13 +91,16 @@ func (r Reader) Standings(ctx context.Context, clusters []string) (map[string]St
 			a               plan.Assignment
 		)
 		err = rows.Scan(&name, &s.Key, &s.Generation, &mode, &a.Offered, record(&a.Order), record(&a.Delivery), &dependsOn)
-		s.Mode, s.Open, a.DependsOn = towlinev1.ClusterMode(mode), standings[name].Open, strings.Fields(dependsOn)
+		s.Mode = towlinev1.ClusterMode(mode)
+		s.Open = standings[name].Open
+		a.DependsOn = strings.Fields(dependsOn)
 		if a.Delivery != nil {
 			s.Open = append(s.Open, &a)
 		}
 		standings[name] = s
 		return none, err
-	}, `SELECT c.name, c.key_fingerprint, c.link_generation, c.mode, coalesce(a.offered, FALSE), a.agent_order, a.record, coalesce(a.depends_on, '')
+	}, `SELECT c.name, c.key_fingerprint, c.link_generation, c.mode,
+		coalesce(a.offered, FALSE), a.agent_order, a.record, coalesce(a.depends_on, '')
 		FROM clusters c LEFT JOIN assignments a ON a.cluster = c.name AND a.state IN (1, 7) WHERE c.name `+r.in(1), clusters))
 	return standings, err
 }
@@ -126,7 +129,8 @@ func (r Reader) Deliveries(ctx context.Context, filter, after Pair, states ...to
 	for _, state := range states {
 		mask |= 1 << state
 	}
-	return paged(after, func(d Delivery) Pair { return PairOf(d.Delivery) }, func(after Pair, limit string) iter.Seq2[Delivery, error] {
+	key := func(d Delivery) Pair { return PairOf(d.Delivery) }
+	return paged(after, key, func(after Pair, limit string) iter.Seq2[Delivery, error] {
 		w := filter.after(after)
 		if mask != 0 {
 			w.add("((CAST($%d AS BIGINT) >> a.state) & 1) = 1", mask)
@@ -141,7 +145,8 @@ func (r Reader) Deliveries(ctx context.Context, filter, after Pair, states ...to
 
 // HasAssignments reports whether any cluster has an assignment of this very distribution.
 func (r Reader) HasAssignments(ctx context.Context, name, uid string) (bool, error) {
-	return first(flushed(ctx, r, scanValue[bool], `SELECT EXISTS (SELECT 1 FROM tallies WHERE distribution = $1 AND distribution_uid = $2 AND total > 0)`, name, uid))
+	return first(flushed(ctx, r, scanValue[bool],
+		`SELECT EXISTS (SELECT 1 FROM tallies WHERE distribution = $1 AND distribution_uid = $2 AND total > 0)`, name, uid))
 }
 
 // PutAssignment stores an assignment. reordered says that there may be something to tell its agent.
@@ -160,8 +165,14 @@ func (t *Tx) DeleteAssignment(ctx context.Context, pair Pair) error {
 
 // MarkRestored marks a cluster and its assignments, or all if it is empty, as coming from a backup.
 func (t *Tx) MarkRestored(ctx context.Context, cluster string) error {
-	if cluster != "" {
-		return cmp.Or(t.execBehind(ctx, `UPDATE clusters SET restored = TRUE WHERE name = $1`, cluster), t.exec(ctx, `UPDATE assignments SET restored = TRUE WHERE cluster = $1`, cluster))
+	if cluster == "" {
+		if err := t.execUncached(ctx, `UPDATE clusters SET restored = TRUE`); err != nil {
+			return err
+		}
+		return t.exec(ctx, `UPDATE assignments SET restored = TRUE`)
 	}
-	return cmp.Or(t.execBehind(ctx, `UPDATE clusters SET restored = TRUE`), t.exec(ctx, `UPDATE assignments SET restored = TRUE`))
+	if err := t.execUncached(ctx, `UPDATE clusters SET restored = TRUE WHERE name = $1`, cluster); err != nil {
+		return err
+	}
+	return t.exec(ctx, `UPDATE assignments SET restored = TRUE WHERE cluster = $1`, cluster)
 }

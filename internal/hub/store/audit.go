@@ -24,7 +24,8 @@ func (r Reader) AuditRecords(ctx context.Context, user, cluster string, id int64
 		w.add("id < $%d", id)
 		w.equalIfSet("user_name", user)
 		w.equalIfSet("cluster", cluster)
-		return query(ctx, r, scanRecord[*towlinev1.AuditRecord], `SELECT record FROM audit_records`+w.String()+` ORDER BY id DESC`+limit, w.args...)
+		return query(ctx, r, scanRecord[*towlinev1.AuditRecord],
+			`SELECT record FROM audit_records`+w.String()+` ORDER BY id DESC`+limit, w.args...)
 	})
 }
 
@@ -38,7 +39,8 @@ func (t *Tx) PutAuditRecords(ctx context.Context, records []AuditRecord) error {
 		}
 		rows[r.GetId()] = []any{r.GetId(), r.GetTime().AsTime().UnixMilli(), r.GetUser(), r.GetCluster(), r.Weighty, r.AuditRecord}
 	}
-	return t.insert(ctx, "audit_records (id, created_at, user_name, cluster, weighty, record)", slices.Collect(maps.Values(rows)), `ON CONFLICT (id) DO UPDATE SET record = excluded.record`)
+	const into = "audit_records (id, created_at, user_name, cluster, weighty, record)"
+	return t.insert(ctx, into, slices.Collect(maps.Values(rows)), `ON CONFLICT (id) DO UPDATE SET record = excluded.record`)
 }
 
 // TrimAuditRecords deletes the records from before a time, and all but the newest keep. Weighty ones

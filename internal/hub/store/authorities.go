@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"time"
@@ -36,9 +35,11 @@ func (t *Tx) Initialise(ctx context.Context, first Authority) error {
 // AddAuthority stores the newest CA, and drops the key of the one before.
 func (t *Tx) AddAuthority(ctx context.Context, a Authority) error {
 	t.changed(Change{Topic: TopicAuthority})
-	return cmp.Or(t.exec(ctx, `UPDATE authorities SET sealed_key = NULL`),
-		t.exec(ctx, `INSERT INTO authorities (number, created_at, certificate, endorsement, sealed_key, retired) VALUES ($1, $2, $3, $4, $5, FALSE)`,
-			a.Number, a.Created.UnixMilli(), a.Certificate, a.Endorsement, a.SealedKey))
+	if err := t.exec(ctx, `UPDATE authorities SET sealed_key = NULL`); err != nil {
+		return err
+	}
+	return t.exec(ctx, `INSERT INTO authorities (number, created_at, certificate, endorsement, sealed_key, retired)
+		VALUES ($1, $2, $3, $4, $5, FALSE)`, a.Number, a.Created.UnixMilli(), a.Certificate, a.Endorsement, a.SealedKey)
 }
 
 // RetireAuthorities retires all but the newest CA.

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"maps"
@@ -22,7 +21,7 @@ type cache struct {
 	assignments map[string]map[string]*assignmentSlot
 	// whole has the filters with one name set, all of whose assignments are here.
 	whole sets.Set[Pair]
-	// origins is what OriginOf has learned: the last counter of a past epoch, or -1 for a stranger.
+	// origins is what OriginOf has learned: the last counter of a past epoch, or -1 for an unknown epoch.
 	origins map[uint64]int64
 	// replicas is those that are known to be there.
 	replicas sets.Set[string]
@@ -76,24 +75,31 @@ func (t *Tx) Prefetch(ctx context.Context, filters ...Pair) error {
 			return err
 		}
 	}
-	return cmp.Or(t.LoadClusters(ctx, wholes...), t.loadOutlines(ctx, outlines...))
+	if err := t.LoadClusters(ctx, wholes...); err != nil {
+		return err
+	}
+	return t.loadOutlines(ctx, outlines...)
 }
 
 // LoadClusters reads some clusters at once, ahead of their use.
 func (t *Tx) LoadClusters(ctx context.Context, names ...string) error {
-	return t.load(ctx, names, clusterColumns, scanCluster, func(slot *clusterSlot) bool { return slot.outline != nil && slot.whole == nil })
+	onlyOutline := func(slot *clusterSlot) bool { return slot.outline != nil && slot.whole == nil }
+	return t.load(ctx, names, clusterColumns, scanCluster, onlyOutline)
 }
 
 func (t *Tx) loadOutlines(ctx context.Context, names ...string) error {
 	return t.load(ctx, names, outlineColumns, scanOutline, func(*clusterSlot) bool { return false })
 }
 
-// load reads those of some clusters that have no slot, or one that is lacking.
-func (t *Tx) load(ctx context.Context, names []string, columns string, scan func(*sql.Rows) (*Cluster, error), lacking func(*clusterSlot) bool) error {
+// load reads some clusters into their slots. It skips those that have a slot already, unless lacking says otherwise.
+func (t *Tx) load(
+	ctx context.Context, names []string, columns string, scan func(*sql.Rows) (*Cluster, error), lacking func(*clusterSlot) bool,
+) error {
 	var missing []string
 	for _, name := range names {
 		if slot := t.clusters[name]; slot == nil {
-			t.clusters[name], missing = &clusterSlot{name: name}, append(missing, name)
+			t.clusters[name] = &clusterSlot{name: name}
+			missing = append(missing, name)
 		} else if lacking(slot) {
 			missing = append(missing, name)
 		}
@@ -107,7 +113,11 @@ func (t *Tx) load(ctx context.Context, names []string, columns string, scan func
 		}
 		slot := t.clusters[c.name]
 		if slot.outline == nil {
-			slot.outline, slot.reach, slot.sync, slot.firstStatus, slot.firstSince = new(c.Outline), c.reach(), c.Sync, c.Sync.Status(c.Link), c.Sync.Since
+			slot.outline = new(c.Outline)
+			slot.reach = c.reach()
+			slot.sync = c.Sync
+			slot.firstStatus = c.Sync.Status(c.Link)
+			slot.firstSince = c.Sync.Since
 		}
 		if c.Cluster != nil {
 			slot.whole = c
@@ -122,10 +132,12 @@ func (c *cache) covers(filter Pair) bool {
 		c.whole.Has(Pair{Cluster: filter.Cluster}) || c.whole.Has(Pair{Distribution: filter.Distribution})
 }
 
-// loadAssignments reads those of one distribution, or of all if it is empty, on some clusters, or on all if there are none.
+// loadAssignments reads the assignments of one distribution on some clusters. An empty distribution
+// stands for all, and so do no clusters.
 func (t *Tx) loadAssignments(ctx context.Context, distribution string, clusters []string) error {
 	w := &where{}
-	if w.equalIfSet("distribution", distribution); len(clusters) > 0 {
+	w.equalIfSet("distribution", distribution)
+	if len(clusters) > 0 {
 		w.add("cluster "+t.engine.dialect().in, clusters)
 	}
 	for a, err := range query(ctx, t.Reader, scanAssignment, selectAssignments+w.String(), w.args...) {
@@ -177,7 +189,8 @@ func (t *Tx) cachedAssignments(ctx context.Context, filter Pair) (found []*plan.
 		clusters = slices.Sorted(maps.Keys(t.assignments))
 	}
 	for _, cluster := range clusters {
-		slots, names := t.assignments[cluster], []string{filter.Distribution}
+		slots := t.assignments[cluster]
+		names := []string{filter.Distribution}
 		if filter.Distribution == "" {
 			names = slices.Sorted(maps.Keys(slots))
 		}

@@ -31,7 +31,9 @@ func (m model) step(ctx context.Context, tx *Tx, random *rand.Rand) error {
 		return tx.PutCluster(ctx, c)
 	case kind < 13:
 		m.states[pair] = towlinev1.DeliveryState(1 + random.IntN(4))
-		d := &towlinev1.Delivery{Distribution: pair.Distribution, DistributionUid: "uid", Cluster: pair.Cluster, State: m.states[pair], Revision: 1}
+		d := &towlinev1.Delivery{
+			Distribution: pair.Distribution, DistributionUid: "uid", Cluster: pair.Cluster, State: m.states[pair], Revision: 1,
+		}
 		if d.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY {
 			d.AppliedRevision = 1
 		}

@@ -1,11 +1,9 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
 	"iter"
 	"maps"
 	"slices"
@@ -69,12 +67,21 @@ type Cluster struct {
 
 // Plan returns what planning needs of the cluster.
 func (c *Cluster) Plan() plan.Cluster {
-	return plan.Cluster{Name: c.GetName(), Labels: c.GetLabels(), Purging: c.GetPurging(), TimeZone: c.GetTimeZone(), Values: c.GetValues(), Secrets: c.Secrets}
+	return plan.Cluster{
+		Name:     c.GetName(),
+		Labels:   c.GetLabels(),
+		Purging:  c.GetPurging(),
+		TimeZone: c.GetTimeZone(),
+		Values:   c.GetValues(),
+		Secrets:  c.Secrets,
+	}
 }
 
 func (c *Cluster) clone() *Cluster {
 	copied := *c
-	copied.Cluster, copied.DetectedLabels, copied.Secrets = proto.CloneOf(c.Cluster), slices.Clone(c.DetectedLabels), maps.Clone(c.Secrets)
+	copied.Cluster = proto.CloneOf(c.Cluster)
+	copied.DetectedLabels = slices.Clone(c.DetectedLabels)
+	copied.Secrets = maps.Clone(c.Secrets)
 	return &copied
 }
 
@@ -92,14 +99,20 @@ const (
 var intoClusters, replaceCluster = upsert("clusters", "name", outlineFields+", "+otherFields+", labels, mode, purging, certified_until")
 
 func (c *Cluster) row() ([]any, error) {
-	labels, labelsErr := json.Marshal(c.GetLabels())
-	secrets, secretsErr := json.Marshal(c.Secrets)
+	labels, err := json.Marshal(c.GetLabels())
+	if err != nil {
+		return nil, err
+	}
+	secrets, err := json.Marshal(c.Secrets)
+	if err != nil {
+		return nil, err
+	}
 	return []any{
 		c.GetName(), c.Key, int64(c.Link), c.Generation, c.Replica, c.apiDown,
 		c.Cluster, c.JoinTokenHash, strings.Join(c.DetectedLabels, " "), c.AwaitedUntil.UnixMilli(), int64(c.Authority), c.Restored,
 		max(c.LastSeen.UnixMilli(), 0), c.NodesDigest, string(secrets),
 		string(labels), int64(c.GetMode()), c.GetPurging(), c.GetStatus().GetCertificateExpireTime().AsTime().UnixMilli(),
-	}, errors.Join(labelsErr, secretsErr)
+	}, nil
 }
 
 // scan reads outlineColumns, and then more.
@@ -109,7 +122,8 @@ func (c *Cluster) scan(rows *sql.Rows, more ...any) error {
 		since, link int64
 	)
 	err := rows.Scan(append([]any{&c.name, &behind, &since, &c.Key, &link, &c.Generation, &c.Replica, &c.apiDown}, more...)...)
-	c.Link, c.Sync = LinkState(link), Sync{strings.Fields(behind), time.UnixMilli(since)}
+	c.Link = LinkState(link)
+	c.Sync = Sync{Behind: strings.Fields(behind), Since: time.UnixMilli(since)}
 	return err
 }
 
@@ -125,15 +139,21 @@ func scanCluster(rows *sql.Rows) (*Cluster, error) {
 		authority, awaited, lastSeen int64
 		secrets                      []byte
 	)
-	err := c.scan(rows, record(&c.Cluster), &c.JoinTokenHash, &detected, &awaited, &authority, &c.Restored, &lastSeen, &c.NodesDigest, &secrets)
-	if err == nil {
-		err = json.Unmarshal(secrets, &c.Secrets)
+	err := c.scan(rows,
+		record(&c.Cluster), &c.JoinTokenHash, &detected, &awaited, &authority, &c.Restored, &lastSeen, &c.NodesDigest, &secrets)
+	if err != nil {
+		return nil, err
 	}
-	c.DetectedLabels, c.Authority, c.AwaitedUntil = strings.Fields(detected), int32(authority), time.UnixMilli(awaited)
+	if err := json.Unmarshal(secrets, &c.Secrets); err != nil {
+		return nil, err
+	}
+	c.DetectedLabels = strings.Fields(detected)
+	c.Authority = int32(authority)
+	c.AwaitedUntil = time.UnixMilli(awaited)
 	if lastSeen > 0 {
 		c.LastSeen = time.UnixMilli(lastSeen)
 	}
-	return &c, err
+	return &c, nil
 }
 
 // Cluster returns a cluster by name, which is the caller's to change. In a transaction, its Sync is as of the last [Tx.Flush].
@@ -141,21 +161,28 @@ func (r Reader) Cluster(ctx context.Context, name string) (*Cluster, error) {
 	if r.tx == nil {
 		return first(query(ctx, r, scanCluster, selectClusters+`WHERE name = $1`, name))
 	}
-	if err := r.tx.LoadClusters(ctx, name); err != nil || r.tx.clusters[name].whole == nil {
-		return nil, cmp.Or(err, ErrNotFound)
+	if err := r.tx.LoadClusters(ctx, name); err != nil {
+		return nil, err
 	}
 	slot := r.tx.clusters[name]
+	if slot.whole == nil {
+		return nil, ErrNotFound
+	}
 	c := slot.whole.clone()
 	c.Sync = slot.sync
 	return c, nil
 }
 
-// Outline returns that of a cluster.
+// Outline returns a cluster's outline.
 func (t *Tx) Outline(ctx context.Context, name string) (Outline, error) {
-	if err := t.loadOutlines(ctx, name); err != nil || t.clusters[name].outline == nil {
-		return Outline{}, cmp.Or(err, ErrNotFound)
+	if err := t.loadOutlines(ctx, name); err != nil {
+		return Outline{}, err
 	}
-	return *t.clusters[name].outline, nil
+	outline := t.clusters[name].outline
+	if outline == nil {
+		return Outline{}, ErrNotFound
+	}
+	return *outline, nil
 }
 
 // ClusterByKey returns the cluster whose agent has a key.
@@ -232,5 +259,11 @@ func (t *Tx) AnnounceCluster(ctx context.Context, name string) error {
 
 // DeleteCluster deletes a cluster with its nodes and assignments.
 func (t *Tx) DeleteCluster(ctx context.Context, name string) error {
-	return cmp.Or(t.AnnounceCluster(ctx, name), t.setCluster(ctx, name, nil), t.Flush(ctx))
+	if err := t.AnnounceCluster(ctx, name); err != nil {
+		return err
+	}
+	if err := t.setCluster(ctx, name, nil); err != nil {
+		return err
+	}
+	return t.Flush(ctx)
 }

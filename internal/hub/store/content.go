@@ -39,7 +39,8 @@ func (t *Tx) AddUpload(ctx context.Context, id, user string, sealed []byte, expi
 		WHERE number >= $2 OR bytes > $3)`, user, count, size-len(sealed)); err != nil {
 		return err
 	}
-	return t.exec(ctx, `INSERT INTO uploads (id, user_name, expires_at, sealed) VALUES ($1, $2, $3, $4)`, id, user, expires.UnixMilli(), sealed)
+	return t.exec(ctx, `INSERT INTO uploads (id, user_name, expires_at, sealed) VALUES ($1, $2, $3, $4)`,
+		id, user, expires.UnixMilli(), sealed)
 }
 
 // DeleteExpiredUploads deletes the uploads that have expired.

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -25,12 +24,12 @@ func (s *Store) Export(ctx context.Context, path string) (err error) {
 		}
 		return nil
 	}
-	moment, err := s.postgres.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
+	snapshot, err := s.postgres.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
 	if err != nil {
 		return s.engine.classify(err)
 	}
-	defer func() { _ = moment.Rollback() }()
-	from := Reader{db: moment, engine: s.engine}
+	defer func() { _ = snapshot.Rollback() }()
+	from := Reader{db: snapshot, engine: s.engine}
 	survey, err := from.Survey(ctx)
 	if err != nil {
 		return err
@@ -49,8 +48,12 @@ func (s *Store) Export(ctx context.Context, path string) (err error) {
 // Import fills a database that no hub has used from a SQLite one, whole or not at all. Both have been migrated.
 func (s *Store) Import(ctx context.Context, file *Store) error {
 	return s.Update(ctx, func(tx *Tx) error {
-		if survey, err := tx.Survey(ctx); err != nil || survey.SealedKey != nil {
-			return cmp.Or(err, ErrNotEmpty)
+		survey, err := tx.Survey(ctx)
+		if err != nil {
+			return err
+		}
+		if survey.SealedKey != nil {
+			return ErrNotEmpty
 		}
 		return tx.copyTables(ctx, file.Reader, file)
 	})
@@ -58,13 +61,15 @@ func (s *Store) Import(ctx context.Context, file *Store) error {
 
 // copyTables takes its list of tables from file, where each comes after those that it refers to.
 func (t *Tx) copyTables(ctx context.Context, from Reader, file *Store) error {
-	tables, err := All(query(ctx, file.Reader, scanValue[string],
-		`SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name NOT IN ('hub', 'changes', $1) ORDER BY rowid`, goose.DefaultTablename))
-	for i := 0; i < len(tables) && err == nil; i++ {
-		err = t.copyTable(ctx, from, tables[i])
-	}
+	tables, err := All(query(ctx, file.Reader, scanValue[string], `SELECT name FROM sqlite_schema
+		WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name NOT IN ('hub', 'changes', $1) ORDER BY rowid`, goose.DefaultTablename))
 	if err != nil {
 		return err
+	}
+	for _, table := range tables {
+		if err := t.copyTable(ctx, from, table); err != nil {
+			return err
+		}
 	}
 	t.head, err = first(query(ctx, from, scanHead, selectHead))
 	return err
@@ -82,7 +87,8 @@ func (t *Tx) copyTable(ctx context.Context, from Reader, table string) error {
 				return nil, err
 			}
 		}
-		row, into := make([]any, len(columns)), make([]any, len(columns))
+		row = make([]any, len(columns))
+		into := make([]any, len(columns))
 		for i := range row {
 			into[i] = &row[i]
 		}
@@ -94,14 +100,17 @@ func (t *Tx) copyTable(ctx context.Context, from Reader, table string) error {
 		}
 		for i, value := range row {
 			if data, ok := value.([]byte); ok {
-				row[i], size = append([]byte{}, data...), size+len(data) // Empty is not NULL.
+				row[i] = append([]byte{}, data...) // Empty is not NULL.
+				size += len(data)
 			} else if number, ok := value.(int64); ok && columns[i].DatabaseTypeName() == "BOOLEAN" {
 				row[i] = number != 0
 			} else if table == "replicas" && columns[i].Name() == "pass" {
-				row[i] = ""
+				row[i] = "" // No backup has the replicas' secrets.
 			}
 		}
-		if batch, size = append(batch, row), size+16*len(row); size > copyBytes {
+		batch = append(batch, row)
+		size += 16 * len(row)
+		if size > copyBytes {
 			if err := t.insert(ctx, table, batch, ""); err != nil {
 				return err
 			}

@@ -24,8 +24,14 @@ type Distribution struct {
 // Plan returns what planning needs of the distribution, but for what each cluster is to hold.
 func (d *Distribution) Plan() (plan.Distribution, error) {
 	planned := plan.Distribution{
-		Name: d.GetName(), UID: d.GetUid(), Revision: d.GetRevision(), Deleting: d.GetDeleteTime() != nil, Orphan: d.Orphan, Scope: plan.ScopeOf(d.GetScope()),
-		DependsOn: d.GetSpec().GetDependsOn(), Rollout: d.GetSpec().GetRollout(),
+		Name:      d.GetName(),
+		UID:       d.GetUid(),
+		Revision:  d.GetRevision(),
+		Deleting:  d.GetDeleteTime() != nil,
+		Orphan:    d.Orphan,
+		Scope:     plan.ScopeOf(d.GetScope()),
+		DependsOn: d.GetSpec().GetDependsOn(),
+		Rollout:   d.GetSpec().GetRollout(),
 	}
 	var err error
 	if !planned.Deleting {
@@ -53,7 +59,8 @@ func (r Reader) Distributions(ctx context.Context, after string) iter.Seq2[*Dist
 func (t *Tx) PutDistribution(ctx context.Context, d *Distribution) error {
 	t.changed(Change{Topic: TopicDistribution, Distribution: d.GetName()})
 	return t.exec(ctx, `INSERT INTO distributions (name, content, orphan, record, rollout) VALUES ($1, $2, $3, $4, $5)
-		ON CONFLICT (name) DO UPDATE SET content = $2, orphan = $3, record = $4, rollout = $5`, d.GetName(), d.Content, d.Orphan, d.Distribution, d.Progress)
+		ON CONFLICT (name) DO UPDATE SET content = $2, orphan = $3, record = $4, rollout = $5`,
+		d.GetName(), d.Content, d.Orphan, d.Distribution, d.Progress)
 }
 
 // DeleteDistribution deletes a distribution with its revisions. Its assignments stay.
@@ -70,7 +77,8 @@ func (r Reader) Revisions(ctx context.Context, distribution string, below int64)
 
 // Revision returns one revision, and the digest of its recipe.
 func (r Reader) Revision(ctx context.Context, distribution string, number int64) (revision *towlinev1.Revision, content []byte, _ error) {
-	_, err := first(query(ctx, r, func(rows *sql.Rows) (struct{}, error) { return struct{}{}, rows.Scan(record(&revision), &content) },
+	scan := func(rows *sql.Rows) (struct{}, error) { return struct{}{}, rows.Scan(record(&revision), &content) }
+	_, err := first(query(ctx, r, scan,
 		`SELECT record, content FROM revisions WHERE distribution = $1 AND number = $2`, distribution, number))
 	return revision, content, err
 }
@@ -115,7 +123,8 @@ func (r Reader) Variant(ctx context.Context, distribution string, number int64, 
 
 // AddVariant stores a new variant.
 func (t *Tx) AddVariant(ctx context.Context, distribution string, number int64, selection uint64, variant *storev1.Variant) error {
-	return t.exec(ctx, `INSERT INTO variants (distribution, number, selection, record) VALUES ($1, $2, $3, $4)`, distribution, number, int64(selection), variant)
+	return t.exec(ctx, `INSERT INTO variants (distribution, number, selection, record) VALUES ($1, $2, $3, $4)`,
+		distribution, number, int64(selection), variant)
 }
 
 // Recipes returns the digest of every revision's recipe.

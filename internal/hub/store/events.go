@@ -34,24 +34,31 @@ const intoEvents = "events (id, created_at, cluster, distribution, by_user, reco
 func (t *Tx) AddEvent(event *towlinev1.Event) {
 	event.Id = t.NextStamp().GetCounter()
 	t.changed(Change{Topic: TopicEvent})
-	t.newEvents = append(t.newEvents, []any{event.GetId(), event.GetTime().AsTime().UnixMilli(), event.GetCluster(), event.GetDistribution(), event.GetUser() != "", event})
+	byUser := event.GetUser() != ""
+	row := []any{event.GetId(), event.GetTime().AsTime().UnixMilli(), event.GetCluster(), event.GetDistribution(), byUser, event}
+	t.newEvents = append(t.newEvents, row)
 }
 
 // TrimEvents deletes the events from before a time, and all but the newest keep. Users' writes are
 // counted apart from the rest, so that a noisy fleet cannot push out the record of who did what. Of
 // the rest, one cluster keeps at most perCluster, so that it cannot push out the others'.
 func (t *Tx) TrimEvents(ctx context.Context, before time.Time, keep, perCluster int) error {
-	noisy, err := All(flushed(ctx, t.Reader, scanValue[string], `SELECT cluster FROM events WHERE cluster <> '' GROUP BY cluster HAVING count(*) > $1`, perCluster))
-	for i := 0; i < len(noisy) && err == nil; i++ {
-		err = t.exec(ctx, `DELETE FROM events WHERE cluster = $1 AND NOT by_user AND
-			id <= (SELECT id FROM events WHERE cluster = $1 AND NOT by_user ORDER BY id DESC LIMIT 1 OFFSET $2)`, noisy[i], perCluster)
-	}
+	noisy, err := All(flushed(ctx, t.Reader, scanValue[string],
+		`SELECT cluster FROM events WHERE cluster <> '' GROUP BY cluster HAVING count(*) > $1`, perCluster))
 	if err != nil {
 		return err
 	}
+	const trimCluster = `DELETE FROM events WHERE cluster = $1 AND NOT by_user AND
+		id <= (SELECT id FROM events WHERE cluster = $1 AND NOT by_user ORDER BY id DESC LIMIT 1 OFFSET $2)`
+	for _, cluster := range noisy {
+		if err := t.exec(ctx, trimCluster, cluster, perCluster); err != nil {
+			return err
+		}
+	}
+	const trimAll = `DELETE FROM events WHERE by_user = $1 AND (created_at < $2 OR
+		id <= (SELECT id FROM events WHERE by_user = $1 ORDER BY id DESC LIMIT 1 OFFSET $3))`
 	for _, byUser := range []bool{false, true} {
-		if err := t.exec(ctx, `DELETE FROM events WHERE by_user = $1 AND (created_at < $2 OR
-			id <= (SELECT id FROM events WHERE by_user = $1 ORDER BY id DESC LIMIT 1 OFFSET $3))`, byUser, before.UnixMilli(), keep); err != nil {
+		if err := t.exec(ctx, trimAll, byUser, before.UnixMilli(), keep); err != nil {
 			return err
 		}
 	}

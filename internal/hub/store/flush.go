@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"iter"
@@ -22,12 +21,15 @@ func (t *Tx) setCluster(ctx context.Context, name string, c *Cluster) error {
 		return err
 	}
 	slot := t.clusters[name]
-	if slot.whole, slot.outline = c, nil; c != nil {
+	slot.whole = c
+	slot.outline = nil
+	if c != nil {
 		c.apiDown = condition.Of(c.Cluster, condition.Ready) == condition.False
 		slot.outline = new(c.Outline)
 	}
 	if !slot.dirty {
-		slot.dirty, t.dirtyClusters = true, append(t.dirtyClusters, slot)
+		slot.dirty = true
+		t.dirtyClusters = append(t.dirtyClusters, slot)
 	}
 	t.writes++
 	t.changed(Change{Topic: TopicCluster, Cluster: name})
@@ -40,69 +42,108 @@ func (t *Tx) setAssignment(ctx context.Context, pair Pair, a *plan.Assignment) e
 			return err
 		}
 	}
-	t.rewrite(t.slot(pair)).now = a
+	slot := t.slot(pair)
+	slot.now = a
+	t.markDirty(slot)
 	t.writes++
 	t.changed(Change{Topic: TopicDelivery, Distribution: pair.Distribution, Cluster: pair.Cluster})
 	return nil
 }
 
-func (p *pending) rewrite(slot *assignmentSlot) *assignmentSlot {
+func (p *pending) markDirty(slot *assignmentSlot) {
 	if !slot.dirty {
-		slot.dirty, p.dirtyAssignments = true, append(p.dirtyAssignments, slot)
+		slot.dirty = true
+		p.dirtyAssignments = append(p.dirtyAssignments, slot)
 	}
-	return slot
+}
+
+// pendingRows is the pending writes, ready for their statements.
+type pendingRows struct {
+	clusters, assignments, syncs, events [][]any
+	tallies                              map[tally]int64
+	goneClusters                         []string
+	// goneAssignments has the names of clusters, by distribution.
+	goneAssignments map[string][]string
 }
 
 // Flush makes the pending writes, and brings what follows from them up to date.
 func (t *Tx) Flush(ctx context.Context) error {
-	deltas, err := t.retally(ctx)
+	rows, err := t.takePending(ctx)
 	if err != nil {
 		return err
 	}
-	var (
-		syncs                 = t.resync()
-		clusters, assignments [][]any
-		goneClusters          []string
-		goneAssignments       = map[string][]string{}
-	)
+	if err := t.insertRows(ctx, &rows); err != nil {
+		return err
+	}
+	return t.deleteRows(ctx, &rows)
+}
+
+// takePending returns the pending writes, and counts them as made.
+func (t *Tx) takePending(ctx context.Context) (pendingRows, error) {
+	tallies, err := t.retally(ctx)
+	if err != nil {
+		return pendingRows{}, err
+	}
+	rows := pendingRows{tallies: tallies, syncs: t.resync(), events: t.newEvents, goneAssignments: map[string][]string{}}
 	for _, slot := range t.dirtyClusters {
-		if slot.dirty = false; slot.whole == nil {
-			goneClusters = append(goneClusters, slot.name)
+		slot.dirty = false
+		if slot.whole == nil {
+			rows.goneClusters = append(rows.goneClusters, slot.name)
 			continue
 		}
 		row, err := slot.whole.row()
 		if err != nil {
-			return err
+			return pendingRows{}, err
 		}
-		clusters = append(clusters, row)
+		rows.clusters = append(rows.clusters, row)
 	}
 	for _, slot := range t.dirtyAssignments {
 		if slot.now == nil {
-			goneAssignments[slot.pair.Distribution] = append(goneAssignments[slot.pair.Distribution], slot.pair.Cluster)
+			distribution := slot.pair.Distribution
+			rows.goneAssignments[distribution] = append(rows.goneAssignments[distribution], slot.pair.Cluster)
 		} else if slot.now != slot.stored {
-			assignments = append(assignments, assignmentRow(slot.now))
+			rows.assignments = append(rows.assignments, assignmentRow(slot.now))
 		}
-		slot.dirty, slot.stored = false, slot.now
+		slot.dirty = false
+		slot.stored = slot.now
 	}
-	events := t.newEvents
 	t.pending = pending{}
-
-	err = cmp.Or(t.insert(ctx, intoClusters, clusters, replaceCluster), t.insert(ctx, intoAssignments, assignments, replaceAssignment),
-		t.insert(ctx, intoSyncs, syncs, replaceSync), t.addTallies(ctx, deltas), t.insert(ctx, intoEvents, events, ""))
-	for distribution, clusters := range goneAssignments {
-		if err == nil {
-			err = cmp.Or(t.exec(ctx, `DELETE FROM assignments WHERE distribution = $1 AND cluster `+t.in(2), distribution, clusters),
-				t.exec(ctx, `DELETE FROM tallies WHERE distribution = $1 AND total = 0`, distribution))
-		}
-	}
-	if err != nil || goneClusters == nil {
-		return err
-	}
-	return t.exec(ctx, `DELETE FROM clusters WHERE name `+t.in(1), goneClusters)
+	return rows, nil
 }
 
-// execBehind runs a statement that changes clusters or assignments behind the cache's back.
-func (t *Tx) execBehind(ctx context.Context, text string, args ...any) error {
+func (t *Tx) insertRows(ctx context.Context, rows *pendingRows) error {
+	if err := t.insert(ctx, intoClusters, rows.clusters, replaceCluster); err != nil {
+		return err
+	}
+	if err := t.insert(ctx, intoAssignments, rows.assignments, replaceAssignment); err != nil {
+		return err
+	}
+	if err := t.insert(ctx, intoSyncs, rows.syncs, replaceSync); err != nil {
+		return err
+	}
+	if err := t.addTallies(ctx, rows.tallies); err != nil {
+		return err
+	}
+	return t.insert(ctx, intoEvents, rows.events, "")
+}
+
+func (t *Tx) deleteRows(ctx context.Context, rows *pendingRows) error {
+	for distribution, clusters := range rows.goneAssignments {
+		if err := t.exec(ctx, `DELETE FROM assignments WHERE distribution = $1 AND cluster `+t.in(2), distribution, clusters); err != nil {
+			return err
+		}
+		if err := t.exec(ctx, `DELETE FROM tallies WHERE distribution = $1 AND total = 0`, distribution); err != nil {
+			return err
+		}
+	}
+	if len(rows.goneClusters) == 0 {
+		return nil
+	}
+	return t.exec(ctx, `DELETE FROM clusters WHERE name `+t.in(1), rows.goneClusters)
+}
+
+// execUncached runs a statement that changes clusters or assignments directly, and so empties the cache.
+func (t *Tx) execUncached(ctx context.Context, text string, args ...any) error {
 	if err := t.Flush(ctx); err != nil {
 		return err
 	}

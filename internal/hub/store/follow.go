@@ -47,7 +47,8 @@ func (u *unread) add(commits ...Position) {
 func (u *unread) take() (commits []Position) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	commits, u.commits = u.commits, nil
+	commits = u.commits
+	u.commits = nil
 	return commits
 }
 
@@ -56,16 +57,20 @@ func (u *unread) take() (commits []Position) {
 func (t *Tx) logChanges(ctx context.Context) error {
 	record := &storev1.Changes{Changes: make([]*storev1.Change, 0, len(t.changes))}
 	for c := range t.changes {
-		record.Changes = append(record.Changes, &storev1.Change{Topic: int32(c.Topic), Cluster: c.Cluster, Distribution: c.Distribution, User: c.User, Token: c.Token})
+		record.Changes = append(record.Changes, &storev1.Change{
+			Topic: int32(c.Topic), Cluster: c.Cluster, Distribution: c.Distribution, User: c.User, Token: c.Token,
+		})
 	}
-	t.head.version, t.nonce = t.head.version+1, random()
-	return t.exec(ctx, `WITH logged AS (INSERT INTO changes VALUES ($1, $2, `+t.engine.dialect().clock+`, $3)) SELECT pg_notify('`+channel+`', '')`,
-		t.head.version, t.nonce, record)
+	t.head.version++
+	t.nonce = random()
+	return t.exec(ctx, `WITH logged AS (INSERT INTO changes VALUES ($1, $2, `+t.engine.dialect().clock+`, $3))
+		SELECT pg_notify('`+channel+`', '')`, t.head.version, t.nonce, record)
 }
 
 // TrimChanges deletes the changes that are older than age, but for the newest of them, where a quiet follower stands.
 func (t *Tx) TrimChanges(ctx context.Context, age time.Duration) error {
-	return t.exec(ctx, `DELETE FROM changes WHERE version < (SELECT max(version) FROM changes WHERE created_at < `+t.engine.dialect().clock+` - $1)`, age.Milliseconds())
+	return t.exec(ctx, `DELETE FROM changes WHERE version <
+		(SELECT max(version) FROM changes WHERE created_at < `+t.engine.dialect().clock+` - $1)`, age.Milliseconds())
 }
 
 // Position returns the place of the newest commit that changed anything, to follow from.
@@ -93,11 +98,14 @@ func (s *Store) Follow(ctx context.Context, at Position, tried func(error)) erro
 			}
 		}
 	})
-	for poll := time.NewTicker(pollInterval); ; {
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+	for {
 		more, err := s.catchUp(ctx, &at)
 		if errors.Is(err, ErrLostTrack) {
 			return err
-		} else if more {
+		}
+		if more {
 			continue
 		}
 		tried(err)
@@ -117,49 +125,78 @@ func (s *Store) listen(ctx context.Context) {
 		return
 	}
 	defer func() { _ = conn.Close(ctx) }()
-	for _, err = conn.Exec(ctx, "LISTEN "+channel); err == nil; _, err = conn.WaitForNotification(ctx) {
-		s.committed.Raise()
+	if _, err := conn.Exec(ctx, "LISTEN "+channel); err != nil {
+		return
+	}
+	for {
+		s.committed.Raise() // The first is for the commits that came before the LISTEN.
+		if _, err := conn.WaitForNotification(ctx); err != nil {
+			return
+		}
 	}
 }
 
+// loggedCommit is a row of the table changes.
+type loggedCommit struct {
+	Position
+	changes *storev1.Changes
+}
+
+// commitsFrom reads up to pollRows commits. The first is that of the version itself, without its changes.
+func (s *Store) commitsFrom(ctx context.Context, version int64) ([]loggedCommit, error) {
+	return All(query(ctx, s.control(), func(rows *sql.Rows) (c loggedCommit, err error) {
+		err = rows.Scan(&c.version, &c.nonce, record(&c.changes))
+		return c, err
+	}, `SELECT version, nonce, CASE WHEN version > $1 THEN record END FROM changes
+		WHERE version >= $1 ORDER BY version LIMIT $2`, version, pollRows))
+}
+
+// catchUp publishes some of the commits after a position, and moves that on. more says that others may follow.
 func (s *Store) catchUp(ctx context.Context, at *Position) (more bool, _ error) {
-	type commit struct {
-		Position
-		changes *storev1.Changes
-	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	own := s.unread.take()
 	defer func() { s.unread.add(own...) }()
-	commits, err := All(query(ctx, s.control(), func(rows *sql.Rows) (c commit, err error) {
-		err = rows.Scan(&c.version, &c.nonce, record(&c.changes))
-		return c, err
-	}, `SELECT version, nonce, CASE WHEN version > $1 THEN record END FROM changes WHERE version >= $1 ORDER BY version LIMIT $2`, at.version, pollRows))
+	commits, err := s.commitsFrom(ctx, at.version)
 	if err != nil {
 		return false, err
 	}
 	if len(commits) == 0 || commits[0].Position != *at {
 		return false, ErrLostTrack
 	}
-	own = slices.DeleteFunc(own, func(p Position) bool {
-		return p.version < at.version || slices.ContainsFunc(commits, func(c commit) bool { return c.Position == p })
-	})
 	more = len(commits) == pollRows
-	if slices.ContainsFunc(own, func(p Position) bool { return !more || p.version <= commits[pollRows-1].version }) {
-		return false, ErrLostTrack
-	}
-	var changes []Change
-	for _, c := range commits[1:] {
-		for _, change := range c.changes.GetChanges() {
-			changes = append(changes, Change{Topic(change.GetTopic()), change.GetCluster(), change.GetDistribution(), change.GetUser(), change.GetToken()})
+
+	// Each of this process's own commits must be in the log, unless it lies beyond what has been read.
+	own = slices.DeleteFunc(own, func(p Position) bool {
+		return p.version < at.version || slices.ContainsFunc(commits, func(c loggedCommit) bool { return c.Position == p })
+	})
+	last := commits[len(commits)-1].Position
+	for _, p := range own {
+		if stillToCome := more && p.version > last.version; !stillToCome {
+			return false, ErrLostTrack
 		}
-		*at = c.Position
 	}
-	for seen := s.newest.Load(); seen < at.version && !s.newest.CompareAndSwap(seen, at.version); {
-		seen = s.newest.Load()
+
+	var changes []Change
+	for _, commit := range commits[1:] {
+		for _, c := range commit.changes.GetChanges() {
+			changes = append(changes, Change{Topic(c.GetTopic()), c.GetCluster(), c.GetDistribution(), c.GetUser(), c.GetToken()})
+		}
 	}
+	*at = last
+	s.sawVersion(last.version)
 	s.publish(changes)
 	return more, nil
+}
+
+// sawVersion raises newest to a version, unless it is higher already.
+func (s *Store) sawVersion(version int64) {
+	for {
+		seen := s.newest.Load()
+		if seen >= version || s.newest.CompareAndSwap(seen, version) {
+			return
+		}
+	}
 }
 
 // control reads without waiting behind users' queries.

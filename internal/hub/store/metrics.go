@@ -8,8 +8,8 @@ import (
 
 // metrics make a Store a [prometheus.Collector].
 type metrics struct {
-	waits, holds prometheus.Histogram
-	outcomes     *prometheus.CounterVec
+	waitTimes, lockTimes prometheus.Histogram
+	outcomes             *prometheus.CounterVec
 }
 
 func newMetrics() metrics {
@@ -17,8 +17,9 @@ func newMetrics() metrics {
 		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 4, 8)})
 	}
 	m := metrics{
-		waits: seconds("towline_store_wait_seconds", "How long transactions wait for the one write lock."),
-		holds: seconds("towline_store_hold_seconds", "How long transactions hold it. The rate of the sum, over all replicas, cannot pass 1."),
+		waitTimes: seconds("towline_store_wait_seconds", "How long transactions wait for the one write lock."),
+		lockTimes: seconds("towline_store_hold_seconds",
+			"How long transactions hold it. The rate of the sum, over all replicas, cannot pass 1."),
 		outcomes: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "towline_store_transactions_total", Help: "Transactions, by outcome: committed, unchanged, undone, unavailable or full.",
 		}, []string{"outcome"}),
@@ -49,7 +50,7 @@ func (m metrics) Describe(descs chan<- *prometheus.Desc) { prometheus.DescribeBy
 
 // Collect implements prometheus.Collector.
 func (m metrics) Collect(out chan<- prometheus.Metric) {
-	m.waits.Collect(out)
-	m.holds.Collect(out)
+	m.waitTimes.Collect(out)
+	m.lockTimes.Collect(out)
 	m.outcomes.Collect(out)
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"embed"
 	"errors"
@@ -25,34 +24,49 @@ type Survey struct {
 
 // Survey looks at a database, and refuses one that is newer than this program.
 func (r Reader) Survey(ctx context.Context) (s Survey, err error) {
-	if found, err := first(query(ctx, r, scanValue[bool], r.engine.dialect().hasTable, goose.DefaultTablename)); err != nil || !found {
+	s.Version, err = r.schemaVersion(ctx)
+	if err != nil || s.Version == 0 {
 		return s, err
 	}
-	if s.Version, err = first(query(ctx, r, scanValue[int64], `SELECT coalesce(max(version_id), 0) FROM `+goose.DefaultTablename)); err != nil || s.Version == 0 {
+	known, err := migrations.ReadDir("migrations")
+	if err != nil {
 		return s, err
 	}
-	// Migrations are numbered from 1, without gaps.
-	if known, err := migrations.ReadDir("migrations"); err != nil || s.Version > int64(len(known)) {
-		return s, cmp.Or(err, fmt.Errorf("its schema is version %d, and this hub knows only up to %d; run a newer hub", s.Version, len(known)))
+	if s.Version > int64(len(known)) { // Migrations are numbered from 1, without gaps.
+		return s, fmt.Errorf("its schema is version %d, and this hub knows only up to %d; run a newer hub", s.Version, len(known))
 	}
-	if s.SealedKey, err = first(query(ctx, r, scanValue[[]byte], `SELECT sealed_key FROM authorities WHERE sealed_key IS NOT NULL`)); errors.Is(err, ErrNotFound) {
+	s.SealedKey, err = first(query(ctx, r, scanValue[[]byte], `SELECT sealed_key FROM authorities WHERE sealed_key IS NOT NULL`))
+	if errors.Is(err, ErrNotFound) {
 		return s, nil
 	}
 	return s, err
+}
+
+// schemaVersion returns zero for a database that has never been migrated.
+func (r Reader) schemaVersion(ctx context.Context) (int64, error) {
+	migrated, err := first(query(ctx, r, scanValue[bool], r.engine.dialect().hasTable, goose.DefaultTablename))
+	if err != nil || !migrated {
+		return 0, err
+	}
+	return first(query(ctx, r, scanValue[int64], `SELECT coalesce(max(version_id), 0) FROM `+goose.DefaultTablename))
 }
 
 // Migrate brings the schema up to date. Call it inside [Store.Alone].
 func (s *Store) Migrate(ctx context.Context) error { return s.migrateTo(ctx, math.MaxInt64) }
 
 func (s *Store) migrateTo(ctx context.Context, version int64) error {
-	files, filesErr := fs.Sub(migrations, "migrations")
-	db, dbErr := s.engine.migrator(ctx)
-	if err := errors.Join(filesErr, dbErr); err != nil {
+	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	db, err := s.engine.migrator(ctx)
+	if err != nil {
 		return s.engine.classify(err)
 	}
 	provider, err := goose.NewProvider(s.engine.dialect().goose, db, files, goose.WithDisableGlobalRegistry(true))
-	if err == nil {
-		_, err = provider.UpTo(ctx, version)
+	if err != nil {
+		return s.engine.classify(err)
 	}
+	_, err = provider.UpTo(ctx, version)
 	return s.engine.classify(err)
 }

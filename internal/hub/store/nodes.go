@@ -11,7 +11,8 @@ import (
 // Nodes yields a cluster's nodes whose names sort after after.
 func (r Reader) Nodes(ctx context.Context, cluster, after string) iter.Seq2[*towlinev1.Node, error] {
 	return paged(after, (*towlinev1.Node).GetName, func(after, limit string) iter.Seq2[*towlinev1.Node, error] {
-		return query(ctx, r, scanRecord[*towlinev1.Node], `SELECT record FROM nodes WHERE cluster = $1 AND name > $2 ORDER BY name`+limit, cluster, after)
+		return query(ctx, r, scanRecord[*towlinev1.Node],
+			`SELECT record FROM nodes WHERE cluster = $1 AND name > $2 ORDER BY name`+limit, cluster, after)
 	})
 }
 

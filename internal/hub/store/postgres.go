@@ -28,18 +28,23 @@ const (
 	connectTimeout = 10 * time.Second
 	// silenceTimeout gives up on a server whose machine has vanished, and the server on such a holder of setupLock.
 	silenceTimeout = 20 * time.Second
-	// setupLock is the advisory lock that replicas take turns under when they start: "towline" in ASCII.
+	// setupLock is the advisory lock under which replicas start, one at a time: "towline" in ASCII.
 	setupLock = 0x746f776c696e65
 )
 
 var postgresDialect = dialect{
-	goose: goose.DialectPostgres, in: "= ANY($%d::text[])", lock: " FOR UPDATE", clock: "(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
-	hasTable: `SELECT to_regclass($1) IS NOT NULL`, rowsAtOnce: 128, started: "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint",
+	goose:      goose.DialectPostgres,
+	in:         "= ANY($%d::text[])",
+	lock:       " FOR UPDATE",
+	started:    "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint",
+	clock:      "(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
+	hasTable:   `SELECT to_regclass($1) IS NOT NULL`,
+	rowsAtOnce: 128,
 }
 
 // sessionSettings are those of every connection, unless the URL has others.
 var sessionSettings = map[string]string{
-	// A writer that freezes holds everyone's lock. Replicas throw one another out sooner, and this is for the rest.
+	// A writer that hangs keeps everyone's lock. Replicas throw one another out sooner, and this is for the rest.
 	"idle_in_transaction_session_timeout": "60s",
 	// Every query is written for an index, and a plan that was made while a table was small outlives that.
 	"enable_seqscan": "off", "jit": "off",
@@ -57,13 +62,9 @@ type postgres struct {
 
 // OpenPostgres opens the database at a URL, and connects when it is first used. Its schema is left for [Store.Migrate].
 func OpenPostgres(address string) (*Store, error) {
-	config, err := pgx.ParseConfig(address)
-	if !strings.HasPrefix(address, "postgres://") && !strings.HasPrefix(address, "postgresql://") {
-		return nil, errors.New("it is not a URL such as postgres://USER:PASSWORD@HOST:5432/NAME")
-	} else if file, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, file
-	} else if err != nil { // The parser's own error may quote the password.
-		return nil, errors.New("the URL cannot be read; check its port and settings, and write any of @ / ? # % in the password with percent-encoding")
+	config, err := parsePostgresURL(address)
+	if err != nil {
+		return nil, err
 	}
 	p := &postgres{config: config, process: "towline-hub-" + strings.ToLower(rand.Text()[:10])}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
@@ -81,10 +82,13 @@ func OpenPostgres(address string) (*Store, error) {
 		db.SetMaxIdleConns(connections)
 		return db
 	}
-	p.DB, p.agents, p.control = open(readers), open(agentReaders), open(3)
+	p.DB = open(readers)
+	p.agents = open(agentReaders)
+	p.control = open(3)
 	p.write = open(1, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
 		// An acknowledged write must be on disk, whatever the server's default. Any other level has that.
-		_, err := conn.Exec(ctx, `SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'`)
+		_, err := conn.Exec(ctx, `SELECT set_config('synchronous_commit', 'local', false)
+			WHERE current_setting('synchronous_commit') = 'off'`)
 		return err
 	}))
 	s := newStore(p, p.agents)
@@ -92,9 +96,24 @@ func OpenPostgres(address string) (*Store, error) {
 	return s, nil
 }
 
+func parsePostgresURL(address string) (*pgx.ConnConfig, error) {
+	if !strings.HasPrefix(address, "postgres://") && !strings.HasPrefix(address, "postgresql://") {
+		return nil, errors.New("it is not a URL such as postgres://USER:PASSWORD@HOST:5432/NAME")
+	}
+	config, err := pgx.ParseConfig(address)
+	if fileErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fileErr
+	}
+	if err != nil { // The parser's own error may quote the password.
+		return nil, errors.New("the URL cannot be read; check its port and settings, " +
+			"and write any of @ / ? # % in the password with percent-encoding")
+	}
+	return config, nil
+}
+
 func (*postgres) dialect() *dialect { return &postgresDialect }
 
-func (p *postgres) begin(ctx context.Context) (session, error) {
+func (p *postgres) begin(ctx context.Context) (engineTx, error) {
 	return p.write.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 }
 
@@ -128,18 +147,30 @@ func (*postgres) bind(arg any) any {
 // short of something or stopping, of a standby, and of a transaction that was ended for idling.
 var outages = []string{"08", "53", "57", "58", "25006", "25P03"}
 
+// diskFull is the SQLSTATE of a write that the disk has no room for.
+const diskFull = "53100"
+
 func (*postgres) classify(err error) error {
-	refusal, refused := errors.AsType[*pgconn.PgError](err)
-	_, unconnected := errors.AsType[*pgconn.ConnectError](err)
-	_, broken := errors.AsType[net.Error](err)
+	var state string
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		state = refusal.Code
+	}
+	isOutage := slices.ContainsFunc(outages, func(prefix string) bool { return strings.HasPrefix(state, prefix) })
 	switch {
-	case refused && refusal.Code == "53100":
+	case state == diskFull:
 		return fmt.Errorf("%w: %w", ErrFull, err)
-	case refused && slices.ContainsFunc(outages, func(prefix string) bool { return strings.HasPrefix(refusal.Code, prefix) }),
-		unconnected, broken, errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF), errors.Is(err, driver.ErrBadConn), errors.Is(err, pgconn.ErrConnClosed):
+	case isOutage || isConnectionError(err):
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return err
+}
+
+func isConnectionError(err error) bool {
+	_, unconnected := errors.AsType[*pgconn.ConnectError](err)
+	_, broken := errors.AsType[net.Error](err)
+	cutShort := errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+	closed := errors.Is(err, driver.ErrBadConn) || errors.Is(err, pgconn.ErrConnClosed)
+	return unconnected || broken || cutShort || closed
 }
 
 // Alone runs fn while no other process is in Alone for the same database.
@@ -152,7 +183,8 @@ func (s *Store) Alone(ctx context.Context, fn func() error) error {
 		return s.engine.classify(err)
 	}
 	defer func() { _ = conn.Close(context.WithoutCancel(ctx)) }() // That ends the lock.
-	if _, err := conn.Exec(ctx, fmt.Sprintf(`SET idle_session_timeout = %d; SELECT pg_advisory_lock(%d)`, silenceTimeout.Milliseconds(), int64(setupLock))); err != nil {
+	lock := fmt.Sprintf(`SET idle_session_timeout = %d; SELECT pg_advisory_lock(%d)`, silenceTimeout.Milliseconds(), int64(setupLock))
+	if _, err := conn.Exec(ctx, lock); err != nil {
 		return s.engine.classify(err)
 	}
 	var pinging sync.WaitGroup
@@ -160,7 +192,9 @@ func (s *Store) Alone(ctx context.Context, fn func() error) error {
 	done := make(chan struct{})
 	defer close(done)
 	pinging.Go(func() {
-		for tick := time.NewTicker(silenceTimeout / 10); ; {
+		tick := time.NewTicker(silenceTimeout / 10)
+		defer tick.Stop()
+		for {
 			select {
 			case <-tick.C:
 				_ = conn.Ping(ctx) // If the server is gone, fn finds that out.

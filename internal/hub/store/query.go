@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -30,7 +29,9 @@ func (r Reader) fail(doing string, err error) error {
 	if r.tx == nil {
 		return err
 	}
-	r.tx.broken = cmp.Or(r.tx.broken, err)
+	if r.tx.broken == nil {
+		r.tx.broken = err
+	}
 	return r.tx.broken
 }
 
@@ -38,18 +39,19 @@ func (r Reader) fail(doing string, err error) error {
 func query[T any](ctx context.Context, r Reader, scan func(*sql.Rows) (T, error), text string, args ...any) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		var none T
-		var rows *sql.Rows
-		err := r.bind(args)
-		if err == nil {
-			rows, err = r.db.QueryContext(ctx, text, args...)
+		if err := r.bind(args); err != nil {
+			yield(none, r.fail("reading", err))
+			return
 		}
+		rows, err := r.db.QueryContext(ctx, text, args...)
 		if err != nil {
 			yield(none, r.fail("reading", err))
 			return
 		}
 		defer func() { _ = rows.Close() }()
 		for rows.Next() {
-			if item, err := scan(rows); !yield(item, err) || err != nil {
+			item, err := scan(rows)
+			if !yield(item, err) || err != nil {
 				return
 			}
 		}
@@ -65,13 +67,18 @@ const pageRows = 101
 // paged yields a list after a key, from one query after another. PostgreSQL sends all of an answer, however few rows are taken.
 func paged[T, K any](after K, key func(T) K, read func(after K, limit string) iter.Seq2[T, error]) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		for after, count := after, pageRows; count == pageRows; {
-			count = 0
-			for item, err := range read(after, " LIMIT "+strconv.Itoa(pageRows)) {
+		last := after
+		for {
+			count := 0
+			for item, err := range read(last, " LIMIT "+strconv.Itoa(pageRows)) {
 				if !yield(item, err) || err != nil {
 					return
 				}
-				after, count = key(item), count+1
+				last = key(item)
+				count++
+			}
+			if count != pageRows {
+				return
 			}
 		}
 	}
@@ -147,17 +154,18 @@ func (s recordScanner[M]) Scan(value any) error {
 
 // where builds a WHERE clause from the filters that are set, so that the planner can use an index.
 type where struct {
-	terms []string
-	args  []any
+	conditions []string
+	args       []any
 }
 
-// add adds a term with a %d for the number of each of its arguments.
-func (w *where) add(term string, args ...any) {
+// add adds a condition, which has a %d for the number of each of its arguments.
+func (w *where) add(condition string, args ...any) {
 	numbers := make([]any, len(args))
 	for i := range args {
 		numbers[i] = len(w.args) + i + 1
 	}
-	w.terms, w.args = append(w.terms, fmt.Sprintf(term, numbers...)), append(w.args, args...)
+	w.conditions = append(w.conditions, fmt.Sprintf(condition, numbers...))
+	w.args = append(w.args, args...)
 }
 
 func (w *where) equalIfSet(column, value string) {
@@ -166,4 +174,4 @@ func (w *where) equalIfSet(column, value string) {
 	}
 }
 
-func (w *where) String() string { return " WHERE " + strings.Join(w.terms, " AND ") }
+func (w *where) String() string { return " WHERE " + strings.Join(w.conditions, " AND ") }

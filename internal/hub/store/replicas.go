@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"time"
@@ -48,12 +47,13 @@ func (t *Tx) AddReplica(ctx context.Context, replica Replica, lease time.Duratio
 		process = p.process
 	}
 	t.changed(Change{Topic: TopicReplica})
-	return t.exec(ctx, `INSERT INTO replicas (id, seniority, process, expires_at, record, pass) VALUES ($1, $2, $3, `+t.engine.dialect().clock+` + $4, $5, $6)`,
+	return t.exec(ctx, `INSERT INTO replicas (id, seniority, process, expires_at, record, pass)
+		VALUES ($1, $2, $3, `+t.engine.dialect().clock+` + $4, $5, $6)`,
 		replica.GetId(), t.NextStamp().GetCounter(), process, lease.Milliseconds(), replica.Replica, replica.Pass)
 }
 
 // RenewLease extends the lease of a replica in a shared database, and reports whether it still had
-// one. It does not wait for the write lock, whose holder may be frozen.
+// one. It does not wait for the write lock, whose holder may hang.
 func (s *Store) RenewLease(ctx context.Context, id string, lease time.Duration) (bool, error) {
 	clock := s.engine.dialect().clock
 	renewed, err := All(query(ctx, s.control(), scanValue[string],
@@ -66,52 +66,71 @@ func (s *Store) RenewLease(ctx context.Context, id string, lease time.Duration) 
 func (s *Store) Fence(ctx context.Context, replica Replica) error {
 	_, err := All(query(ctx, s.control(), scanValue[bool], `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 		WHERE application_name = $1 AND application_name <> $2 AND usename = current_user AND xact_start IS NOT NULL
-		AND (xact_start < to_timestamp($3::bigint / 1000.0) OR query_start < now() - interval '30 seconds')`, replica.process, s.postgres.process, replica.expires))
+		AND (xact_start < to_timestamp($3::bigint / 1000.0) OR query_start < now() - interval '30 seconds')`,
+		replica.process, s.postgres.process, replica.expires))
 	return err
 }
 
 // RemoveReplica deletes a replica. The clusters that were linked to it are awaited until a time.
 func (t *Tx) RemoveReplica(ctx context.Context, id string, until time.Time) error {
+	if err := t.tallyAsOffline(ctx, id); err != nil {
+		return err
+	}
+	t.changed(Change{Topic: TopicReplica})
+	if err := t.exec(ctx, `DELETE FROM replicas WHERE id = $1`, id); err != nil {
+		return err
+	}
+	return t.execUncached(ctx, `UPDATE clusters SET link_state = $1, awaited_until = $2 WHERE link_state = $3 AND link_replica = $4`,
+		int32(LinkAwaited), until.UnixMilli(), int32(LinkOnline), id)
+}
+
+// tallyAsOffline counts the assignments of the clusters that are linked to a replica as offline, and announces that.
+func (t *Tx) tallyAsOffline(ctx context.Context, replica string) error {
+	// There is one for each assignment, and one with no distribution for a cluster that has none.
 	type linked struct {
 		tally
 		cluster string
 	}
-	deltas := map[tally]int64{}
-	for l, err := range flushed(ctx, t.Reader, func(rows *sql.Rows) (l linked, err error) {
+	scan := func(rows *sql.Rows) (l linked, err error) {
 		var apiDown bool
 		err = rows.Scan(&l.cluster, &apiDown, &l.distribution, &l.uid, &l.held, &l.state)
 		l.reach = reachOf(LinkOnline, apiDown)
 		return l, err
-	}, `SELECT c.name, c.api_down, coalesce(a.distribution, ''), coalesce(a.distribution_uid, ''), a.held_stamp IS NOT NULL, coalesce(a.state, 0)
-		FROM clusters c LEFT JOIN assignments a ON a.cluster = c.name WHERE c.link_state = $1 AND c.link_replica = $2`, int32(LinkOnline), id) {
+	}
+	const selectLinked = `SELECT c.name, c.api_down,
+		coalesce(a.distribution, ''), coalesce(a.distribution_uid, ''), a.held_stamp IS NOT NULL, coalesce(a.state, 0)
+		FROM clusters c LEFT JOIN assignments a ON a.cluster = c.name WHERE c.link_state = $1 AND c.link_replica = $2`
+	deltas := map[tally]int64{}
+	for l, err := range flushed(ctx, t.Reader, scan, selectLinked, int32(LinkOnline), replica) {
 		if err != nil {
 			return err
 		}
 		t.changed(Change{Topic: TopicCluster, Cluster: l.cluster})
-		if t.AnnounceOrders(l.cluster); l.distribution != "" {
-			t.changed(Change{Topic: TopicDelivery, Distribution: l.distribution, Cluster: l.cluster})
-			deltas[l.tally]--
-			l.reach = ReachOffline
-			deltas[l.tally]++
+		t.AnnounceOrders(l.cluster)
+		if l.distribution == "" {
+			continue
 		}
+		t.changed(Change{Topic: TopicDelivery, Distribution: l.distribution, Cluster: l.cluster})
+		deltas[l.tally]--
+		l.reach = ReachOffline
+		deltas[l.tally]++
 	}
-	t.changed(Change{Topic: TopicReplica})
-	return cmp.Or(t.addTallies(ctx, deltas), t.exec(ctx, `DELETE FROM replicas WHERE id = $1`, id),
-		t.execBehind(ctx, `UPDATE clusters SET link_state = $1, awaited_until = $2 WHERE link_state = $3 AND link_replica = $4`,
-			int32(LinkAwaited), until.UnixMilli(), int32(LinkOnline), id))
+	return t.addTallies(ctx, deltas)
 }
 
 // AwaitLonger gives every awaited cluster until a time.
 func (t *Tx) AwaitLonger(ctx context.Context, until time.Time) error {
-	return t.execBehind(ctx, `UPDATE clusters SET awaited_until = $1 WHERE link_state = 2 AND awaited_until < $1`, until.UnixMilli())
+	return t.execUncached(ctx, `UPDATE clusters SET awaited_until = $1 WHERE link_state = 2 AND awaited_until < $1`, until.UnixMilli())
 }
 
 // Overdue returns some of the clusters that were awaited until before a time.
 func (r Reader) Overdue(ctx context.Context, now time.Time, limit int) ([]string, error) {
-	return All(flushed(ctx, r, scanValue[string], `SELECT name FROM clusters WHERE link_state = 2 AND awaited_until < $1 LIMIT $2`, now.UnixMilli(), limit))
+	return All(flushed(ctx, r, scanValue[string],
+		`SELECT name FROM clusters WHERE link_state = 2 AND awaited_until < $1 LIMIT $2`, now.UnixMilli(), limit))
 }
 
 // MarkSeen brings the last-seen time of the clusters that are linked to a replica up to now.
 func (t *Tx) MarkSeen(ctx context.Context, replica string, now time.Time) error {
-	return t.execBehind(ctx, `UPDATE clusters SET last_seen_at = $1 WHERE link_state = $2 AND link_replica = $3`, now.UnixMilli(), int32(LinkOnline), replica)
+	return t.execUncached(ctx, `UPDATE clusters SET last_seen_at = $1 WHERE link_state = $2 AND link_replica = $3`,
+		now.UnixMilli(), int32(LinkOnline), replica)
 }

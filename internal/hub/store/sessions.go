@@ -18,20 +18,22 @@ type Session struct {
 // Session returns a session by ID.
 func (r Reader) Session(ctx context.Context, id string) (Session, error) {
 	return first(query(ctx, r, func(rows *sql.Rows) (Session, error) {
-		s, expires := Session{ID: id}, int64(0)
+		s := Session{ID: id}
+		var expires int64
 		err := rows.Scan(&s.TokenID, &s.Link, &s.Hash, &expires)
 		s.Expires = time.UnixMilli(expires)
 		return s, err
 	}, `SELECT token_id, link, hash, expires_at FROM sessions WHERE id = $1`, id))
 }
 
-// AddSession stores a session. Of those like it that its token has already, the keep that last longest stay.
+// AddSession stores a session. Of the token's other sessions of the same kind, it keeps only the keep that expire last.
 func (t *Tx) AddSession(ctx context.Context, s Session, keep int) error {
 	if err := t.exec(ctx, `DELETE FROM sessions WHERE token_id = $1 AND link = $2 AND id NOT IN
 		(SELECT id FROM sessions WHERE token_id = $1 AND link = $2 ORDER BY expires_at DESC LIMIT $3)`, s.TokenID, s.Link, keep); err != nil {
 		return err
 	}
-	return t.exec(ctx, `INSERT INTO sessions (id, token_id, link, hash, expires_at) VALUES ($1, $2, $3, $4, $5)`, s.ID, s.TokenID, s.Link, s.Hash, s.Expires.UnixMilli())
+	return t.exec(ctx, `INSERT INTO sessions (id, token_id, link, hash, expires_at) VALUES ($1, $2, $3, $4, $5)`,
+		s.ID, s.TokenID, s.Link, s.Hash, s.Expires.UnixMilli())
 }
 
 // DeleteSession deletes one of a user's sessions.

@@ -39,7 +39,8 @@ func TestACommitIsHeardOfWithoutItsNotification(t *testing.T) {
 	changes, _ := subscribe(t, s)
 	check(t, other.Update(t.Context(), func(tx *Tx) error {
 		tx.head.version++
-		return tx.exec(t.Context(), `INSERT INTO changes VALUES ($1, 0, 0, $2)`, tx.head.version, &storev1.Changes{Changes: []*storev1.Change{{Cluster: "quiet"}}})
+		record := &storev1.Changes{Changes: []*storev1.Change{{Cluster: "quiet"}}}
+		return tx.exec(t.Context(), `INSERT INTO changes VALUES ($1, 0, 0, $2)`, tx.head.version, record)
 	}))
 	same(t, "the change", (<-changes).Cluster, "quiet")
 }
@@ -58,8 +59,9 @@ func TestAFailoverThatLosesCommitsIsNoticed(t *testing.T) {
 	write(t, s, func(tx *Tx) error {
 		tx.NextStamp()
 		origin, err := tx.OriginOf(t.Context(), lost)
+		check(t, err)
 		same(t, "the origin of a lost stamp", origin, OriginElsewhere)
-		return errors.Join(err, tx.PutCluster(t.Context(), named("in its place")))
+		return tx.PutCluster(t.Context(), named("in its place"))
 	})
 	if err := <-ended; !errors.Is(err, ErrLostTrack) {
 		t.Errorf("following ended with %v", err)
@@ -104,25 +106,26 @@ func TestAStandbyIsNotUsed(t *testing.T) {
 	same(t, "whether it counts as unavailable", errors.Is(err, ErrUnavailable), true)
 }
 
-func TestAFenceFreesTheLockOfAFrozenReplica(t *testing.T) {
+func TestAFenceFreesTheLockOfAHungReplica(t *testing.T) {
 	open := openers["PostgreSQL"](t)
-	frozen, other := initialised(t, open), migrated(t, open)
-	write(t, frozen, func(tx *Tx) error {
-		return tx.AddReplica(t.Context(), Replica{Replica: &towlinev1.Replica{Id: "frozen"}}, -time.Second)
+	hung, other := initialised(t, open), migrated(t, open)
+	write(t, hung, func(tx *Tx) error {
+		return tx.AddReplica(t.Context(), Replica{Replica: &towlinev1.Replica{Id: "hung"}}, -time.Second)
 	})
-	renewed, err := frozen.RenewLease(t.Context(), "frozen", time.Minute)
+	renewed, err := hung.RenewLease(t.Context(), "hung", time.Minute)
 	check(t, err)
 	same(t, "whether a lease that has run out is renewed", renewed, false)
 	replicas, err := other.Replicas(t.Context())
 	check(t, err)
 	// Replicas that join again after an outage must not cut one another short.
-	write(t, frozen, func(tx *Tx) error {
-		return errors.Join(other.Fence(t.Context(), replicas[0]), tx.PutCluster(t.Context(), named("joining")))
+	write(t, hung, func(tx *Tx) error {
+		check(t, other.Fence(t.Context(), replicas[0]))
+		return tx.PutCluster(t.Context(), named("joining"))
 	})
-	err = frozen.Update(t.Context(), func(tx *Tx) error {
+	err = hung.Update(t.Context(), func(tx *Tx) error {
 		replicas[0].expires += time.Hour.Milliseconds() // As if this had begun within the lease.
 		check(t, other.Fence(t.Context(), replicas[0]))
-		write(t, other, func(tx *Tx) error { return tx.RemoveReplica(t.Context(), "frozen", time.Now()) })
+		write(t, other, func(tx *Tx) error { return tx.RemoveReplica(t.Context(), "hung", time.Now()) })
 		return tx.PutCluster(t.Context(), named("late"))
 	})
 	if _, readErr := other.Cluster(t.Context(), "late"); !errors.Is(err, ErrUnavailable) || !errors.Is(readErr, ErrNotFound) {
@@ -133,7 +136,8 @@ func TestAFenceFreesTheLockOfAFrozenReplica(t *testing.T) {
 func TestPostgresRunningOutOfDiskIsSaidToBeThat(t *testing.T) {
 	s := initialised(t, openers["PostgreSQL"](t))
 	write(t, s, func(tx *Tx) error {
-		return tx.exec(t.Context(), `DO $$ BEGIN EXECUTE 'CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS ''BEGIN RAISE disk_full; END''';
+		return tx.exec(t.Context(), `DO $$ BEGIN
+			EXECUTE 'CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS ''BEGIN RAISE disk_full; END''';
 			CREATE TRIGGER no_room BEFORE INSERT ON clusters EXECUTE FUNCTION no_room(); END $$`)
 	})
 	if err := s.Update(t.Context(), func(tx *Tx) error { return tx.PutCluster(t.Context(), named("a")) }); !errors.Is(err, ErrFull) {

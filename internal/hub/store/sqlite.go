@@ -17,8 +17,11 @@ import (
 )
 
 var sqliteDialect = dialect{
-	goose: goose.DialectSQLite3, in: "IN (SELECT value FROM json_each($%d))", clock: "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
-	started: "0", hasTable: `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)`,
+	goose:    goose.DialectSQLite3,
+	in:       "IN (SELECT value FROM json_each($%d))",
+	started:  "0",
+	clock:    "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
+	hasTable: `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)`,
 	// A statement costs no round trip here, and the driver binds many arguments in quadratic time.
 	rowsAtOnce: 1,
 }
@@ -47,11 +50,12 @@ func OpenSQLite(path string) (*Store, error) {
 	open := func(connections int, pragmas ...string) (*sql.DB, error) {
 		query := url.Values{"_txlock": {"immediate"}, "_pragma": append(pragmas, "busy_timeout(10000)")}
 		db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String())
-		if err == nil {
-			db.SetMaxOpenConns(connections)
-			db.SetMaxIdleConns(connections)
+		if err != nil {
+			return nil, err
 		}
-		return db, err
+		db.SetMaxOpenConns(connections)
+		db.SetMaxIdleConns(connections)
+		return db, nil
 	}
 	f := &sqliteFile{}
 	// FULL syncs each commit, so that an acknowledged write also survives a power cut. The cache and the
@@ -103,7 +107,7 @@ func (*sqliteFile) classify(err error) error {
 }
 
 // begin does without [sql.Tx], whose statements would be parsed again in every transaction.
-func (f *sqliteFile) begin(ctx context.Context) (_ session, err error) {
+func (f *sqliteFile) begin(ctx context.Context) (_ engineTx, err error) {
 	if f.conn == nil {
 		if f.conn, err = f.write.Conn(ctx); err != nil {
 			return nil, err
@@ -111,17 +115,17 @@ func (f *sqliteFile) begin(ctx context.Context) (_ session, err error) {
 		f.writes = &statements{prepare: f.conn.PrepareContext}
 	}
 	_, err = f.writes.ExecContext(ctx, "BEGIN IMMEDIATE")
-	return sqliteSession{f.writes}, err
+	return sqliteTx{f.writes}, err
 }
 
-type sqliteSession struct{ *statements }
+type sqliteTx struct{ *statements }
 
-func (s sqliteSession) Commit() error {
+func (s sqliteTx) Commit() error {
 	_, err := s.ExecContext(context.Background(), "COMMIT")
 	return err
 }
 
-func (s sqliteSession) Rollback() error {
+func (s sqliteTx) Rollback() error {
 	_, err := s.ExecContext(context.Background(), "ROLLBACK")
 	return err
 }

@@ -37,22 +37,32 @@ const (
 
 // OriginOf returns where a stamp comes from.
 func (t *Tx) OriginOf(ctx context.Context, stamp *agentv1.Stamp) (Origin, error) {
-	epoch := stamp.GetEpoch()
-	last, known := t.origins[epoch]
-	switch {
-	case epoch == uint64(t.head.epoch) && stamp.GetCounter() > t.head.counter:
-		return OriginAhead, nil
-	case epoch == uint64(t.head.epoch):
-		return OriginHere, nil
-	case !known:
-		var err error
-		if last, err = first(query(ctx, t.Reader, scanValue[int64], `SELECT coalesce(max(last_counter), -1) FROM past_epochs WHERE epoch = $1`, int64(epoch))); err != nil {
-			return OriginElsewhere, err
+	if stamp.GetEpoch() == uint64(t.head.epoch) {
+		if stamp.GetCounter() > t.head.counter {
+			return OriginAhead, nil
 		}
-		t.origins[epoch] = last
+		return OriginHere, nil
+	}
+	last, err := t.lastCounterOf(ctx, stamp.GetEpoch())
+	if err != nil {
+		return OriginElsewhere, err
 	}
 	if stamp.GetCounter() <= last {
 		return OriginHere, nil
 	}
 	return OriginElsewhere, nil
+}
+
+// lastCounterOf returns where a past epoch ended, or -1 if this hub has no record of it.
+func (t *Tx) lastCounterOf(ctx context.Context, epoch uint64) (int64, error) {
+	if last, known := t.origins[epoch]; known {
+		return last, nil
+	}
+	last, err := first(query(ctx, t.Reader, scanValue[int64],
+		`SELECT coalesce(max(last_counter), -1) FROM past_epochs WHERE epoch = $1`, int64(epoch)))
+	if err != nil {
+		return 0, err
+	}
+	t.origins[epoch] = last
+	return last, nil
 }

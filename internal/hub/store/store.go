@@ -17,8 +17,12 @@ import (
 	"github.com/towline-io/towline/internal/daemon/wake"
 )
 
-// readers is how many queries can run at once, beside the one writer, and agentReaders is how many more for [Store.ForAgents].
-const readers, agentReaders = 8, 3
+const (
+	// readers is how many queries can run at once, beside the one writer.
+	readers = 8
+	// agentReaders is how many more can run for [Store.ForAgents].
+	agentReaders = 3
+)
 
 var (
 	// ErrNotFound is the answer for a row that is not there.
@@ -37,8 +41,8 @@ type querier interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 }
 
-// session is an open transaction.
-type session interface {
+// engineTx is an open transaction of an engine.
+type engineTx interface {
 	querier
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	Commit() error
@@ -67,7 +71,7 @@ type engine interface {
 	querier
 	dialect() *dialect
 	// begin is called by one goroutine at a time.
-	begin(ctx context.Context) (session, error)
+	begin(ctx context.Context) (engineTx, error)
 	// bind makes an argument fit for the driver.
 	bind(arg any) any
 	// classify adds ErrUnavailable or ErrFull to an error that is one.
@@ -85,15 +89,15 @@ type Store struct {
 	// postgres is nil for SQLite.
 	postgres *postgres
 	metrics
-	// turn holds a token while a transaction is open.
-	turn chan struct{}
+	// writing has a token while a transaction is open.
+	writing chan struct{}
 	// newest is the highest version that this process has seen.
 	newest atomic.Int64
-	// server is when the PostgreSQL server of the last commit started. It belongs to whoever has the turn.
+	// server is when the PostgreSQL server of the last commit started. It belongs to whoever is writing.
 	server int64
 	// unread has this process's commits, until Follow has read them back.
 	unread unread
-	// committed tells Follow not to wait for the database's word.
+	// committed tells Follow not to wait for the database's notification.
 	committed wake.Signal
 
 	mu          sync.RWMutex
@@ -102,8 +106,11 @@ type Store struct {
 
 func newStore(e engine, forAgents querier) *Store {
 	return &Store{
-		Reader: Reader{db: e, engine: e}, ForAgents: Reader{db: forAgents, engine: e},
-		metrics: newMetrics(), turn: make(chan struct{}, 1), committed: wake.New(),
+		Reader:      Reader{db: e, engine: e},
+		ForAgents:   Reader{db: forAgents, engine: e},
+		metrics:     newMetrics(),
+		writing:     make(chan struct{}, 1),
+		committed:   wake.New(),
 		subscribers: map[*func(Change)]struct{}{},
 	}
 }

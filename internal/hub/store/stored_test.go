@@ -1,7 +1,6 @@
 package store
 
 import (
-	"errors"
 	"math"
 	"os"
 	"path/filepath"
@@ -16,8 +15,9 @@ func TestTheHistoryThatReleasesStoredSurvivesMigration(t *testing.T) {
 	}
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
+		check(t, err)
 		copied := filepath.Join(t.TempDir(), "hub.db")
-		check(t, errors.Join(err, os.WriteFile(copied, data, 0o600)))
+		check(t, os.WriteFile(copied, data, 0o600))
 		s, err := OpenSQLite(copied)
 		check(t, err)
 		count := func(table string) int {
@@ -27,12 +27,21 @@ func TestTheHistoryThatReleasesStoredSurvivesMigration(t *testing.T) {
 		}
 		storedEvents, storedRecords := count("events"), count("audit_records")
 		check(t, s.Migrate(t.Context()))
-		events, eventsErr := All(s.EventsAfter(t.Context(), Pair{}, 0))
-		records, recordsErr := All(s.AuditRecords(t.Context(), "", "", math.MaxInt64))
-		tokens, tokensErr := All(s.JoinTokens(t.Context(), ""))
-		check(t, errors.Join(eventsErr, recordsErr, tokensErr, s.Close()))
-		if len(events) != storedEvents || events[0].GetReason() != "UserCreated" || len(records) != storedRecords || records[0].GetPath() != "/version" || len(tokens) != 2 {
-			t.Errorf("%s had %d events and %d audit records, and gives:\n%v\n%v\n%v", path, storedEvents, storedRecords, events, records, tokens)
+		events, err := All(s.EventsAfter(t.Context(), Pair{}, 0))
+		check(t, err)
+		if len(events) != storedEvents || events[0].GetReason() != "UserCreated" {
+			t.Errorf("%s had %d events, and gives %v", path, storedEvents, events)
 		}
+		records, err := All(s.AuditRecords(t.Context(), "", "", math.MaxInt64))
+		check(t, err)
+		if len(records) != storedRecords || records[0].GetPath() != "/version" {
+			t.Errorf("%s had %d audit records, and gives %v", path, storedRecords, records)
+		}
+		tokens, err := All(s.JoinTokens(t.Context(), ""))
+		check(t, err)
+		if len(tokens) != 2 {
+			t.Errorf("%s had 2 join tokens, and gives %v", path, tokens)
+		}
+		check(t, s.Close())
 	}
 }

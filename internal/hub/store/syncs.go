@@ -36,10 +36,12 @@ var intoSyncs, replaceSync = upsert("syncs", "cluster", "behind, since")
 // resync brings the syncs of the clusters that have pending writes up to date, and returns the rows that differ.
 // Their outlines have been read.
 func (t *Tx) resync() (rows [][]any) {
-	touched, healed := sets.New(t.dirtyClusters...), sets.New[*clusterSlot]()
+	touched := sets.New(t.dirtyClusters...)
+	healed := sets.New[*clusterSlot]()
 	for _, slot := range t.dirtyAssignments {
 		on := t.clusters[slot.pair.Cluster]
-		if touched.Insert(on); isHealthy(slot.now) && !isHealthy(slot.stored) {
+		touched.Insert(on)
+		if isHealthy(slot.now) && !isHealthy(slot.stored) {
 			healed.Insert(on)
 		}
 	}
@@ -47,14 +49,7 @@ func (t *Tx) resync() (rows [][]any) {
 		if on.outline == nil {
 			continue
 		}
-		slots := t.assignments[on.name]
-		next := Sync{Behind: slices.DeleteFunc(slices.Clone(on.sync.Behind), func(name string) bool { return slots[name] != nil }), Since: t.now}
-		for name, slot := range slots {
-			if slot.now != nil && !slot.now.Synced() {
-				next.Behind = append(next.Behind, name)
-			}
-		}
-		slices.Sort(next.Behind)
+		next := Sync{Behind: t.behind(on), Since: t.now}
 		if next.Status(on.outline.Link) == on.firstStatus { // What it has been in the middle of this transaction, nobody has seen.
 			next.Since = on.firstSince
 		}
@@ -62,12 +57,28 @@ func (t *Tx) resync() (rows [][]any) {
 			t.AnnounceOrders(on.name)
 		}
 		if !slices.Equal(next.Behind, on.sync.Behind) || !next.Since.Equal(on.sync.Since) {
-			on.sync, rows = next, append(rows, []any{on.name, strings.Join(next.Behind, " "), next.Since.UnixMilli()})
+			on.sync = next
+			rows = append(rows, []any{on.name, strings.Join(next.Behind, " "), next.Since.UnixMilli()})
 			t.changed(Change{Topic: TopicCluster, Cluster: on.name})
 		}
 	}
 	slices.SortFunc(rows, func(a, b []any) int { return strings.Compare(a[0].(string), b[0].(string)) }) // Neighbours share pages.
 	return rows
+}
+
+// behind returns the distributions that a cluster has not applied, in order. Those whose assignments
+// have not been read are as they were.
+func (t *Tx) behind(cluster *clusterSlot) []string {
+	slots := t.assignments[cluster.name]
+	wasRead := func(name string) bool { return slots[name] != nil }
+	behind := slices.DeleteFunc(slices.Clone(cluster.sync.Behind), wasRead)
+	for name, slot := range slots {
+		if slot.now != nil && !slot.now.Synced() {
+			behind = append(behind, name)
+		}
+	}
+	slices.Sort(behind)
+	return behind
 }
 
 func isHealthy(a *plan.Assignment) bool {

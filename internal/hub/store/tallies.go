@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -54,12 +53,15 @@ func (t *Tx) retally(ctx context.Context) (map[tally]int64, error) {
 	for i, slot := range t.dirtyAssignments {
 		names[i] = slot.pair.Cluster
 	}
-	if err := cmp.Or(t.Prefetch(ctx, moved...), t.loadOutlines(ctx, names...)); err != nil {
+	if err := t.Prefetch(ctx, moved...); err != nil {
+		return nil, err
+	}
+	if err := t.loadOutlines(ctx, names...); err != nil {
 		return nil, err
 	}
 	for _, on := range moved {
 		for _, slot := range t.assignments[on.Cluster] {
-			t.rewrite(slot)
+			t.markDirty(slot)
 		}
 	}
 	deltas := map[tally]int64{}
@@ -90,7 +92,8 @@ func (t *Tx) addTallies(ctx context.Context, deltas map[tally]int64) error {
 			rows = append(rows, []any{k.distribution, k.uid, k.held, int32(k.state), int32(k.reach), delta})
 		}
 	}
-	return t.insert(ctx, "tallies", rows, `ON CONFLICT (distribution, distribution_uid, held, state, reach) DO UPDATE SET total = tallies.total + excluded.total`)
+	return t.insert(ctx, "tallies", rows,
+		`ON CONFLICT (distribution, distribution_uid, held, state, reach) DO UPDATE SET total = tallies.total + excluded.total`)
 }
 
 // TrimTallies deletes the tallies that count nothing.
@@ -119,18 +122,23 @@ func (r Reader) CountAllDeliveries(ctx context.Context) ([]StateCount, error) {
 // under its name. One combination of states may come more than once.
 func (r Reader) CountDeliveries(ctx context.Context, name, uid string, scope plan.Scope) ([]StateCount, error) {
 	if !scope.Confined() {
-		return All(flushed(ctx, r, scanStateCount, `SELECT state, reach, total FROM tallies WHERE distribution = $1 AND (distribution_uid = $2 OR held)`, name, uid))
+		return All(flushed(ctx, r, scanStateCount,
+			`SELECT state, reach, total FROM tallies WHERE distribution = $1 AND (distribution_uid = $2 OR held)`, name, uid))
 	}
 	return All(flushed(ctx, r, func(rows *sql.Rows) (c StateCount, err error) {
 		var on ClusterSummary
 		var labels []byte
-		if err = rows.Scan(&c.State, &on.Link, &on.APIDown, &labels, &c.Count); err == nil {
-			err = json.Unmarshal(labels, &on.Labels)
+		if err := rows.Scan(&c.State, &on.Link, &on.APIDown, &labels, &c.Count); err != nil {
+			return c, err
 		}
-		if c.Reach = reachOf(on.Link, on.APIDown); !scope.Has(on.Labels) {
+		if err := json.Unmarshal(labels, &on.Labels); err != nil {
+			return c, err
+		}
+		c.Reach = reachOf(on.Link, on.APIDown)
+		if !scope.Has(on.Labels) {
 			c.Count = 0
 		}
-		return c, err
+		return c, nil
 	}, `SELECT a.state, c.link_state, c.api_down, c.labels, count(*) FROM assignments a JOIN clusters c ON c.name = a.cluster
 		WHERE a.distribution = $1 AND (a.distribution_uid = $2 OR a.held_stamp IS NOT NULL) GROUP BY 1, 2, 3, 4`, name, uid))
 }

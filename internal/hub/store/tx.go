@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -32,7 +31,7 @@ func scanHead(rows *sql.Rows) (h head, err error) {
 // Tx is a transaction that can write. There is one at a time, across all replicas.
 type Tx struct {
 	Reader
-	session session
+	inner   engineTx
 	head    head
 	now     time.Time
 	changes map[Change]struct{}
@@ -50,67 +49,94 @@ type Tx struct {
 func (s *Store) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 	asked := time.Now()
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.writing <- struct{}{}:
+		defer func() { <-s.writing }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	t := &Tx{changes: map[Change]struct{}{}, cache: newCache()}
 	defer func() { s.count(t.writes > 0, err) }()
-	if t.session, err = s.engine.begin(ctx); err != nil {
+	if t.inner, err = s.engine.begin(ctx); err != nil {
 		return fmt.Errorf("starting a transaction: %w", s.engine.classify(err))
 	}
 	ended := false
 	defer func() {
 		if !ended {
-			_ = t.session.Rollback()
+			_ = t.inner.Rollback()
 		}
 	}()
-	t.Reader = Reader{db: t.session, engine: s.engine, tx: t}
-	server, err := first(query(ctx, t.Reader, func(rows *sql.Rows) (server int64, err error) {
-		err = rows.Scan(&t.head.epoch, &t.head.counter, &t.head.version, &server)
-		return server, err
-	}, `SELECT epoch, counter, version, `+s.engine.dialect().started+` FROM hub WHERE id = 1`+s.engine.dialect().lock))
+	t.Reader = Reader{db: t.inner, engine: s.engine, tx: t}
+	server, err := t.lockHead(ctx)
 	if err != nil {
 		return err
 	}
 	before, began := t.head, time.Now()
 	t.now = began.Truncate(time.Millisecond)
-	s.waits.Observe(began.Sub(asked).Seconds())
-	defer func() { s.holds.Observe(time.Since(began).Seconds()) }()
+	s.waitTimes.Observe(began.Sub(asked).Seconds())
+	defer func() { s.lockTimes.Observe(time.Since(began).Seconds()) }()
 
 	// A failover has lost commits, or may have, and their stamps must not be given out again.
-	if t.head.version < s.newest.Load() || s.server != 0 && s.server != server {
+	setBack := t.head.version < s.newest.Load()
+	otherServer := s.server != 0 && s.server != server
+	if setBack || otherServer {
 		if err := t.StartEpoch(ctx); err != nil {
 			return err
 		}
 	}
-	if err := cmp.Or(fn(t), t.broken); err != nil || t.writes == 0 {
+	if err := fn(t); err != nil {
 		return err
 	}
-	if err := s.conclude(ctx, t, before); err != nil {
+	if t.broken != nil { // A statement has failed, though fn went on.
+		return t.broken
+	}
+	if t.writes == 0 {
+		return nil
+	}
+	if err := s.finish(ctx, t, before); err != nil {
 		return err
 	}
-	if err := s.engine.classify(t.session.Commit()); errors.Is(err, ErrFull) {
+	if err := t.commit(); err != nil {
 		return err
-	} else if err != nil {
-		return fmt.Errorf("%w: %w", ErrUncertain, err)
 	}
 	ended = true
-	if s.server = server; s.Shared() {
-		if t.head.version > before.version {
-			s.unread.add(Position{t.head.version, t.nonce})
-		}
-		s.newest.Store(t.head.version)
-		s.committed.Raise()
-	} else {
-		s.publish(slices.Collect(maps.Keys(t.changes)))
-	}
+	s.server = server
+	s.announceCommit(t, before)
 	return nil
 }
 
-// conclude writes what a transaction has kept back.
-func (s *Store) conclude(ctx context.Context, t *Tx, before head) error {
+// lockHead keeps other writers out, and reads the head. It returns when the database's server started.
+func (t *Tx) lockHead(ctx context.Context) (int64, error) {
+	scan := func(rows *sql.Rows) (server int64, err error) {
+		err = rows.Scan(&t.head.epoch, &t.head.counter, &t.head.version, &server)
+		return server, err
+	}
+	dialect := t.engine.dialect()
+	return first(query(ctx, t.Reader, scan, `SELECT epoch, counter, version, `+dialect.started+` FROM hub WHERE id = 1`+dialect.lock))
+}
+
+func (t *Tx) commit() error {
+	err := t.engine.classify(t.inner.Commit())
+	if err == nil || errors.Is(err, ErrFull) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUncertain, err)
+}
+
+// announceCommit tells subscribers of a commit. In a shared database it leaves that to [Store.Follow].
+func (s *Store) announceCommit(t *Tx, before head) {
+	if !s.Shared() {
+		s.publish(slices.Collect(maps.Keys(t.changes)))
+		return
+	}
+	if t.head.version > before.version {
+		s.unread.add(Position{t.head.version, t.nonce})
+	}
+	s.newest.Store(t.head.version)
+	s.committed.Raise()
+}
+
+// finish writes what a transaction has kept back.
+func (s *Store) finish(ctx context.Context, t *Tx, before head) error {
 	if err := t.Flush(ctx); err != nil {
 		return err
 	}
@@ -133,11 +159,13 @@ func (t *Tx) changed(change Change) { t.changes[change] = struct{}{} }
 // exec runs a statement now. One that concerns what may be pending must come after a flush.
 func (t *Tx) exec(ctx context.Context, text string, args ...any) error {
 	t.writes++
-	err := cmp.Or(t.broken, t.bind(args))
-	if err != nil {
+	if t.broken != nil {
+		return t.broken
+	}
+	if err := t.bind(args); err != nil {
 		return err
 	}
-	if _, err = t.session.ExecContext(ctx, text, args...); err != nil {
+	if _, err := t.inner.ExecContext(ctx, text, args...); err != nil {
 		return t.fail("writing to", err)
 	}
 	return nil
@@ -145,13 +173,19 @@ func (t *Tx) exec(ctx context.Context, text string, args ...any) error {
 
 // insert inserts rows in few statements, of few shapes. into is a table, and tail follows the values.
 func (t *Tx) insert(ctx context.Context, into string, rows [][]any, tail string) error {
-	for text, size := "", 0; len(rows) > 0; rows = rows[size:] {
-		if fits := min(t.engine.dialect().rowsAtOnce, 1<<(bits.Len(uint(len(rows)))-1)); fits != size {
-			size, text = fits, "INSERT INTO "+into+" VALUES "+placeholders(fits, len(rows[0]))+" "+tail
+	var text string
+	var textRows int
+	for len(rows) > 0 {
+		powerOfTwo := 1 << (bits.Len(uint(len(rows))) - 1)
+		count := min(powerOfTwo, t.engine.dialect().rowsAtOnce)
+		if count != textRows {
+			text = "INSERT INTO " + into + " VALUES " + placeholders(count, len(rows[0])) + " " + tail
+			textRows = count
 		}
-		if err := t.exec(ctx, text, slices.Concat(rows[:size]...)...); err != nil {
+		if err := t.exec(ctx, text, slices.Concat(rows[:count]...)...); err != nil {
 			return err
 		}
+		rows = rows[count:]
 	}
 	return nil
 }

@@ -56,7 +56,11 @@ func New(keyFile []byte) (*Vault, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Vault{aead: aead, digestKey: derived[keySize : 2*keySize], peerKey: ed25519.NewKeyFromSeed(derived[2*keySize:])}, nil
+	return &Vault{
+		aead:      aead,
+		digestKey: derived[keySize : 2*keySize],
+		peerKey:   ed25519.NewKeyFromSeed(derived[2*keySize:]),
+	}, nil
 }
 
 // PeerKey returns the key that the hub's replicas prove to one another.

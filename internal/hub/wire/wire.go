@@ -37,7 +37,9 @@ type codec struct{ encoding.CodecV2 }
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	limit := maxFields
 	if metered, ok := v.(*Metered); ok {
-		metered.Bytes, v, limit = data.Len(), metered.Message, maxMeteredFields
+		metered.Bytes = data.Len()
+		v = metered.Message
+		limit = maxMeteredFields
 	}
 	if message, ok := v.(proto.Message); ok && data.Len() > 2*limit {
 		whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
@@ -61,7 +63,8 @@ func countFields(data []byte, message protoreflect.MessageDescriptor, depth int)
 		number, kind, size := protowire.ConsumeField(data)
 		if size < 0 {
 			break
-		} else if depth == 0 {
+		}
+		if depth == 0 {
 			return maxFields + 1
 		}
 		if field := message.Fields().ByNumber(number); field != nil && field.Message() != nil && kind == protowire.BytesType {

@@ -13,13 +13,14 @@ import (
 )
 
 func TestAMessageIsBoundedByItsFields(t *testing.T) {
+	nested := &towlinev1.Node{Capacity: &towlinev1.Resources{Pods: 1}}
 	for name, c := range map[string]struct {
 		report  *agentv1.NodeReport
 		refused bool
 	}{
 		"the largest cluster": {&agentv1.NodeReport{Names: slices.Repeat([]string{strings.Repeat("n", 63)}, 20_000)}, false},
 		"empty nodes":         {&agentv1.NodeReport{Updated: slices.Repeat([]*towlinev1.Node{{}}, 70_000)}, true},
-		"nested fields":       {&agentv1.NodeReport{Updated: slices.Repeat([]*towlinev1.Node{{Capacity: &towlinev1.Resources{Pods: 1}}}, 30_000)}, true},
+		"nested fields":       {&agentv1.NodeReport{Updated: slices.Repeat([]*towlinev1.Node{nested}, 30_000)}, true},
 	} {
 		sent := &agentv1.AgentMessage{Message: &agentv1.AgentMessage_Nodes{Nodes: c.report}}
 		data, err := proto.Marshal(sent)
