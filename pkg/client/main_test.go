@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"log"
 	"os"
 	"testing"
@@ -14,6 +15,14 @@ import (
 
 // TestMain gives the examples a real hub, with oslo on a real API server, and bergen offline.
 func TestMain(m *testing.M) {
+	flag.Parse()
+	if testing.Short() {
+		// The examples need Kubernetes, and an example cannot skip itself.
+		if err := flag.Set("test.skip", "^Example"); err != nil {
+			log.Fatal(err)
+		}
+		os.Exit(m.Run())
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Minute)
 	b, err := bed.New(ctx, "")
 	if err != nil {

@@ -111,6 +111,9 @@ func TestKustomize(t *testing.T) {
 
 func withHelm(t *testing.T) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs helm")
+	}
 	path, err := tools.Path(t.Context(), "helm")
 	if err != nil {
 		t.Fatal(err)

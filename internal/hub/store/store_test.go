@@ -20,18 +20,22 @@ import (
 	"github.com/towline-io/towline/test/bed"
 )
 
-var server *bed.Postgres
+var testBed bed.Bed
+
+// sharedPostgres starts with the first test that needs it.
+var sharedPostgres = sync.OnceValues(func() (*bed.Postgres, error) { return testBed.StartPostgres(context.Background()) })
 
 func TestMain(m *testing.M) {
-	b := &bed.Bed{}
-	var err error
-	if server, err = b.StartPostgres(context.Background()); err == nil && m.Run() != 0 {
-		err = errors.New("tests have failed")
-	}
-	if err := errors.Join(err, b.Close(), goleak.Find()); err != nil {
+	code := m.Run()
+	if err := testBed.Close(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+		code = 1
 	}
+	if err := goleak.Find(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
 }
 
 func check(t *testing.T, err error) {
@@ -48,6 +52,11 @@ var openers = map[string]func(*testing.T) func() (*Store, error){
 		return func() (*Store, error) { return OpenSQLite(path) }
 	},
 	"PostgreSQL": func(t *testing.T) func() (*Store, error) {
+		if testing.Short() {
+			t.Skip("it needs PostgreSQL")
+		}
+		server, err := sharedPostgres()
+		check(t, err)
 		address, err := server.NewDatabase(t.Context())
 		check(t, err)
 		return func() (*Store, error) { return OpenPostgres(address) }
