@@ -2,7 +2,6 @@ package bed
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -57,9 +56,16 @@ func (m *Member) StartProgram(ctx context.Context, program, namespace string, fl
 	if err != nil {
 		return nil, err
 	}
-	a, kubeconfig := &Agent{Namespace: namespace, Ops: FreeAddress(), TokenFile: filepath.Join(dir, "token")}, filepath.Join(dir, "kubeconfig")
+	a := &Agent{Namespace: namespace, Ops: FreeAddress(), TokenFile: filepath.Join(dir, "token")}
+	if err := os.WriteFile(a.TokenFile, token, 0o600); err != nil {
+		return nil, err
+	}
+	kubeconfig := filepath.Join(dir, "kubeconfig")
+	if err := m.writeKubeconfig(kubeconfig, &clientcmdapi.AuthInfo{TokenFile: a.TokenFile}); err != nil {
+		return nil, err
+	}
 	p, err := m.container(ctx, namespace, dir, pod)
-	if err := errors.Join(err, os.WriteFile(a.TokenFile, token, 0o600), m.writeKubeconfig(kubeconfig, &clientcmdapi.AuthInfo{TokenFile: a.TokenFile})); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	p.path = program
@@ -72,12 +78,15 @@ func (m *Member) StartProgram(ctx context.Context, program, namespace string, fl
 func (m *Member) container(ctx context.Context, namespace, dir string, pod corev1.PodSpec) (*Process, error) {
 	c := pod.Containers[0]
 	env, err := m.variables(ctx, namespace, filepath.Base(dir), c)
+	if err != nil {
+		return nil, err
+	}
 	for _, mount := range c.VolumeMounts {
 		for i, variable := range env {
 			env[i] = strings.Replace(variable, "="+mount.MountPath+"/", "="+dir+mount.MountPath+"/", 1)
 		}
 	}
-	return &Process{Args: c.Args, Env: env}, errors.Join(err, m.mountVolumes(ctx, namespace, pod, dir))
+	return &Process{Args: c.Args, Env: env}, m.mountVolumes(ctx, namespace, pod, dir)
 }
 
 func (m *Member) agentPod(ctx context.Context, namespace string) (corev1.PodSpec, error) {

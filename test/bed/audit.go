@@ -27,13 +27,15 @@ func (m *Member) Audit(agentNamespace string) ([]AuditEvent, error) {
 	if err != nil {
 		return nil, err
 	}
+	agent := "system:serviceaccount:" + agentNamespace + ":" + install.AgentName
 	var events []AuditEvent
 	for line := range bytes.Lines(data[:bytes.LastIndexByte(data, '\n')+1]) {
 		var event AuditEvent
 		if err := json.Unmarshal(line, &event); err != nil {
 			return nil, err
 		}
-		if event.User.Username == "system:serviceaccount:"+agentNamespace+":"+install.AgentName && (event.Verb != "watch" || event.Stage == "ResponseStarted") {
+		endOfWatch := event.Verb == "watch" && event.Stage != "ResponseStarted"
+		if event.User.Username == agent && !endOfWatch {
 			events = append(events, event)
 		}
 	}
@@ -45,7 +47,9 @@ func (m *Member) Audit(agentNamespace string) ([]AuditEvent, error) {
 func (m *Member) Writes(agentNamespace string) (writes []string, err error) {
 	events, err := m.Audit(agentNamespace)
 	for _, event := range events {
-		if object := event.ObjectRef; object.Namespace != agentNamespace && !slices.Contains([]string{"get", "list", "watch"}, event.Verb) {
+		object := event.ObjectRef
+		isRead := slices.Contains([]string{"get", "list", "watch"}, event.Verb)
+		if object.Namespace != agentNamespace && !isRead {
 			writes = append(writes, event.Verb+" "+object.Resource+" "+object.Namespace+"/"+object.Name)
 		}
 	}

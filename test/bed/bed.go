@@ -1,5 +1,5 @@
 // Package bed runs a fleet on loopback, for the end-to-end tests and the demo: Towline's own
-// programs, and members with a real etcd, kube-apiserver and kube-controller-manager.
+// programs, and clusters with a real etcd, kube-apiserver and kube-controller-manager.
 //
 // Only nodes are simulated. An agent runs here as a process, with the arguments and the ServiceAccount
 // that its join manifest gives it. The pods of an [Image] really run, in a sandbox.
@@ -93,9 +93,10 @@ func (r Result) Err() error {
 // Run runs a command to its end.
 func Run(cmd *exec.Cmd, stdin string) Result {
 	var stdout, stderr bytes.Buffer
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
+	cmd.Stdin = strings.NewReader(stdin)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
-	if exit := (*exec.ExitError)(nil); err != nil && !errors.As(err, &exit) {
+	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited {
 		stderr.WriteString(err.Error())
 	}
 	return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
@@ -114,7 +115,8 @@ func (b *Bed) Command(ctx context.Context, program string, args ...string) *exec
 
 func environment() []string {
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "TOWLINE_") || strings.HasPrefix(variable, "KUBE") || strings.Contains(strings.ToUpper(variable), "_PROXY=")
+		isProxy := strings.Contains(strings.ToUpper(variable), "_PROXY=")
+		return isProxy || strings.HasPrefix(variable, "TOWLINE_") || strings.HasPrefix(variable, "KUBE")
 	})
 	// Builds with the race detector would otherwise pause for a second at exit.
 	return append(env, "GORACE=atexit_sleep_ms=0")
@@ -149,7 +151,8 @@ var lastPort = func() *atomic.Int32 {
 func FreeAddress() string {
 	for {
 		address := "127.0.0.1:" + strconv.Itoa(firstPort+int(lastPort.Add(1))%portCount)
-		if listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address); err == nil && listener.Close() == nil {
+		listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address)
+		if err == nil && listener.Close() == nil {
 			return address
 		}
 	}

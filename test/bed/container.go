@@ -2,7 +2,6 @@ package bed
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -40,30 +39,44 @@ func (m *Member) secretFiles(ctx context.Context, namespace, name string, items 
 	}
 	files := map[string][]byte{}
 	for _, item := range items {
-		if files[item.Path] = secret.Data[item.Key]; files[item.Path] == nil {
+		data := secret.Data[item.Key]
+		if data == nil {
 			return nil, fmt.Errorf("the Secret %s has no key %s", name, item.Key)
 		}
+		files[item.Path] = data
 	}
 	return files, nil
 }
 
-// token returns one of a ServiceAccount's.
+// token returns a new token of a ServiceAccount, which is good for 30 days.
 func (m *Member) token(ctx context.Context, namespace, account string) ([]byte, error) {
-	issued, err := m.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account,
-		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * 3600))}}, metav1.CreateOptions{})
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * 3600))}}
+	issued, err := m.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account, request, metav1.CreateOptions{})
 	return []byte(issued.Status.Token), err
 }
 
 // mountVolumes puts the volumes of a pod's container where they are mounted, below root. A claim is a new folder.
 func (m *Member) mountVolumes(ctx context.Context, namespace string, pod corev1.PodSpec, root string) error {
 	for _, mount := range pod.Containers[0].VolumeMounts {
-		folder := filepath.Join(root, mount.MountPath)
-		files, err := m.volumeFiles(ctx, namespace, pod, pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })])
-		err = errors.Join(err, os.MkdirAll(folder, 0o750))
-		for name, data := range files {
-			err = errors.Join(err, os.WriteFile(filepath.Join(folder, name), data, 0o600))
-		}
+		i := slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })
+		files, err := m.volumeFiles(ctx, namespace, pod, pod.Volumes[i])
 		if err != nil {
+			return err
+		}
+		if err := writeFiles(filepath.Join(root, mount.MountPath), files); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeFiles writes files by name into a folder, which it makes if need be.
+func writeFiles(folder string, files map[string][]byte) error {
+	if err := os.MkdirAll(folder, 0o750); err != nil {
+		return err
+	}
+	for name, data := range files {
+		if err := os.WriteFile(filepath.Join(folder, name), data, 0o600); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,6 @@
 package bed
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,28 +35,50 @@ func (b *Bed) StartHub(ctx context.Context, flags ...string) (*Hub, error) {
 // Config of each is for its own address.
 func (b *Bed) StartReplicas(ctx context.Context, count int, database string, flags ...string) ([]*Hub, error) {
 	shared, err := b.folder("replicas")
+	if err != nil {
+		return nil, err
+	}
+	flags = append([]string{"--database", database, "--key-file", filepath.Join(shared, "hub.key")}, flags...)
 	hubs := make([]*Hub, count)
-	for i := 0; i < count && err == nil; i++ {
-		hubs[i], err = b.launchHub(nil, append([]string{"--database", database, "--key-file", filepath.Join(shared, "hub.key")}, flags...)...)
-	}
-	var admins []client.Config
-	for i := 0; i < count && err == nil; i++ {
-		err = hubs[i].await(ctx, hubs[i].ready)
-		if admin, missing := client.LoadConfig(hubs[i].Config); missing == nil {
-			admins = append(admins, admin)
-		}
-	}
-	if err != nil || len(admins) != 1 {
-		return nil, cmp.Or(err, fmt.Errorf("%d replicas have written admin.yaml", len(admins)))
-	}
-	for _, h := range hubs {
-		admins[0].Hub = h.Address
-		data, err := admins[0].Marshal()
-		if err := errors.Join(err, os.WriteFile(h.Config, data, 0o600)); err != nil {
+	for i := range hubs {
+		if hubs[i], err = b.launchHub(nil, flags...); err != nil {
 			return nil, err
 		}
 	}
+	for _, h := range hubs {
+		if err := h.await(ctx, h.ready); err != nil {
+			return nil, err
+		}
+	}
+	if err := shareAdminConfig(hubs); err != nil {
+		return nil, err
+	}
 	return hubs, nil
+}
+
+// shareAdminConfig gives every replica the admin's configuration, which exactly one of them must have written.
+func shareAdminConfig(hubs []*Hub) error {
+	var admins []client.Config
+	for _, h := range hubs {
+		if admin, err := client.LoadConfig(h.Config); err == nil {
+			admins = append(admins, admin)
+		}
+	}
+	if len(admins) != 1 {
+		return fmt.Errorf("%d replicas have written admin.yaml", len(admins))
+	}
+	admin := admins[0]
+	for _, h := range hubs {
+		admin.Hub = h.Address
+		data, err := admin.Marshal()
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(h.Config, data, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // ErrNoMounts says that this machine does not let this user make a mount namespace.
@@ -89,7 +110,8 @@ func (b *Bed) launchHub(wrapper []string, flags ...string) (*Hub, error) {
 	h := &Hub{bed: b, DataDir: filepath.Join(dir, "data"), Address: FreeAddress(), HTTPS: FreeAddress(), Ops: FreeAddress()}
 	h.Config = filepath.Join(h.DataDir, "admin.yaml")
 	args := slices.Concat(wrapper, []string{
-		filepath.Join(b.Bin, "towline-hub"), "serve", "--data-dir", h.DataDir, "--grpc-listen", h.Address, "--https-listen", h.HTTPS, "--ops-listen", h.Ops,
+		filepath.Join(b.Bin, "towline-hub"), "serve", "--data-dir", h.DataDir,
+		"--grpc-listen", h.Address, "--https-listen", h.HTTPS, "--ops-listen", h.Ops,
 	}, flags)
 	h.Process, err = b.spawn(dir, &Process{dir: dir, path: args[0], Args: args[1:]})
 	return h, err

@@ -59,35 +59,49 @@ func (m *Member) startKubelet(ctx context.Context) (port int32, stop func(), err
 			},
 		}))
 	})
-	return int32(listener.Addr().(*net.TCPAddr).Port), func() { _ = server.Close(); serving.Wait() }, nil
+	stop = func() {
+		_ = server.Close()
+		serving.Wait()
+	}
+	return int32(listener.Addr().(*net.TCPAddr).Port), stop, nil
 }
 
 func (k kubelet) handler() http.Handler {
 	pod := func(r *http.Request) string { return r.PathValue("namespace") + "_" + r.PathValue("pod") }
 	mux := http.NewServeMux()
-	mux.HandleFunc("/containerLogs/{namespace}/{pod}/{container}", func(w http.ResponseWriter, r *http.Request) { k.serveLog(w, r, pod(r)) })
+	mux.HandleFunc("/containerLogs/{namespace}/{pod}/{container}", func(w http.ResponseWriter, r *http.Request) {
+		k.serveLog(w, r, pod(r))
+	})
 	mux.HandleFunc("/{verb}/{namespace}/{pod}/{container}", func(w http.ResponseWriter, r *http.Request) {
-		switch options, err := remotecommand.NewOptions(r); {
-		case err != nil:
+		options, err := remotecommand.NewOptions(r)
+		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
-		case r.PathValue("verb") == "exec":
-			remotecommand.ServeExec(w, r, k, pod(r), "", "", r.URL.Query()["command"], options, streamTimeout, streamTimeout, remotecommand.SupportedStreamingProtocols)
-		default:
-			remotecommand.ServeAttach(w, r, k, pod(r), "", "", options, streamTimeout, streamTimeout, remotecommand.SupportedStreamingProtocols)
+			return
+		}
+		protocols := remotecommand.SupportedStreamingProtocols
+		if r.PathValue("verb") == "exec" {
+			remotecommand.ServeExec(w, r, k, pod(r), "", "", r.URL.Query()["command"], options, streamTimeout, streamTimeout, protocols)
+		} else {
+			remotecommand.ServeAttach(w, r, k, pod(r), "", "", options, streamTimeout, streamTimeout, protocols)
 		}
 	})
 	mux.HandleFunc("/portForward/{namespace}/{pod}", func(w http.ResponseWriter, r *http.Request) {
-		portforward.ServePortForward(w, r, k, pod(r), "", &portforward.V4Options{}, streamTimeout, streamTimeout, portforward.SupportedProtocols)
+		options := &portforward.V4Options{}
+		portforward.ServePortForward(w, r, k, pod(r), "", options, streamTimeout, streamTimeout, portforward.SupportedProtocols)
 	})
 	return mux
 }
 
-func (k kubelet) serveLog(w http.ResponseWriter, r *http.Request, pod string) {
+func (k kubelet) openLog(pod string) (*os.File, error) {
 	dir, err := k.folder(pod)
-	var file *os.File
-	if err == nil {
-		file, err = os.OpenFile(filepath.Join(dir, "log"), os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return nil, err
 	}
+	return os.OpenFile(filepath.Join(dir, "log"), os.O_CREATE|os.O_RDONLY, 0o600)
+}
+
+func (k kubelet) serveLog(w http.ResponseWriter, r *http.Request, pod string) {
+	file, err := k.openLog(pod)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -101,28 +115,38 @@ func (k kubelet) serveLog(w http.ResponseWriter, r *http.Request, pod string) {
 	})
 }
 
-func (k kubelet) ExecInContainer(ctx context.Context, pod, _, _ string, command []string, in io.Reader, out, errOut io.WriteCloser, _ bool, _ <-chan remotecommand.TerminalSize, _ time.Duration) error {
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	dir, dirErr := k.folder(pod)
-	stdin, pipeErr := cmd.StdinPipe()
-	if err := errors.Join(dirErr, pipeErr); err != nil {
+func (k kubelet) ExecInContainer(
+	ctx context.Context, pod, _, _ string, command []string,
+	in io.Reader, out, errOut io.WriteCloser, _ bool, _ <-chan remotecommand.TerminalSize, _ time.Duration,
+) error {
+	dir, err := k.folder(pod)
+	if err != nil {
 		return err
 	}
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = dir, out, errOut, childAttributes()
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Dir = dir
+	cmd.Stdout, cmd.Stderr = out, errOut
+	cmd.SysProcAttr = childAttributes()
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
 	go func() { // It ends with the session, which may outlast the command.
 		if in != nil {
 			_, _ = io.Copy(stdin, in)
 		}
 		_ = stdin.Close()
 	}()
-	err := cmd.Run()
+	err = cmd.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return utilexec.CodeExitError{Err: exit, Code: exit.ExitCode()}
 	}
 	return err
 }
 
-func (kubelet) AttachContainer(_ context.Context, _, _, _ string, in io.Reader, out, _ io.WriteCloser, _ bool, _ <-chan remotecommand.TerminalSize) error {
+func (kubelet) AttachContainer(
+	_ context.Context, _, _, _ string, in io.Reader, out, _ io.WriteCloser, _ bool, _ <-chan remotecommand.TerminalSize,
+) error {
 	if in == nil || out == nil {
 		return errors.New("a simulated pod only echoes; attach with -i")
 	}
@@ -149,20 +173,29 @@ func (m *Member) StartPod(ctx context.Context, namespace, name string) (string, 
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	core := m.Client.CoreV1()
-	if _, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+	_, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return "", err
 	}
-	want := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "shell", Stdin: true}}}}
-	if err := Poll(ctx, func() error {
+	want := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "shell", Stdin: true}}},
+	}
+	err = Poll(ctx, func() error {
 		pod, err := core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			pod, err = core.Pods(namespace).Create(ctx, want, metav1.CreateOptions{}) // It is refused until the namespace has its ServiceAccount.
+			// This is refused until the namespace has its ServiceAccount.
+			pod, err = core.Pods(namespace).Create(ctx, want, metav1.CreateOptions{})
 		}
-		if err == nil && pod.Status.Phase != corev1.PodRunning {
-			err = fmt.Errorf("the pod is %s", pod.Status.Phase)
+		if err != nil {
+			return err
 		}
-		return err
-	}); err != nil {
+		if pod.Status.Phase != corev1.PodRunning {
+			return fmt.Errorf("the pod is %s", pod.Status.Phase)
+		}
+		return nil
+	})
+	if err != nil {
 		return "", err
 	}
 	return kubelet{m.file("pods")}.folder(namespace + "_" + name)

@@ -3,10 +3,8 @@ package bed
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"sync"
@@ -22,7 +20,8 @@ import (
 
 // controllers leaves out those that would look for real nodes, and those that would give Services
 // endpoints. With no endpoints, the API server never dials a webhook or an APIService.
-const controllers = "deployment,replicaset,daemonset,statefulset,job,ttl-after-finished,namespace,garbagecollector,serviceaccount,disruption,pvc-protection,clusterrole-aggregation"
+const controllers = "deployment,replicaset,daemonset,statefulset,job,ttl-after-finished,namespace,garbagecollector," +
+	"serviceaccount,disruption,pvc-protection,clusterrole-aggregation"
 
 // auditPolicy records what ServiceAccounts write, which is to say agents and those whom they impersonate.
 const auditPolicy = `apiVersion: audit.k8s.io/v1
@@ -47,7 +46,7 @@ type MemberOptions struct {
 	AuditReads bool
 }
 
-// Member is a Kubernetes control plane.
+// Member is a managed cluster: a real Kubernetes control plane.
 type Member struct {
 	MemberOptions
 	bed *Bed
@@ -72,7 +71,14 @@ func (b *Bed) StartMember(ctx context.Context, options MemberOptions) (*Member, 
 		return nil, err
 	}
 	address, etcdURL, peerURL := FreeAddress(), "http://"+FreeAddress(), "http://"+FreeAddress()
-	m := &Member{MemberOptions: options, bed: b, dir: dir, url: "https://" + address, Kubeconfig: filepath.Join(dir, "kubeconfig"), stopNodes: func() {}}
+	m := &Member{
+		MemberOptions: options,
+		bed:           b,
+		Kubeconfig:    filepath.Join(dir, "kubeconfig"),
+		dir:           dir,
+		url:           "https://" + address,
+		stopNodes:     func() {},
+	}
 	if err := m.writeFiles(); err != nil {
 		return nil, err
 	}
@@ -86,7 +92,8 @@ func (b *Bed) StartMember(ctx context.Context, options MemberOptions) (*Member, 
 		"--etcd-servers", etcdURL, "--bind-address", host, "--advertise-address", host, "--secure-port", port,
 		"--tls-cert-file", m.file("tls.crt"), "--tls-private-key-file", m.file("tls.key"),
 		"--authorization-mode", "RBAC", "--token-auth-file", m.file("tokens.csv"),
-		"--service-account-issuer", m.url, "--service-account-key-file", m.file("sa.key"), "--service-account-signing-key-file", m.file("sa.key"),
+		"--service-account-issuer", m.url,
+		"--service-account-key-file", m.file("sa.key"), "--service-account-signing-key-file", m.file("sa.key"),
 		"--service-cluster-ip-range", "127.64.0.0/16", "--endpoint-reconciler-type", "none", "--enable-aggregator-routing",
 		"--kubelet-client-certificate", m.file("tls.crt"), "--kubelet-client-key", m.file("tls.key"),
 		"--allow-privileged", "--disable-admission-plugins", "TaintNodesByCondition",
@@ -109,28 +116,48 @@ func (m *Member) file(name string) string { return filepath.Join(m.dir, name) }
 
 func (m *Member) spawn(tool string, args ...string) error {
 	p, err := m.bed.Spawn(m.dir, m.bed.Tools[tool], args...)
-	if err == nil {
-		m.others = append(m.others, p)
-	}
-	return err
-}
-
-func (m *Member) writeFiles() error {
-	cert, key, certErr := certutil.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
-	signingKey, keyErr := keyutil.MakeEllipticPrivateKeyPEM()
-	token := rand.Text()
-	m.ca = cert
-	err := errors.Join(certErr, keyErr, m.writeKubeconfig(m.Kubeconfig, &clientcmdapi.AuthInfo{Token: token}))
-	for name, content := range map[string][]byte{
-		"tls.crt": cert, "tls.key": key, "sa.key": signingKey,
-		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"), "audit.yaml": fmt.Appendf(nil, auditPolicy, map[bool]string{true: ", get, list, watch"}[m.AuditReads]),
-	} {
-		err = errors.Join(err, os.WriteFile(m.file(name), content, 0o600))
-	}
 	if err != nil {
 		return err
 	}
-	m.Config = &rest.Config{Host: m.url, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAData: cert}, QPS: -1, WarningHandler: rest.NoWarnings{}}
+	m.others = append(m.others, p)
+	return nil
+}
+
+func (m *Member) writeFiles() error {
+	cert, key, err := certutil.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	if err != nil {
+		return err
+	}
+	m.ca = cert
+	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	token := rand.Text()
+	if err := m.writeKubeconfig(m.Kubeconfig, &clientcmdapi.AuthInfo{Token: token}); err != nil {
+		return err
+	}
+	moreVerbs := ""
+	if m.AuditReads {
+		moreVerbs = ", get, list, watch"
+	}
+	err = writeFiles(m.dir, map[string][]byte{
+		"tls.crt":    cert,
+		"tls.key":    key,
+		"sa.key":     signingKey,
+		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"),
+		"audit.yaml": fmt.Appendf(nil, auditPolicy, moreVerbs),
+	})
+	if err != nil {
+		return err
+	}
+	m.Config = &rest.Config{
+		Host:            m.url,
+		BearerToken:     token,
+		TLSClientConfig: rest.TLSClientConfig{CAData: cert},
+		QPS:             -1,
+		WarningHandler:  rest.NoWarnings{},
+	}
 	m.Client, err = kubernetes.NewForConfig(m.Config)
 	return err
 }

@@ -2,7 +2,6 @@ package bed
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -44,16 +43,21 @@ http {
 // ends it, and its key to dir/tls.key. It returns the path of the first.
 func WriteCertificate(dir string, names ...string) (string, error) {
 	cert, key, err := certutil.GenerateSelfSignedCertKey("127.0.0.1", nil, names)
-	path := filepath.Join(dir, "tls.crt")
-	return path, errors.Join(err, os.WriteFile(path, cert, 0o600), os.WriteFile(filepath.Join(dir, "tls.key"), key, 0o600))
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(dir, "tls.crt"), writeFiles(dir, map[string][]byte{"tls.crt": cert, "tls.key": key})
 }
 
 // StartNginx starts a real nginx in front of a hub's HTTPS port. It ends TLS with the certificate that
 // WriteCertificate has put in dir, and closes connections that are idle.
 func (b *Bed) StartNginx(ctx context.Context, dir, address, upstream string, idle time.Duration) (*Process, error) {
 	path, err := tools.Path(ctx, "nginx")
+	if err != nil {
+		return nil, err
+	}
 	config := filepath.Join(dir, "nginx.conf")
-	if err := errors.Join(err, os.WriteFile(config, fmt.Appendf(nil, nginxConfig, address, upstream, int(idle.Seconds())), 0o600)); err != nil {
+	if err := os.WriteFile(config, fmt.Appendf(nil, nginxConfig, address, upstream, int(idle.Seconds())), 0o600); err != nil {
 		return nil, err
 	}
 	p, err := b.Spawn(dir, path, "-p", dir, "-c", config, "-e", "stderr")

@@ -37,11 +37,14 @@ func NewNode(name string) *corev1.Node {
 	amount := func(cpu, memory string) corev1.ResourceList {
 		return corev1.ResourceList{"cpu": resource.MustParse(cpu), "memory": resource.MustParse(memory), "pods": resource.MustParse("110")}
 	}
+	ready := corev1.NodeCondition{
+		Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "Simulated", LastTransitionTime: metav1.Now(),
+	}
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux"}},
 		Status: corev1.NodeStatus{
 			Capacity: amount("4", "16Gi"), Allocatable: amount("3800m", "15Gi"),
-			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "Simulated", LastTransitionTime: metav1.Now()}},
+			Conditions: []corev1.NodeCondition{ready},
 			NodeInfo:   corev1.NodeSystemInfo{KubeletVersion: "simulated", OSImage: "Simulated", Architecture: "amd64"},
 		},
 	}
@@ -95,7 +98,12 @@ func (m *Member) startNodes(ctx context.Context) error {
 			queue.Done(key)
 		}
 	})
-	m.stopNodes = func() { cancel(); queue.ShutDown(); group.Wait(); stopKubelet() }
+	m.stopNodes = func() {
+		cancel()
+		queue.ShutDown()
+		group.Wait()
+		stopKubelet()
+	}
 	m.bed.onClose(m.stopNodes)
 	return nil
 }
@@ -103,16 +111,19 @@ func (m *Member) startNodes(ctx context.Context) error {
 // runPod takes a pod one step further.
 func (m *Member) runPod(ctx context.Context, pod *corev1.Pod) error {
 	pods := m.Client.CoreV1().Pods(pod.Namespace)
-	switch image, runs := m.images.Load(pod.Spec.Containers[0].Image); {
+	image, runs := m.images.Load(pod.Spec.Containers[0].Image)
+	switch {
 	case pod.DeletionTimestamp != nil:
 		m.endPod(pod)
-		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{
+			GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
+		})
 	case pod.Spec.NodeName == "":
 		return pods.Bind(ctx, &corev1.Binding{
 			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: m.nodeFor(pod)},
 		}, metav1.CreateOptions{})
 	case runs:
-		return m.tend(ctx, pod, image.(Image))
+		return m.runRealPod(ctx, pod, image.(Image))
 	case len(pod.Status.ContainerStatuses) == 0:
 		_, err := pods.UpdateStatus(ctx, started(pod), metav1.UpdateOptions{})
 		return err
@@ -137,32 +148,44 @@ func started(pod *corev1.Pod) *corev1.Pod {
 	has := func(word string) bool {
 		return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return strings.Contains(c.Image, word) })
 	}
-	now, once := metav1.Now(), pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
-	phase, ready, state := corev1.PodRunning, corev1.ConditionFalse, corev1.ContainerState{}
+	now := metav1.Now()
+	once := pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
+	phase := corev1.PodRunning
+	ready := corev1.ConditionFalse
+	var state corev1.ContainerState
 	switch {
 	case has(ImageBroken):
-		phase, state.Waiting = corev1.PodPending, &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}
+		phase = corev1.PodPending
+		state.Waiting = &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}
 	case has(ImageFailing) && once:
-		phase, state.Terminated = corev1.PodFailed, &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error", FinishedAt: now}
+		phase = corev1.PodFailed
+		state.Terminated = &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error", FinishedAt: now}
 	case has(ImageFailing):
 		state.Waiting = &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}
 	case once && !has(ImageEndless):
-		phase, state.Terminated = corev1.PodSucceeded, &corev1.ContainerStateTerminated{Reason: "Completed", FinishedAt: now}
+		phase = corev1.PodSucceeded
+		state.Terminated = &corev1.ContainerStateTerminated{Reason: "Completed", FinishedAt: now}
 	default:
-		ready, state.Running = corev1.ConditionTrue, &corev1.ContainerStateRunning{StartedAt: now}
+		ready = corev1.ConditionTrue
+		state.Running = &corev1.ContainerStateRunning{StartedAt: now}
 	}
 
 	return withStatus(pod, phase, ready, state)
 }
 
 func withStatus(pod *corev1.Pod, phase corev1.PodPhase, ready corev1.ConditionStatus, state corev1.ContainerState) *corev1.Pod {
-	pod, now := pod.DeepCopy(), metav1.Now()
-	pod.Status.ContainerStatuses = nil
-	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
-	pod.Status.Phase, pod.Status.StartTime = phase, &now
-	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: ready, LastTransitionTime: now})
+	now := metav1.Now()
+	pod = pod.DeepCopy()
+	status := &pod.Status
+	status.Phase = phase
+	status.StartTime = &now
+	status.Conditions = slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
+	status.Conditions = append(status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: ready, LastTransitionTime: now})
+	status.ContainerStatuses = nil
 	for _, c := range pod.Spec.Containers {
-		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: c.Name, Image: c.Image, State: state, Ready: ready == corev1.ConditionTrue})
+		status.ContainerStatuses = append(status.ContainerStatuses, corev1.ContainerStatus{
+			Name: c.Name, Image: c.Image, State: state, Ready: ready == corev1.ConditionTrue,
+		})
 	}
 	return pod
 }

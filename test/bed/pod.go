@@ -1,7 +1,6 @@
 package bed
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -64,7 +63,8 @@ func (m *Member) Pod(namespace, name string) *Pod {
 // Exec returns a command that runs with the pod's files, environment and ways out.
 func (p *Pod) Exec(ctx context.Context, program string, args ...string) (*exec.Cmd, error) {
 	spec := p.spec
-	spec.In, spec.Command = nil, append([]string{program}, args...)
+	spec.In = nil
+	spec.Command = append([]string{program}, args...)
 	for _, variable := range spec.Env {
 		if folder, isPath := strings.CutPrefix(variable, "PATH="); isPath {
 			spec.Command[0] = filepath.Join(folder, program)
@@ -90,9 +90,9 @@ func (b *Bed) sandboxed(spec sandbox.Spec) ([]string, error) {
 	return slices.Concat(sandboxCommand, []string{program, file.Name()}), errors.Join(json.NewEncoder(file).Encode(spec), file.Close())
 }
 
-// tend takes a pod that really runs one step further. Its container is not restarted.
-func (m *Member) tend(ctx context.Context, pod *corev1.Pod, image Image) error {
-	running, c := m.Pod(pod.Namespace, pod.Name), pod.Spec.Containers[0]
+// runRealPod takes a pod that really runs one step further. Its container is not restarted.
+func (m *Member) runRealPod(ctx context.Context, pod *corev1.Pod, image Image) error {
+	running := m.Pod(pod.Namespace, pod.Name)
 	if running == nil {
 		var err error
 		if running, err = m.launch(ctx, pod, image); err != nil {
@@ -100,20 +100,27 @@ func (m *Member) tend(ctx context.Context, pod *corev1.Pod, image Image) error {
 		}
 		m.pods.Store(pod.Namespace+"/"+pod.Name, running)
 	}
-	ready, state := corev1.ConditionFalse, corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+	ready := corev1.ConditionFalse
+	state := corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
 	select {
 	case <-running.exited:
 		state = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
 	default:
-		probe := c.ReadinessProbe.HTTPGet
-		if _, err := Get(ctx, &http.Client{Timeout: startTimeout}, "http://"+running.Ports[probe.Port.String()]+probe.Path); err == nil {
+		probe := pod.Spec.Containers[0].ReadinessProbe.HTTPGet
+		url := "http://" + running.Ports[probe.Port.String()] + probe.Path
+		if _, err := Get(ctx, &http.Client{Timeout: startTimeout}, url); err == nil {
 			ready = corev1.ConditionTrue
 		}
 	}
-	if before := pod.Status.ContainerStatuses; len(before) > 0 && before[0].Ready == (ready == corev1.ConditionTrue) && (before[0].State.Running == nil) == (state.Running == nil) {
-		return nil
+	if before := pod.Status.ContainerStatuses; len(before) > 0 {
+		sameReadiness := before[0].Ready == (ready == corev1.ConditionTrue)
+		sameState := (before[0].State.Running == nil) == (state.Running == nil)
+		if sameReadiness && sameState {
+			return nil
+		}
 	}
-	_, err := m.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, withStatus(pod, corev1.PodRunning, ready, state), metav1.UpdateOptions{})
+	updated := withStatus(pod, corev1.PodRunning, ready, state)
+	_, err := m.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{})
 	return err
 }
 
@@ -130,12 +137,23 @@ func (m *Member) launch(ctx context.Context, pod *corev1.Pod, image Image) (*Pod
 	if err != nil {
 		return nil, err
 	}
-	c, api := pod.Spec.Containers[0], strings.TrimPrefix(m.url, "https://")
-	p := &Pod{bed: m.bed, Ports: map[string]string{}, spec: sandbox.Spec{Root: filepath.Join(dir, "root"), Sockets: dir, User: int(*pod.Spec.SecurityContext.RunAsUser)}}
-	variables, envErr := m.variables(ctx, pod.Namespace, pod.Name, c)
-	if err := cmp.Or(envErr, os.CopyFS(p.spec.Root, os.DirFS(image.Files)), m.mountVolumes(ctx, pod.Namespace, pod.Spec, p.spec.Root)); err != nil {
+	p := &Pod{
+		bed:   m.bed,
+		Ports: map[string]string{},
+		spec:  sandbox.Spec{Root: filepath.Join(dir, "root"), Sockets: dir, User: int(*pod.Spec.SecurityContext.RunAsUser)},
+	}
+	if err := os.CopyFS(p.spec.Root, os.DirFS(image.Files)); err != nil {
 		return nil, err
 	}
+	if err := m.mountVolumes(ctx, pod.Namespace, pod.Spec, p.spec.Root); err != nil {
+		return nil, err
+	}
+	c := pod.Spec.Containers[0]
+	variables, err := m.variables(ctx, pod.Namespace, pod.Name, c)
+	if err != nil {
+		return nil, err
+	}
+	api := strings.TrimPrefix(m.url, "https://")
 	host, port, _ := net.SplitHostPort(api)
 	p.spec.Env = slices.Concat(image.Env, []string{"KUBERNETES_SERVICE_HOST=" + host, "KUBERNETES_SERVICE_PORT=" + port}, variables)
 	p.spec.Command = slices.Concat(image.Entrypoint, c.Args)
@@ -154,43 +172,51 @@ func (m *Member) launch(ctx context.Context, pod *corev1.Pod, image Image) (*Pod
 		return nil, err
 	}
 	command, err := m.bed.sandboxed(p.spec)
-	if err == nil {
-		p.Process, err = m.bed.spawn(dir, &Process{path: command[0], Args: command[1:]})
+	if err != nil {
+		return nil, err
 	}
+	p.Process, err = m.bed.spawn(dir, &Process{path: command[0], Args: command[1:]})
 	return p, err
 }
 
 // connect bridges the pod's own ports, and those that it may dial.
-func (p *Pod) connect(ctx context.Context, own []corev1.ContainerPort, reaches []string) (err error) {
+func (p *Pod) connect(ctx context.Context, own []corev1.ContainerPort, reaches []string) error {
 	var (
 		bridges   sync.WaitGroup
 		listeners []net.Listener
 	)
-	bridge := func(network, address, farNetwork, far string) {
-		listener, listenErr := new(net.ListenConfig).Listen(ctx, network, address)
-		if err = errors.Join(err, listenErr); listenErr == nil {
-			listeners = append(listeners, listener)
-			bridges.Go(func() { sandbox.Bridge(context.WithoutCancel(ctx), listener, farNetwork, far) })
-		}
-	}
-	for _, declared := range own {
-		port := fmt.Sprint(declared.ContainerPort)
-		p.spec.In, p.Ports[declared.Name] = append(p.spec.In, port), FreeAddress()
-		bridge("tcp", p.Ports[declared.Name], "unix", p.spec.Socket(port))
-	}
-	for _, address := range reaches {
-		_, port, _ := net.SplitHostPort(address)
-		p.spec.Out = append(p.spec.Out, port)
-		bridge("unix", p.spec.Socket(port), "tcp", address)
-	}
 	p.stop = sync.OnceFunc(func() {
 		for _, listener := range listeners {
 			_ = listener.Close()
 		}
 		bridges.Wait()
 	})
-	p.bed.onClose(p.stop)
-	return err
+	defer p.bed.onClose(p.stop) // After an error too, for the bridges that have started.
+	bridge := func(network, address, farNetwork, far string) error {
+		listener, err := new(net.ListenConfig).Listen(ctx, network, address)
+		if err != nil {
+			return err
+		}
+		listeners = append(listeners, listener)
+		bridges.Go(func() { sandbox.Bridge(context.WithoutCancel(ctx), listener, farNetwork, far) })
+		return nil
+	}
+	for _, declared := range own {
+		port := fmt.Sprint(declared.ContainerPort)
+		p.spec.In = append(p.spec.In, port)
+		p.Ports[declared.Name] = FreeAddress()
+		if err := bridge("tcp", p.Ports[declared.Name], "unix", p.spec.Socket(port)); err != nil {
+			return err
+		}
+	}
+	for _, address := range reaches {
+		_, port, _ := net.SplitHostPort(address)
+		p.spec.Out = append(p.spec.Out, port)
+		if err := bridge("unix", p.spec.Socket(port), "tcp", address); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Hub returns the hub that the pod runs, for the user of a configuration file.

@@ -33,23 +33,14 @@ func (b *Bed) StartPostgres(ctx context.Context) (*Postgres, error) {
 		return nil, err
 	}
 	b.onClose(func() { _ = os.RemoveAll(dir) })
-	program, err := tools.Path(ctx, "postgres")
-	if err == nil {
-		program, err = filepath.EvalSymlinks(program)
-	}
-	p := &Process{dir: dir, path: program, killSignal: syscall.SIGQUIT} // That takes its children and its shared memory along.
-	if os.Geteuid() == 0 && err == nil {
-		p.user = &syscall.Credential{Uid: nobody, Gid: nobody}
-		err = os.Chown(dir, nobody, nobody)
-		if p.command(ctx, program, "--version").Run() != nil { // A copy would still look for its files there.
-			err = fmt.Errorf("PostgreSQL refuses to run as root, and no other user can reach %s; install the system's postgresql, or move the checkout", program)
-		}
-	}
+	p, err := postgresProcess(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
 	data := filepath.Join(dir, "data")
-	if err := Run(p.command(ctx, filepath.Join(filepath.Dir(p.path), "initdb"), "-D", data, "-U", "towline", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C"), "").Err(); err != nil {
+	initdb := p.command(ctx, filepath.Join(filepath.Dir(p.path), "initdb"),
+		"-D", data, "-U", "towline", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C")
+	if err := Run(initdb, "").Err(); err != nil {
 		return nil, fmt.Errorf("initdb: %w", err)
 	}
 	server := &Postgres{Address: FreeAddress()}
@@ -59,6 +50,30 @@ func (b *Bed) StartPostgres(ctx context.Context) (*Postgres, error) {
 		return nil, err
 	}
 	return server, server.await(ctx, server.ready)
+}
+
+// postgresProcess returns a server's process, with no arguments yet, and gives dir to the user that it runs as.
+func postgresProcess(ctx context.Context, dir string) (*Process, error) {
+	program, err := tools.Path(ctx, "postgres")
+	if err != nil {
+		return nil, err
+	}
+	if program, err = filepath.EvalSymlinks(program); err != nil {
+		return nil, err
+	}
+	p := &Process{dir: dir, path: program, killSignal: syscall.SIGQUIT} // That takes its children and its shared memory along.
+	if os.Geteuid() != 0 {
+		return p, nil
+	}
+	p.user = &syscall.Credential{Uid: nobody, Gid: nobody}
+	if err := os.Chown(dir, nobody, nobody); err != nil {
+		return nil, err
+	}
+	if p.command(ctx, program, "--version").Run() != nil { // A copy would still look for its files there.
+		return nil, fmt.Errorf("PostgreSQL refuses to run as root, and no other user can reach %s; "+
+			"install the system's postgresql, or move the checkout", program)
+	}
+	return p, nil
 }
 
 func (p *Postgres) ready(ctx context.Context) error { return Exec(ctx, p.url("postgres"), "SELECT 1") }

@@ -70,7 +70,9 @@ func (p *Process) Start() error {
 // command returns a command that runs as the process does.
 func (p *Process) command(ctx context.Context, path string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = p.dir, append(environment(), p.Env...), childAttributes()
+	cmd.Dir = p.dir
+	cmd.Env = append(environment(), p.Env...)
+	cmd.SysProcAttr = childAttributes()
 	cmd.SysProcAttr.Credential = p.user
 	return cmd
 }
@@ -185,6 +187,7 @@ func (p *Process) CPU() (time.Duration, error) {
 		return 0, err
 	}
 	var user, system time.Duration // In hundredths of a second.
-	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))[11:], " "), &user, &system)
+	afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	_, err = fmt.Sscan(strings.Join(afterName[11:], " "), &user, &system)
 	return (user + system) * 10 * time.Millisecond, err
 }

@@ -35,7 +35,7 @@ type direction struct {
 }
 
 // StartRelay starts a relay to a loopback address. With several it is a load balancer, which takes
-// them in turn and passes over one that refuses. Close it.
+// them one after another and skips one that refuses. Close it.
 func StartRelay(ctx context.Context, targets ...string) (*Relay, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -43,7 +43,11 @@ func StartRelay(ctx context.Context, targets ...string) (*Relay, error) {
 	}
 	r := &Relay{Address: listener.Addr().String(), listener: listener}
 	r.running.Go(func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
 			targets = slices.Concat(targets[1:], targets[:1])
 			r.forward(ctx, client, targets)
 		}
@@ -58,10 +62,7 @@ func (r *Relay) forward(ctx context.Context, client net.Conn, targets []string) 
 		_ = client.Close()
 		return
 	}
-	server, err := new(net.Dialer).DialContext(ctx, "tcp", targets[0])
-	for i := 1; i < len(targets) && err != nil; i++ {
-		server, err = new(net.Dialer).DialContext(ctx, "tcp", targets[i])
-	}
+	server, err := dialFirst(ctx, targets)
 	if err != nil {
 		_ = client.Close()
 		return
@@ -72,12 +73,25 @@ func (r *Relay) forward(ctx context.Context, client net.Conn, targets []string) 
 	r.running.Go(func() { r.pump(server, client, &p.down) })
 }
 
+// dialFirst connects to the first of some addresses that answers.
+func dialFirst(ctx context.Context, addresses []string) (conn net.Conn, err error) {
+	for _, address := range addresses {
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err == nil {
+			break
+		}
+	}
+	return conn, err
+}
+
 func (r *Relay) pump(from, to net.Conn, d *direction) {
-	for buffer := make([]byte, 32<<10); ; {
+	buffer := make([]byte, 32<<10)
+	for {
 		n, err := from.Read(buffer)
 		r.Bytes.Add(int64(n))
 		if d.allowance.Load() > 0 && d.allowance.Add(-int64(n)) <= 0 {
-			n, err = 0, from.Close()
+			n = 0
+			err = from.Close()
 		}
 		if !d.stalled.Load() {
 			if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
@@ -103,7 +117,8 @@ func (r *Relay) Stall(up, down bool) (release func()) {
 	}
 	return func() {
 		for _, p := range stalled {
-			_, _ = p.client.Close(), p.server.Close()
+			_ = p.client.Close()
+			_ = p.server.Close()
 		}
 	}
 }

@@ -14,29 +14,40 @@ import (
 // It returns once they are stalled, which it takes from the hub's having stopped reading.
 func StallReaders(ctx context.Context, config *rest.Config, path string, count int, hub *Process) (stop func(), err error) {
 	config = rest.CopyConfig(config)
-	config.NextProtos, config.DisableCompression = []string{"http/1.1"}, true
+	config.NextProtos = []string{"http/1.1"}
+	config.DisableCompression = true
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop = context.WithCancel(ctx)
-	for i := 0; i < count && err == nil; i++ {
-		var req *http.Request
-		if req, err = http.NewRequestWithContext(ctx, http.MethodGet, config.Host+path, nil); err != nil {
-			break
-		}
-		var resp *http.Response
-		if resp, err = client.Do(req); err == nil && resp.StatusCode != http.StatusOK { //nolint:bodyclose // stop does.
-			err = fmt.Errorf("download %d: %s", i+1, resp.Status)
+	for i := range count {
+		if err := startDownload(ctx, client, config.Host+path); err != nil {
+			stop()
+			return stop, fmt.Errorf("download %d: %w", i+1, err)
 		}
 	}
-	if err == nil {
-		err = hub.awaitQuiet(ctx)
-	}
-	if err != nil {
+	if err := hub.awaitQuiet(ctx); err != nil {
 		stop()
+		return stop, err
 	}
-	return stop, err
+	return stop, nil
+}
+
+// startDownload gets the header of an answer, and leaves its body unread until ctx ends.
+func startDownload(ctx context.Context, client *http.Client, url string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := client.Do(req) //nolint:bodyclose // The end of ctx closes it.
+	if err != nil {
+		return err
+	}
+	if resp.StatusCode != http.StatusOK {
+		return errors.New(resp.Status)
+	}
+	return nil
 }
 
 // awaitQuiet waits until the process has read next to nothing for ten polls in a row.
@@ -44,16 +55,21 @@ func (p *Process) awaitQuiet(ctx context.Context) error {
 	var last, quiet int64
 	return p.await(ctx, func(context.Context) error {
 		counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", p.PID()))
-		var read int64
-		if err == nil {
-			_, err = fmt.Sscanf(string(counters), "rchar: %d", &read)
+		if err != nil {
+			return err
 		}
-		if quiet++; read-last > 16<<10 {
+		var read int64
+		if _, err := fmt.Sscanf(string(counters), "rchar: %d", &read); err != nil {
+			return err
+		}
+		quiet++
+		if read-last > 16<<10 {
 			quiet = 0
 		}
-		if last = read; err == nil && quiet < 10 {
-			err = errors.New("it is still reading")
+		last = read
+		if quiet < 10 {
+			return errors.New("it is still reading")
 		}
-		return err
+		return nil
 	})
 }

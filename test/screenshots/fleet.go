@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -29,14 +28,14 @@ var towns = []string{"oslo", "bergen", "lund", "turku", "aarhus", "umea", "tartu
 
 func clusterName(i int) string { return fmt.Sprintf("%s-%03d", towns[i%len(towns)], i/len(towns)+1) }
 
-// stager runs commands until one fails.
-type stager struct {
+// script runs commands until one fails, and skips those after it.
+type script struct {
 	ctx context.Context
 	hub *bed.Hub
 	err error
 }
 
-func (s *stager) towline(stdin, command string) string {
+func (s *script) towline(stdin, command string) string {
 	if s.err != nil {
 		return ""
 	}
@@ -45,13 +44,17 @@ func (s *stager) towline(stdin, command string) string {
 	return strings.TrimSpace(result.Stdout)
 }
 
-func (s *stager) until(command, want string) {
-	s.err = cmp.Or(s.err, bed.Poll(s.ctx, func() error {
+// until repeats a command until its output has some text.
+func (s *script) until(command, want string) {
+	err := bed.Poll(s.ctx, func() error {
 		if got := s.towline("", command); s.err == nil && !strings.Contains(got, want) {
 			return fmt.Errorf("towline %s does not say %q", command, want)
 		}
 		return nil
-	}), s.err)
+	})
+	if err != nil {
+		s.err = err
+	}
 }
 
 func workload(name, image string) string {
@@ -59,64 +62,93 @@ func workload(name, image string) string {
   template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: main, image: "registry.example.com/%[2]s"}]}}}}`, name, image)
 }
 
-// stage makes a fleet that is in the middle of a rollout. Its agents run until ctx ends.
-func stage(ctx context.Context, hub *bed.Hub, size int) error {
-	s := &stager{ctx: ctx, hub: hub}
+// shopInWaves is a distribution file, with a place for the path of its objects.
+const shopInWaves = `{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: shop},
+  spec: {targets: {allClusters: true}, namespace: shop, sources: [{path: %q}],
+  rollout: {soak: 10m, waves: [{name: staging, clusterSelector: env=staging}, {name: canary, size: 10%%, manual: true}]}}}`
+
+// setUpFleet makes a fleet that is in the middle of a rollout. Its agents run until ctx ends.
+func setUpFleet(ctx context.Context, hub *bed.Hub, size int) error {
+	s := &script{ctx: ctx, hub: hub}
 	for _, name := range []string{"ingress", "monitoring", "shop"} {
 		s.towline(workload(name, name+":1.4.0"), "apply "+name+" -f - --all-clusters -n "+name)
 	}
-	tokens := map[bool]string{}
-	for staging, labels := range map[bool]string{true: "env=staging,size=small", false: "env=prod,size=large"} {
-		tokens[staging] = s.towline("", fmt.Sprintf("create token --uses %d --label %s", size, labels))
-	}
+	staging := s.towline("", fmt.Sprintf("create token --uses %d --label env=staging,size=small", size))
+	prod := s.towline("", fmt.Sprintf("create token --uses %d --label env=prod,size=large", size))
 	agents := make([]sim.Agent, size)
-	for i := 0; i < size && s.err == nil; i++ {
-		agents[i] = simulate(i, hub.Address, tokens[i%troubleEvery < 6]).Start(ctx)
+	for i := range agents {
+		if s.err != nil {
+			return s.err
+		}
+		token := prod
+		if i%troubleEvery < 6 {
+			token = staging
+		}
+		agents[i] = simulate(i, hub.Address, token).Start(ctx)
 		if i%200 == 199 || i == size-1 { // That is how fast a hub enrols.
-			s.until("get distribution shop", fmt.Sprint(" ", i+1-(i+troubleEvery-apiDown)/troubleEvery, " healthy"))
+			withoutAPI := (i + troubleEvery - apiDown) / troubleEvery
+			s.until("get distribution shop", fmt.Sprint(" ", i+1-withoutAPI, " healthy"))
 		}
 	}
 	sim.New("visby-001", hub.Address, s.towline("", "create token --require-approval")).Start(ctx)
-	for i := 0; i < size && s.err == nil; i++ {
+	for i, agent := range agents {
 		if i == offline || i > troubleEvery && i%53 == 7 {
-			agents[i].Stop()
+			agent.Stop()
 		}
 	}
 	s.towline("", "set cluster "+clusterName(8)+" --mode suspended")
 	s.towline("", "set cluster "+clusterName(failing)+" --time-zone Europe/Oslo --value tills=4")
 	objects := filepath.Join(hub.DataDir, "shop.yaml")
-	s.err = cmp.Or(s.err, os.WriteFile(objects, []byte(workload("shop", "shop:1.5.0")), 0o600))
-	s.towline(fmt.Sprintf(`{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: shop}, spec: {targets: {allClusters: true}, namespace: shop, sources: [{path: %q}],
-  rollout: {soak: 10m, waves: [{name: staging, clusterSelector: env=staging}, {name: canary, size: 10%%, manual: true}]}}}`, objects), "apply -f - --note=1.5.0")
+	if err := os.WriteFile(objects, []byte(workload("shop", "shop:1.5.0")), 0o600); err != nil {
+		return err
+	}
+	s.towline(fmt.Sprintf(shopInWaves, objects), "apply -f - --note=1.5.0")
 	s.until("get distribution shop", "failed")
 	s.until("rollout status shop --watch=false", "soaking")
 	return s.err
 }
 
 func simulate(i int, hub, token string) *sim.Cluster {
-	c, trouble := sim.New(clusterName(i), hub, token), i%troubleEvery
+	c := sim.New(clusterName(i), hub, token)
+	trouble := i % troubleEvery
 	c.NodeCount = 1 + i%3
 	nodes := int64(c.NodeCount)
 	capacity := &towlinev1.Resources{CpuMillis: 4000 * nodes, MemoryBytes: nodes * 16 << 30, Pods: 110 * nodes}
 	facts := &agentv1.Facts{
-		KubernetesVersion: []string{"v1.34.3", "v1.34.3", "v1.35.0", "v1.34.3", "v1.33.7"}[i%5], Vendor: "k3s", ApiEndpoint: "https://127.0.0.1:6443",
-		ClusterId: uuid.NewString(), NodeCount: int32(nodes), ReadyNodeCount: int32(nodes), Capacity: capacity, Allocatable: capacity, WorkerAllocatable: capacity,
+		KubernetesVersion: []string{"v1.34.3", "v1.34.3", "v1.35.0", "v1.34.3", "v1.33.7"}[i%5],
+		Vendor:            "k3s",
+		ApiEndpoint:       "https://127.0.0.1:6443",
+		ClusterId:         uuid.NewString(),
+		NodeCount:         int32(nodes),
+		ReadyNodeCount:    int32(nodes),
+		Capacity:          capacity,
+		Allocatable:       capacity,
+		WorkerAllocatable: capacity,
 	}
 	if trouble == apiDown {
 		facts.ApiError = "dial tcp 127.0.0.1:6443: connection refused"
 	}
 	c.SetFacts(facts)
-	c.Took = func(_ *agentv1.Assignment, objects string) {
-		c.Outcome = &agentv1.HoldingStatus{State: towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY, Applied: true, Objects: &towlinev1.ObjectCounts{Total: 1, Applied: 1, Healthy: 1}}
-		switch o := c.Outcome; {
-		case !strings.Contains(objects, "shop:1.5.0"):
-		case trouble == failing:
-			o.State, o.Reason, o.Objects.Healthy = towlinev1.DeliveryState_DELIVERY_STATE_FAILED, "Forbidden", 0
-			o.Message = `Deployment shop/shop: admission webhook "images.example.com" denied the request: the image is not signed`
-		case trouble == stalled:
-			o.State, o.Reason, o.Objects.Healthy = towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING, "ImagePullBackOff", 0
-			o.Message = "Deployment shop/shop: pod shop-6c9f7d-x2k4p: ImagePullBackOff"
-		}
-	}
+	c.Took = func(_ *agentv1.Assignment, objects string) { c.Outcome = outcome(trouble, objects) }
 	return c
+}
+
+// outcome is what a cluster with some trouble reports of its objects. Only the new release of the shop goes wrong.
+func outcome(trouble int, objects string) *agentv1.HoldingStatus {
+	status := &agentv1.HoldingStatus{Applied: true, Objects: &towlinev1.ObjectCounts{Total: 1, Applied: 1}}
+	newRelease := strings.Contains(objects, "shop:1.5.0")
+	switch {
+	case newRelease && trouble == failing:
+		status.State = towlinev1.DeliveryState_DELIVERY_STATE_FAILED
+		status.Reason = "Forbidden"
+		status.Message = `Deployment shop/shop: admission webhook "images.example.com" denied the request: the image is not signed`
+	case newRelease && trouble == stalled:
+		status.State = towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING
+		status.Reason = "ImagePullBackOff"
+		status.Message = "Deployment shop/shop: pod shop-6c9f7d-x2k4p: ImagePullBackOff"
+	default:
+		status.State = towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY
+		status.Objects.Healthy = 1
+	}
+	return status
 }

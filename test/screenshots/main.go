@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -47,7 +46,10 @@ func run(ctx context.Context, bin, out string, size int) (err error) {
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
 	hub, err := b.StartHub(ctx, "--anonymous-rate=10000")
-	if err := cmp.Or(err, os.MkdirAll(out, 0o750)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(out, 0o750); err != nil {
 		return err
 	}
 	chromium, err := browser.Start(ctx)
@@ -55,20 +57,7 @@ func run(ctx context.Context, bin, out string, size int) (err error) {
 		return err
 	}
 	defer chromium.Close()
-	c, link := camera{chromium, "https://" + hub.HTTPS, out}, bed.Run(hub.CLI(ctx, "dashboard"), "")
-	if err := cmp.Or(link.Err(), c.shoot("login", "/login"), browser.SignIn(chromium.Context, strings.TrimSpace(link.Stdout)), c.shoot("empty", "/")); err != nil {
-		return err
-	}
-	if err := stage(ctx, hub, size); err != nil {
-		return err
-	}
-	for name, path := range map[string]string{
-		"fleet": "/", "cluster": "/fleet/" + clusterName(failing), "cluster-offline": "/fleet/" + clusterName(offline), "objects": "/fleet/" + clusterName(offline) + "/shop",
-		"distributions": "/distributions", "distribution": "/distributions/shop", "diff": "/distributions/shop/diff", "undo": "/distributions/shop/undo",
-		"events": "/events", "error": "/fleet/nowhere",
-	} {
-		err = cmp.Or(err, c.shoot(name, path))
-	}
+	err = camera{chromium, "https://" + hub.HTTPS, out}.shootAll(ctx, hub, size)
 	if complaints := chromium.Complaints(); len(complaints) > 0 {
 		err = errors.Join(err, errors.New(strings.Join(complaints, "\n")))
 	}
@@ -80,20 +69,77 @@ type camera struct {
 	site, out string
 }
 
-// shoot saves a page in light, in dark, and as a phone shows it.
-func (c camera) shoot(name, path string) error {
-	for _, look := range []struct {
-		name, scheme  string
-		width, height int64
-	}{{"light", "light", 1360, 900}, {"dark", "dark", 1360, 1400}, {"phone", "light", 390, 1800}} {
-		_, err := chromedp.Call(c.Context, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}}})
-		if err := cmp.Or(err, chromedp.Do(c.Context, chromedp.EmulateViewport(look.width, look.height), chromedp.Navigate(c.site+path), chromedp.WaitReady("body:not([data-live=connecting])"))); err != nil {
-			return err
-		}
-		picture, err := chromedp.Run(c.Context, chromedp.CaptureScreenshot())
-		if err := cmp.Or(err, os.WriteFile(filepath.Join(c.out, name+"-"+look.name+".png"), picture, 0o600)); err != nil {
+// shootAll saves every page: those of an empty hub first, and then those of a fleet of some size.
+func (c camera) shootAll(ctx context.Context, hub *bed.Hub, size int) error {
+	if err := c.shoot("login", "/login"); err != nil {
+		return err
+	}
+	link := bed.Run(hub.CLI(ctx, "dashboard"), "")
+	if err := link.Err(); err != nil {
+		return err
+	}
+	if err := browser.SignIn(c.Context, strings.TrimSpace(link.Stdout)); err != nil {
+		return err
+	}
+	if err := c.shoot("empty", "/"); err != nil {
+		return err
+	}
+	if err := setUpFleet(ctx, hub, size); err != nil {
+		return err
+	}
+	pages := map[string]string{
+		"fleet":           "/",
+		"cluster":         "/fleet/" + clusterName(failing),
+		"cluster-offline": "/fleet/" + clusterName(offline),
+		"objects":         "/fleet/" + clusterName(offline) + "/shop",
+		"distributions":   "/distributions",
+		"distribution":    "/distributions/shop",
+		"diff":            "/distributions/shop/diff",
+		"undo":            "/distributions/shop/undo",
+		"events":          "/events",
+		"error":           "/fleet/nowhere",
+	}
+	for name, path := range pages {
+		if err := c.shoot(name, path); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// screen is a colour scheme and a size to show a page in.
+type screen struct {
+	name, scheme  string
+	width, height int64
+}
+
+var screens = []screen{{"light", "light", 1360, 900}, {"dark", "dark", 1360, 1400}, {"phone", "light", 390, 1800}}
+
+// shoot saves a page as each of the screens shows it.
+func (c camera) shoot(name, path string) error {
+	for _, s := range screens {
+		picture, err := c.capture(path, s)
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(c.out, name+"-"+s.name+".png"), picture, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c camera) capture(path string, s screen) ([]byte, error) {
+	media := emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: s.scheme}}}
+	if _, err := chromedp.Call(c.Context, emulation.SetEmulatedMedia, media); err != nil {
+		return nil, err
+	}
+	err := chromedp.Do(c.Context,
+		chromedp.EmulateViewport(s.width, s.height),
+		chromedp.Navigate(c.site+path),
+		chromedp.WaitReady("body:not([data-live=connecting])"))
+	if err != nil {
+		return nil, err
+	}
+	return chromedp.Run(c.Context, chromedp.CaptureScreenshot())
 }

@@ -2,7 +2,6 @@
 package browser
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os/exec"
@@ -36,7 +35,12 @@ func Start(ctx context.Context) (*Browser, error) {
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	tab, closeTab := chromedp.NewContext(ctx)
 	var listening sync.WaitGroup
-	b := &Browser{Context: tab, Close: func() { _ = chromedp.Cancel(tab); closeTab(); stop(); listening.Wait() }}
+	b := &Browser{Context: tab, Close: func() {
+		_ = chromedp.Cancel(tab)
+		closeTab()
+		stop()
+		listening.Wait()
+	}}
 	if err := chromedp.Do(tab, chromedp.Navigate("about:blank")); err != nil {
 		b.Close()
 		return nil, err
@@ -77,8 +81,11 @@ func SignIn(ctx context.Context, link string) error {
 	}
 	return bed.Poll(ctx, func() error {
 		state, err := Eval[string](ctx, `location.pathname + " " + document.body?.dataset.live`)
+		if err != nil {
+			return err
+		}
 		if state != "/ on" {
-			return cmp.Or(err, fmt.Errorf("the browser is at %s", state))
+			return fmt.Errorf("the browser is at %s", state)
 		}
 		return nil
 	})

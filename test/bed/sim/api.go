@@ -18,7 +18,7 @@ import (
 	"github.com/towline-io/towline/internal/agent/proxy"
 )
 
-// API stands in for a member's API server. It writes the body of a 200, and ends with ctx. That is JSON, or at /page, HTML.
+// API stands in for a cluster's API server. It writes the body of a 200, and ends with ctx. That is JSON, or at /page, HTML.
 type API func(ctx context.Context, path string, body io.Writer)
 
 // RoundTrip implements http.RoundTripper.
@@ -32,13 +32,17 @@ func (api API) RoundTrip(req *http.Request) (*http.Response, error) {
 		api(req.Context(), req.URL.Path, writer)
 		_ = writer.CloseWithError(req.Context().Err())
 	}()
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {contentType}}, Body: body, ContentLength: -1, Request: req}, nil
+	return &http.Response{
+		StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {contentType}}, Body: body, ContentLength: -1, Request: req,
+	}, nil
 }
 
 // gateway runs the agent's real proxy in front of the API.
 func (api API) gateway(ctx context.Context, running *sync.WaitGroup) link.Gateway {
 	p, _ := proxy.New(proxy.Config{ // This configuration has nothing to fail over.
-		Access: towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL, API: &rest.Config{Host: "http://member.invalid", Transport: api}, Log: hclog.NewNullLogger(),
+		Access: towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL,
+		API:    &rest.Config{Host: "http://cluster.invalid", Transport: api},
+		Log:    hclog.NewNullLogger(),
 	})
 	running.Go(func() { p.Run(ctx) })
 	return p
@@ -54,11 +58,17 @@ func Pods(count int) API {
 			_, _ = io.WriteString(body, `{"resources": [{"name": "pods", "kind": "Pod", "namespaced": true, "verbs": ["list"]}]}`)
 			return
 		}
-		_, err := io.WriteString(body, `{"items": [`)
-		for i, noise := 0, make([]byte, 1<<10); i < count && err == nil; i++ {
+		const pod = `%s{"metadata": {"name": "web-%d", "namespace": "default", "annotations": {"noise": %q}},
+				"spec": {"containers": [{"name": "main", "image": "nginx:1.25"}]}}`
+		_, _ = io.WriteString(body, `{"items": [`) // If it fails, so does the next write.
+		noise := make([]byte, 1<<10)
+		separator := ""
+		for i := range count {
 			_, _ = rand.Read(noise)
-			_, err = fmt.Fprintf(body, `%.*s{"metadata": {"name": "web-%d", "namespace": "default", "annotations": {"noise": %q}},
-				"spec": {"containers": [{"name": "main", "image": "nginx:1.25"}]}}`, min(i, 1), ",", i, base64.StdEncoding.EncodeToString(noise))
+			if _, err := fmt.Fprintf(body, pod, separator, i, base64.StdEncoding.EncodeToString(noise)); err != nil {
+				return
+			}
+			separator = ","
 		}
 		_, _ = io.WriteString(body, `]}`)
 	}

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -20,14 +19,14 @@ import (
 // refetchInterval is the wait after a fetch has failed.
 const refetchInterval = 500 * time.Millisecond
 
-// holding is one distribution in the member.
+// holding is one distribution in the cluster.
 type holding struct {
 	*agentv1.Holding
 	// objects has the JSON of each, by digest.
 	objects map[string][]byte
 }
 
-// holder is the member for one run of its agent. It fetches what it lacks, and has nothing to freeze.
+// holder is the cluster for one run of its agent. It fetches what it lacks, and has nothing to suspend.
 type holder struct {
 	*Cluster
 	ctx     context.Context
@@ -39,7 +38,9 @@ func (h holder) Greet(hello *agentv1.Hello) {
 	defer h.mu.Unlock()
 	clear(h.offers)
 	for _, held := range h.holdings {
-		hello.Holdings = append(hello.Holdings, &agentv1.Holding{Distribution: held.GetDistribution(), Uid: held.GetUid(), Stamp: held.GetStamp(), Content: held.GetContent()})
+		hello.Holdings = append(hello.Holdings, &agentv1.Holding{
+			Distribution: held.GetDistribution(), Uid: held.GetUid(), Stamp: held.GetStamp(), Content: held.GetContent(),
+		})
 	}
 	hello.LastRemoval = h.lastRemoval
 }
@@ -50,12 +51,14 @@ func (h holder) Order(orders *agentv1.Orders, fetch link.Fetch) {
 	for _, a := range orders.GetAssignments() {
 		name := a.GetDistribution()
 		h.assignments++
-		switch delete(h.offers, name); {
+		delete(h.offers, name)
+		switch {
 		case a.GetTerms().GetWithheld():
 		case a.GetRemove() != nil:
-			h.tell(a, nil)
+			h.notify(a, nil)
 			delete(h.holdings, name)
-			h.removed, h.lastRemoval = append(h.removed, &agentv1.Removed{Distribution: name, Uid: a.GetUid(), Stamp: a.GetStamp()}), a.GetStamp()
+			h.removed = append(h.removed, &agentv1.Removed{Distribution: name, Uid: a.GetUid(), Stamp: a.GetStamp()})
+			h.lastRemoval = a.GetStamp()
 			h.holdingsChanged.Raise()
 		default:
 			h.offers[name] = a
@@ -65,19 +68,23 @@ func (h holder) Order(orders *agentv1.Orders, fetch link.Fetch) {
 	}
 }
 
-// take tries to take an offer for as long as it stands.
+// take tries to take an offer, until it succeeds or the offer is replaced.
 func (h holder) take(a *agentv1.Assignment, known map[string][]byte, fetch link.Fetch) {
-	for name := a.GetDistribution(); ; {
+	name := a.GetDistribution()
+	for {
 		objects, err := h.fetch(a, known, fetch)
 		h.mu.Lock()
-		stands := h.offers[name] == a
-		if stands && err == nil {
-			h.tell(a, objects)
-			h.holdings[name] = holding{&agentv1.Holding{Distribution: name, Uid: a.GetUid(), Stamp: a.GetStamp(), Content: a.GetHold().GetContent(), Status: h.Outcome}, objects}
+		replaced := h.offers[name] != a
+		if !replaced && err == nil {
+			h.notify(a, objects) // This may set Outcome.
+			taken := &agentv1.Holding{
+				Distribution: name, Uid: a.GetUid(), Stamp: a.GetStamp(), Content: a.GetHold().GetContent(), Status: h.Outcome,
+			}
+			h.holdings[name] = holding{taken, objects}
 			h.holdingsChanged.Raise()
 		}
 		h.mu.Unlock()
-		if !stands || err == nil {
+		if replaced || err == nil {
 			return
 		}
 		select {
@@ -88,30 +95,42 @@ func (h holder) take(a *agentv1.Assignment, known map[string][]byte, fetch link.
 	}
 }
 
-func (h holder) tell(a *agentv1.Assignment, objects map[string][]byte) {
+func (h holder) notify(a *agentv1.Assignment, objects map[string][]byte) {
 	if h.Took != nil {
 		h.Took(a, join(objects))
 	}
 }
 
 func (h holder) fetch(a *agentv1.Assignment, known map[string][]byte, fetch link.Fetch) (map[string][]byte, error) {
-	objects, content := map[string][]byte{}, a.GetHold().GetContent()
+	objects := map[string][]byte{}
 	get := func(digests ...[]byte) error {
 		var damage error
 		err := fetch(h.ctx, a, digests, func(digest, blob []byte) {
 			data, err := compress.Decode(blob)
-			objects[string(digest)], damage = data, cmp.Or(damage, err)
+			if damage == nil {
+				damage = err
+			}
+			objects[string(digest)] = data
 		})
-		return cmp.Or(err, damage)
+		if err != nil {
+			return err
+		}
+		return damage
+	}
+	content := a.GetHold().GetContent()
+	if err := get(content); err != nil {
+		return nil, err
 	}
 	var index agentv1.ContentIndex
-	if err := cmp.Or(get(content), proto.Unmarshal(objects[string(content)], &index)); err != nil {
+	if err := proto.Unmarshal(objects[string(content)], &index); err != nil {
 		return nil, err
 	}
 	clear(objects)
 	var missing [][]byte
 	for _, digest := range index.GetObjects() {
-		if objects[string(digest)] = known[string(digest)]; known[string(digest)] == nil {
+		data := known[string(digest)]
+		objects[string(digest)] = data
+		if data == nil {
 			missing = append(missing, digest)
 		}
 	}
@@ -125,7 +144,8 @@ func join(objects map[string][]byte) string {
 func (h holder) TakeRemoved() (removed []*agentv1.Removed) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	removed, h.removed = h.removed, nil
+	removed = h.removed
+	h.removed = nil
 	return removed
 }
 
@@ -133,7 +153,7 @@ func (holder) TakeRepairs() *agentv1.Repairs            { return nil }
 func (holder) Objects(string) []*towlinev1.ObjectStatus { return nil }
 func (h holder) Changed() <-chan struct{}               { return h.holdingsChanged }
 
-// Statuses returns what the member holds.
+// Statuses returns what the cluster holds.
 func (c *Cluster) Statuses() (statuses []*agentv1.Holding) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,5 +1,5 @@
-// Package sim is a simulated cluster: the agent's real link code, with a member that exists only in
-// memory and applies anything at once. It is for what real members cannot do, such as to be
+// Package sim is a simulated cluster: the agent's real link code, with an API that exists only in
+// memory and applies anything at once. It is for what real clusters cannot do, such as to be
 // thousands, or to have a wrong clock.
 package sim
 
@@ -29,8 +29,8 @@ type Cluster struct {
 	// NodeCount is how many nodes it lists, and EditNode, if set, changes each.
 	NodeCount int
 	EditNode  func(*towlinev1.Node)
-	// Took, if set, is told of each assignment that the member carries out, with its objects as in Contents.
-	// The member refuses none, so this also shows one that comes out of order.
+	// Took, if set, is told of each assignment that the cluster carries out, with its objects as in Contents.
+	// The cluster refuses none, so this also shows one that comes out of order.
 	Took func(a *agentv1.Assignment, objects string)
 	// API, if set, is behind the agent's real end of the tunnel. Otherwise every answer there is the cluster's ID.
 	API API
@@ -81,10 +81,15 @@ func (c *Cluster) Start(ctx context.Context) Agent {
 	}
 	l := link.New(link.Config{
 		Hubs: append([]string{c.Hub}, c.OtherHubs...), Name: c.Name, ReplicaID: "sim", LeaseTerm: c.LeaseTerm,
-		Keeper: c, Observer: observer{c}, Holder: holder{c, ctx, &running}, Gateway: tunnel, Now: func() time.Time { return time.Now().Add(skew) }, Log: hclog.NewNullLogger(),
+		Keeper: c, Observer: observer{c}, Holder: holder{c, ctx, &running}, Gateway: tunnel,
+		Now: func() time.Time { return time.Now().Add(skew) }, Log: hclog.NewNullLogger(),
 	})
 	running.Go(func() { _ = l.Run(ctx) }) // It fails only for a token in its Config.
-	return Agent{l, func() { cancel(); running.Wait() }}
+	stop := func() {
+		cancel()
+		running.Wait()
+	}
+	return Agent{Link: l, Stop: stop}
 }
 
 // Assignments counts the assignments that have arrived.
@@ -137,12 +142,15 @@ func (o observer) Facts() *agentv1.Facts {
 }
 
 func (o observer) Nodes() map[string]*towlinev1.Node {
-	nodes, size := map[string]*towlinev1.Node{}, &towlinev1.Resources{CpuMillis: 4000, MemoryBytes: 16 << 30, Pods: 110}
+	nodes := map[string]*towlinev1.Node{}
+	size := &towlinev1.Resources{CpuMillis: 4000, MemoryBytes: 16 << 30, Pods: 110}
 	for i := range o.cluster.NodeCount {
 		name := fmt.Sprint("node-", i+1)
-		nodes[name] = &towlinev1.Node{Name: name, Capacity: size, Allocatable: size, Conditions: []*towlinev1.Condition{{Type: "Ready", Status: "True"}}, Labels: map[string]string{
-			"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
-		}}
+		nodes[name] = &towlinev1.Node{
+			Name: name, Capacity: size, Allocatable: size,
+			Conditions: []*towlinev1.Condition{{Type: "Ready", Status: "True"}},
+			Labels:     map[string]string{"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"},
+		}
 		if o.cluster.EditNode != nil {
 			o.cluster.EditNode(nodes[name])
 		}
@@ -162,7 +170,8 @@ func (gateway) Offer() (towlinev1.TunnelAccess, []string) {
 func (g gateway) Answer(ctx context.Context, call tunnel.Call) error {
 	return call.Accept(ctx, func(conn *tunnel.Conn) {
 		defer func() { _ = conn.Close() }()
-		for requests := bufio.NewReader(conn); ; {
+		requests := bufio.NewReader(conn)
+		for {
 			if _, err := http.ReadRequest(requests); err != nil {
 				return
 			}
