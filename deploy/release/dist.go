@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
@@ -20,7 +19,9 @@ import (
 )
 
 // extras are what an archive has beside its programs.
-var extras = []string{"README.md", "CONTRIBUTING.md", "LICENSE", "docs", "deploy/charts", "deploy/monitoring", "deploy/systemd", "examples/shop"}
+var extras = []string{
+	"README.md", "CONTRIBUTING.md", "LICENSE", "docs", "deploy/charts", "deploy/monitoring", "deploy/systemd", "examples/shop",
+}
 
 // dist writes an archive for each platform, an image tarball for each server on Linux, and their checksums.
 func (r *release) dist(ctx context.Context) error {
@@ -52,18 +53,20 @@ func (r *release) dist(ctx context.Context) error {
 		if target.os == "windows" {
 			extension, pack = ".zip", writeZip
 		}
-		err = create("towline"+suffix+extension, func(w io.Writer) error { return pack(w, files) })
-		for _, p := range serversFor(target) {
-			if err == nil {
-				err = create(p.name+suffix+".image.tar", func(w io.Writer) error { return r.writeImage(ctx, w, p, target) })
-			}
-		}
-		if err != nil {
+		if err := create("towline"+suffix+extension, func(w io.Writer) error { return pack(w, files) }); err != nil {
 			return err
+		}
+		for _, p := range serversFor(target) {
+			if err := create(p.name+suffix+".image.tar", func(w io.Writer) error { return r.writeImage(ctx, w, p, target) }); err != nil {
+				return err
+			}
 		}
 	}
 	sums := checksums.String()
-	return create("checksums.txt", func(w io.Writer) error { _, err := io.WriteString(w, sums); return err })
+	return create("checksums.txt", func(w io.Writer) error {
+		_, err := io.WriteString(w, sums)
+		return err
+	})
 }
 
 func serversFor(target platform) []program {
@@ -75,9 +78,12 @@ func serversFor(target platform) []program {
 
 // writeImage writes what `docker load` and `ctr images import` take.
 func (r *release) writeImage(ctx context.Context, w io.Writer, p program, target platform) error {
-	image, imageErr := r.image(ctx, p, target)
-	tag, tagErr := name.NewTag(p.name + ":" + version.Tag(r.version))
-	if err := cmp.Or(imageErr, tagErr); err != nil {
+	image, err := r.image(ctx, p, target)
+	if err != nil {
+		return err
+	}
+	tag, err := name.NewTag(p.name + ":" + version.Tag(r.version))
+	if err != nil {
 		return err
 	}
 	return tarball.Write(tag, image, w)

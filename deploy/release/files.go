@@ -22,7 +22,8 @@ var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 func writeTar(w io.Writer, files []file) error {
 	archive := tar.NewWriter(w)
 	for _, f := range files {
-		if err := archive.WriteHeader(&tar.Header{Name: f.path, Mode: f.mode, Uid: f.owner, Gid: f.owner, Size: int64(len(f.data)), ModTime: epoch}); err != nil {
+		header := &tar.Header{Name: f.path, Mode: f.mode, Uid: f.owner, Gid: f.owner, Size: int64(len(f.data)), ModTime: epoch}
+		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
 		if _, err := archive.Write(f.data); err != nil {
@@ -38,10 +39,10 @@ func writeZip(w io.Writer, files []file) error {
 		header := &zip.FileHeader{Name: f.path, Method: zip.Deflate, Modified: epoch}
 		header.SetMode(fs.FileMode(f.mode))
 		entry, err := archive.CreateHeader(header)
-		if err == nil {
-			_, err = entry.Write(f.data)
-		}
 		if err != nil {
+			return err
+		}
+		if _, err := entry.Write(f.data); err != nil {
 			return err
 		}
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/pem"
 	"errors"
@@ -55,20 +54,28 @@ func (r *release) image(ctx context.Context, p program, target platform) (v1.Ima
 	if err != nil {
 		return nil, err
 	}
-	image, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON), &v1.ConfigFile{
+	blank := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	image, err := mutate.ConfigFile(blank, &v1.ConfigFile{
 		OS: target.os, Architecture: target.arch, Created: v1.Time{Time: epoch}, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{
-			Entrypoint: []string{binDir + "/" + p.name}, User: fmt.Sprintf("%[1]d:%[1]d", user), Env: []string{"PATH=" + binDir},
-			Labels: map[string]string{"org.opencontainers.image.title": p.name, "org.opencontainers.image.version": r.version, "org.opencontainers.image.licenses": "Apache-2.0"},
+			Entrypoint: []string{binDir + "/" + p.name},
+			User:       fmt.Sprintf("%[1]d:%[1]d", user),
+			Env:        []string{"PATH=" + binDir},
+			Labels: map[string]string{
+				"org.opencontainers.image.title":    p.name,
+				"org.opencontainers.image.version":  r.version,
+				"org.opencontainers.image.licenses": "Apache-2.0",
+			},
 		},
 	})
-	// The first layer is the same in every version, so an upgrade pulls only the second.
-	for _, files := range [][]file{base(), {{path: binDir[1:] + "/" + p.name, mode: 0o755, data: binary}}} {
-		if err == nil {
-			image, err = addLayer(image, files)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return image, err
+	// The first layer is the same in every version, so an upgrade pulls only the second.
+	if image, err = addLayer(image, base()); err != nil {
+		return nil, err
+	}
+	return addLayer(image, []file{{path: binDir[1:] + "/" + p.name, mode: 0o755, data: binary}})
 }
 
 func addLayer(image v1.Image, files []file) (v1.Image, error) {
@@ -76,7 +83,8 @@ func addLayer(image v1.Image, files []file) (v1.Image, error) {
 	if err := writeTarGz(&archive, files); err != nil {
 		return nil, err
 	}
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive.Bytes())), nil }, tarball.WithMediaType(types.OCILayer))
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive.Bytes())), nil }
+	layer, err := tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer))
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +103,10 @@ func (r *release) push(ctx context.Context, prefix string) error {
 			return err
 		}
 		digest, err := index.Digest()
-		if err := cmp.Or(err, remote.WriteIndex(tag, index, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain))); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := remote.WriteIndex(tag, index, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
 			return fmt.Errorf("pushing %s: %w", tag, err)
 		}
 		fmt.Printf("%s@%s\n", tag, digest)
@@ -113,7 +124,8 @@ func (r *release) index(ctx context.Context, p program) (v1.ImageIndex, error) {
 		if err != nil {
 			return nil, err
 		}
-		images = append(images, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: target.os, Architecture: target.arch}}})
+		descriptor := v1.Descriptor{Platform: &v1.Platform{OS: target.os, Architecture: target.arch}}
+		images = append(images, mutate.IndexAddendum{Add: image, Descriptor: descriptor})
 	}
 	if len(images) == 0 {
 		return nil, errors.New("images are for Linux, and -platforms has none")

@@ -26,12 +26,17 @@ func main() {
 	var r release
 	flag.StringVar(&r.version, "version", "dev", "the version to stamp in")
 	flag.StringVar(&r.out, "out", "dist", "the folder for what dist makes")
-	platforms := flag.String("platforms", "linux/amd64,linux/arm64,darwin/amd64,darwin/arm64,windows/amd64", "what to build for; all but Linux get only the towline command")
-	flag.Usage = func() { fmt.Fprint(os.Stderr, usage); flag.PrintDefaults() }
+	platforms := flag.String("platforms", "linux/amd64,linux/arm64,darwin/amd64,darwin/arm64,windows/amd64",
+		"what to build for; all but Linux get only the towline command")
+	flag.Usage = func() {
+		fmt.Fprint(os.Stderr, usage)
+		flag.PrintDefaults()
+	}
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := r.run(ctx, *platforms, flag.Args())
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "release:", err)
 		os.Exit(1)
 	}
@@ -87,7 +92,8 @@ func (r *release) build(ctx context.Context, p program, target platform) ([]byte
 	fmt.Fprintf(os.Stderr, "building %s for %s/%s\n", p.name, target.os, target.arch)
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-o", path, //nolint:gosec // The version has been checked.
 		"-ldflags", "-s -w -X github.com/towline-io/towline/internal/version.stamped="+r.version, p.source)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+target.os, "GOARCH="+target.arch), os.Stderr
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+target.os, "GOARCH="+target.arch)
+	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {
 		return nil, fmt.Errorf("building %s: %w", p.name, err)
 	}

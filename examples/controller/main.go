@@ -6,7 +6,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -28,7 +27,8 @@ func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, *selector)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -60,25 +60,31 @@ func lookAfter(ctx context.Context, member client.Member) error {
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	namespaces := cache.NewSharedInformer(cache.NewFilteredListWatchFromClient(core.RESTClient(), "namespaces", "", func(options *metav1.ListOptions) {
+	labelled := cache.NewFilteredListWatchFromClient(core.RESTClient(), "namespaces", "", func(options *metav1.ListOptions) {
 		options.LabelSelector = "cluster-info=true"
-	}), &corev1.Namespace{}, 0)
+	})
+	namespaces := cache.NewSharedInformer(labelled, &corev1.Namespace{}, 0)
 	_, err = namespaces.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) {
 		namespace := object.(*corev1.Namespace)
 		if namespace.DeletionTimestamp != nil {
 			return
 		}
 		info := applycorev1.ConfigMap("cluster-info", namespace.Name).WithData(map[string]string{"name": member.Cluster.GetName()})
-		if _, err := core.ConfigMaps(namespace.Name).Apply(ctx, info, metav1.ApplyOptions{FieldManager: "cluster-info", Force: true}); err != nil {
+		options := metav1.ApplyOptions{FieldManager: "cluster-info", Force: true}
+		if _, err := core.ConfigMaps(namespace.Name).Apply(ctx, info, options); err != nil {
 			fail(err)
 		}
 	}})
+	if err != nil {
+		return err
+	}
 	// An informer tries for ever. One that has never worked should show as failed.
-	if err := errors.Join(err, namespaces.SetWatchErrorHandlerWithContext(func(_ context.Context, _ *cache.Reflector, err error) {
+	err = namespaces.SetWatchErrorHandlerWithContext(func(_ context.Context, _ *cache.Reflector, err error) {
 		if namespaces.LastSyncResourceVersion() == "" {
 			fail(err)
 		}
-	})); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	namespaces.RunWithContext(ctx)

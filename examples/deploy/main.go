@@ -29,9 +29,11 @@ func main() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), *timeout)
 	err := deploy(ctx, flag.Arg(0), *note)
-	if cancel(); errors.Is(err, client.ErrTooManyRemovals) {
+	cancel()
+	if errors.Is(err, client.ErrTooManyRemovals) {
 		log.Fatalf("a person must do this one: %v", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		log.Fatalf("%q", err) // It may quote a cluster.
 	}
 }
@@ -68,10 +70,14 @@ func deploy(ctx context.Context, file, note string) error {
 // awaitWaves waits until every cluster has been given the revision. The watch outlasts a restart of the hub.
 func awaitWaves(ctx context.Context, hub *client.Client, d *towlinev1.Distribution) error {
 	for update, err := range hub.WatchRollout(ctx, &towlinev1.WatchRolloutRequest{Distribution: d.GetName()}) {
-		switch rollout := update.Resource; {
-		case err != nil:
+		if err != nil {
 			return err
-		case rollout == nil:
+		}
+		rollout := update.Resource
+		if rollout == nil {
+			continue
+		}
+		switch {
 		case rollout.GetRevision() != d.GetRevision() || update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED:
 			return errors.New("somebody else has changed the distribution")
 		case rollout.GetState() == towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE:
@@ -84,19 +90,24 @@ func awaitWaves(ctx context.Context, hub *client.Client, d *towlinev1.Distributi
 }
 
 func awaitHealth(ctx context.Context, hub *client.Client, d *towlinev1.Distribution) error {
-	pending, healthy, synced := map[string]bool{}, map[string]bool{}, false
+	pending, healthy := map[string]bool{}, map[string]bool{}
+	synced := false
 	for update, err := range hub.WatchDeliveries(ctx, &towlinev1.WatchDeliveriesRequest{Distribution: d.GetName()}) {
+		if err != nil {
+			return fmt.Errorf("waiting for %v: %w", slices.Sorted(maps.Keys(pending)), err)
+		}
 		delivery := update.Resource
-		cluster, current := delivery.GetCluster(), delivery.GetRevision() == d.GetRevision()
+		cluster := delivery.GetCluster()
+		current := delivery.GetRevision() == d.GetRevision()
+		deleted := update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED
+		offline := delivery.GetOffline() && !delivery.GetReconnecting()
+		active := delivery.GetClusterMode() == towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE
 		delete(pending, cluster)
 		delete(healthy, cluster)
 		switch {
-		case err != nil:
-			return fmt.Errorf("waiting for %v: %w", slices.Sorted(maps.Keys(pending)), err)
 		case delivery == nil:
 			synced = true
-		case update.Type == towlinev1.WatchEventType_WATCH_EVENT_TYPE_DELETED, delivery.GetOffline() && !delivery.GetReconnecting(),
-			delivery.GetClusterMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE:
+		case deleted || offline || !active: // It is not waited for.
 		case current && delivery.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_FAILED:
 			return fmt.Errorf("it has failed on %s: %s", cluster, delivery.GetMessage())
 		case current && delivery.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY && !delivery.GetStale():
