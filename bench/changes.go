@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,14 +32,18 @@ func applyText(ctx context.Context, api *client.Client, name, text string, dryRu
 
 // untilSeen returns how long it takes from the start of act until a watch shows a ConfigMap with a value.
 func untilSeen(events watch.Interface, name, value string, act func() error) (time.Duration, error) {
-	started, done := time.Now(), make(chan error, 1)
+	started := time.Now()
+	done := make(chan error, 1)
 	go func() { done <- act() }()
-	for timeout := time.After(time.Minute); ; {
+	timeout := time.After(time.Minute)
+	for {
 		select {
 		case event := <-events.ResultChan():
-			if seen, ok := event.Object.(*corev1.ConfigMap); !ok {
+			seen, ok := event.Object.(*corev1.ConfigMap)
+			if !ok {
 				return 0, errors.Join(errors.New("the watch has ended"), <-done)
-			} else if event.Type != watch.Deleted && seen.Name == name && seen.Data["value"] == value {
+			}
+			if event.Type != watch.Deleted && seen.Name == name && seen.Data["value"] == value {
 				return time.Since(started), <-done
 			}
 		case <-timeout:
@@ -49,24 +52,28 @@ func untilSeen(events watch.Interface, name, value string, act func() error) (ti
 	}
 }
 
-// oneChange compares a change through the hub with the same patch sent straight to the member.
+// oneChange compares a change through the hub with the same patch sent straight to the cluster.
 func oneChange(ctx context.Context, l *lab) error {
 	if err := l.start(ctx, bed.MemberOptions{}); err != nil {
 		return err
 	}
 	maps := l.member.Client.CoreV1().ConfigMaps("default")
-	events, watchErr := maps.Watch(ctx, metav1.ListOptions{ResourceVersion: "0"})
-	if err := errors.Join(watchErr, l.join(ctx)); err != nil {
+	events, err := maps.Watch(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if err != nil {
 		return err
 	}
 	defer events.Stop()
+	if err := l.join(ctx); err != nil {
+		return err
+	}
 	var samples [2][]time.Duration
 	round := func() error {
 		value := fmt.Sprint(len(samples[0]))
 		for i, act := range []func() error{
 			func() error { return applyText(ctx, l.api, "app", configMap("0", value), false) },
 			func() error {
-				_, err := maps.Patch(ctx, "1", types.ApplyPatchType, []byte(configMap("1", value)), metav1.PatchOptions{FieldManager: "bench"})
+				patch := []byte(configMap("1", value))
+				_, err := maps.Patch(ctx, "1", types.ApplyPatchType, patch, metav1.PatchOptions{FieldManager: "bench"})
 				return err
 			},
 		} {
@@ -84,8 +91,9 @@ func oneChange(ctx context.Context, l *lab) error {
 			return err
 		}
 	}
-	l.figure("one change, through the hub and direct", "%.1f ms and %.1f ms", median(samples[0]).Seconds()*1e3, median(samples[1]).Seconds()*1e3)
-	l.atMost("one change, × direct", ratio(median(samples[0]), median(samples[1])), 4)
+	throughHub, direct := median(samples[0]), median(samples[1])
+	l.figure("one change, through the hub and direct", "%.1f ms and %.1f ms", throughHub.Seconds()*1e3, direct.Seconds()*1e3)
+	l.atMost("one change, × direct", ratio(throughHub, direct), 4)
 	return l.profile(ctx, "change", l.hub, round)
 }
 
@@ -99,7 +107,10 @@ func repair(ctx context.Context, l *lab) error {
 	for i := range count {
 		objects = append(objects, configMap(fmt.Sprint(i), "right"))
 	}
-	if err := cmp.Or(l.join(ctx), l.towline(ctx, strings.Join(objects, "\n"), "apply", "app", "-f", "-", "--all-clusters", "--wait")); err != nil {
+	if err := l.join(ctx); err != nil {
+		return err
+	}
+	if err := l.towline(ctx, strings.Join(objects, "\n"), "apply", "app", "-f", "-", "--all-clusters", "--wait"); err != nil {
 		return err
 	}
 	maps := l.member.Client.CoreV1().ConfigMaps("default")
@@ -138,9 +149,10 @@ func scaling(ctx context.Context, l *lab) error {
 		return err
 	}
 	set := func(count int) func() error {
+		const object = "---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c%d\ndata:\n  value: %s\n"
 		var text strings.Builder
 		for i := range count {
-			fmt.Fprintf(&text, "---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c%d\ndata:\n  value: %s\n", i, strings.Repeat("word ", 200))
+			fmt.Fprintf(&text, object, i, strings.Repeat("word ", 200))
 		}
 		return func() error { return applyText(ctx, l.api, "app", text.String(), true) }
 	}
@@ -148,7 +160,8 @@ func scaling(ctx context.Context, l *lab) error {
 	if err != nil {
 		return err
 	}
-	l.figure("an apply of 1,000 objects, and of 10,000", "%d ms and %d ms", median(samples[0]).Milliseconds(), median(samples[1]).Milliseconds())
-	l.atMost("ten times the objects, × the time", ratio(median(samples[1]), median(samples[0])), 13)
+	small, large := median(samples[0]), median(samples[1])
+	l.figure("an apply of 1,000 objects, and of 10,000", "%d ms and %d ms", small.Milliseconds(), large.Milliseconds())
+	l.atMost("ten times the objects, × the time", ratio(large, small), 13)
 	return nil
 }

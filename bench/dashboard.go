@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
@@ -45,43 +44,73 @@ func dashboard(ctx context.Context, l *lab) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(browser.SignIn(b.Context, link.GetUrl()), l.timeFleetPage(b.Context, s)); err != nil {
+	if err := browser.SignIn(b.Context, link.GetUrl()); err != nil {
+		return err
+	}
+	if err := l.timeFleetPage(b.Context, s); err != nil {
 		return err
 	}
 	return l.floodFleetPage(b.Context, s)
 }
 
+// pageTimes are how long the fleet's page took to be served and to be usable, and how long a list of the fleet took.
+type pageTimes struct{ served, usable, list time.Duration }
+
+// loadFleetPage loads the page once, after a change.
+func loadFleetPage(ctx context.Context, s *simulation, round int) (times pageTimes, _ error) {
+	// A change while no page is open makes the hub read the fleet again.
+	if err := chromedp.Do(ctx, chromedp.Navigate("about:blank")); err != nil {
+		return times, err
+	}
+	change := &towlinev1.ClusterChange{SetLabels: map[string]string{"round": fmt.Sprint(round)}}
+	if _, err := s.api.Clusters.UpdateCluster(ctx, &towlinev1.UpdateClusterRequest{Name: clusterName(0), Change: change}); err != nil {
+		return times, err
+	}
+	list, err := timed(func() error {
+		_, err := seq.Collect(s.api.ListClusters(ctx, &towlinev1.ListClustersRequest{PageSize: 1000}), 0)
+		return err
+	})
+	if err != nil {
+		return times, err
+	}
+	pause(ctx, time.Second)
+	if err := chromedp.Do(ctx, chromedp.Navigate("https://"+s.hubs[0].HTTPS)); err != nil {
+		return times, err
+	}
+	painted, err := browser.Eval[float64](ctx, whenUsable)
+	if err != nil {
+		return times, err
+	}
+	answered, err := browser.Eval[float64](ctx, `performance.getEntriesByType("navigation")[0].responseEnd`)
+	if err != nil {
+		return times, err
+	}
+	return pageTimes{served: time.Duration(answered * 1e6), usable: time.Duration(painted * 1e6), list: list}, nil
+}
+
 func (l *lab) timeFleetPage(ctx context.Context, s *simulation) error {
 	var usable, served, read []time.Duration
 	for round := range changeRounds {
-		// A change while no page is open makes the hub read the fleet again.
-		err := chromedp.Do(ctx, chromedp.Navigate("about:blank"))
-		_, changeErr := s.api.Clusters.UpdateCluster(ctx, &towlinev1.UpdateClusterRequest{
-			Name: clusterName(0), Change: &towlinev1.ClusterChange{SetLabels: map[string]string{"round": fmt.Sprint(round)}},
-		})
-		listed, listErr := timed(func() error {
-			_, err := seq.Collect(s.api.ListClusters(ctx, &towlinev1.ListClustersRequest{PageSize: 1000}), 0)
-			return err
-		})
-		pause(ctx, time.Second)
-		if err := cmp.Or(err, changeErr, listErr, chromedp.Do(ctx, chromedp.Navigate("https://"+s.hubs[0].HTTPS))); err != nil {
+		times, err := loadFleetPage(ctx, s, round)
+		if err != nil {
 			return err
 		}
-		painted, paintErr := browser.Eval[float64](ctx, whenUsable)
-		answered, answerErr := browser.Eval[float64](ctx, `performance.getEntriesByType("navigation")[0].responseEnd`)
-		if err := cmp.Or(paintErr, answerErr); err != nil {
-			return err
-		}
-		usable, served, read = append(usable, time.Duration(painted*1e6)), append(served, time.Duration(answered*1e6)), append(read, listed)
+		usable = append(usable, times.usable)
+		served = append(served, times.served)
+		read = append(read, times.list)
 	}
 	page, err := browser.Eval[struct{ Cells, Bytes, Sent int }](ctx, `(() => {
 	  const sum = (field) => performance.getEntries().reduce((n, entry) => n + (entry[field] ?? 0), 0);
 	  return {Cells: document.querySelectorAll(".cells i").length, Bytes: sum("decodedBodySize"), Sent: sum("encodedBodySize")};
 	})()`)
-	if err := cmp.Or(err, expect("cells", page.Cells, fleetSize)); err != nil {
+	if err != nil {
 		return err
 	}
-	l.figure("the page", "%d kB compressed; served in %d ms, against %d ms for a list of the fleet", page.Sent/1e3, median(served).Milliseconds(), median(read).Milliseconds())
+	if err := expect("cells", page.Cells, fleetSize); err != nil {
+		return err
+	}
+	l.figure("the page", "%d kB compressed; served in %d ms, against %d ms for a list of the fleet",
+		page.Sent/1e3, median(served).Milliseconds(), median(read).Milliseconds())
 	l.atMost("the page with its script and style, kB", float64(page.Bytes)/1e3, 1000)
 	l.atMost("until it is usable, seconds", median(usable).Seconds(), 1)
 	return nil
@@ -95,22 +124,33 @@ func (l *lab) floodFleetPage(ctx context.Context, s *simulation) error {
 		return await(ctx, func() error {
 			pause(ctx, 250*time.Millisecond)
 			got, err := browser.Eval[int](ctx, fmt.Sprintf("document.querySelectorAll(%q).length", selector))
-			return cmp.Or(err, expect(selector, got, count))
+			if err != nil {
+				return err
+			}
+			return expect(selector, got, count)
 		})
 	}
 	// Every cluster takes a new revision, and then every one goes offline.
 	took, err := timed(func() error {
-		if err := cmp.Or(s.change(ctx), shows(".cells i:not([class])", fleetSize)); err != nil {
+		if err := s.change(ctx); err != nil {
+			return err
+		}
+		if err := shows(".cells i:not([class])", fleetSize); err != nil {
 			return err
 		}
 		s.cancel()
 		return shows(".cells i.offline", fleetSize)
 	})
-	seen, seenErr := browser.Eval[struct{ Updates, Bytes, Busy, Longest float64 }](ctx, `({Updates: seen.updates, Bytes: seen.bytes, Busy: seen.busy, Longest: seen.longest})`)
-	if err := cmp.Or(err, seenErr); err != nil {
+	if err != nil {
 		return err
 	}
-	l.figure("two changes to every cluster", "%.1f s; %.0f updates, of %.0f kB before compression; the longest task %.0f ms", took.Seconds(), seen.Updates, seen.Bytes/1e3, seen.Longest)
+	seen, err := browser.Eval[struct{ Updates, Bytes, Busy, Longest float64 }](ctx,
+		`({Updates: seen.updates, Bytes: seen.bytes, Busy: seen.busy, Longest: seen.longest})`)
+	if err != nil {
+		return err
+	}
+	l.figure("two changes to every cluster", "%.1f s; %.0f updates, of %.0f kB before compression; the longest task %.0f ms",
+		took.Seconds(), seen.Updates, seen.Bytes/1e3, seen.Longest)
 	l.atMost("updates a second", seen.Updates/took.Seconds(), 1)
 	l.atMost("the share of the time that the page is busy", seen.Busy/1e3/took.Seconds(), 0.25)
 	return nil

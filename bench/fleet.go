@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +31,8 @@ type fleetFigures struct {
 }
 
 func (f fleetFigures) String() string {
-	return fmt.Sprintf("%.0f MiB, idle %.1f%% of a CPU, a change %.2f s, a restart %.1f s", f.memory, 100*f.idle, f.change.Seconds(), f.restart.Seconds())
+	return fmt.Sprintf("%.0f MiB, idle %.1f%% of a CPU, a change %.2f s, a restart %.1f s",
+		f.memory, 100*f.idle, f.change.Seconds(), f.restart.Seconds())
 }
 
 func timed(work func() error) (time.Duration, error) {
@@ -56,10 +56,13 @@ func medianTime(ctx context.Context, work func() error) (time.Duration, error) {
 
 func (l *lab) idleShare(ctx context.Context, p *bed.Process) (float64, error) {
 	pause(ctx, protocol.DefaultHeartbeat)
-	before, beforeErr := p.CPU()
+	before, err := p.CPU()
+	if err != nil {
+		return 0, err
+	}
 	pause(ctx, l.idle)
-	after, afterErr := p.CPU()
-	return ratio(after-before, l.idle), errors.Join(beforeErr, afterErr)
+	after, err := p.CPU()
+	return ratio(after-before, l.idle), err
 }
 
 // largeFleet measures a hub on a database, with one replica or none for SQLite, beside the floor.
@@ -76,7 +79,8 @@ func largeFleet(database string, replicas int) func(context.Context, *lab) error
 			return err
 		}
 		smallChange, err := medianTime(ctx, func() error { return small.change(ctx) })
-		if small.close(); err != nil {
+		small.close()
+		if err != nil {
 			return err
 		}
 		hub, err := l.measureHub(ctx, database, replicas)
@@ -100,40 +104,78 @@ func (l *lab) measureHub(ctx context.Context, database string, replicas int) (fi
 	}
 	defer s.close()
 	hub := s.hubs[0]
-	const commits = `towline_store_transactions_total{outcome="committed"}`
-	before, beforeErr := bed.Metric(ctx, hub.Ops, commits)
-	figures.idle, err = l.idleShare(ctx, hub.Process)
-	after, afterErr := bed.Metric(ctx, hub.Ops, commits)
-	calls, readerErr := l.startReader(ctx, hub)
-	if err := errors.Join(beforeErr, err, afterErr, readerErr); err != nil {
+	if figures.idle, err = l.measureIdle(ctx, database, hub); err != nil {
+		return figures, err
+	}
+	calls, err := l.startReader(ctx, hub)
+	if err != nil {
 		return figures, err
 	}
 	defer calls.Kill()
+
+	change := func() error { return s.change(ctx) }
+	if figures.change, err = medianTime(ctx, calls.during(change)); err != nil {
+		return figures, err
+	}
+	if err := l.checkReads(database+": reads in a change", calls, false); err != nil {
+		return figures, err
+	}
+	if err := l.profile(ctx, "fleet-change-"+database, hub, change); err != nil {
+		return figures, err
+	}
+
+	peakBefore, err := hub.Memory("VmHWM")
+	if err != nil {
+		return figures, err
+	}
+	if figures.restart, err = l.measureRestart(ctx, database, s, calls); err != nil {
+		return figures, err
+	}
+	if err := change(); err != nil {
+		return figures, err
+	}
+	peakAfter, err := hub.Memory("VmHWM")
+	figures.memory = max(peakBefore, peakAfter)
+	return figures, err
+}
+
+// measureIdle returns the share of a processor that an idle hub takes, and checks that it commits nothing.
+func (l *lab) measureIdle(ctx context.Context, database string, hub *bed.Hub) (float64, error) {
+	const commits = `towline_store_transactions_total{outcome="committed"}`
+	before, err := bed.Metric(ctx, hub.Ops, commits)
+	if err != nil {
+		return 0, err
+	}
+	share, err := l.idleShare(ctx, hub.Process)
+	if err != nil {
+		return 0, err
+	}
+	after, err := bed.Metric(ctx, hub.Ops, commits)
+	if err != nil {
+		return 0, err
+	}
 	l.atMost(database+": commits while idle", after-before, 0)
+	return share, nil
+}
 
-	if figures.change, err = medianTime(ctx, calls.during(func() error { return s.change(ctx) })); err != nil {
-		return figures, err
-	}
-	if err := errors.Join(l.holdReads(database+": reads in a change", calls, false), l.profile(ctx, "fleet-change-"+database, hub, func() error { return s.change(ctx) })); err != nil {
-		return figures, err
-	}
-
+// measureRestart kills the hub, and returns how long it takes until the whole fleet is healthy again.
+func (l *lab) measureRestart(ctx context.Context, database string, s *simulation, calls *reader) (time.Duration, error) {
+	hub := s.hubs[0]
 	sent := s.sent()
-	first, firstErr := hub.Memory("VmHWM")
-	figures.restart, err = timed(calls.during(func() error {
+	took, err := timed(calls.during(func() error {
 		hub.Kill()
 		return s.restart(ctx, hub)
 	}))
+	if err != nil {
+		return 0, err
+	}
 	pause(ctx, 2*time.Second) // For anything that would be sent again.
 	l.atMost(database+": assignments sent again", float64(s.sent()-sent), 0)
-	err = cmp.Or(err, l.holdReads(database+": reads in a restart", calls, true), s.change(ctx))
-	second, secondErr := hub.Memory("VmHWM")
-	figures.memory = max(first, second)
-	return figures, errors.Join(err, firstErr, secondErr)
+	return took, l.checkReads(database+": reads in a restart", calls, true)
 }
 
-// holdReads holds the slowest kind of call against the target.
-func (l *lab) holdReads(name string, calls *reader, restart bool) error {
+// checkReads checks the slowest kind of call against the target.
+func (l *lab) checkReads(name string, calls *reader, restart bool) error {
 	took, failed := calls.take(restart)
 	if len(took) != len(readKinds) {
 		return errors.New("some kind of read was never answered")
@@ -141,7 +183,8 @@ func (l *lab) holdReads(name string, calls *reader, restart bool) error {
 	var worst time.Duration
 	for _, kind := range slices.Sorted(maps.Keys(took)) {
 		p99 := percentile(took[kind], 99)
-		l.figure(name+", "+kind, "%d answered, median %d ms, p99 %d ms", len(took[kind]), median(took[kind]).Milliseconds(), p99.Milliseconds())
+		l.figure(name+", "+kind, "%d answered, median %d ms, p99 %d ms",
+			len(took[kind]), median(took[kind]).Milliseconds(), p99.Milliseconds())
 		worst = max(worst, p99)
 	}
 	l.atMost(name+" that failed", float64(failed), 0)
@@ -149,7 +192,7 @@ func (l *lab) holdReads(name string, calls *reader, restart bool) error {
 	return nil
 }
 
-// killedReplica kills the oldest of three replicas, which also does the chores.
+// killedReplica kills the oldest of three replicas, which also advances rollouts and sweeps.
 func killedReplica(ctx context.Context, l *lab) error {
 	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	s, err := l.simulate(ctx, fleetSize, 3)
@@ -168,10 +211,18 @@ func killedReplica(ctx context.Context, l *lab) error {
 	if s.api, err = survivor.Client(); err != nil {
 		return err
 	}
-	calls, readerErr := l.startReader(ctx, survivor)
-	endpoint, endpointErr := s.api.Endpoint(ctx)
-	kubectl, clientErr := rest.HTTPClientFor(&rest.Config{BearerToken: endpoint.Token, TLSClientConfig: rest.TLSClientConfig{CAData: endpoint.CA}})
-	if err := errors.Join(readerErr, endpointErr, clientErr); err != nil {
+	calls, err := l.startReader(ctx, survivor)
+	if err != nil {
+		return err
+	}
+	endpoint, err := s.api.Endpoint(ctx)
+	if err != nil {
+		return err
+	}
+	kubectl, err := rest.HTTPClientFor(&rest.Config{
+		BearerToken: endpoint.Token, TLSClientConfig: rest.TLSClientConfig{CAData: endpoint.CA},
+	})
+	if err != nil {
 		return err
 	}
 	pause(ctx, protocol.DefaultHeartbeat)
@@ -182,11 +233,15 @@ func killedReplica(ctx context.Context, l *lab) error {
 			return err
 		}
 		// Only an agent that is back can report that change. Every tenth of the victim's is then asked through the tunnel.
-		err := s.awaitHealthy(ctx)
-		for i := at; i < fleetSize && err == nil; i += 30 {
-			_, err = bed.Get(ctx, kubectl, endpoint.Server(clusterName(i))+"/version")
+		if err := s.awaitHealthy(ctx); err != nil {
+			return err
 		}
-		return err
+		for i := at; i < fleetSize; i += 30 {
+			if _, err := bed.Get(ctx, kubectl, endpoint.Server(clusterName(i))+"/version"); err != nil {
+				return err
+			}
+		}
+		return nil
 	}))
 	if err != nil {
 		return err

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -40,7 +38,7 @@ type floorServer struct {
 }
 
 func (f *floorServer) Connect(stream agentv1.AgentService_ConnectServer) error {
-	changed, ended := wake.New(), make(chan error, 1)
+	changed := wake.New()
 	f.mu.Lock()
 	f.streams[changed] = struct{}{}
 	f.mu.Unlock()
@@ -49,27 +47,39 @@ func (f *floorServer) Connect(stream agentv1.AgentService_ConnectServer) error {
 		defer f.mu.Unlock()
 		delete(f.streams, changed)
 	}()
-	go func() {
-		message, err := stream.Recv()
-		for ; err == nil; message, err = stream.Recv() {
-			if message.GetHolding() != nil {
-				f.acknowledged.Done()
-			}
-		}
-		ended <- err
-	}()
+	ended := make(chan error, 1)
+	go func() { ended <- f.countAnswers(stream) }()
 	beat := &agentv1.HubMessage{Message: &agentv1.HubMessage_Heartbeat{Heartbeat: &agentv1.Heartbeat{}}}
-	err := stream.Send(beat)
-	for ticker := time.NewTicker(protocol.DefaultHeartbeat); err == nil; {
+	ticker := time.NewTicker(protocol.DefaultHeartbeat)
+	defer ticker.Stop()
+	next := beat
+	for {
+		if err := stream.Send(next); err != nil {
+			return err
+		}
 		select {
 		case <-ticker.C:
-			err = stream.Send(beat)
+			next = beat
 		case <-changed:
-			err = stream.Send(&agentv1.HubMessage{Message: &agentv1.HubMessage_Orders{Orders: &agentv1.Orders{Blobs: []*agentv1.Blob{{Data: make([]byte, changeBytes)}}}}})
-		case err = <-ended:
+			orders := &agentv1.Orders{Blobs: []*agentv1.Blob{{Data: make([]byte, changeBytes)}}}
+			next = &agentv1.HubMessage{Message: &agentv1.HubMessage_Orders{Orders: orders}}
+		case err := <-ended:
+			return err
 		}
 	}
-	return err
+}
+
+// countAnswers reads a stream until it ends.
+func (f *floorServer) countAnswers(stream agentv1.AgentService_ConnectServer) error {
+	for {
+		message, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		if message.GetHolding() != nil {
+			f.acknowledged.Done()
+		}
+	}
 }
 
 // ServeHTTP says how many streams there are. At /broadcast it first sends each a message, and waits for all answers.
@@ -88,10 +98,16 @@ func (f *floorServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func serveFloor(ctx context.Context, address, control, dir string) error {
-	config, configErr := mutualTLS(dir)
-	listener, listenErr := daemon.Listen(ctx, "address", address)
-	controls, controlErr := daemon.Listen(ctx, "control", control)
-	if err := errors.Join(configErr, listenErr, controlErr); err != nil {
+	config, err := mutualTLS(dir)
+	if err != nil {
+		return err
+	}
+	listener, err := daemon.Listen(ctx, "address", address)
+	if err != nil {
+		return err
+	}
+	controls, err := daemon.Listen(ctx, "control", control)
+	if err != nil {
 		return err
 	}
 	config.SessionTicketsDisabled = true
@@ -103,11 +119,11 @@ func serveFloor(ctx context.Context, address, control, dir string) error {
 	return daemon.ServeHTTP(ctx, controls, floor, hclog.NewNullLogger())
 }
 
-// floorClient holds a stream until ctx ends, and connects again with an agent's back-off.
+// floorClient keeps a stream open until ctx ends, and connects again with an agent's back-off.
 func floorClient(ctx context.Context, address string, config *tls.Config) {
 	for failures := 0; ctx.Err() == nil; {
 		started := time.Now()
-		if holdStream(ctx, address, config) && time.Since(started) > protocol.DefaultHeartbeat {
+		if runStream(ctx, address, config) && time.Since(started) > protocol.DefaultHeartbeat {
 			failures = 0
 		} else {
 			failures++
@@ -116,9 +132,11 @@ func floorClient(ctx context.Context, address string, config *tls.Config) {
 	}
 }
 
-func holdStream(ctx context.Context, address string, config *tls.Config) (welcomed bool) {
-	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithReadBufferSize(0), grpc.WithNoProxy(),
-		grpc.WithStaticStreamWindowSize(int32(protocol.DefaultWindow)), grpc.WithStaticConnWindowSize(protocol.DefaultWindow.ForConnection()))
+func runStream(ctx context.Context, address string, config *tls.Config) (welcomed bool) {
+	conn, err := grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithReadBufferSize(0), grpc.WithNoProxy(),
+		grpc.WithStaticStreamWindowSize(int32(protocol.DefaultWindow)),
+		grpc.WithStaticConnWindowSize(protocol.DefaultWindow.ForConnection()))
 	if err != nil {
 		return false
 	}
@@ -131,35 +149,49 @@ func holdStream(ctx context.Context, address string, config *tls.Config) (welcom
 	}
 	changed := wake.New()
 	go func() { // A send that fails also ends the loop below.
-		for ticker := time.NewTicker(protocol.DefaultHeartbeat); ; {
+		ticker := time.NewTicker(protocol.DefaultHeartbeat)
+		defer ticker.Stop()
+		for {
 			select {
 			case <-ticker.C:
-				_ = stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Heartbeat{Heartbeat: &agentv1.Heartbeat{Time: timestamppb.Now()}}})
+				beat := &agentv1.Heartbeat{Time: timestamppb.Now()}
+				_ = stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Heartbeat{Heartbeat: beat}})
 			case <-changed:
-				_ = stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Holding{Holding: &agentv1.Holding{Distribution: "app"}}})
+				holding := &agentv1.Holding{Distribution: "app"}
+				_ = stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Holding{Holding: holding}})
 			case <-ctx.Done():
 				return
 			}
 		}
 	}()
-	for message, err := stream.Recv(); err == nil; message, err = stream.Recv() {
-		if welcomed = true; message.GetOrders() != nil {
+	for {
+		message, err := stream.Recv()
+		if err != nil {
+			return welcomed
+		}
+		welcomed = true
+		if message.GetOrders() != nil {
 			changed.Raise()
 		}
 	}
-	return welcomed
 }
 
 // measureFloor puts the bare server through what a hub goes through.
 func (l *lab) measureFloor(ctx context.Context, size int) (figures fleetFigures, err error) {
-	self, selfErr := os.Executable()
-	if err := errors.Join(selfErr, writeIdentity(l.Dir)); err != nil {
+	self, err := os.Executable()
+	if err != nil {
+		return figures, err
+	}
+	if err := writeIdentity(l.Dir); err != nil {
+		return figures, err
+	}
+	config, err := mutualTLS(l.Dir)
+	if err != nil {
 		return figures, err
 	}
 	address, control := bed.FreeAddress(), bed.FreeAddress()
-	config, configErr := mutualTLS(l.Dir)
 	server, err := l.Spawn(l.Dir, self, "floor", address, control, l.Dir)
-	if err := cmp.Or(configErr, err); err != nil {
+	if err != nil {
 		return figures, err
 	}
 	defer server.Kill()
@@ -185,13 +217,21 @@ func (l *lab) measureFloor(ctx context.Context, size int) (figures fleetFigures,
 	if err := await(ctx, hasAll("/")); err != nil {
 		return figures, err
 	}
-	var idleErr, changeErr, restartErr, memoryErr error
-	figures.idle, idleErr = l.idleShare(ctx, server)
-	figures.change, changeErr = medianTime(ctx, hasAll("/broadcast"))
-	figures.memory, memoryErr = server.Memory("VmHWM")
-	figures.restart, restartErr = timed(func() error {
+	if figures.idle, err = l.idleShare(ctx, server); err != nil {
+		return figures, err
+	}
+	if figures.change, err = medianTime(ctx, hasAll("/broadcast")); err != nil {
+		return figures, err
+	}
+	if figures.memory, err = server.Memory("VmHWM"); err != nil {
+		return figures, err
+	}
+	figures.restart, err = timed(func() error {
 		server.Kill()
-		return cmp.Or(server.Start(), await(ctx, hasAll("/")))
+		if err := server.Start(); err != nil {
+			return err
+		}
+		return await(ctx, hasAll("/"))
 	})
-	return figures, errors.Join(idleErr, changeErr, restartErr, memoryErr)
+	return figures, err
 }

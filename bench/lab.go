@@ -46,7 +46,7 @@ func (l *lab) close() error {
 	return l.Close()
 }
 
-// start starts a hub with its default settings, and a member.
+// start starts a hub with its default settings, and a cluster.
 func (l *lab) start(ctx context.Context, options bed.MemberOptions) (err error) {
 	if l.hub, err = l.StartHub(ctx); err != nil {
 		return err
@@ -59,7 +59,7 @@ func (l *lab) start(ctx context.Context, options bed.MemberOptions) (err error) 
 	return err
 }
 
-// join joins the member, with any flags of `towline join`.
+// join joins the cluster, with any flags of `towline join`.
 func (l *lab) join(ctx context.Context, flags ...string) (err error) {
 	if err := l.member.Install(ctx, l.hub, append(flags, cluster)...); err != nil {
 		return err
@@ -74,7 +74,7 @@ func (l *lab) towline(ctx context.Context, stdin string, args ...string) error {
 	return bed.Run(l.hub.CLI(ctx, args...), stdin).Err()
 }
 
-// throughHub returns the member's API as a user of the tunnel reaches it.
+// throughHub returns the cluster's API as a user of the tunnel reaches it.
 func (l *lab) throughHub(ctx context.Context) (*rest.Config, error) {
 	e, err := l.api.Endpoint(ctx)
 	return &rest.Config{Host: e.Server(cluster), BearerToken: e.Token, TLSClientConfig: rest.TLSClientConfig{CAData: e.CA}}, err
@@ -83,10 +83,14 @@ func (l *lab) throughHub(ctx context.Context) (*rest.Config, error) {
 // prober returns a function that makes one round trip on the stream that carries heartbeats. A
 // heartbeat has no answer to time, so it asks the agent for a distribution's one object.
 func (l *lab) prober(ctx context.Context) (func() error, error) {
+	const object = "{apiVersion: v1, kind: ConfigMap, metadata: {name: probe}}"
+	if err := l.towline(ctx, object, "apply", "probe", "-f", "-", "--all-clusters", "--wait"); err != nil {
+		return nil, err
+	}
 	return func() error {
 		_, err := l.api.Distributions.ListObjects(ctx, &towlinev1.ListObjectsRequest{Distribution: "probe", Cluster: cluster})
 		return err
-	}, l.towline(ctx, "{apiVersion: v1, kind: ConfigMap, metadata: {name: probe}}", "apply", "probe", "-f", "-", "--all-clusters", "--wait")
+	}, nil
 }
 
 // profile repeats work for five seconds under the profilers of a hub and of any agent, if that was asked for.
@@ -102,16 +106,20 @@ func (l *lab) profile(ctx context.Context, name string, hub *bed.Hub, work func(
 	for program, ops := range programs {
 		group.Go(func() error {
 			data, err := bed.Get(ctx, http.DefaultClient, "http://"+ops+"/debug/pprof/profile?seconds=5")
-			return errors.Join(err, os.WriteFile(filepath.Join(l.profiles, name+"-"+program+".pprof"), []byte(data), 0o600))
+			if err != nil {
+				return err
+			}
+			return os.WriteFile(filepath.Join(l.profiles, name+"-"+program+".pprof"), []byte(data), 0o600)
 		})
 	}
 	done := make(chan error, 1)
 	go func() { done <- group.Wait() }()
-	var err error
-	for profiling.Err() == nil && err == nil {
-		err = work()
+	for profiling.Err() == nil {
+		if err := work(); err != nil {
+			return errors.Join(err, <-done)
+		}
 	}
-	return errors.Join(err, <-done)
+	return <-done
 }
 
 // manifests returns the folder of a set of third-party manifests.

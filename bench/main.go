@@ -1,4 +1,4 @@
-// Command bench measures Towline beside its peers on loopback, and holds each figure against its
+// Command bench measures Towline beside its peers on loopback, and checks each figure against its
 // target. `make bench` runs it, and docs/performance.md has the method.
 package main
 
@@ -49,7 +49,8 @@ func main() {
 	bin := flag.String("bin", "../bin", "the folder with Towline's programs, and konnectivity's")
 	only := flag.String("run", "", "a regular expression for the benchmarks to run")
 	profiles := flag.String("profiles", "", "a folder for CPU profiles of the hub and the agent")
-	idle := flag.Duration("idle", 2*time.Minute, "how long a fleet's idle CPU is measured; the default takes in one of Go's periodic collections")
+	idle := flag.Duration("idle", 2*time.Minute,
+		"how long a fleet's idle CPU is measured; the default takes in one of Go's periodic collections")
 	flag.Parse()
 	klog.SetLogger(logr.Discard())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -67,9 +68,11 @@ func main() {
 }
 
 func run(ctx context.Context, bin, only string, o options) error {
-	chosen, patternErr := regexp.Compile(only)
-	bin, pathErr := filepath.Abs(bin)
-	if err := errors.Join(patternErr, pathErr); err != nil {
+	chosen, err := regexp.Compile(only)
+	if err != nil {
+		return err
+	}
+	if bin, err = filepath.Abs(bin); err != nil {
 		return err
 	}
 	fmt.Printf("%s/%s, %d CPUs, %s\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
@@ -88,5 +91,5 @@ func run(ctx context.Context, bin, only string, o options) error {
 			return fmt.Errorf("%s: %w", b.name, err)
 		}
 	}
-	return r.verdict()
+	return r.summary()
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync/atomic"
@@ -27,16 +26,20 @@ type queryFigures struct {
 	answered, failed int
 }
 
-func (s *simulation) query(ctx context.Context, clusters int, format towlinev1.QueryFormat, timeout time.Duration) (a queryFigures, _ error) {
+func (s *simulation) query(
+	ctx context.Context, clusters int, format towlinev1.QueryFormat, timeout time.Duration,
+) (a queryFigures, _ error) {
 	req := &towlinev1.QueryRequest{Timeout: durationpb.New(timeout), Query: &towlinev1.ResourceQuery{Resource: "pods", Format: format}}
 	for i := range clusters {
 		req.ClusterNames = append(req.ClusterNames, clusterName(i))
 	}
 	started := time.Now()
 	for part, err := range s.api.Query(ctx, req) {
-		switch a.bytes += proto.Size(part); {
-		case err != nil:
+		if err != nil {
 			return a, err
+		}
+		a.bytes += proto.Size(part)
+		switch {
 		case part.GetEnd().GetOutcome() == towlinev1.QueryOutcome_QUERY_OUTCOME_ANSWERED:
 			a.answered++
 		case part.GetEnd() != nil:
@@ -66,26 +69,44 @@ func fleetQuery(ctx context.Context, l *lab) error {
 	}
 	defer s.close()
 	pods.Store(10)
-	healthy, healthyErr := s.query(ctx, querySize, towlinev1.QueryFormat_QUERY_FORMAT_TABLE, queryTimeout)
-	hang.Store(true)
-	hung, hungErr := s.query(ctx, querySize, towlinev1.QueryFormat_QUERY_FORMAT_TABLE, queryTimeout)
-	hang.Store(false)
-	if err := errors.Join(healthyErr, hungErr, expect("answers", healthy.answered, querySize), expect("failures", hung.failed, querySize/hungEvery)); err != nil {
+	healthy, err := s.query(ctx, querySize, towlinev1.QueryFormat_QUERY_FORMAT_TABLE, queryTimeout)
+	if err != nil {
 		return err
 	}
-	l.figure("a query of 1,000", "%.2f s; with ten hung %.2f s, at a timeout of %s", healthy.took.Seconds(), hung.took.Seconds(), queryTimeout)
+	if err := expect("answers", healthy.answered, querySize); err != nil {
+		return err
+	}
+	hang.Store(true)
+	hung, err := s.query(ctx, querySize, towlinev1.QueryFormat_QUERY_FORMAT_TABLE, queryTimeout)
+	hang.Store(false)
+	if err != nil {
+		return err
+	}
+	if err := expect("failures", hung.failed, querySize/hungEvery); err != nil {
+		return err
+	}
+	l.figure("a query of 1,000", "%.2f s; with ten hung %.2f s, at a timeout of %s",
+		healthy.took.Seconds(), hung.took.Seconds(), queryTimeout)
 	l.atMost("what ten hung clusters add, in timeouts", ratio(hung.took-healthy.took, queryTimeout), 1)
 	// The first fills no cluster's window, and the second fills all. The others are ten times the second, each in its own way.
+	sizes := []struct{ clusters, pods int }{{querySize, 100}, {querySize / 10, 1000}, {querySize, 1000}, {querySize / 10, 10_000}}
 	var peaks []float64
-	for _, size := range []struct{ clusters, pods int }{{querySize, 100}, {querySize / 10, 1000}, {querySize, 1000}, {querySize / 10, 10_000}} {
+	for _, size := range sizes {
 		pods.Store(int64(size.pods))
 		large, err := s.query(ctx, size.clusters, towlinev1.QueryFormat_QUERY_FORMAT_OBJECT, 10*time.Minute)
-		peak, peakErr := s.hubs[0].Memory("VmHWM")
-		if err := errors.Join(err, peakErr, expect("answers", large.answered, size.clusters)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := expect("answers", large.answered, size.clusters); err != nil {
+			return err
+		}
+		peak, err := s.hubs[0].Memory("VmHWM")
+		if err != nil {
 			return err
 		}
 		peaks = append(peaks, peak)
-		l.figure(fmt.Sprintf("%d clusters with %d pods", size.clusters, size.pods), "%d MiB in %.1f s; the hub has peaked at %.0f MiB", large.bytes>>20, large.took.Seconds(), peak)
+		name := fmt.Sprintf("%d clusters with %d pods", size.clusters, size.pods)
+		l.figure(name, "%d MiB in %.1f s; the hub has peaked at %.0f MiB", large.bytes>>20, large.took.Seconds(), peak)
 	}
 	l.atMost("the hub's peak for ten times the answer, ×", peaks[3]/peaks[1], 1.2)
 	return nil

@@ -18,13 +18,13 @@ import (
 // readInterval is between the starts of a reader's calls.
 const readInterval = 25 * time.Millisecond
 
-// readKinds are called in turn. A page has 100 items.
+// readKinds are called one after another. A page has 100 items.
 var readKinds = []struct {
 	name string
-	call func(ctx context.Context, api *client.Client, turn int) error
+	call func(ctx context.Context, api *client.Client, call int) error
 }{
-	{"GetCluster", func(ctx context.Context, api *client.Client, turn int) error {
-		_, err := api.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: clusterName(turn % 1000)})
+	{"GetCluster", func(ctx context.Context, api *client.Client, call int) error {
+		_, err := api.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: clusterName(call % 1000)})
 		return err
 	}},
 	{"ListClusters", func(ctx context.Context, api *client.Client, _ int) error {
@@ -53,11 +53,13 @@ func read(ctx context.Context, configFile string) error {
 	if err != nil {
 		return err
 	}
-	for turn, due := 0, time.Now(); ctx.Err() == nil; turn, due = turn+1, due.Add(readInterval) {
+	start := time.Now()
+	for call := 0; ctx.Err() == nil; call++ {
+		due := start.Add(time.Duration(call) * readInterval)
 		pause(ctx, time.Until(due))
 		go func() {
-			kind := readKinds[turn%len(readKinds)]
-			err := kind.call(ctx, api, turn)
+			kind := readKinds[call%len(readKinds)]
+			err := kind.call(ctx, api, call)
 			fmt.Println(kind.name, due.UnixNano(), int64(time.Since(due)), err == nil)
 		}()
 	}
@@ -92,6 +94,11 @@ func (r *reader) during(work func() error) func() error {
 	}
 }
 
+// counts reports whether a call that was due at a time, in nanoseconds, is in one of the periods.
+func (r *reader) counts(due int64) bool {
+	return slices.ContainsFunc(r.periods, func(p [2]time.Time) bool { return due >= p[0].UnixNano() && due <= p[1].UnixNano() })
+}
+
 // take returns how long the calls that count took, by kind, and how many failed. It then forgets their periods.
 // In a restart, calls count from the first answer on: before that there is no hub.
 func (r *reader) take(restart bool) (took map[string][]time.Duration, failed int) {
@@ -107,9 +114,10 @@ func (r *reader) take(restart bool) (took map[string][]time.Duration, failed int
 			lasted time.Duration
 			worked bool
 		)
-		_, err := fmt.Sscan(line, &kind, &due, &lasted, &worked)
+		if _, err := fmt.Sscan(line, &kind, &due, &lasted, &worked); err != nil || !r.counts(due) {
+			continue
+		}
 		switch {
-		case err != nil || !slices.ContainsFunc(r.periods, func(p [2]time.Time) bool { return due >= p[0].UnixNano() && due <= p[1].UnixNano() }):
 		case due < from:
 			if worked && due > r.periods[0][0].Add(readInterval).UnixNano() { // Not the last answer of the hub that was killed.
 				from = min(from, due+int64(lasted))

@@ -20,22 +20,24 @@ func (r *report) figure(name, format string, args ...any) {
 }
 
 func (r *report) atLeast(name string, got, want float64) {
-	r.hold(name, got, "at least", want, got >= want)
+	r.check(name, got, "at least", want, got >= want)
 }
 
 func (r *report) atMost(name string, got, want float64) {
-	r.hold(name, got, "at most", want, got <= want)
+	r.check(name, got, "at most", want, got <= want)
 }
 
-func (r *report) hold(name string, got float64, relation string, want float64, met bool) {
+func (r *report) check(name string, got float64, relation string, want float64, met bool) {
 	outcome := "met"
-	if r.targets++; !met {
-		outcome, r.missed = "MISSED", append(r.missed, name)
+	r.targets++
+	if !met {
+		outcome = "MISSED"
+		r.missed = append(r.missed, name)
 	}
 	r.figure(name, "%-8.2f %s %g: %s", got, relation, want, outcome)
 }
 
-func (r *report) verdict() error {
+func (r *report) summary() error {
 	switch {
 	case r.targets == 0:
 		return errors.New("no benchmark matches -run")
@@ -54,11 +56,12 @@ func median[T cmp.Ordered](samples []T) T { return percentile(samples, 50) }
 
 func ratio[T ~int64 | ~float64](a, b T) float64 { return float64(a) / float64(b) }
 
-// timings times some calls of each function. They take turns, in short runs, so that a change in the
+// timings times some calls of each function. They alternate, in short runs, so that a change in the
 // machine's speed falls on all alike.
 func timings(count int, calls ...func() error) ([][]time.Duration, error) {
 	samples := make([][]time.Duration, len(calls))
-	for run := max(count/20, 1); len(samples[0]) < count; {
+	run := max(count/20, 1)
+	for len(samples[0]) < count {
 		for i, call := range calls {
 			for range run {
 				started := time.Now()

@@ -2,10 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -31,11 +31,19 @@ func smallGet(ctx context.Context, l *lab) error {
 	if err := l.start(ctx, bed.MemberOptions{}); err != nil {
 		return err
 	}
-	joinErr := l.join(ctx)
-	config, configErr := l.throughHub(ctx)
-	proxied, proxiedErr := getter(ctx, config)
-	direct, directErr := getter(ctx, l.member.Config)
-	if err := errors.Join(joinErr, configErr, proxiedErr, directErr); err != nil {
+	if err := l.join(ctx); err != nil {
+		return err
+	}
+	config, err := l.throughHub(ctx)
+	if err != nil {
+		return err
+	}
+	proxied, err := getter(ctx, config)
+	if err != nil {
+		return err
+	}
+	direct, err := getter(ctx, l.member.Config)
+	if err != nil {
 		return err
 	}
 	samples, err := timings(4000, proxied, direct)
@@ -53,20 +61,34 @@ func stalledReaders(ctx context.Context, l *lab) error {
 	if err := l.start(ctx, bed.MemberOptions{Nodes: 1}); err != nil {
 		return err
 	}
-	joinErr := l.join(ctx)
-	probe, probeErr := l.prober(ctx)
-	config, configErr := l.throughHub(ctx)
-	get, getErr := getter(ctx, config)
-	pod, podErr := l.member.StartPod(ctx, "default", "endless")
-	if err := errors.Join(joinErr, probeErr, configErr, getErr, podErr); err != nil {
+	if err := l.join(ctx); err != nil {
+		return err
+	}
+	probe, err := l.prober(ctx)
+	if err != nil {
+		return err
+	}
+	config, err := l.throughHub(ctx)
+	if err != nil {
+		return err
+	}
+	get, err := getter(ctx, config)
+	if err != nil {
+		return err
+	}
+	pod, err := l.member.StartPod(ctx, "default", "endless")
+	if err != nil {
 		return err
 	}
 	if err := os.Symlink("/dev/zero", filepath.Join(pod, "log")); err != nil {
 		return err
 	}
-	idle, idleErr := timings(1000, get, probe)
-	before, memoryErr := l.hub.Memory("VmRSS")
-	if err := errors.Join(idleErr, memoryErr); err != nil {
+	idle, err := timings(1000, get, probe)
+	if err != nil {
+		return err
+	}
+	before, err := l.hub.Memory("VmRSS")
+	if err != nil {
 		return err
 	}
 	stop, err := bed.StallReaders(ctx, config, "/api/v1/namespaces/default/pods/endless/log", readers, l.hub.Process)
@@ -74,11 +96,25 @@ func stalledReaders(ctx context.Context, l *lab) error {
 		return err
 	}
 	defer stop()
-	loaded, loadedErr := timings(1000, get, probe)
-	open, openErr := bed.Metric(ctx, l.hub.Ops, "towline_tunnel_open_requests")
-	peak, peakErr := l.hub.Memory("VmHWM")
-	agent, agentErr := l.agent.Memory("VmHWM")
-	if err := errors.Join(loadedErr, openErr, peakErr, agentErr); err != nil {
+	loaded, err := timings(1000, get, probe)
+	if err != nil {
+		return err
+	}
+	return l.reportStalled(ctx, idle, loaded, before)
+}
+
+// reportStalled reports on the timings without and with the stalled downloads, and on the hub's memory since before them.
+func (l *lab) reportStalled(ctx context.Context, idle, loaded [][]time.Duration, before float64) error {
+	open, err := bed.Metric(ctx, l.hub.Ops, "towline_tunnel_open_requests")
+	if err != nil {
+		return err
+	}
+	peak, err := l.hub.Memory("VmHWM")
+	if err != nil {
+		return err
+	}
+	agent, err := l.agent.Memory("VmHWM")
+	if err != nil {
 		return err
 	}
 	if open < readers {
@@ -86,7 +122,8 @@ func stalledReaders(ctx context.Context, l *lab) error {
 	}
 	for i, name := range []string{"small GET", "heartbeat"} {
 		l.figure(name+", idle and with 200 stalled", "%d µs and %d µs", median(idle[i]).Microseconds(), median(loaded[i]).Microseconds())
-		l.figure(name+", the same at p99", "%d µs and %d µs", percentile(idle[i], 99).Microseconds(), percentile(loaded[i], 99).Microseconds())
+		l.figure(name+", the same at p99", "%d µs and %d µs",
+			percentile(idle[i], 99).Microseconds(), percentile(loaded[i], 99).Microseconds())
 		l.atMost(name+", × idle", ratio(median(loaded[i]), median(idle[i])), 1.5)
 	}
 	l.figure("the agent's peak memory", "%.0f MiB", agent)

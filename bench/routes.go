@@ -67,18 +67,23 @@ func (l *lab) startServer(ctx context.Context, kind string, args ...string) (str
 	return address, l.spawn(ctx, address, self, append([]string{kind, address}, args...)...)
 }
 
-// towlineRoute joins the member with a forward to the backend, and any further flags.
+// towlineRoute joins the cluster with a forward to the backend, and any further flags.
 func (l *lab) towlineRoute(ctx context.Context, backend string, flags ...string) (route, error) {
-	return route{"Towline", func(ctx context.Context) (net.Conn, error) { return l.api.Forward(ctx, cluster, "backend") }},
-		l.join(ctx, append(flags, "--allow-forward", "backend="+backend)...)
+	forward := func(ctx context.Context) (net.Conn, error) { return l.api.Forward(ctx, cluster, "backend") }
+	err := l.join(ctx, append(flags, "--allow-forward", "backend="+backend)...)
+	return route{"Towline", forward}, err
 }
 
 func (l *lab) relayRoute(ctx context.Context, backend string, config *tls.Config) (route, error) {
-	far, farErr := l.startServer(ctx, "relay", l.Dir, "tcp", backend)
-	near, nearErr := l.startServer(ctx, "relay", l.Dir, "tls", far)
-	return route{"TLS relay", func(ctx context.Context) (net.Conn, error) {
-		return dialTLS(ctx, near, config)
-	}}, errors.Join(farErr, nearErr)
+	far, err := l.startServer(ctx, "relay", l.Dir, "tcp", backend)
+	if err != nil {
+		return route{}, err
+	}
+	near, err := l.startServer(ctx, "relay", l.Dir, "tls", far)
+	if err != nil {
+		return route{}, err
+	}
+	return route{"TLS relay", func(ctx context.Context) (net.Conn, error) { return dialTLS(ctx, near, config) }}, nil
 }
 
 // konnectivityRoute runs konnectivity's server in the mode that takes any TCP client, and its agent.
@@ -87,28 +92,34 @@ func (l *lab) konnectivityRoute(ctx context.Context, backend string, config *tls
 	port := func(address string) string { return strings.TrimPrefix(address, host+":") }
 	front, back, health := bed.FreeAddress(), bed.FreeAddress(), bed.FreeAddress()
 	cert, key := filepath.Join(l.Dir, "tls.crt"), filepath.Join(l.Dir, "tls.key")
-	serverErr := l.spawn(ctx, back, filepath.Join(l.Bin, "konnectivity-server"), "--mode=http-connect",
+	err := l.spawn(ctx, back, filepath.Join(l.Bin, "konnectivity-server"), "--mode=http-connect",
 		"--server-bind-address="+host, "--server-port="+port(front), "--server-cert="+cert, "--server-key="+key, "--server-ca-cert="+cert,
 		"--agent-bind-address="+host, "--agent-port="+port(back), "--cluster-cert="+cert, "--cluster-key="+key, "--cluster-ca-cert="+cert,
-		"--admin-bind-address="+host, "--admin-port="+port(bed.FreeAddress()), "--health-bind-address="+host, "--health-port="+port(bed.FreeAddress()), "--v=0")
-	agentErr := l.spawn(ctx, health, filepath.Join(l.Bin, "konnectivity-agent"),
+		"--admin-bind-address="+host, "--admin-port="+port(bed.FreeAddress()),
+		"--health-bind-address="+host, "--health-port="+port(bed.FreeAddress()), "--v=0")
+	if err != nil {
+		return route{}, err
+	}
+	err = l.spawn(ctx, health, filepath.Join(l.Bin, "konnectivity-agent"),
 		"--proxy-server-host="+host, "--proxy-server-port="+port(back), "--agent-cert="+cert, "--agent-key="+key, "--ca-cert="+cert,
-		"--admin-bind-address="+host, "--admin-server-port="+port(bed.FreeAddress()), "--health-server-host="+host, "--health-server-port="+port(health), "--v=0")
+		"--admin-bind-address="+host, "--admin-server-port="+port(bed.FreeAddress()),
+		"--health-server-host="+host, "--health-server-port="+port(health), "--v=0")
+	if err != nil {
+		return route{}, err
+	}
 	r := route{"konnectivity", func(ctx context.Context) (net.Conn, error) {
 		conn, err := dialTLS(ctx, front, config)
 		if err != nil {
 			return nil, err
 		}
-		return dial.Upgrade(ctx, conn, &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: backend}, Host: backend}, func(resp *http.Response) error {
+		connect := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: backend}, Host: backend}
+		return dial.Upgrade(ctx, conn, connect, func(resp *http.Response) error {
 			if resp.StatusCode != http.StatusOK {
 				return errors.New(resp.Status)
 			}
 			return nil
 		})
 	}}
-	if err := errors.Join(serverErr, agentErr); err != nil {
-		return r, err
-	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	return r, bed.Poll(ctx, func() error {

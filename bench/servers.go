@@ -9,7 +9,6 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -72,13 +71,21 @@ func serve(ctx context.Context, args []string) error {
 
 func answer(conn net.Conn) {
 	buffer := make([]byte, chunk)
-	_, err := conn.Read(buffer[:1])
-	for echo, n := buffer[0] == askEcho, len(buffer); err == nil; {
+	if _, err := conn.Read(buffer[:1]); err != nil {
+		return
+	}
+	echo := buffer[0] == askEcho
+	for {
+		reply := buffer
 		if echo {
-			n, err = conn.Read(buffer)
+			n, err := conn.Read(buffer)
+			if err != nil {
+				return
+			}
+			reply = buffer[:n]
 		}
-		if err == nil {
-			_, err = conn.Write(buffer[:n])
+		if _, err := conn.Write(reply); err != nil {
+			return
 		}
 	}
 }
@@ -108,12 +115,21 @@ func writeIdentity(dir string) error {
 		Subject: pkix.Name{CommonName: "bench"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
 	}
-	cert, certErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	der, keyErr := x509.MarshalPKCS8PrivateKey(key)
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return err
+	}
 	write := func(name, kind string, data []byte) error {
 		return os.WriteFile(filepath.Join(dir, name), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: data}), 0o600)
 	}
-	return errors.Join(certErr, keyErr, write("tls.crt", "CERTIFICATE", cert), write("tls.key", "PRIVATE KEY", der))
+	if err := write("tls.crt", "CERTIFICATE", cert); err != nil {
+		return err
+	}
+	return write("tls.key", "PRIVATE KEY", der)
 }
 
 func mutualTLS(dir string) (*tls.Config, error) {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -18,7 +17,7 @@ import (
 	"github.com/towline-io/towline/test/bed"
 )
 
-// firstApply times the commands that put a set on a new member, to the last object's write.
+// firstApply times the commands that put a set on a new cluster, to the last object's write.
 func firstApply(ctx context.Context, l *lab) error {
 	const rounds = 5
 	if err := l.start(ctx, bed.MemberOptions{}); err != nil {
@@ -36,8 +35,9 @@ func firstApply(ctx context.Context, l *lab) error {
 			}
 			samples[i%2] = append(samples[i%2], took)
 		}
-		l.figure(set.name+", Towline and kubectl", "%d ms and %d ms", median(samples[0]).Milliseconds(), median(samples[1]).Milliseconds())
-		l.atMost(set.name+", × kubectl", ratio(median(samples[0]), median(samples[1])), set.target)
+		towline, kubectl := median(samples[0]), median(samples[1])
+		l.figure(set.name+", Towline and kubectl", "%d ms and %d ms", towline.Milliseconds(), kubectl.Milliseconds())
+		l.atMost(set.name+", × kubectl", ratio(towline, kubectl), set.target)
 	}
 	return nil
 }
@@ -51,22 +51,27 @@ func (l *lab) onNewMember(ctx context.Context, set string, byKubectl bool) (took
 	if l.member, err = l.StartMember(ctx, bed.MemberOptions{Name: cluster}); err != nil {
 		return 0, err
 	}
-	// Both get a member that has an agent, and that has served a kubectl apply: the join manifest's.
+	// Both get a cluster that has an agent, and that has served a kubectl apply: the join manifest's.
 	if err := l.join(ctx); err != nil {
 		return 0, err
 	}
 	defer l.agent.Kill()
 	pause(ctx, time.Second)
-	started := time.Now()
-	if byKubectl {
-		err = l.kubectlApply(ctx, dir)
-		took = time.Since(started)
-	} else {
-		err = l.ship(ctx, set, "applied")
-		took = time.Since(started)
-		err = cmp.Or(err, l.towline(ctx, "", "delete", "distribution", set, "--orphan", "--force"))
+	took, err = timed(func() error {
+		if byKubectl {
+			return l.kubectlApply(ctx, dir)
+		}
+		return l.ship(ctx, set, "applied")
+	})
+	if err != nil {
+		return 0, err
 	}
-	return took, cmp.Or(err, l.towline(ctx, "", "delete", "cluster", cluster))
+	if !byKubectl {
+		if err := l.towline(ctx, "", "delete", "distribution", set, "--orphan", "--force"); err != nil {
+			return 0, err
+		}
+	}
+	return took, l.towline(ctx, "", "delete", "cluster", cluster)
 }
 
 // kubectlApply applies a set. kubectl takes CRDs only in a run of their own, and the rest only once
@@ -75,7 +80,8 @@ func (l *lab) kubectlApply(ctx context.Context, dir string) error {
 	apply := func(files string) bed.Result {
 		return bed.Run(l.member.Kubectl(ctx, "apply", "--server-side", "-o", "name", "-f", files), "")
 	}
-	unserved, setup := sets.New[string](), filepath.Join(dir, "setup")
+	unserved := sets.New[string]()
+	setup := filepath.Join(dir, "setup")
 	if _, err := os.Stat(setup); err == nil {
 		result := apply(setup)
 		if result.Err() != nil {
@@ -110,7 +116,7 @@ type metered struct {
 	relay *bed.Relay
 }
 
-func (l *lab) hold(ctx context.Context, set string) (m metered, err error) {
+func (l *lab) startMetered(ctx context.Context, set string) (m metered, err error) {
 	if err := l.start(ctx, bed.MemberOptions{Nodes: 1, AuditReads: true}); err != nil {
 		return m, err
 	}
@@ -118,7 +124,11 @@ func (l *lab) hold(ctx context.Context, set string) (m metered, err error) {
 	if m.relay, err = bed.StartRelay(ctx, l.hub.Address); err != nil {
 		return m, err
 	}
-	if err := cmp.Or(l.join(ctx, "--hub", m.relay.Address), l.ship(ctx, set, "healthy")); err != nil {
+	if err := l.join(ctx, "--hub", m.relay.Address); err != nil {
+		m.relay.Close()
+		return m, err
+	}
+	if err := l.ship(ctx, set, "healthy"); err != nil {
 		m.relay.Close()
 		return m, err
 	}
@@ -126,13 +136,18 @@ func (l *lab) hold(ctx context.Context, set string) (m metered, err error) {
 	return m, nil
 }
 
-// cost returns the bytes on the link, both ways and with TLS, and the member's requests but for the Lease.
+// cost returns the bytes on the link, both ways and with TLS, and the cluster's requests but for the Lease.
 func (m metered) cost(during func() error) (bytes float64, requests []bed.AuditEvent, err error) {
-	before, beforeErr := m.member.Audit(install.DefaultNamespace)
+	before, err := m.member.Audit(install.DefaultNamespace)
+	if err != nil {
+		return 0, nil, err
+	}
 	sent := m.relay.Bytes.Load()
-	err = during()
-	after, afterErr := m.member.Audit(install.DefaultNamespace)
-	if err := errors.Join(beforeErr, err, afterErr); err != nil {
+	if err := during(); err != nil {
+		return 0, nil, err
+	}
+	after, err := m.member.Audit(install.DefaultNamespace)
+	if err != nil {
 		return 0, nil, err
 	}
 	return float64(m.relay.Bytes.Load() - sent), after[len(before):], nil
@@ -140,26 +155,44 @@ func (m metered) cost(during func() error) (bytes float64, requests []bed.AuditE
 
 func (m metered) privateMemory(set string, target float64) error {
 	private, err := m.agent.Memory("RssAnon")
+	if err != nil {
+		return err
+	}
 	m.atMost("the agent's RssAnon with "+set+", MiB", private, target)
-	return err
+	return nil
+}
+
+// copyWithNewImage copies kube-prometheus to a folder, with another tag for Grafana's image.
+func copyWithNewImage(dir string) error {
+	original, err := manifests("kube-prometheus")
+	if err != nil {
+		return err
+	}
+	if err := os.CopyFS(dir, os.DirFS(original)); err != nil {
+		return err
+	}
+	file := filepath.Join(dir, "grafana-deployment.yaml")
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	data = bytes.Replace(data, []byte("image: grafana/grafana:"), []byte("image: grafana/grafana:next-"), 1)
+	return os.WriteFile(file, data, 0o600)
 }
 
 // largeSet changes one image tag in kube-prometheus.
 func largeSet(ctx context.Context, l *lab) error {
 	const set = "kube-prometheus"
-	m, err := l.hold(ctx, set)
+	m, err := l.startMetered(ctx, set)
 	if err != nil {
 		return err
 	}
 	defer m.relay.Close()
-	original, err := manifests(set)
-	changed := filepath.Join(l.Dir, set)
-	if err := cmp.Or(err, m.privateMemory(set, 25), os.CopyFS(changed, os.DirFS(original))); err != nil {
+	if err := m.privateMemory(set, 25); err != nil {
 		return err
 	}
-	file := filepath.Join(changed, "grafana-deployment.yaml")
-	data, err := os.ReadFile(file)
-	if err := cmp.Or(err, os.WriteFile(file, bytes.Replace(data, []byte("image: grafana/grafana:"), []byte("image: grafana/grafana:next-"), 1), 0o600)); err != nil {
+	changed := filepath.Join(l.Dir, set)
+	if err := copyWithNewImage(changed); err != nil {
 		return err
 	}
 	sent, requests, err := m.cost(func() error {
@@ -184,14 +217,20 @@ func largeSet(ctx context.Context, l *lab) error {
 // idle leaves an agent alone for five minutes.
 func idle(ctx context.Context, l *lab) error {
 	const set = "ingress-nginx"
-	m, err := l.hold(ctx, set)
+	m, err := l.startMetered(ctx, set)
 	if err != nil {
 		return err
 	}
 	defer m.relay.Close()
-	sent, requests, err := m.cost(func() error { pause(ctx, 5*time.Minute); return ctx.Err() })
-	binary, statErr := os.Stat(filepath.Join(l.Bin, "towline-agent"))
-	if err := errors.Join(err, statErr); err != nil {
+	sent, requests, err := m.cost(func() error {
+		pause(ctx, 5*time.Minute)
+		return ctx.Err()
+	})
+	if err != nil {
+		return err
+	}
+	binary, err := os.Stat(filepath.Join(l.Bin, "towline-agent"))
+	if err != nil {
 		return err
 	}
 	l.atMost("idle for 5 minutes, KB on the link", sent/1000, 3)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
@@ -20,7 +19,7 @@ const (
 	distributionsEach, nodesEach = 10, 3
 	// enrollingAtOnce keeps a new fleet within the pace at which a hub enrols.
 	enrollingAtOnce = 300
-	fleetPatience   = 5 * time.Minute
+	fleetTimeout    = 5 * time.Minute
 	// timingInterval is between the checks of something that is being timed.
 	timingInterval = 10 * time.Millisecond
 )
@@ -47,37 +46,58 @@ func (l *lab) simulate(ctx context.Context, size, replicas int, prepare ...func(
 		return nil, err
 	}
 	ctx, s.cancel = context.WithCancel(ctx)
-	for i := 0; i < distributionsEach && err == nil; i++ {
-		err = s.apply(ctx, i)
+	if err := s.populate(ctx, prepare); err != nil {
+		s.close()
+		return nil, err
 	}
-	token, tokenErr := s.api.Access.CreateJoinToken(ctx, &towlinev1.CreateJoinTokenRequest{JoinToken: &towlinev1.JoinToken{
-		MaxUses: int32(size), Labels: map[string]string{"env": "prod", "region": "north", "size": "small"},
+	return s, nil
+}
+
+// populate applies the distributions, enrols the clusters, and waits until all is healthy.
+func (s *simulation) populate(ctx context.Context, prepare []func(int, *sim.Cluster)) error {
+	for i := range distributionsEach {
+		if err := s.apply(ctx, i); err != nil {
+			return err
+		}
+	}
+	token, err := s.api.Access.CreateJoinToken(ctx, &towlinev1.CreateJoinTokenRequest{JoinToken: &towlinev1.JoinToken{
+		MaxUses: int32(len(s.clusters)), Labels: map[string]string{"env": "prod", "region": "north", "size": "small"},
 	}})
+	if err != nil {
+		return err
+	}
 	enrolling, enrolCtx := errgroup.WithContext(ctx)
 	enrolling.SetLimit(enrollingAtOnce)
-	for i := 0; i < size && cmp.Or(err, tokenErr, enrolCtx.Err()) == nil; i++ {
-		c := sim.New(clusterName(i), s.hubs[i%len(s.hubs)].Address, token.GetToken())
-		for next := 1; next < len(s.hubs); next++ {
-			c.OtherHubs = append(c.OtherHubs, s.hubs[(i+next)%len(s.hubs)].Address)
+	for i := range s.clusters {
+		if enrolCtx.Err() != nil {
+			break
 		}
-		c.NodeCount, s.clusters[i] = nodesEach, c
-		c.SetFacts(&agentv1.Facts{KubernetesVersion: "v1.34.0", ClusterId: c.Name, NodeCount: nodesEach, ReadyNodeCount: nodesEach})
-		c.Outcome.Objects = &towlinev1.ObjectCounts{Total: 3, Applied: 3, Healthy: 3}
+		c := s.newCluster(i, token.GetToken())
 		for _, p := range prepare {
 			p(i, c)
 		}
+		s.clusters[i] = c
 		s.agents[i] = c.Start(ctx)
 		enrolling.Go(func() error {
 			return await(enrolCtx, func() error { return expect("distributions on "+c.Name, len(c.Statuses()), distributionsEach) })
 		})
 	}
-	if err = cmp.Or(err, tokenErr, enrolling.Wait()); err == nil {
-		err = s.awaitHealthy(ctx)
+	if err := enrolling.Wait(); err != nil {
+		return err
 	}
-	if err != nil {
-		s.close()
+	return s.awaitHealthy(ctx)
+}
+
+// newCluster returns cluster number i, which tries the replicas in an order of its own.
+func (s *simulation) newCluster(i int, token string) *sim.Cluster {
+	c := sim.New(clusterName(i), s.hubs[i%len(s.hubs)].Address, token)
+	for next := 1; next < len(s.hubs); next++ {
+		c.OtherHubs = append(c.OtherHubs, s.hubs[(i+next)%len(s.hubs)].Address)
 	}
-	return s, err
+	c.NodeCount = nodesEach
+	c.SetFacts(&agentv1.Facts{KubernetesVersion: "v1.34.0", ClusterId: c.Name, NodeCount: nodesEach, ReadyNodeCount: nodesEach})
+	c.Outcome.Objects = &towlinev1.ObjectCounts{Total: 3, Applied: 3, Healthy: 3}
+	return c
 }
 
 func (l *lab) startHubs(ctx context.Context, replicas int, flags ...string) ([]*bed.Hub, error) {
@@ -110,16 +130,19 @@ func (s *simulation) close() {
 	debug.FreeOSMemory()
 }
 
-// apply gives a distribution of three objects a new image.
-func (s *simulation) apply(ctx context.Context, number int) error {
-	s.release++
-	name := fmt.Sprint("app-", number)
-	return applyText(ctx, s.api, name, fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s}, spec: {selector: {matchLabels: {app: %[1]s}},
+// appObjects has places for a name, a tag and a third object.
+const appObjects = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s}, spec: {selector: {matchLabels: {app: %[1]s}},
   template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: main, image: "registry.example.com/%[1]s:%[2]d"}]}}}}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: %[1]s}, spec: {selector: {app: %[1]s}, ports: [{port: 80}]}}
 ---
-%[3]s`, name, s.release, configMap(name, "settings")), false)
+%[3]s`
+
+// apply gives a distribution of three objects a new image.
+func (s *simulation) apply(ctx context.Context, number int) error {
+	s.release++
+	name := fmt.Sprint("app-", number)
+	return applyText(ctx, s.api, name, fmt.Sprintf(appObjects, name, s.release, configMap(name, "settings")), false)
 }
 
 // awaitHealthy waits until the hub has stored that every cluster is connected, and has applied everything.
@@ -133,32 +156,50 @@ func (s *simulation) awaitHealthy(ctx context.Context) error {
 }
 
 func (s *simulation) awaitApplied(ctx context.Context, number int) error {
-	ctx, cancel := context.WithTimeout(ctx, fleetPatience)
+	ctx, cancel := context.WithTimeout(ctx, fleetTimeout)
 	defer cancel()
-	for ; ; pause(ctx, timingInterval) {
-		d, err := s.api.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: fmt.Sprint("app-", number)})
-		if err = cmp.Or(err, expect("healthy deliveries", int(d.GetStatus().GetHealthy()), len(s.clusters))); err == nil || ctx.Err() != nil {
+	for {
+		err := s.checkApplied(ctx, number)
+		if err == nil || ctx.Err() != nil {
 			return err
 		}
+		pause(ctx, timingInterval)
 	}
+}
+
+func (s *simulation) checkApplied(ctx context.Context, number int) error {
+	d, err := s.api.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: fmt.Sprint("app-", number)})
+	if err != nil {
+		return err
+	}
+	return expect("healthy deliveries", int(d.GetStatus().GetHealthy()), len(s.clusters))
 }
 
 // restart starts a hub that was killed, and waits until it holds every link. The rows of a replica that was
 // killed read as connected until its lease has run out.
 func (s *simulation) restart(ctx context.Context, hub *bed.Hub) error {
 	started := time.Now()
-	err := hub.Resume(ctx)
-	return cmp.Or(err, await(ctx, func() error {
+	if err := hub.Resume(ctx); err != nil {
+		return err
+	}
+	err := await(ctx, func() error {
 		pause(ctx, 250*time.Millisecond) // This counts the whole fleet.
 		resp, err := s.api.Hub.ListReplicas(ctx, &towlinev1.ListReplicasRequest{})
+		if err != nil {
+			return err
+		}
 		links := 0
 		for _, replica := range resp.GetReplicas() {
 			if replica.GetStartTime().AsTime().After(started) {
 				links += int(replica.GetClusterCount())
 			}
 		}
-		return cmp.Or(err, expect("links", links, len(s.clusters)))
-	}), s.awaitHealthy(ctx))
+		return expect("links", links, len(s.clusters))
+	})
+	if err != nil {
+		return err
+	}
+	return s.awaitHealthy(ctx)
 }
 
 // change changes one distribution, and returns once every cluster has reported it applied.
@@ -185,7 +226,7 @@ func expect(what string, got, want int) error {
 }
 
 func await(ctx context.Context, check func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, fleetPatience)
+	ctx, cancel := context.WithTimeout(ctx, fleetTimeout)
 	defer cancel()
 	return bed.Poll(ctx, check)
 }

@@ -28,8 +28,11 @@ const (
 
 // slowLink times a heartbeat's way there and back while a download fills the link.
 func slowLink(ctx context.Context, l *lab) error {
-	backend, backendErr := l.startServer(ctx, "backend")
-	if err := errors.Join(backendErr, l.start(ctx, bed.MemberOptions{})); err != nil {
+	backend, err := l.startServer(ctx, "backend")
+	if err != nil {
+		return err
+	}
+	if err := l.start(ctx, bed.MemberOptions{}); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -60,20 +63,23 @@ func slowLink(ctx context.Context, l *lab) error {
 	if _, err := io.CopyN(io.Discard, conn, 2<<20); err != nil {
 		return err
 	}
-	received, started := make(chan int64, 1), time.Now()
+	started := time.Now()
+	received := make(chan int64, 1)
 	running.Go(func() {
 		n, _ := io.Copy(io.Discard, conn)
 		received <- n
 	})
 	// Back to back, the probes would fall in step with the download's writes.
 	var loaded []time.Duration
-	for i := 0; i < 40 && err == nil; i++ {
+	for range 40 {
 		<-time.After(rand.N(4 * linkDelay))
-		sent := time.Now()
-		err = probe()
-		loaded = append(loaded, time.Since(sent))
+		took, err := timed(probe)
+		if err != nil {
+			return err
+		}
+		loaded = append(loaded, took)
 	}
-	if err := errors.Join(err, conn.SetReadDeadline(time.Now())); err != nil {
+	if err := conn.SetReadDeadline(time.Now()); err != nil { // That ends the download.
 		return err
 	}
 	l.atLeast("the download, Mbit/s", float64(<-received)*8/1e6/time.Since(started).Seconds(), 9)
@@ -83,16 +89,19 @@ func slowLink(ctx context.Context, l *lab) error {
 	return nil
 }
 
+// narrow gives a socket the slow link's queue and packets.
+func narrow(_, _ string, raw syscall.RawConn) (err error) {
+	controlErr := raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, linkQueue/2) // Linux doubles it.
+		if err == nil {
+			err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, linkPacket)
+		}
+	})
+	return errors.Join(err, controlErr)
+}
+
 // shape returns an address that reaches target over the slow link, until ctx ends.
 func shape(ctx context.Context, running *sync.WaitGroup, target string) (string, error) {
-	narrow := func(_, _ string, raw syscall.RawConn) (err error) {
-		controlErr := raw.Control(func(fd uintptr) {
-			err = errors.Join(
-				unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, linkQueue/2), // Linux doubles it.
-				unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, linkPacket))
-		})
-		return errors.Join(err, controlErr)
-	}
 	config := net.ListenConfig{Control: narrow}
 	config.SetMultipathTCP(false)
 	listener, err := config.Listen(ctx, "tcp", "127.0.0.1:0")
@@ -101,13 +110,20 @@ func shape(ctx context.Context, running *sync.WaitGroup, target string) (string,
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	running.Go(func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
 			far, err := (&net.Dialer{Control: narrow}).DialContext(ctx, "tcp", target)
 			if err != nil {
 				_ = near.Close()
 				continue
 			}
-			context.AfterFunc(ctx, func() { _, _ = near.Close(), far.Close() })
+			context.AfterFunc(ctx, func() {
+				_ = near.Close()
+				_ = far.Close()
+			})
 			running.Go(func() { carry(far, near) })
 			running.Go(func() { carry(near, far) })
 		}
@@ -124,7 +140,8 @@ func carry(to, from net.Conn) {
 	flying := make(chan packet, 4096)
 	go func() {
 		defer close(flying)
-		for pace := rate.NewLimiter(linkRate, 8*linkPacket); ; {
+		pace := rate.NewLimiter(linkRate, 8*linkPacket)
+		for {
 			data := make([]byte, linkPacket)
 			n, err := from.Read(data)
 			if err != nil || pace.WaitN(context.Background(), n) != nil {

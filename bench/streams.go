@@ -25,25 +25,40 @@ const (
 
 // streams sends the same bytes through Towline, konnectivity and the relay.
 func streams(ctx context.Context, l *lab) error {
-	backend, backendErr := l.startServer(ctx, "backend")
-	if err := errors.Join(backendErr, l.start(ctx, bed.MemberOptions{}), writeIdentity(l.Dir)); err != nil {
+	backend, err := l.startServer(ctx, "backend")
+	if err != nil {
+		return err
+	}
+	if err := l.start(ctx, bed.MemberOptions{}); err != nil {
+		return err
+	}
+	if err := writeIdentity(l.Dir); err != nil {
 		return err
 	}
 	config, err := mutualTLS(l.Dir)
 	if err != nil {
 		return err
 	}
-	towline, towlineErr := l.towlineRoute(ctx, backend)
-	konnectivity, konnectivityErr := l.konnectivityRoute(ctx, backend, config)
-	relay, relayErr := l.relayRoute(ctx, backend, config)
-	if err := errors.Join(towlineErr, konnectivityErr, relayErr); err != nil {
+	towline, err := l.towlineRoute(ctx, backend)
+	if err != nil {
+		return err
+	}
+	konnectivity, err := l.konnectivityRoute(ctx, backend, config)
+	if err != nil {
+		return err
+	}
+	relay, err := l.relayRoute(ctx, backend, config)
+	if err != nil {
 		return err
 	}
 	routes := []route{towline, konnectivity, relay}
 	if err := l.compareRoundTrips(ctx, routes); err != nil {
 		return err
 	}
-	return errors.Join(l.compareBulk(ctx, routes, 1), l.compareBulk(ctx, routes, 16))
+	if err := l.compareBulk(ctx, routes, 1); err != nil {
+		return err
+	}
+	return l.compareBulk(ctx, routes, 16)
 }
 
 func (l *lab) compareRoundTrips(ctx context.Context, routes []route) error {
@@ -56,10 +71,10 @@ func (l *lab) compareRoundTrips(ctx context.Context, routes []route) error {
 		defer func() { _ = conn.Close() }()
 		message := make([]byte, 1<<10)
 		trips = append(trips, func() error {
-			_, err := conn.Write(message)
-			if err == nil {
-				_, err = io.ReadFull(conn, message)
+			if _, err := conn.Write(message); err != nil {
+				return err
 			}
+			_, err := io.ReadFull(conn, message)
 			return err
 		})
 	}
@@ -91,7 +106,7 @@ func (l *lab) compareBulk(ctx context.Context, routes []route, connections int) 
 	}
 	l.atLeast(name+", × konnectivity", ratio(median(rates[0]), median(rates[1])), 2.5)
 	l.atLeast(name+", × relay", ratio(median(rates[0]), median(rates[2])), 0.7)
-	return l.profile(ctx, fmt.Sprint("bulk-", l.hub, connections), l.hub, func() error {
+	return l.profile(ctx, fmt.Sprint("bulk-", connections), l.hub, func() error {
 		_, err := download(ctx, routes[0], connections)
 		return err
 	})
@@ -115,13 +130,7 @@ func download(ctx context.Context, r route, connections int) (float64, error) {
 	)
 	for _, conn := range conns {
 		group.Go(func() error {
-			_, err := conn.Write([]byte{askDownload})
-			err = errors.Join(err, conn.SetReadDeadline(from.Add(bulkTime)))
-			for buffer, n := make([]byte, chunk), 0; err == nil; {
-				if n, err = conn.Read(buffer); time.Now().After(from) {
-					total.Add(int64(n))
-				}
-			}
+			err := countDownload(conn, from, &total)
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				return nil
 			}
@@ -130,4 +139,24 @@ func download(ctx context.Context, r route, connections int) (float64, error) {
 	}
 	err := group.Wait()
 	return float64(total.Load()) / bulkTime.Seconds(), err
+}
+
+// countDownload starts a download, and adds to total what arrives for bulkTime after from. It ends with the read's error.
+func countDownload(conn net.Conn, from time.Time, total *atomic.Int64) error {
+	if _, err := conn.Write([]byte{askDownload}); err != nil {
+		return err
+	}
+	if err := conn.SetReadDeadline(from.Add(bulkTime)); err != nil {
+		return err
+	}
+	buffer := make([]byte, chunk)
+	for {
+		n, err := conn.Read(buffer)
+		if time.Now().After(from) {
+			total.Add(int64(n))
+		}
+		if err != nil {
+			return err
+		}
+	}
 }
