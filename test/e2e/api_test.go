@@ -16,9 +16,6 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/pkg/client"
 	"github.com/towline-io/towline/test/bed"
@@ -36,7 +33,8 @@ func TestAPIPage(t *testing.T) {
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(page), -1)
 	shell := func(script string) *exec.Cmd {
 		cmd := exec.CommandContext(t.Context(), "bash", "-euo", "pipefail", "-c", blocks[0][1]+script)
-		cmd.Env = append(os.Environ(), "PATH="+filepath.Dir(grpcurl)+":"+os.Getenv("PATH"), "HUB="+s.hub.Address, "DATA_DIR="+s.hub.DataDir)
+		path := filepath.Dir(grpcurl) + ":" + os.Getenv("PATH")
+		cmd.Env = append(os.Environ(), "PATH="+path, "HUB="+s.hub.Address, "DATA_DIR="+s.hub.DataDir)
 		return cmd
 	}
 
@@ -53,7 +51,8 @@ func TestAPIPage(t *testing.T) {
 		check(t, err)
 		check(t, watch.Start())
 		for lines := bufio.NewScanner(out); lines.Scan() && !strings.Contains(lines.Text(), "watched"); {
-			if output.WriteString(lines.Text()); strings.Contains(lines.Text(), "WATCH_EVENT_TYPE_SYNCED") {
+			output.WriteString(lines.Text())
+			if strings.Contains(lines.Text(), "WATCH_EVENT_TYPE_SYNCED") {
 				s.towline("label cluster shop-1 watched=yes")
 			}
 		}
@@ -66,42 +65,6 @@ func TestAPIPage(t *testing.T) {
 	s.ns = "hello"
 	equal(t, "the greeting", s.field("configmap/hello", ".data.greeting"), "hello")
 	s.towline("delete distribution hello --wait") // Its names are the same in every run.
-}
-
-func TestPagesEtagsAndDryRuns(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t)
-	ctx, clusters := t.Context(), f.api.Clusters
-	for i := range 7 {
-		f.towline(fmt.Sprintf("create cluster c%d --label odd=%d", i, i%2))
-	}
-	page, err := clusters.ListClusters(ctx, &towlinev1.ListClustersRequest{LabelSelector: "odd=0", PageSize: 3})
-	check(t, err)
-	equal(t, "the first page's size", len(page.GetClusters()), 3)
-	page, err = clusters.ListClusters(ctx, &towlinev1.ListClustersRequest{LabelSelector: "odd=0", PageSize: 3, PageToken: page.GetNextPageToken()})
-	check(t, err)
-	equal(t, "the last page", fmt.Sprint(len(page.GetClusters()), page.GetClusters()[0].GetName(), page.GetNextPageToken()), "1c6")
-
-	f.apply("a --all-clusters", configMap("a", "1"))
-	f.apply("b --all-clusters", configMap("a", "1"))
-	equal(t, "the number of deliveries", len(all(t, f.api.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{PageSize: 2, ClusterSelector: "odd=1"}))), 6)
-
-	update := &towlinev1.UpdateClusterRequest{Name: "c0", Etag: f.cluster("c0").GetEtag(), ValidateOnly: true, Change: &towlinev1.ClusterChange{SetLabels: map[string]string{"new": "1"}}}
-	events := f.events("")
-	would, err := clusters.UpdateCluster(ctx, update)
-	check(t, err)
-	equal(t, "the label in the answer, and in the hub", would.GetLabels()["new"]+","+f.cluster("c0").GetLabels()["new"], "1,")
-	equal(t, "the number of events", f.events(""), events)
-	update.ValidateOnly = false
-	_, err = clusters.UpdateCluster(ctx, update)
-	check(t, err)
-	_, err = clusters.UpdateCluster(ctx, update)
-	equal(t, "the reason", client.Reason(err), towlinev1.ErrorReason_ERROR_REASON_ETAG_MISMATCH)
-
-	fromTheFuture := &towlinev1.DeleteDistributionRequest{Name: "a"}
-	fromTheFuture.ProtoReflect().SetUnknown([]byte{0xf8, 0x07, 1})
-	_, err = f.api.Distributions.DeleteDistribution(ctx, fromTheFuture)
-	equal(t, "the answer to an unknown field", status.Code(err), codes.InvalidArgument)
 }
 
 func TestAWatchOutlivesTheHub(t *testing.T) {

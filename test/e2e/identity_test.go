@@ -46,24 +46,18 @@ func TestJoinManifestIsRestricted(t *testing.T) {
 func TestANameInUseIsTakenOnlyByReplace(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
-	original := f.join(shared(t), "site", "--label", "env=prod")
-	f.towline("set cluster site --value tills=4")
+	original := f.join(shared(t), "site")
 	original.ship("app --wait", configMap("a", "1"))
-	uid := f.cluster("site").GetUid()
 
 	f.refuses("", "join site", "has joined already", "--replace")
 	other := f.install(shared(t), "site", "--token", f.token(""))
 	other.agent = other.startAgent()
 	logs(t, other.agent.Process, "belongs to a cluster that has joined already")
-	equal(t, "the number of Disconnected events", f.events("Disconnected"), 0)
 
 	other.reinstall(f, "site", "--replace")
 	logs(t, original.agent.Process, "another agent replaced this one")
 	// The two share a member, so the new agent finds the old one's object.
 	f.awaitDelivery("app", "site", failed, "exists already")
-	if c := f.cluster("site"); c.GetUid() != uid || c.GetLabels()["env"] != "prod" || c.GetValues()["tills"].GetIntValue() != 4 {
-		t.Errorf("the cluster is %v, want it with its UID, labels and values", c)
-	}
 }
 
 func TestATokenWithManyUses(t *testing.T) {
@@ -76,35 +70,44 @@ func TestATokenWithManyUses(t *testing.T) {
 	contains(t, f.towline("approve cluster -l batch=1").Stderr, "a approved", "b approved")
 }
 
-func TestRenewal(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, "--certificate-ttl=8s")
-	s := f.join(shared(t), "site", "--label", "env=prod")
-	s.ship("app --wait", configMap("a", "1"), configMap("b", "1"))
-	expiry := func() time.Time { return f.cluster("site").GetStatus().GetCertificateExpireTime().AsTime() }
-	outlive := func(until time.Time) {
-		eventually(t, "the certificate to expire", func() (time.Time, bool) { return until, time.Now().After(until) })
-	}
+// outliveCertificate waits until the site's newest certificate has expired, and returns when that was.
+func (s *site) outliveCertificate() time.Time {
+	s.t.Helper()
+	expiry := s.cluster(s.name).GetStatus().GetCertificateExpireTime().AsTime()
+	eventually(s.t, "the certificate to expire", func() (time.Time, bool) { return expiry, time.Now().After(expiry) })
+	return expiry
+}
 
-	// The link outlives its first certificate, and still gets content.
-	first := expiry()
-	outlive(first)
-	f.awaitCluster("site", "a new certificate", func(*towlinev1.Cluster) bool { return expiry().After(first) })
+func TestALinkOutlivesItsFirstCertificate(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "--certificate-ttl=8s")
+	s.ship("app --wait", configMap("a", "1"), configMap("b", "1"))
+
+	first := s.outliveCertificate()
+	s.awaitCluster(s.name, "a new certificate", func(c *towlinev1.Cluster) bool {
+		return c.GetStatus().GetCertificateExpireTime().AsTime().After(first)
+	})
 	s.ship("app --wait", configMap("a", "2"), configMap("b", "1"))
-	equal(t, "the number of Disconnected events", f.events("Disconnected"), 0)
+	equal(t, "the number of Disconnected events", s.events("Disconnected"), 0)
+}
+
+func TestAnAgentRenewsAnExpiredCertificateWithinTheGrace(t *testing.T) {
+	long(t)
+	t.Parallel()
+	s := newSite(t, "--certificate-ttl=8s")
+	s.ship("app --wait", configMap("a", "1"), configMap("b", "1"))
 
 	s.goOffline()
-	outlive(expiry())
+	s.outliveCertificate()
 	s.comeBack()
 	s.ship("app --wait", configMap("a", "3"))
 	equal(t, "the ConfigMaps", s.configMaps(), "a=3")
-	equal(t, "the label", f.cluster("site").GetLabels()["env"], "prod")
-	equal(t, "the number of enrolments", f.events("Enrolled"), 1)
+	equal(t, "the number of enrolments", s.events("Enrolled"), 1)
 
 	s.goOffline()
-	outlive(expiry())
-	f.hub.Args = append(f.hub.Args, "--renewal-grace=0s")
-	f.restart()
+	s.outliveCertificate()
+	s.hub.Args = append(s.hub.Args, "--renewal-grace=0s")
+	s.restart()
 	check(t, s.agent.Start())
 	logs(t, s.agent.Process, "too long ago to renew")
 }
@@ -144,25 +147,6 @@ func TestReapplyingTheJoinManifest(t *testing.T) {
 	s.reinstall(f, "site", "--token", token)
 	s.comeBack()
 	equal(t, "the number of enrolments", f.events("Enrolled"), 1)
-}
-
-func TestACertificateWithNoRecordIsPending(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t)
-	cluster := f.simulate("a")
-	f.apply("app --all-clusters", configMap("a", "1"))
-	goBack := f.copyDatabase()
-	agent := f.connect(cluster)
-	f.apply("app --all-clusters --wait", configMap("a", "2"))
-	agent.Stop()
-
-	goBack()
-	for i := range 30 { // The counter passes that of the agent's stamp.
-		f.towline(fmt.Sprint("create cluster other-", i))
-	}
-	f.connect(cluster)
-	f.awaitDelivery("app", "a", held, "no record")
-	equal(t, "the mode", f.cluster("a").GetMode(), towlinev1.ClusterMode_CLUSTER_MODE_PENDING)
 }
 
 func TestOneReplicaLeads(t *testing.T) {

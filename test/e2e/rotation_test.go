@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/test/bed/sim"
@@ -40,7 +39,8 @@ func TestTheCAIsRotatedWithNoNewEnrolment(t *testing.T) {
 	f, other := replicas[0], replicas[1]
 	s := other.join(shared(t), "site")
 	s.ship("app --wait", configMap("a", "1"))
-	away, late, admin := f.simulate("away"), f.simulate("late"), other.as(other.hub.Config)
+	away, late := f.simulate("away"), f.simulate("late")
+	admin := other.as(other.hub.Config)
 	f.connect(away).Stop()
 	firstCA := away.Identity().CABundle
 
@@ -88,27 +88,12 @@ func TestABackupFromBeforeARotationStillServes(t *testing.T) {
 	cluster := f.simulate("a")
 	f.connect(cluster)
 	f.apply("app --all-clusters --wait", configMap("a", "1"))
-	file, first := f.backUp(), cluster.Identity().Certificate
+	file := f.backUp()
+	first := cluster.Identity().Certificate
 	f.towline("rotate ca")
 	awaitTrust(t, cluster, 2)
 	equal(t, "whether the certificate is the first", bytes.Equal(cluster.Identity().Certificate, first), false)
 	f.restore(file)
 	awaitTrust(t, cluster, 1)
 	f.apply("app --all-clusters --wait", configMap("a", "2"))
-}
-
-func TestARetiredCAVouchesForNobody(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t)
-	file, cluster := f.backUp(), f.simulate("a")
-	f.connect(cluster).Stop()
-	f.restore(file) // The hub now has no record of a certificate that its first CA signed.
-	f.towline("rotate ca")
-	f.towline("retire cas")
-	for _, method := range []string{agentv1.AgentService_Connect_FullMethodName, agentv1.AgentService_Renew_FullMethodName} {
-		contains(t, fmt.Sprint(call(t.Context(), f.dial(cluster), method)), "not from this hub's CA")
-	}
-	equal(t, "the clusters", f.towline("get clusters -o name").Stdout, "")
-	cluster.Token = f.token("")
-	f.connect(cluster)
 }

@@ -63,7 +63,11 @@ func writeTemp(t *testing.T, name, content string) string {
 }
 
 func (u *user) restConfig(cluster string) *rest.Config {
-	return &rest.Config{Host: u.endpoint.Server(cluster), BearerToken: u.endpoint.Token, TLSClientConfig: rest.TLSClientConfig{CAData: u.endpoint.CA}}
+	return &rest.Config{
+		Host:            u.endpoint.Server(cluster),
+		BearerToken:     u.endpoint.Token,
+		TLSClientConfig: rest.TLSClientConfig{CAData: u.endpoint.CA},
+	}
 }
 
 // command returns a kubectl command, whose words are separated by spaces but for those in more.
@@ -97,7 +101,7 @@ type answer struct {
 	body string
 }
 
-// get sends a path exactly as it is written, with headers as names and values in turn.
+// get sends a path exactly as it is written, with headers as names and values alternately.
 func (u *user) get(path string, headers ...string) answer {
 	u.t.Helper()
 	req, err := http.NewRequestWithContext(u.t.Context(), http.MethodGet, "https://"+u.endpoint.Address+path, nil)
@@ -116,7 +120,9 @@ func (u *user) get(path string, headers ...string) answer {
 func (a answer) isStatus(t *testing.T, code int, want string) {
 	t.Helper()
 	var status metav1.Status
-	if err := json.Unmarshal([]byte(a.body), &status); err != nil || status.Kind != "Status" || a.code != code || int(status.Code) != code || status.Reason == "" {
+	err := json.Unmarshal([]byte(a.body), &status)
+	isStatus := err == nil && status.Kind == "Status" && status.Reason != ""
+	if !isStatus || a.code != code || int(status.Code) != code {
 		t.Fatalf("the answer is %d %s, want a Status with the code %d", a.code, a.body, code)
 	}
 	contains(t, status.Message, want)
@@ -133,12 +139,17 @@ type session struct {
 
 func begin(t *testing.T, cmd *exec.Cmd) *session {
 	t.Helper()
-	stdin, stdinErr := cmd.StdinPipe()
-	stdout, stdoutErr := cmd.StdoutPipe()
+	stdin, err := cmd.StdinPipe()
+	check(t, err)
+	stdout, err := cmd.StdoutPipe()
+	check(t, err)
 	s := &session{t: t, cmd: cmd, stdin: stdin, stdout: bufio.NewReader(stdout)}
 	cmd.Stderr = &s.stderr
-	check(t, errors.Join(stdinErr, stdoutErr, cmd.Start()))
-	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	check(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
 	return s
 }
 
@@ -200,7 +211,11 @@ func echoServer(t *testing.T) string {
 	check(t, err)
 	t.Cleanup(func() { check(t, listener.Close()) })
 	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
 			go func() {
 				_, _ = io.Copy(conn, conn)
 				_ = conn.Close()
