@@ -34,7 +34,7 @@ func TestALinkWorksOnce(t *testing.T) {
 	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
 		link := newLink(t, h.Client)
 		_, secret, _ := strings.Cut(link, "#")
-		hubtest.Equal(t, isSignedIn(t, h, &http.Cookie{Name: "__Host-towline", Value: secret}), false)
+		hubtest.Equal(t, h.Browse("/", nil, "Cookie", "__Host-towline="+secret).Code, http.StatusSeeOther)
 
 		hubtest.Equal(t, isSignedIn(t, h, h.SignIn(link)), true)
 		again := h.TrySignIn(link)

@@ -36,11 +36,11 @@ func authorities(t *testing.T, h *hubtest.Hub) []string {
 	})
 }
 
-// trustedCAs returns how many CAs an agent was last told to trust, in what has arrived since the last look.
+// trustedCAs returns how many CAs the welcome of an agent's newest link has told it to trust.
 func trustedCAs(agent *hubtest.Agent) (count int) {
 	for _, message := range agent.Received() {
-		if bundle := append(message.GetTrust().GetCaBundle(), message.GetWelcome().GetCaBundle()...); bundle != nil {
-			count = bytes.Count(bundle, []byte("BEGIN CERTIFICATE"))
+		if welcome := message.GetWelcome(); welcome != nil {
+			count = bytes.Count(welcome.GetCaBundle(), []byte("BEGIN CERTIFICATE"))
 		}
 	}
 	return count
