@@ -1,12 +1,12 @@
 // Package apply makes a cluster match what its agent is assigned, and says how that is going.
 //
-// Each distribution has a goroutine of its own, so none can stall another. It runs a pass whenever
-// an assignment arrives, a watch reports a change, or a retry is due. A pass stores what it is about
-// to own before it writes it, and prunes only once the whole revision is applied.
+// Each distribution has a worker with a goroutine of its own, so none can stall another. The worker reconciles
+// whenever an assignment arrives, a watch reports a change, or a retry is due. A reconcile gathers facts, asks
+// package decide what to do, does that through package kube, and reports. It stores what it is about to own
+// before it writes it, and prunes only once the whole revision is applied.
 package apply
 
 import (
-	"cmp"
 	"context"
 	"runtime"
 	"runtime/debug"
@@ -14,61 +14,53 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"google.golang.org/protobuf/proto"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/agent/link"
+	"github.com/towline-io/towline/internal/agent/kube"
 	"github.com/towline-io/towline/internal/agent/state"
+	"github.com/towline-io/towline/internal/agent/upgrade"
 	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/manifest"
-	"github.com/towline-io/towline/internal/protocol"
 )
 
 const (
-	// arrivalTimeout is how long a revision that is on its way may hold up pruning.
-	arrivalTimeout = 5 * time.Minute
 	// settleTime is how long after its last write the agent takes itself for idle.
 	settleTime = 3 * time.Second
+	// leaseWait is the wait between looks at whether settings that are not stored yet may be.
+	leaseWait = time.Second
 )
 
 // Config is what an Applier works with.
 type Config struct {
-	Dynamic dynamic.Interface
-	// Discovery is any client of the API server, for paths under /api and /apis.
-	Discovery rest.Interface
-	State     *state.Store
+	Cluster *kube.Client
+	State   *state.Store
 	// Namespace is the agent's own.
 	Namespace string
 	Log       hclog.Logger
 }
 
-// Applier carries out assignments.
+// Applier carries out assignments. It is where the link and the workers meet.
 type Applier struct {
 	Config
-	kinds  *kinds
-	live   *tracker
 	owners *owners
-	reach  func(context.Context) error
-	// self is the workload that runs the agent, if any does.
-	self manifest.Key
+	// agentWorkload is the workload that runs the agent, if any does.
+	agentWorkload manifest.Key
+	// probeHub tries the hub on a new connection.
+	probeHub func(context.Context) error
 
-	changed, unstarted, reconfigured, worked wake.Signal
+	changed, added, reconfigured, worked wake.Signal
 
-	mu       sync.Mutex
-	holdings map[string]*holding
-	// arriving says since when a revision has been on its way. It may want what another has dropped.
-	// The name "" stands for whatever was on its way when the agent last stopped.
+	mu        sync.Mutex
+	mailboxes map[string]*mailbox
+	unstarted []*worker
+	// arriving says since when a revision has been on its way, by the name of its distribution.
 	arriving    map[string]time.Time
-	starting    []*holding
 	removed     map[string]*agentv1.Removed
 	repairs     *agentv1.Repairs // Nil while there are none to tell of.
 	lastRemoval *agentv1.Stamp
 	settings    *agentv1.Settings
 	leading     bool
-	// writes is done whenever the agent may not write: it is frozen, or unsure of its Lease.
+	// writes is done whenever the agent may not write: its cluster is suspended, or it is unsure of its Lease.
 	writes     context.Context
 	stopWrites context.CancelFunc
 }
@@ -83,40 +75,51 @@ func Load(ctx context.Context, config Config) (*Applier, error) {
 	if err != nil {
 		return nil, err
 	}
-	stored, err := config.State.Holdings(ctx)
+	holdings, err := config.State.Holdings(ctx)
 	if err != nil {
 		return nil, err
 	}
-	self, err := findSelf(ctx, config.Dynamic, config.Namespace)
+	agentWorkload, err := upgrade.FindWorkload(ctx, config.Cluster, config.Namespace)
 	if err != nil {
 		return nil, err
 	}
 	a := &Applier{
-		Config: config, self: self, kinds: newKinds(config.Discovery), live: newTracker(config.Dynamic), owners: newOwners(),
-		changed: wake.New(), unstarted: wake.New(), reconfigured: wake.New(), worked: wake.New(),
-		holdings: map[string]*holding{}, arriving: map[string]time.Time{"": time.Now()},
-		removed: map[string]*agentv1.Removed{}, settings: settings, lastRemoval: lastRemoval,
+		Config:        config,
+		owners:        newOwners(),
+		agentWorkload: agentWorkload,
+		changed:       wake.New(),
+		added:         wake.New(),
+		reconfigured:  wake.New(),
+		worked:        wake.New(),
+		mailboxes:     map[string]*mailbox{},
+		arriving:      map[string]time.Time{beforeRestart: time.Now()},
+		removed:       map[string]*agentv1.Removed{},
+		lastRemoval:   lastRemoval,
+		settings:      settings,
 	}
 	a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(ctx))
 	a.stopWrites()
-	for _, s := range stored {
-		a.add(s.Name, s.Slot).restore(s)
+	for _, holding := range holdings {
+		w := a.addWorker(holding.Name, holding.Slot)
+		w.restore(holding)
+		a.mailboxes[holding.Name].stored = w.current.Assignment
 	}
 	return a, nil
 }
 
-// add makes a holding, for Run to start. The caller holds mu, or is Load.
-func (a *Applier) add(name string, slot *state.Slot) *holding {
-	h := newHolding(a, name, slot)
-	a.holdings[name], a.starting = h, append(a.starting, h)
-	a.unstarted.Raise()
-	return h
+// addWorker makes a worker and its mailbox, for Run to start. The caller has locked mu, or is Load.
+func (a *Applier) addWorker(name string, slot *state.Slot) *worker {
+	w := newWorker(a, name, slot)
+	a.mailboxes[name] = &mailbox{worker: w.handle}
+	a.unstarted = append(a.unstarted, w)
+	a.added.Raise()
+	return w
 }
 
-// Run applies until ctx ends. reach tries the hub on a new connection.
-func (a *Applier) Run(ctx context.Context, reach func(context.Context) error) {
-	a.reach = reach
-	defer a.live.wait()
+// Run applies until ctx ends. probeHub tries the hub on a new connection.
+func (a *Applier) Run(ctx context.Context, probeHub func(context.Context) error) {
+	a.probeHub = probeHub
+	defer a.Cluster.Watches.Wait()
 	var group sync.WaitGroup
 	defer group.Wait()
 	group.Go(func() { a.keepSettings(ctx) })
@@ -125,45 +128,84 @@ func (a *Applier) Run(ctx context.Context, reach func(context.Context) error) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-a.unstarted:
+		case <-a.added:
 		}
 		a.mu.Lock()
-		for _, h := range a.starting {
-			group.Go(func() { h.run(ctx) })
+		for _, w := range a.unstarted {
+			group.Go(func() { w.run(ctx) })
 		}
-		a.starting = nil
+		a.unstarted = nil
 		a.mu.Unlock()
 	}
 }
 
-// keepSettings stores the settings, so that a frozen agent stays so after a restart with no hub.
+// SetLeading says whether the agent is sure that it has its Lease.
+func (a *Applier) SetLeading(leading bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.leading = leading
+	a.updateWrites()
+}
+
+// updateWrites allows or stops writes, as the settings and the Lease say. The caller has locked mu.
+func (a *Applier) updateWrites() {
+	allowed := a.leading && !a.settings.GetFrozen()
+	wasAllowed := a.writes.Err() == nil
+	if allowed == wasAllowed {
+		return
+	}
+	a.stopWrites()
+	if allowed {
+		a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(a.writes))
+		for name := range a.arriving {
+			a.arriving[name] = time.Now() // It could not be taken until now.
+		}
+	}
+	a.wakeAll()
+}
+
+// wakeAll has every worker reconcile. The caller has locked mu.
+func (a *Applier) wakeAll() {
+	for _, box := range a.mailboxes {
+		box.worker.wake.Raise()
+	}
+}
+
+// keepSettings stores the settings, so that a suspended cluster stays so after a restart with no hub.
 func (a *Applier) keepSettings(ctx context.Context) {
-	for retry := (<-chan time.Time)(nil); ; {
+	var retry <-chan time.Time
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-a.reconfigured:
 		case <-retry:
 		}
-		a.mu.Lock()
-		settings, leading := a.settings, a.leading
-		a.mu.Unlock()
-		if retry = time.After(time.Second); !leading {
-			continue
-		}
-		if err := a.State.SaveSettings(ctx, settings); err != nil {
-			a.Log.Warn("cannot store the settings, retrying", "error", err)
-			retry = time.After(maxRetry)
-		} else {
-			retry = nil
-		}
+		retry = a.saveSettings(ctx)
 	}
+}
+
+// saveSettings returns when to try again, or nil if the settings are stored.
+func (a *Applier) saveSettings(ctx context.Context) <-chan time.Time {
+	a.mu.Lock()
+	settings := a.settings
+	leading := a.leading
+	a.mu.Unlock()
+	if !leading {
+		return time.After(leaseWait)
+	}
+	if err := a.State.SaveSettings(ctx, settings); err != nil {
+		a.Log.Warn("cannot store the settings, retrying", "error", err)
+		return time.After(maxRetry)
+	}
+	return nil
 }
 
 // giveMemoryBack frees what a burst of work has left, once it is over. An idle program makes too
 // little garbage for Go to get round to that for many minutes.
 func (a *Applier) giveMemoryBack(ctx context.Context) {
-	for quiet := time.After(settleTime); ; {
+	quiet := time.After(settleTime)
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -175,161 +217,3 @@ func (a *Applier) giveMemoryBack(ctx context.Context) {
 		}
 	}
 }
-
-// SetLeading says whether the agent is sure that it holds its Lease.
-func (a *Applier) SetLeading(leading bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.leading = leading
-	a.regate()
-}
-
-// regate allows or stops writes, as the settings and the Lease say. The caller holds mu.
-func (a *Applier) regate() {
-	allowed := a.leading && !a.settings.GetFrozen()
-	if allowed == (a.writes.Err() == nil) {
-		return
-	}
-	if a.stopWrites(); allowed {
-		a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(a.writes))
-		for name := range a.arriving {
-			a.arriving[name] = time.Now() // It could not be taken until now.
-		}
-	}
-	for _, h := range a.holdings {
-		h.wake.Raise()
-	}
-}
-
-// Greet implements link.Holder.
-func (a *Applier) Greet(hello *agentv1.Hello) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, h := range a.holdings {
-		if h.shared.offer != nil {
-			h.shared.offer = nil
-			h.wake.Raise()
-		}
-		if h.shared.stored != nil {
-			var reverted *agentv1.HoldingStatus
-			if h.shared.report.GetStatus().GetReason() == protocol.ReasonReverted {
-				reverted = h.shared.report.GetStatus()
-			}
-			hello.Holdings = append(hello.Holdings, holdingOf(h.shared.stored, reverted))
-		}
-	}
-	hello.LastRemoval, hello.Settings = a.lastRemoval, a.settings
-}
-
-func holdingOf(a *agentv1.Assignment, status *agentv1.HoldingStatus) *agentv1.Holding {
-	return &agentv1.Holding{Distribution: a.GetDistribution(), Uid: a.GetUid(), Stamp: a.GetStamp(), Content: a.GetHold().GetContent(), Status: status}
-}
-
-// Order implements link.Holder.
-func (a *Applier) Order(orders *agentv1.Orders, fetch link.Fetch) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, assignment := range orders.GetAssignments() {
-		name := assignment.GetDistribution()
-		if assignment.GetAction() == nil {
-			a.Log.Warn("ignoring an assignment that this agent does not understand", "distribution", name)
-			continue
-		}
-		h := a.holdings[name]
-		if h == nil {
-			h = a.add(name, a.State.Slot(name))
-		}
-		h.shared.offer, a.arriving[name] = &offer{assignment: assignment, fetch: fetch}, time.Now()
-		h.offered.Raise()
-		h.wake.Raise()
-	}
-	// The first orders on a link repeat all that is still to come.
-	for name := range a.arriving {
-		if h := a.holdings[name]; h == nil || h.shared.offer == nil {
-			a.arrived(name)
-		}
-	}
-	if !proto.Equal(a.settings, orders.GetSettings()) {
-		a.settings = orders.GetSettings()
-		a.reconfigured.Raise()
-		a.regate()
-	}
-}
-
-// arrived notes that an offer has been dealt with, so that pruning can go on. The caller holds mu.
-func (a *Applier) arrived(name string) {
-	if delete(a.arriving, name); len(a.arriving) == 0 {
-		for _, h := range a.holdings {
-			h.wake.Raise()
-		}
-	}
-}
-
-// awaiting reports whether a revision may be on its way.
-func (a *Applier) awaiting() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, since := range a.arriving {
-		if time.Since(since) < arrivalTimeout {
-			return true
-		}
-	}
-	return false
-}
-
-// Statuses implements link.Holder.
-func (a *Applier) Statuses() []*agentv1.Holding {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	var statuses []*agentv1.Holding
-	for _, h := range a.holdings {
-		if h.shared.report != nil {
-			statuses = append(statuses, h.shared.report)
-		}
-	}
-	return statuses
-}
-
-// TakeRemoved implements link.Holder.
-func (a *Applier) TakeRemoved() []*agentv1.Removed {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	var removed []*agentv1.Removed
-	for _, r := range a.removed {
-		removed = append(removed, r)
-	}
-	clear(a.removed)
-	return removed
-}
-
-// TakeRepairs implements link.Holder.
-func (a *Applier) TakeRepairs() (repairs *agentv1.Repairs) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	repairs, a.repairs = a.repairs, nil
-	return repairs
-}
-
-func (a *Applier) noteRepair(repair *agentv1.Repair) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.repairs = cmp.Or(a.repairs, &agentv1.Repairs{}); len(a.repairs.GetRepairs()) < protocol.MaxRepairs {
-		a.repairs.Repairs = append(a.repairs.Repairs, repair)
-	} else {
-		a.repairs.Untold++
-	}
-	a.changed.Raise()
-}
-
-// Objects implements link.Holder.
-func (a *Applier) Objects(distribution string) []*towlinev1.ObjectStatus {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if h := a.holdings[distribution]; h != nil {
-		return h.shared.objects
-	}
-	return nil
-}
-
-// Changed implements link.Holder.
-func (a *Applier) Changed() <-chan struct{} { return a.changed }

@@ -5,78 +5,96 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/towline-io/towline/internal/agent/decide"
 	"github.com/towline-io/towline/internal/manifest"
 )
 
-// owners knows which holding owns each object, and which ones want it, so that no two fight over
-// one. Namespaces have no owner: any number of holdings share them.
+// owners knows which distribution owns each object, and which ones want it, so that no two fight over one.
+// Namespaces have no owner: any number of distributions share them.
 type owners struct {
-	mu       sync.Mutex
-	owner    map[manifest.Key]*holding
+	mu    sync.Mutex
+	owner map[manifest.Key]*handle
+	// borrowed has the objects that their owners have yet to adopt, and so cannot hand over.
 	borrowed sets.Set[manifest.Key]
 	// wanted has maps that are never changed once they are here.
-	wanted map[*holding]map[manifest.Key]*object
+	wanted map[*handle]map[manifest.Key]*decide.Object
 }
 
 func newOwners() *owners {
-	return &owners{owner: map[manifest.Key]*holding{}, borrowed: sets.New[manifest.Key](), wanted: map[*holding]map[manifest.Key]*object{}}
+	return &owners{
+		owner:    map[manifest.Key]*handle{},
+		borrowed: sets.New[manifest.Key](),
+		wanted:   map[*handle]map[manifest.Key]*decide.Object{},
+	}
 }
 
-// want sets what a holding wants.
-func (o *owners) want(h *holding, keys map[manifest.Key]*object) {
+// setWanted sets what a distribution wants.
+func (o *owners) setWanted(h *handle, wanted map[manifest.Key]*decide.Object) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.wanted[h] = keys; keys == nil {
+	if wanted == nil {
 		delete(o.wanted, h)
+		return
 	}
+	o.wanted[h] = wanted
 }
 
-// claim makes h an object's owner, unless another owns it and still wants it. It returns the name
-// of that other, or of the one that has handed the object on.
-func (o *owners) claim(h *holding, key manifest.Key) (from string, ok bool) {
+// claim makes h an object's owner, unless another distribution owns it and still wants it.
+func (o *owners) claim(h *handle, key manifest.Key) *decide.ClaimResult {
+	if key.IsNamespace() {
+		return &decide.ClaimResult{}
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if key.IsNamespace() {
-		return "", true
+	before := o.owner[key]
+	if before == nil || before == h {
+		o.owner[key] = h
+		return &decide.ClaimResult{}
 	}
-	if before := o.owner[key]; before != nil && before != h {
-		if from = before.name; o.wanted[before][key] != nil {
-			return from, false
-		}
-		if before.wake.Raise(); o.borrowed.Has(key) {
-			from = ""
-		}
+	if o.wanted[before][key] != nil {
+		return &decide.ClaimResult{OwnedBy: before.name}
 	}
 	o.owner[key] = h
-	return from, true
+	before.wake.Raise() // It has an entry to drop.
+	return &decide.ClaimResult{HandedOver: !o.borrowed.Has(key)}
 }
 
-// holds reports whether an object in h's inventory is still h's.
-func (o *owners) holds(h *holding, key manifest.Key) bool {
+// release undoes claim.
+func (o *owners) release(h *handle, key manifest.Key) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.owner[key] == h {
+		delete(o.owner, key)
+		o.borrowed.Delete(key)
+	}
+}
+
+// owns reports whether an object in h's inventory is still h's.
+func (o *owners) owns(h *handle, key manifest.Key) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return key.IsNamespace() || o.owner[key] == h
 }
 
-// heir returns the name of a holding other than h that wants an object or has taken it, or "".
-func (o *owners) heir(h *holding, key manifest.Key) string {
+// offerToHeir returns the name of a distribution other than h that has taken an object or wants it, or "".
+// One that only wants it so far is asked to try again.
+func (o *owners) offerToHeir(h *handle, key manifest.Key) string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if owner := o.owner[key]; owner != nil && owner != h {
 		return owner.name
 	}
-	for other, keys := range o.wanted {
-		if other != h && keys[key] != nil {
-			other.nudged.Store(true)
-			other.wake.Raise()
+	for other, wanted := range o.wanted {
+		if other != h && wanted[key] != nil {
+			other.retryNow()
 			return other.name
 		}
 	}
 	return ""
 }
 
-// inUse reports whether any holding wants an object that matches, or one other than h owns it.
-func (o *owners) inUse(h *holding, matches func(manifest.Key) bool) bool {
+// inUse reports whether any distribution wants an object that matches, or one other than h owns it.
+func (o *owners) inUse(h *handle, matches func(manifest.Key) bool) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for key, owner := range o.owner {
@@ -84,8 +102,8 @@ func (o *owners) inUse(h *holding, matches func(manifest.Key) bool) bool {
 			return true
 		}
 	}
-	for _, keys := range o.wanted {
-		for key := range keys {
+	for _, wanted := range o.wanted {
+		for key := range wanted {
 			if matches(key) {
 				return true
 			}
@@ -94,20 +112,13 @@ func (o *owners) inUse(h *holding, matches func(manifest.Key) bool) bool {
 	return false
 }
 
-// setBorrowed says whether an object's owner has yet to adopt it, and so has nothing to hand on.
+// setBorrowed says whether an object's owner has yet to adopt it.
 func (o *owners) setBorrowed(key manifest.Key, borrowed bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.borrowed.Delete(key); borrowed && !key.IsNamespace() {
+	if borrowed && !key.IsNamespace() {
 		o.borrowed.Insert(key)
-	}
-}
-
-func (o *owners) release(h *holding, key manifest.Key) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.owner[key] == h {
-		delete(o.owner, key)
+	} else {
 		o.borrowed.Delete(key)
 	}
 }

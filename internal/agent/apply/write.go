@@ -1,206 +1,190 @@
 package apply
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"time"
 
-	"google.golang.org/protobuf/proto"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 
-	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/agent/decide"
+	"github.com/towline-io/towline/internal/agent/drift"
+	"github.com/towline-io/towline/internal/agent/kube"
+	"github.com/towline-io/towline/internal/agent/upgrade"
 )
 
-const (
-	// fieldManager is the same for every distribution, so that an object can change hands whole.
-	fieldManager = "towline"
-	// managedLabel narrows the agent's watches. It never gets an object pruned: only the inventory does.
-	managedLabel = "towline.io/managed"
-	// requestTimeout leaves room for admission webhooks, which may take 30 seconds.
-	requestTimeout = time.Minute
-	// maxConflicts is how often a write is tried again at once, when the object changes under it.
-	maxConflicts = 5
-)
+// maxConflicts is how often a write is tried in a row, when the object changes under it.
+const maxConflicts = 5
 
-var namespaces = schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}
-
-func (p *pass) client(resource schema.GroupVersionResource, key manifest.Key) dynamic.ResourceInterface {
-	return p.applier.Dynamic.Resource(resource).Namespace(key.Namespace)
-}
-
-// managerOf returns an object's field manager. An AgentImage must not drop the fields that a distribution once gave the agent's workload.
-func (p *pass) managerOf(o *object) string {
-	if o.image != nil {
-		return fieldManager + "/agent-image"
-	} else if o.key.IsNamespace() {
-		return p.namespaceManager()
-	}
-	return fieldManager
-}
-
-// namespaceManager lets distributions share Namespaces, each with its own fields.
-func (p *pass) namespaceManager() string { return fieldManager + "/" + p.name }
-
-// mark gives an object the label that watches go by.
-func mark(fields map[string]any) {
-	u := unstructured.Unstructured{Object: fields}
-	u.SetLabels(labels.Merge(u.GetLabels(), labels.Set{managedLabel: "true"}))
-}
-
-// receipt is what a write that went through leaves in the inventory.
-type receipt struct {
-	uid     types.UID
-	fields  []byte
-	yielded bool
-}
-
-// write applies objects that are in the stored inventory.
-func (p *pass) write(ctx context.Context, objects []*object) {
-	receipts := make([]receipt, len(objects))
-	inParallel(objects, func(i int, o *object) { receipts[i], o.problem = p.writeObject(ctx, o) })
-	p.applier.worked.Raise()
-	for i, o := range objects {
-		if o.problem != nil {
-			continue
-		}
-		if o.drift != nil {
-			p.log.Info("repaired drift", "object", o.key.String(), "drift", o.drift.message)
-			p.applier.noteRepair(&agentv1.Repair{
-				Distribution: p.name, Object: objectStatus(o.key, o.gvk.Version, towlinev1.ObjectState_OBJECT_STATE_DRIFTED, "", o.drift.message),
-			})
-		}
-		o.drift, o.examined, o.found = nil, 0, false
-		entry, r := p.inventory[o.key], receipts[i]
-		before := proto.CloneOf(entry)
-		entry.Version, entry.Uid, entry.Applied, entry.Outcome = o.gvk.Version, string(r.uid), o.version, statev1.Outcome_OUTCOME_UNSPECIFIED
-		entry.Fields, entry.Yielded, entry.Spec, entry.Replicas = r.fields, r.yielded, o.spec, *cmp.Or(o.replicas, new(int64))
-		entry.Ignored = p.ignored(o)
-		entry.Borrowed = entry.GetBorrowed() && o.key.IsNamespace() && !p.assignment.GetHold().GetAdopt()
-		p.applier.owners.setBorrowed(o.key, false)
-		p.unsaved = p.unsaved || !proto.Equal(before, entry)
-	}
-}
-
-func (p *pass) writeObject(ctx context.Context, o *object) (r receipt, _ *problem) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+// write carries out a verb that writes a wanted object, and returns the result or why there is none.
+func (e executor) write(ctx context.Context, o *object, facts decide.Facts, verb decide.Verb) (decide.WriteResult, *decide.Problem) {
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 	defer cancel()
-	if entry := p.inventory[o.key]; o.runs() && entry.GetUid() != "" && p.written(o) == nil {
-		return r, p.clearAway(ctx, o) // What is there ran for an earlier revision.
+	if verb == decide.Rerun {
+		return decide.WriteResult{}, e.deleteToReplace(ctx, o, facts)
 	}
-	want, obstacle := p.manifestOf(ctx, o)
-	if obstacle != nil {
-		return r, obstacle
+	want, problem := e.manifestOf(ctx, o)
+	if problem != nil {
+		return decide.WriteResult{}, problem
 	}
-	var err error
-	for tries := 0; tries == 0 || apierrors.IsConflict(err) && tries < maxConflicts; tries++ {
-		r, err = p.applyObject(ctx, o, runtime.DeepCopyJSON(want))
+
+	result, err := e.applyRetrying(ctx, o, facts, verb, want)
+	if err == nil {
+		return result, nil
 	}
-	if fields := immutableFields(err); fields != nil {
-		return r, p.recreate(ctx, o, want, fields)
+	if rejection := decide.RejectionOf(want, err); rejection != nil {
+		facts.Rejection = rejection
+		return decide.WriteResult{}, e.recreate(ctx, o, facts, want)
 	}
-	if apierrors.IsNotFound(err) && !isMissingNamespace(err) {
-		p.applier.kinds.forget(o.gvk.GroupVersion()) // Its CRD is gone.
-		o.resource = schema.GroupVersionResource{}
+	if decide.IsMissingResource(err) { // Its CRD is gone.
+		e.cluster.Kinds.Forget(o.wanted.GVK.GroupVersion())
+		o.unresolve()
 	}
-	if err != nil {
-		return r, classify(o.key, err)
-	}
-	return r, nil
+	return decide.WriteResult{}, decide.Classify(o.Key, err)
 }
 
 // manifestOf returns what to write for an object.
-func (p *pass) manifestOf(ctx context.Context, o *object) (map[string]any, *problem) {
-	if o.image != nil {
-		return p.upgradeOf(ctx, o)
+func (e executor) manifestOf(ctx context.Context, o *object) (map[string]any, *decide.Problem) {
+	if o.wanted.IsAgentImage() {
+		workload, err := e.get(ctx, o)
+		image := upgrade.ReadImage(o.wanted.AgentImage)
+		return image.Prepare(ctx, e.cluster, o.Key, decide.Live{Object: workload, Err: err})
 	}
-	want, err := p.desired(o)
+	want, err := e.revision.Manifest(o.wanted, o.Key)
 	if err != nil {
-		return nil, refusal("Invalid", err.Error())
+		return nil, decide.Refusal("Invalid", err.Error())
 	}
 	return want, nil
 }
 
-// mayYield reports whether a write could undo what another writer is allowed to have done.
-func (p *pass) mayYield(o *object) bool {
-	entry := p.inventory[o.key]
-	if entry.GetUid() == "" {
-		return o.found
-	}
-	seen, _ := p.applier.live.get(o.key)
-	return o.replicas != nil || entry.GetYielded() || len(p.ignored(o)) > 0 || !seen.holds(p.managerOf(o), entry.GetFields())
-}
-
-func (p *pass) applyObject(ctx context.Context, o *object, want map[string]any) (r receipt, err error) {
-	var live *unstructured.Unstructured
-	if p.mayYield(o) {
-		if live, err = p.readObject(ctx, o); err != nil {
-			return r, err
+// applyRetrying applies a manifest, and starts again if the object changes between the read and the write.
+func (e executor) applyRetrying(
+	ctx context.Context, o *object, facts decide.Facts, verb decide.Verb, want map[string]any,
+) (decide.WriteResult, error) {
+	for tries := 1; ; tries++ {
+		facts.Cached = e.cluster.Cache.Get(o.Key)
+		result, err := e.apply(ctx, o, facts, verb, runtime.DeepCopyJSON(want))
+		if !apierrors.IsConflict(err) || tries == maxConflicts {
+			return result, err
 		}
 	}
-	if live != nil {
-		toScalers, err := p.leavesScaling(ctx, o, live)
+}
+
+// apply makes a server-side apply of a manifest, which it changes.
+func (e executor) apply(
+	ctx context.Context, o *object, facts decide.Facts, verb decide.Verb, want map[string]any,
+) (decide.WriteResult, error) {
+	var (
+		yielded bool
+		err     error
+	)
+	if facts.ReadsBeforeWrite(verb) {
+		yielded, err = e.yield(ctx, o, facts, want)
 		if err != nil {
-			return r, err
-		}
-		if r.yielded = p.yield(o, want, live, toScalers); r.yielded || o.replicas != nil {
-			(&unstructured.Unstructured{Object: want}).SetResourceVersion(live.GetResourceVersion())
+			return decide.WriteResult{}, err
 		}
 	}
-	mark(want)
-	live, err = p.apply(ctx, o, want)
-	if namespace := p.assignment.GetHold().GetNamespace(); namespace != "" && namespace == o.key.Namespace && isMissingNamespace(err) {
-		if err = p.createNamespace(ctx, namespace); err == nil {
-			live, err = p.apply(ctx, o, want)
-		}
-	}
-	if err == nil && p.inventory[o.key].GetBorrowed() && p.assignment.GetHold().GetAdopt() && !o.key.IsNamespace() && o.image == nil {
-		live, err = p.takeOver(ctx, o, live, want)
-	}
+	drift.Mark(want)
+	live, err := e.applyInNamespace(ctx, o, facts, want)
 	if err != nil {
-		return r, err
+		return decide.WriteResult{}, err
 	}
-	r.uid, r.fields = live.GetUID(), appliedFields(live, p.managerOf(o))
-	return r, nil
+	if facts.TakesOverFields() {
+		live, err = e.takeOverFields(ctx, o, facts.Manager(), live, want)
+		if err != nil {
+			return decide.WriteResult{}, err
+		}
+	}
+	fields := drift.AppliedFields(live, facts.Manager())
+	return decide.WriteResult{UID: string(live.GetUID()), Fields: fields, Yielded: yielded}, nil
 }
 
-func (p *pass) apply(ctx context.Context, o *object, want map[string]any) (*unstructured.Unstructured, error) {
-	body, err := json.Marshal(want)
+// yield reads an object, and gives its manifest the values that are other writers' to set. It reports whether there may be any.
+func (e executor) yield(ctx context.Context, o *object, facts decide.Facts, want map[string]any) (bool, error) {
+	live, err := e.get(ctx, o)
+	if err != nil || live == nil {
+		return false, err
+	}
+	toScalers := true
+	if facts.OverridesScaler(live) {
+		autoscalers, err := e.cluster.ListAutoscalers(ctx, o.Key.Namespace)
+		if err != nil {
+			return false, err
+		}
+		toScalers = drift.HasAutoscaler(o.Key, autoscalers)
+	}
+	return facts.Yield(want, live, toScalers), nil
+}
+
+// applyInNamespace applies a manifest, and makes the distribution's default namespace if that is missing.
+// That namespace is in no inventory, so it stays.
+func (e executor) applyInNamespace(
+	ctx context.Context, o *object, facts decide.Facts, want map[string]any,
+) (*unstructured.Unstructured, error) {
+	live, err := e.cluster.Apply(ctx, o.ref(), facts.Manager(), want)
+	if !facts.CreatesNamespace(err) {
+		return live, err
+	}
+	if err := e.cluster.EnsureNamespace(ctx, o.Key.Namespace); err != nil {
+		return nil, err
+	}
+	return e.cluster.Apply(ctx, o.ref(), facts.Manager(), want)
+}
+
+// takeOverFields takes an adopted object's fields from its earlier writers, and applies again to remove those that are not wanted.
+func (e executor) takeOverFields(
+	ctx context.Context, o *object, manager string, live *unstructured.Unstructured, want map[string]any,
+) (*unstructured.Unstructured, error) {
+	patch, err := drift.TakeOverPatch(live)
 	if err != nil {
 		return nil, err
 	}
-	return p.patch(ctx, o, types.ApplyPatchType, body)
+	if patch == nil {
+		return live, nil
+	}
+	live, err = e.cluster.MergePatch(ctx, o.ref(), manager, patch)
+	if err != nil {
+		return nil, err
+	}
+	decide.RequireUnchanged(want, live)
+	return e.cluster.Apply(ctx, o.ref(), manager, want)
 }
 
-func (p *pass) patch(ctx context.Context, o *object, kind types.PatchType, body []byte) (*unstructured.Unstructured, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	options := metav1.PatchOptions{FieldManager: p.managerOf(o), FieldValidation: metav1.FieldValidationStrict}
-	if kind == types.ApplyPatchType {
-		options.Force = new(true)
+// recreate deletes an object whose write was rejected, if that is allowed and the cluster would take the new one.
+// It always returns a problem, since the object is not written yet.
+func (e executor) recreate(ctx context.Context, o *object, facts decide.Facts, want map[string]any) *decide.Problem {
+	action := decide.Next(facts)
+	if action.Verb == decide.Read {
+		live, err := e.get(ctx, o)
+		facts.Live = e.deletionFacts(o.Key, live, err)
+		action = decide.Next(facts)
 	}
-	live, err := p.client(o.resource, o.key).Patch(ctx, o.key.Name, kind, body, options)
-	if err == nil {
-		p.applier.live.put(o.key, live, false)
+	if action.Verb != decide.Recreate {
+		return action.Problem
 	}
-	return live, err
+	drift.Mark(want)
+	dryRunErr := e.cluster.DryRunCreate(ctx, o.ref(), want)
+	if problem := decide.DryRunProblem(o.Key, dryRunErr); problem != nil {
+		return problem
+	}
+	return e.deleteToReplace(ctx, o, facts)
 }
 
-// createNamespace makes a distribution's default namespace. It is in no inventory, so it stays.
-func (p *pass) createNamespace(ctx context.Context, name string) error {
-	namespace := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1", "kind": "Namespace", "metadata": map[string]any{"name": name}}}
-	if _, err := p.applier.Dynamic.Resource(namespaces).Create(ctx, namespace, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
-		return err
+// deleteToReplace deletes an object so that the next reconcile can make it again. It always returns a problem.
+func (e executor) deleteToReplace(ctx context.Context, o *object, facts decide.Facts) *decide.Problem {
+	live, err := e.get(ctx, o)
+	if err != nil {
+		return decide.Classify(o.Key, err)
 	}
-	return nil
+	if live != nil && decide.MayBeOwn(facts.Entry, live) {
+		remaining, err := e.cluster.Delete(ctx, o.ref(), live)
+		if err != nil {
+			return decide.Classify(o.Key, err)
+		}
+		if remaining != nil {
+			return decide.Replacing(remaining)
+		}
+	}
+	e.worker.wake.Raise()
+	return decide.Replacing(nil)
 }

@@ -85,8 +85,8 @@ func (l *Link) Check(ctx context.Context, hub string, p Papers) (resp *agentv1.C
 	return resp, nil
 }
 
-// Vouched reports why no address of the hub would take a link from this agent.
-func (l *Link) Vouched(ctx context.Context) error {
+// Probe reports why no address of the hub would take a link from this agent.
+func (l *Link) Probe(ctx context.Context) error {
 	papers, err := l.Papers(ctx)
 	if err != nil {
 		return err

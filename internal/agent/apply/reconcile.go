@@ -1,0 +1,202 @@
+package apply
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/agent/decide"
+	"github.com/towline-io/towline/internal/agent/kube"
+	"github.com/towline-io/towline/internal/agent/upgrade"
+	"github.com/towline-io/towline/internal/manifest"
+)
+
+// reconcile is one try at making the cluster match a distribution.
+type reconcile struct {
+	w          *worker
+	in         input
+	cluster    *kube.Client
+	conditions decide.Conditions
+	resolver   *resolver
+
+	// blocked is why it could not go on, if it could not.
+	blocked *decide.Problem
+	// prunePostponed is why nothing was pruned, if the cause is not in the revision's own objects.
+	prunePostponed *decide.Problem
+	next           schedule
+}
+
+// newReconcile returns a reconcile whose watches last as long as lifetime.
+func newReconcile(lifetime context.Context, w *worker, in input, retryDue bool) *reconcile {
+	cluster := w.applier.Cluster
+	return &reconcile{
+		w:       w,
+		in:      in,
+		cluster: cluster,
+		conditions: decide.Conditions{
+			Distribution:   w.name,
+			AgentNamespace: w.applier.Namespace,
+			Permission:     decide.Permission{Writable: in.writes.Err() == nil, Suspended: in.suspended},
+			RetryDue:       retryDue,
+		},
+		resolver: &resolver{
+			kinds:   cluster.Kinds.NewLookup(),
+			keys:    sets.New[manifest.Key](),
+			watched: sets.New[schema.GroupVersionResource](),
+			startWatch: func(resource schema.GroupVersionResource, kind schema.GroupKind) {
+				cluster.Watches.Ensure(lifetime, w.wake, resource, kind)
+			},
+		},
+		next: schedule{started: time.Now()},
+	}
+}
+
+// run takes any offer, works toward the current assignment, and reports. It stops once it may no longer write.
+func (r *reconcile) run(ctx context.Context) {
+	w := r.w
+	if r.conditions.Writable {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		stopWatching := context.AfterFunc(r.in.writes, cancel)
+		defer stopWatching()
+	}
+
+	offerWaits := false
+	if r.in.offer != nil {
+		offerWaits = !w.considerOffer(ctx, r.in.offer, r.conditions, &r.next)
+	}
+	r.conditions.Hold = w.current.Assignment.GetHold()
+	// A removal must not go on once the hub has changed its mind.
+	removalOverruled := offerWaits && r.conditions.Hold == nil
+	if w.current.Assignment != nil && !removalOverruled {
+		r.converge(ctx)
+		r.diagnose(ctx)
+	}
+	if ctx.Err() != nil {
+		return // What failed for that reason is no news.
+	}
+
+	if offerWaits {
+		w.applier.publish(w.name, r.in.offer.assignment, w.offerProblem.Status(), nil)
+	}
+	if w.current.Assignment == nil {
+		return
+	}
+	status, objects := r.summarize()
+	if !offerWaits {
+		w.applier.publish(w.name, w.current.Assignment, status, objects)
+	}
+	if w.current.Trial != nil && r.conditions.Writable {
+		w.continueTrial(ctx, status.GetObjects(), r.conditions.RetryDue, &r.next)
+	}
+}
+
+// converge writes what differs, phase by phase, then prunes, and then stores what it has done.
+func (r *reconcile) converge(ctx context.Context) {
+	w := r.w
+	w.inventory.dropTakenOver()
+	// CRDs are in the first phase, since their kinds can be looked up only once they are there.
+	for phase := range runsOf(w.objects, func(o *object) manifest.Turn { return o.wanted.Turn }) {
+		if !r.applyPhase(ctx, phase) {
+			return
+		}
+		if r.conditions.EarlierPhase == nil {
+			r.conditions.EarlierPhase = r.whyUnfinished(phase)
+		}
+	}
+	r.deleteCandidates(ctx)
+	r.prune(ctx)
+	r.cluster.Watches.Retain(w.wake, r.resolver.watched)
+	if r.in.leading {
+		r.store(ctx)
+	}
+}
+
+// whyUnfinished returns why the phases after this one must wait, if they must.
+func (r *reconcile) whyUnfinished(phase []*object) *decide.Problem {
+	for _, o := range phase {
+		if problem := r.facts(o).BlocksLaterPhases(); problem != nil {
+			return problem
+		}
+	}
+	return nil
+}
+
+// deleteCandidates deletes any pod that has tried a new image of the agent's, once no image waits for one.
+func (r *reconcile) deleteCandidates(ctx context.Context) {
+	waitsForCandidate := func(o *object) bool { return o.wanted.IsAgentImage() && !r.facts(o).Written() }
+	if !r.w.mayHaveCandidate || !r.conditions.Writable || slices.ContainsFunc(r.w.objects, waitsForCandidate) {
+		return
+	}
+	if problem := upgrade.DeleteCandidates(ctx, r.cluster, r.conditions.AgentNamespace); problem != nil {
+		r.block(problem)
+		return
+	}
+	r.w.mayHaveCandidate = false
+}
+
+// store saves the inventory, or forgets the distribution if its removal is complete.
+func (r *reconcile) store(ctx context.Context) {
+	w := r.w
+	removed := w.current.Assignment.GetRemove() != nil && len(w.inventory.entries) == 0 && !w.mayHaveCandidate
+	if removed && r.conditions.Writable {
+		if err := w.finishRemoval(ctx); err != nil {
+			r.block(decide.Transient(err.Error()))
+		}
+		return
+	}
+	if err := w.save(ctx); err != nil {
+		w.log.Warn("cannot store the inventory, retrying", "error", err)
+		r.next.retry = true
+	}
+}
+
+// block notes a problem of the whole distribution.
+func (r *reconcile) block(problem *decide.Problem) {
+	r.blocked = problem
+	r.next.retry = true
+}
+
+// facts returns what is known of a wanted object at this moment. It asks the cluster nothing.
+func (r *reconcile) facts(o *object) decide.Facts {
+	return decide.Facts{
+		Conditions: r.conditions,
+		Progress:   o.Progress,
+		Wanted:     o.wanted,
+		Entry:      r.w.inventory.entries[o.Key],
+		Cached:     r.cluster.Cache.Get(o.Key),
+	}
+}
+
+// executor returns what makes this reconcile's requests about single objects.
+func (r *reconcile) executor() executor {
+	return executor{cluster: r.cluster, owners: r.w.applier.owners, worker: r.w.handle, revision: r.w.current.Revision}
+}
+
+// summarize returns the distribution's status, and that of each of its objects.
+func (r *reconcile) summarize() (*agentv1.HoldingStatus, []*towlinev1.ObjectStatus) {
+	w := r.w
+	result := decide.Result{
+		Unwanted:       w.inventory.unwanted(w.wanted),
+		PruneProblems:  w.inventory.pruneProblems,
+		PrunePostponed: r.prunePostponed,
+		Kept:           w.inventory.kept,
+		Blocked:        r.blocked,
+		OnTrial:        w.current.Trial != nil,
+		Reverted:       w.current.Reverted,
+	}
+	for _, o := range w.objects {
+		facts := r.facts(o)
+		result.Wanted = append(result.Wanted, facts.Status())
+		if facts.Applied() {
+			result.Applied++
+		}
+	}
+	return decide.Summarize(result)
+}

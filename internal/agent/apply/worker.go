@@ -1,0 +1,199 @@
+package apply
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	_ "time/tzdata" // Windows have time zones, and the agent's image has no zone database.
+
+	"github.com/hashicorp/go-hclog"
+
+	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
+	"github.com/towline-io/towline/internal/agent/decide"
+	"github.com/towline-io/towline/internal/agent/kube"
+	"github.com/towline-io/towline/internal/agent/state"
+	"github.com/towline-io/towline/internal/daemon/wake"
+	"github.com/towline-io/towline/internal/manifest"
+)
+
+// handle is all that other goroutines may touch of a worker.
+type handle struct {
+	name string
+	// offered is raised along with wake for a new assignment.
+	wake, offered wake.Signal
+	retryAsked    atomic.Bool
+}
+
+// retryNow has the worker try again at once what has failed.
+func (h *handle) retryNow() {
+	h.retryAsked.Store(true)
+	h.wake.Raise()
+}
+
+// object is one object of the current revision, with how far it has got.
+type object struct {
+	wanted *decide.Object
+	decide.Progress
+}
+
+func (o *object) ref() kube.Ref { return kube.Ref{Resource: o.Resource, Key: o.Key} }
+
+// worker looks after one distribution on this cluster. All but its handle belongs to its own goroutine.
+type worker struct {
+	*handle
+	applier *Applier
+	log     hclog.Logger
+
+	slot *state.Slot
+	// unreadable is why the slot cannot be read, in which case the distribution is left alone.
+	unreadable error
+	current    decide.Current
+	inventory  *inventory
+
+	// objects and wanted are made from the current revision.
+	objects []*object
+	wanted  map[manifest.Key]*decide.Object
+	// mayHaveCandidate says that a pod may be left from trying a new image of the agent's.
+	mayHaveCandidate bool
+
+	blobs blobCache
+	// lastOffer is the last offer that was tried, and offerProblem is why it is not stored yet.
+	lastOffer    *offer
+	offerProblem *decide.Problem
+}
+
+func newWorker(a *Applier, name string, slot *state.Slot) *worker {
+	h := &handle{name: name, wake: wake.New(), offered: wake.New()}
+	return &worker{
+		handle:    h,
+		applier:   a,
+		log:       a.Log.With("distribution", name),
+		slot:      slot,
+		inventory: newInventory(h, a.owners, a.Cluster.Cache),
+		blobs:     blobCache{},
+	}
+}
+
+// run reconciles until ctx ends, or until nothing is stored and nothing is on offer.
+func (w *worker) run(ctx context.Context) {
+	pace := newPacer(w.handle)
+	var writes context.Context
+	for pace.awaitRate(ctx) {
+		in := w.applier.inputFor(w.name)
+		// A new assignment, or permission to write again, is worth a try at once.
+		if isNew := in.offer != nil && in.offer != w.lastOffer; isNew || in.writes != writes {
+			pace.reset()
+		}
+		writes = in.writes
+
+		r := newReconcile(ctx, w, in, pace.takeRetryDue())
+		r.run(ctx)
+		if w.retire() {
+			return
+		}
+		pace.awaitNext(ctx, r.next)
+	}
+}
+
+// retire reports whether the worker has nothing left to do, and if so gives up all that it has.
+func (w *worker) retire() bool {
+	if w.current.Assignment != nil || w.unreadable != nil || !w.applier.closeMailbox(w.name) {
+		return false
+	}
+	w.applier.owners.setWanted(w.handle, nil)
+	w.applier.Cluster.Watches.Retain(w.wake, nil)
+	return true
+}
+
+// restore takes up what an earlier run stored.
+func (w *worker) restore(stored state.Holding) {
+	current, err := w.readStored(stored)
+	if err != nil {
+		w.unreadable = err
+		w.log.Error("leaving a distribution alone", "error", err)
+		return
+	}
+	w.setCurrent(current)
+	w.inventory.restore(stored.Record)
+}
+
+func (w *worker) readStored(stored state.Holding) (decide.Current, error) {
+	if stored.Err != nil {
+		return decide.Current{}, stored.Err
+	}
+	assignment := stored.Record.GetAssignment()
+	revision, err := decide.ReadRevision(assignment.GetHold(), stored.Content, decide.Revision{}, w.applier.agentWorkload)
+	if err != nil {
+		return decide.Current{}, err
+	}
+	trial := decide.RestoreTrial(stored.Record.GetTrial(), stored.Content)
+	return decide.Current{Assignment: assignment, Revision: revision, Trial: trial, Reverted: stored.Record.GetReverted()}, nil
+}
+
+// setCurrent makes an assignment the one that reconciles work toward.
+func (w *worker) setCurrent(current decide.Current) {
+	if current.Reverted != "" {
+		current.Revision = current.Revision.WithoutRunningHooks()
+	}
+	w.current = current
+	w.objects = make([]*object, len(current.Revision.Objects))
+	for i, wanted := range current.Revision.Objects {
+		w.objects[i] = &object{wanted: wanted}
+	}
+	if slices.ContainsFunc(current.Revision.Objects, (*decide.Object).IsAgentImage) {
+		w.mayHaveCandidate = true
+	}
+	w.wanted = current.Revision.Wanted(current.Assignment.GetHold())
+	w.applier.owners.setWanted(w.handle, w.wanted)
+}
+
+// commit stores an assignment with its content and the entries that it inherits, and then makes it the current one.
+// If that fails, the worker is as it was.
+func (w *worker) commit(ctx context.Context, next decide.Current, inherited []*statev1.Entry) error {
+	record := recordOf(next)
+	record.Inventory = decide.CarryOver(inherited, next.Assignment, next.Revision)
+	if err := w.slot.Save(ctx, record, next.StoredContent()); err != nil {
+		w.inventory.unsaved = w.current.Assignment != nil // The write may have gone through all the same.
+		return err
+	}
+	w.inventory.replace(record.GetInventory())
+	w.setCurrent(next)
+	clear(w.blobs)
+	return nil
+}
+
+// save stores the inventory and the trial, if they differ from what is stored.
+func (w *worker) save(ctx context.Context) error {
+	if !w.inventory.unsaved {
+		return nil
+	}
+	record := recordOf(w.current)
+	record.Inventory = w.inventory.sorted()
+	record.Kept = w.inventory.kept
+	if err := w.slot.Save(ctx, record, nil); err != nil {
+		return err
+	}
+	w.inventory.markSaved()
+	return nil
+}
+
+func recordOf(current decide.Current) *statev1.Record {
+	return &statev1.Record{Assignment: current.Assignment, Trial: current.Trial.Record(), Reverted: current.Reverted}
+}
+
+// finishRemoval forgets a distribution whose inventory is empty, and confirms its removal.
+func (w *worker) finishRemoval(ctx context.Context) error {
+	removal := w.current.Assignment
+	if err := w.applier.State.SaveLastRemoval(ctx, removal.GetStamp()); err != nil {
+		return err
+	}
+	if err := w.slot.Delete(ctx); err != nil {
+		return err
+	}
+	removed := decide.Removed(w.name, removal, w.inventory.kept)
+	w.log.Info("removed", "kept", removed.GetKeptCount())
+	w.current.Assignment = nil
+	w.inventory.replace(nil)
+	w.applier.publishRemoval(removed)
+	return nil
+}

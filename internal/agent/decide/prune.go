@@ -1,0 +1,134 @@
+package decide
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
+	"github.com/towline-io/towline/internal/agent/drift"
+	"github.com/towline-io/towline/internal/install"
+	"github.com/towline-io/towline/internal/manifest"
+)
+
+// PruneFacts is what decides whether a reconcile prunes at all.
+type PruneFacts struct {
+	Writable bool
+	// OnTrial says that the revision is not confirmed, and Reverted that the agent has gone back from it.
+	OnTrial, Reverted bool
+	// Unfinished says that a phase is not done, or that some object BlocksPruning.
+	Unfinished bool
+	// Arriving says that a revision of any distribution is on its way. It may want what this one has dropped.
+	Arriving bool
+	// Unwanted is how many entries there are to prune.
+	Unwanted int
+}
+
+// PruneDecision is whether to prune.
+type PruneDecision struct {
+	Allowed bool
+	// Postponed is why not, if the cause is not in the revision's own objects.
+	Postponed *Problem
+	// Retry asks for another reconcile after a while.
+	Retry bool
+}
+
+// MayPrune says whether what is no longer wanted may be pruned now.
+func MayPrune(f PruneFacts) PruneDecision {
+	switch {
+	case f.OnTrial:
+		message := "to be pruned, once the agent has reached the hub on a new connection"
+		return PruneDecision{Postponed: &Problem{Reason: reasonUnconfirmed, Message: message}}
+	case !f.Writable:
+		return PruneDecision{}
+	case f.Reverted:
+		return PruneDecision{Allowed: true} // It cannot wait, since it may be what lets the hub be reached.
+	case f.Unfinished, f.Unwanted == 0:
+		return PruneDecision{}
+	case f.Arriving:
+		return PruneDecision{Postponed: waiting("to be pruned, unless a revision that is on its way has it"), Retry: true}
+	}
+	return PruneDecision{Allowed: true}
+}
+
+// BlocksPruning reports whether a wanted object has yet to be applied, so that nothing may be pruned.
+// Drift that is only reported is no reason to keep what a revision has dropped.
+func (f Facts) BlocksPruning() bool {
+	if f.Written() && f.onlyReportsDrift() {
+		return false
+	}
+	return !f.Applied()
+}
+
+// PruneBatch is entries that can be pruned in parallel.
+type PruneBatch struct {
+	Entries []*statev1.Entry
+	// MustFinish says that later batches wait until all of these are gone.
+	MustFinish bool
+}
+
+// PruneOrder puts entries that are no longer wanted in batches, last stage first.
+func PruneOrder(unwanted []*statev1.Entry) []PruneBatch {
+	byStage := map[manifest.Stage][]*statev1.Entry{}
+	for _, entry := range unwanted {
+		stage := KeyOf(entry).Stage()
+		byStage[stage] = append(byStage[stage], entry)
+	}
+	var batches []PruneBatch
+	for stage := manifest.StageWebhooks; stage >= manifest.StageFoundation; stage-- {
+		if len(byStage[stage]) == 0 {
+			continue
+		}
+		// An operator must outlive its custom resources, or their finalizers would never clear.
+		mustFinish := stage == manifest.StageCustom && slices.ContainsFunc(unwanted, mayBeOperator)
+		batches = append(batches, PruneBatch{Entries: byStage[stage], MustFinish: mustFinish})
+	}
+	return batches
+}
+
+func mayBeOperator(entry *statev1.Entry) bool {
+	return entry.GetGroup() == "apps" || KeyOf(entry).IsPod()
+}
+
+// Dependents returns a test for the objects that would be deleted along with a Namespace or a CRD.
+// For any other kind it returns nil.
+func Dependents(key manifest.Key, live *unstructured.Unstructured) func(manifest.Key) bool {
+	switch {
+	case key.IsNamespace():
+		return func(other manifest.Key) bool { return other.Namespace == key.Name }
+	case key.IsCRD():
+		group, _, _ := unstructured.NestedString(live.Object, "spec", "group")
+		kind, _, _ := unstructured.NestedString(live.Object, "spec", "names", "kind")
+		return func(other manifest.Key) bool { return other.Group == group && other.Kind == kind }
+	}
+	return nil
+}
+
+// isProtected reports whether the live object, if it had these annotations, must stay although it is the distribution's.
+func (f Facts) isProtected(annotations map[string]string) bool {
+	if f.Key.Kept(annotations) || isAgent(f.Key, f.AgentNamespace) || f.Live.InUse {
+		return true
+	}
+	// The annotation that lets a Namespace go may be another distribution's.
+	return f.Key.IsNamespace() && !drift.OwnsAnnotation(f.Live.Object, f.Manager(), manifest.PruneAnnotation)
+}
+
+// isAgent reports whether an object is part of the agent that runs in namespace.
+func isAgent(key manifest.Key, namespace string) bool {
+	switch {
+	case key.IsNamespace():
+		return key.Name == namespace
+	case key.Kind == "ClusterRoleBinding", key.Kind == "ClusterRole":
+		return strings.HasPrefix(key.Name+".", install.BindingName(namespace)+".")
+	}
+	return key.Namespace == namespace && strings.HasPrefix(key.Name, "towline-")
+}
+
+// Terminating returns why an object that has been deleted is still there.
+func Terminating(live *unstructured.Unstructured) *Problem {
+	if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
+		return &Problem{Reason: "Finalizing", Message: "waiting for the finalizer " + strings.Join(finalizers, ", ")}
+	}
+	return &Problem{Reason: "Terminating", Message: "being deleted"}
+}

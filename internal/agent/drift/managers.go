@@ -1,0 +1,124 @@
+package drift
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+)
+
+const (
+	// FieldManager is the same for every distribution, so that an object can change hands whole.
+	FieldManager = "towline"
+	// ManagedLabel narrows the agent's watches. It never gets an object pruned: only the inventory does.
+	ManagedLabel = "towline.io/managed"
+	// MarkPatch is the merge patch that does what Mark does.
+	MarkPatch = `{"metadata":{"labels":{"` + ManagedLabel + `":"true"}}}`
+)
+
+// Mark gives a manifest the label that watches go by.
+func Mark(fields map[string]any) {
+	u := unstructured.Unstructured{Object: fields}
+	u.SetLabels(labels.Merge(u.GetLabels(), labels.Set{ManagedLabel: "true"}))
+}
+
+// IsMarked reports whether a live object has the label that watches go by.
+func IsMarked(live *unstructured.Unstructured) bool { return live.GetLabels()[ManagedLabel] != "" }
+
+// WrittenByTowline reports whether an object has been applied by any distribution, or is a copy of one that has.
+func WrittenByTowline(live *unstructured.Unstructured) bool {
+	return IsMarked(live) || slices.ContainsFunc(claimsOf(live), claim.isTowline)
+}
+
+// AppliedFields returns, as FieldsV1, the fields of an object that a manager owns by server-side apply.
+func AppliedFields(live *unstructured.Unstructured, manager string) []byte {
+	for _, c := range claimsOf(live) {
+		if c.manager == manager && c.isApply() {
+			return c.fields()
+		}
+	}
+	return nil
+}
+
+// OwnsAnnotation reports whether a manager has set an annotation of an object.
+func OwnsAnnotation(live *unstructured.Unstructured, manager, annotation string) bool {
+	return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == manager && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), annotation)
+	})
+}
+
+// claim is one entry of an object's managedFields: the fields that one manager has set.
+type claim struct {
+	manager, operation, subresource string
+	fieldsV1                        any
+}
+
+// claimsOf returns who has set what of an object, but for its status.
+func claimsOf(live *unstructured.Unstructured) []claim {
+	field, _, _ := unstructured.NestedFieldNoCopy(live.Object, "metadata", "managedFields")
+	items, _ := field.([]any)
+	var claims []claim
+	for _, item := range items {
+		entry, _ := item.(map[string]any)
+		c := claim{fieldsV1: entry["fieldsV1"]}
+		c.manager, _ = entry["manager"].(string)
+		c.operation, _ = entry["operation"].(string)
+		c.subresource, _ = entry["subresource"].(string)
+		if c.subresource != "status" {
+			claims = append(claims, c)
+		}
+	}
+	return claims
+}
+
+// fields returns the claim as FieldsV1, in a form that is the same for the same fields.
+func (c claim) fields() []byte {
+	if c.fieldsV1 == nil {
+		return nil
+	}
+	data, _ := json.Marshal(c.fieldsV1) // It came from JSON.
+	return data
+}
+
+func (c claim) fieldSet() *fieldpath.Set { return fieldSet(c.fields()) }
+
+func (c claim) isApply() bool { return c.operation == string(metav1.ManagedFieldsOperationApply) }
+
+func (c claim) isScale() bool { return c.subresource == "scale" }
+
+func (c claim) isTowline() bool {
+	return c.manager == FieldManager || strings.HasPrefix(c.manager, FieldManager+"/")
+}
+
+var (
+	// deployers are the managers that ship whole objects, as Towline does.
+	deployers = sets.New(
+		"kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-replace", "before-first-apply", "helm",
+	)
+	// otherTools are the other managers that act for a person, or compete for the whole object.
+	otherTools = sets.New(
+		"oc", "k9s", "Mozilla", "dashboard", "headlamp-server", "node-fetch", "Terraform",
+		"argocd-controller", "kustomize-controller", "helm-controller", "fleetagent", "work-agent",
+	)
+)
+
+// isTool reports whether a manager acts for a person or competes for the whole object, unlike a controller
+// that looks after some fields of it. Kubernetes records only names, so this goes by those.
+func isTool(manager string) bool {
+	return deployers.Has(manager) || otherTools.Has(manager) || strings.HasPrefix(manager, "kubectl")
+}
+
+// fieldSet reads FieldsV1. What it cannot read counts as nothing.
+func fieldSet(fields []byte) *fieldpath.Set {
+	set := &fieldpath.Set{}
+	if set.FromJSON(bytes.NewReader(fields)) != nil {
+		return &fieldpath.Set{}
+	}
+	return set
+}

@@ -1,0 +1,147 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/towline-io/towline/internal/agent/apply"
+	"github.com/towline-io/towline/internal/agent/election"
+	"github.com/towline-io/towline/internal/agent/facts"
+	"github.com/towline-io/towline/internal/agent/kube"
+	"github.com/towline-io/towline/internal/agent/link"
+	"github.com/towline-io/towline/internal/agent/state"
+	"github.com/towline-io/towline/internal/daemon/wake"
+)
+
+const (
+	// factsTimeout is how long a new leader waits for its facts before it connects without them.
+	factsTimeout = 20 * time.Second
+	// loadInterval is the wait between tries to read the stored state.
+	loadInterval = 2 * time.Second
+)
+
+// leadWhenElected leads whenever this replica has the Lease.
+func (a *agent) leadWhenElected(ctx context.Context) error {
+	var lease election.Status
+	for ctx.Err() == nil {
+		lease = a.refreshLease(lease)
+		if lease.Leading {
+			if err := a.lead(ctx, lease.Term); err != nil {
+				return err
+			}
+			continue
+		}
+		select {
+		case <-a.election.Changed():
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// refreshLease returns what is known of the Lease, and logs how that differs from before.
+func (a *agent) refreshLease(before election.Status) election.Status {
+	now := a.election.Status()
+	switch {
+	case now.Err != nil && before.Err == nil:
+		a.log.Warn("cannot use the Lease; check that the cluster's API is up and that the join manifest is applied", "error", now.Err)
+	case now.Err == nil && before.Err != nil:
+		a.log.Info("the cluster's API answers again")
+	case now.Holder != before.Holder && now.Holder != a.ReplicaID:
+		a.log.Info("standing by", "leader", now.Holder)
+	}
+	return now
+}
+
+// lead does the agent's work for one term of the Lease. While the Lease cannot be renewed it writes
+// nothing, but it keeps the link, so that the hub hears what is wrong.
+func (a *agent) lead(ctx context.Context, term int64) error {
+	a.log.Info("leading", "term", term)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	group, ctx := errgroup.WithContext(ctx)
+	store := a.store(term)
+	observer := facts.New(a.core, a.api.Host)
+	loaded := make(chan *apply.Applier, 1)
+
+	start(group, func() { observer.Run(ctx) })
+	group.Go(func() error {
+		applier := a.loadApplier(ctx, store)
+		if applier == nil {
+			return nil
+		}
+		config := a.linkConfig(store)
+		config.LeaseTerm = term
+		config.Observer = observer
+		config.Holder = applier
+		config.Gateway = a.gateway
+		config.Linked = wake.New()
+		l := link.New(config)
+
+		applier.SetLeading(a.election.Status().Leading) // Before its first reconcile, which would say otherwise.
+		loaded <- applier
+		start(group, func() { a.gate.RecordProven(ctx, config.Linked) })
+		start(group, func() { applier.Run(ctx, l.Reach) })
+		return a.runLink(ctx, l, observer)
+	})
+
+	a.followLease(ctx, term, observer, loaded)
+	stop()
+	return group.Wait()
+}
+
+// followLease tells the observer, and the applier once it is loaded, how the Lease stands. It returns when the term or ctx ends.
+func (a *agent) followLease(ctx context.Context, term int64, observer *facts.Observer, loaded <-chan *apply.Applier) {
+	var applier *apply.Applier
+	lease := a.election.Status()
+	for ctx.Err() == nil {
+		lease = a.refreshLease(lease)
+		if lease.Holder != a.ReplicaID || lease.Term != term {
+			return
+		}
+		observer.SetContact(lease.Err)
+		if applier != nil {
+			applier.SetLeading(lease.Leading)
+		}
+		select {
+		case applier = <-loaded:
+		case <-a.election.Changed():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// runLink runs the link, once there are facts to open it with.
+func (a *agent) runLink(ctx context.Context, l *link.Link, observer *facts.Observer) error {
+	select {
+	case <-observer.Loaded():
+	case <-time.After(factsTimeout):
+	case <-ctx.Done():
+	}
+	a.link.Store(l)
+	defer a.link.Store(nil)
+	return l.Run(ctx)
+}
+
+// loadApplier reads the stored state, however long that takes. It returns nil if ctx ends first.
+func (a *agent) loadApplier(ctx context.Context, store *state.Store) *apply.Applier {
+	config := apply.Config{
+		Cluster:   kube.New(a.dynamic, a.core.RESTClient()),
+		State:     store,
+		Namespace: a.Namespace,
+		Log:       a.log.Named("apply"),
+	}
+	for {
+		applier, err := apply.Load(ctx, config)
+		if err == nil || ctx.Err() != nil {
+			return applier
+		}
+		a.log.Warn("cannot read the stored state, retrying", "error", err)
+		select {
+		case <-time.After(loadInterval):
+		case <-ctx.Done():
+		}
+	}
+}
