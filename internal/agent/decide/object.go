@@ -26,7 +26,8 @@ type Object struct {
 	GVK  schema.GroupVersionKind
 	// ManifestKey has the namespace as the manifest gives it.
 	ManifestKey manifest.Key
-	Turn        manifest.Turn
+	// Order is its phase, and among hooks its weight.
+	Order manifest.Turn
 	// Version names the object as it is to be applied: with its values, and if it runs to an end, its revision.
 	Version []byte
 
@@ -49,7 +50,7 @@ func (o *Object) IsAgentImage() bool { return o.AgentImage != nil }
 
 // RunsToEnd reports whether the object is a hook that runs to an end, once for each revision.
 func (o *Object) RunsToEnd() bool {
-	return o.Turn.IsHook() && (o.ManifestKey.IsJob() || o.ManifestKey.IsPod())
+	return o.Order.IsHook() && (o.ManifestKey.IsJob() || o.ManifestKey.IsPod())
 }
 
 // KeyIn returns the key that the object has under a hold, if its kind is namespaced or if it is not.
@@ -135,7 +136,7 @@ func readObject(blob *statev1.Blob, values manifest.Values, agentWorkload manife
 	case o.ManifestKey.IsJob():
 		o.JobSpec = specDigest(data)
 	}
-	o.Turn = manifest.TurnOf(o.ManifestKey, h.Metadata.Annotations)
+	o.Order = manifest.TurnOf(o.ManifestKey, h.Metadata.Annotations)
 	return o, nil
 }
 

@@ -9,10 +9,10 @@ import (
 
 // BlocksLaterPhases returns why the objects of later phases must wait for this one, or nil if they need not.
 func (f Facts) BlocksLaterPhases() *Problem {
-	if f.Wanted.Turn.Phase == manifest.PhaseMain && !f.Written() {
+	if f.Wanted.Order.Phase == manifest.PhaseMain && !f.Written() {
 		return waiting("waiting for the other objects to be applied")
 	}
-	if f.Wanted.Turn.IsHook() && !f.isHookDone() {
+	if f.Wanted.Order.IsHook() && !f.isHookDone() {
 		return &Problem{Reason: "WaitingForHook", Message: "waiting for the hook " + f.shownKey().String()}
 	}
 	return nil
