@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-const secretHeader = "towline-replica-pass" //nolint:gosec // It is the name of a header.
+const secretHeader = "towline-replica-pass"
 
 // secret goes with every call to a replica. It belongs to one lease, and only the live database has it. So the key
 // file alone, from an old backup say, opens no tunnel. It is also how a caller finds that an address has a new replica.
