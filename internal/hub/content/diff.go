@@ -42,13 +42,21 @@ type DiffGroup struct {
 
 // Diff compares a stored revision with another, whose content is c, and sorts clusters into groups
 // that get the same change. With no targets, there is one group, for the objects before any override.
-func (s *Service) Diff(ctx context.Context, before, after *store.Distribution, c *Content, targets []DiffTarget) ([]*DiffGroup, error) {
+//
+// findTargets may read the whole fleet, so it is called only once there is room for the work.
+func (s *Service) Diff(
+	ctx context.Context, before, after *store.Distribution, c *Content, findTargets func() ([]DiffTarget, error),
+) ([]*DiffGroup, error) {
 	release, err := s.takeSlot(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
 
+	targets, err := findTargets()
+	if err != nil {
+		return nil, err
+	}
 	earlier, err := c.blobs.Load(before)
 	if err != nil {
 		return nil, err
