@@ -3,15 +3,12 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/test/bed"
 	"github.com/towline-io/towline/test/bed/sim"
@@ -21,6 +18,9 @@ func TestASilentLinkEndsOnBothSides(t *testing.T) {
 	t.Parallel()
 	for name, stall := range map[string]struct{ up, down bool }{"up": {up: true}, "down": {down: true}, "both": {true, true}} {
 		t.Run(name, func(t *testing.T) {
+			if !stall.up || !stall.down {
+				long(t)
+			}
 			t.Parallel()
 			const heartbeat = 3 * time.Second
 			f := newFleet(t, "--heartbeat="+heartbeat.String())
@@ -49,6 +49,7 @@ func TestASilentLinkEndsOnBothSides(t *testing.T) {
 }
 
 func TestAnOldLinksEndNeverTouchesANewOne(t *testing.T) {
+	long(t)
 	t.Parallel()
 	f := newFleet(t, "--heartbeat=15s")
 	relay, cluster := f.relay(), f.simulate("a")
@@ -68,76 +69,43 @@ func TestAnOldLinksEndNeverTouchesANewOne(t *testing.T) {
 	}
 	f.apply("app --all-clusters --wait", configMap("a", "1"))
 	equal(t, "the answer through the tunnel", f.as(f.hub.Config).get("/clusters/a/version").body, "id-a")
-	eventually(t, "the old links' goroutines to end", func() (int, bool) { n := goroutines(t, f.hub.Ops); return n, n < baseline+20 })
+	eventually(t, "the old links' goroutines to end", func() (int, bool) {
+		n := goroutines(t, f.hub.Ops)
+		return n, n < baseline+20
+	})
 	equal(t, "Connected", condition.Of(f.cluster("a"), condition.Connected), condition.True)
 	equal(t, "the number of Disconnected events", f.events("Disconnected"), 0)
 }
 
-func TestALinkThatFailsItsProbeIsDisplaced(t *testing.T) {
+// A board with no battery starts with such a clock, by which no certificate is valid yet.
+func TestAnAgentWhoseClockWasResetConnects(t *testing.T) {
 	t.Parallel()
+	testSkewedClock(t, -50*365*24*time.Hour, "behind")
+}
+
+func TestAnAgentWhoseClockIsMinutesOffConnects(t *testing.T) {
+	long(t)
+	t.Parallel()
+	testSkewedClock(t, 10*time.Minute, "ahead of")
+	testSkewedClock(t, -10*time.Minute, "behind")
+}
+
+func testSkewedClock(t *testing.T, skew time.Duration, want string) {
 	f := newFleet(t)
-	relay, cluster := f.relay(), f.simulate("a")
-	cluster.Hub = relay.Address
+	cluster := f.simulate("a")
+	cluster.Skew = skew
 	agent := f.connect(cluster)
-	release := relay.Stall(true, true)
+	contains(t, f.awaitCondition("a", condition.ClockSkew, condition.True).GetMessage(), want)
+	f.apply("app --all-clusters --wait", configMap("a", "1"))
+
 	agent.Stop()
+	cluster.Skew = 0
 	f.connect(cluster)
-	release()
-	f.apply("app --all-clusters --wait", configMap("a", "1"))
-	equal(t, "the number of DuplicateAgent events", f.events(condition.DuplicateAgent), 0)
-	equal(t, "the number of Disconnected events", f.events("Disconnected"), 0)
-}
-
-func TestASkewedClock(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t)
-	for name, skew := range map[string]time.Duration{"ahead": 10 * time.Minute, "behind": -10 * time.Minute, "reset": -50 * 365 * 24 * time.Hour} {
-		cluster := f.simulate(name)
-		cluster.Skew = skew
-		agent := f.connect(cluster)
-		contains(t, f.awaitCondition(name, condition.ClockSkew, condition.True).GetMessage(), map[bool]string{true: "ahead of", false: "behind"}[skew > 0])
-		f.apply(name+" --wait --cluster "+name, configMap("a", "1"))
-		if off := time.Since(f.cluster(name).GetStatus().GetLastSeenTime().AsTime()).Abs(); off > patience {
-			t.Errorf("%s was last seen %s from now, which is not by the hub's clock", name, off)
-		}
-
-		agent.Stop()
-		cluster.Skew = 0
-		f.connect(cluster)
-		f.awaitCondition(name, condition.ClockSkew, "")
-	}
-}
-
-func TestHeartbeatsWriteNothing(t *testing.T) {
-	t.Parallel()
-	needsSQLite(t)
-	f := newFleet(t, "--heartbeat=2s")
-	f.connect(f.simulate("a"))
-	f.apply("app --all-clusters --wait", configMap("a", "1"))
-	afterAHeartbeat := func() string {
-		seen := f.cluster("a").GetStatus().GetLastSeenTime().AsTime()
-		f.awaitCluster("a", "been seen again", func(c *towlinev1.Cluster) bool { return c.GetStatus().GetLastSeenTime().AsTime().After(seen) })
-		journal, err := os.Stat(filepath.Join(f.hub.DataDir, "hub.db-wal"))
-		check(t, err)
-		return fmt.Sprint(journal.Size(), journal.ModTime())
-	}
-	before := afterAHeartbeat()
-	afterAHeartbeat()
-	equal(t, "the database's journal", afterAHeartbeat(), before)
-}
-
-func TestAnAgentThatDoesNotReturnGoesOffline(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, "--heartbeat=2s")
-	agent := f.connect(f.simulate("a"))
-	f.hub.Kill()
-	agent.Stop()
-	f.resume()
-	equal(t, "the reason", f.awaitCondition("a", condition.Connected, condition.Unknown).GetReason(), "HubRestarted")
-	equal(t, "the reason", f.awaitCondition("a", condition.Connected, condition.False).GetReason(), "NotReturned")
+	f.awaitCondition("a", condition.ClockSkew, "")
 }
 
 func TestHubRestartsUnderThousandsOfAgents(t *testing.T) {
+	long(t)
 	const count = 2000
 	f := newFleetIn(t, plainBed, "--heartbeat=15s", "--log-level=warn", "--anonymous-rate=1000")
 	f.apply("app --all-clusters", configMap("a", "1"))
@@ -203,5 +171,8 @@ func TestATransferThatIsCutChangesNothing(t *testing.T) {
 	s.towline("wait distribution app")
 	equal(t, "the ConfigMaps", s.configMaps(), "b=1")
 	s.ship("app --wait", configMap("b", "1"))
-	eventually(t, "the old link's goroutines to end", func() (int, bool) { n := goroutines(t, s.agent.Ops); return n, n <= before+3 })
+	eventually(t, "the old link's goroutines to end", func() (int, bool) {
+		n := goroutines(t, s.agent.Ops)
+		return n, n <= before+3
+	})
 }

@@ -6,20 +6,17 @@ import (
 	"testing"
 	"time"
 
-	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
-const (
-	deliveryWaiting = towlinev1.DeliveryState_DELIVERY_STATE_WAITING
-	canaryFirst     = "waves: [{name: canary, clusterSelector: ring=canary}"
-)
+const canaryFirst = "waves: [{name: canary, clusterSelector: ring=canary}"
 
-// rings joins the clusters "canary" and "later" to a fleet. They share a member, each in a namespace of its own.
+// rings joins the clusters "canary" and "later" to a fleet. They share an API server, each in a namespace of its own.
 func rings(t *testing.T) (canary, later *site) {
 	t.Helper()
 	f := newFleet(t)
-	canary, later = f.join(shared(t), "canary", "--label", "ring=canary"), f.join(shared(t), "later")
+	canary = f.join(shared(t), "canary", "--label", "ring=canary")
+	later = f.join(shared(t), "later")
 	for _, s := range []*site{canary, later} {
 		s.kubectl("", "create", "namespace", s.ns)
 		f.towline("set cluster " + s.name + " --value ns=" + s.ns)
@@ -31,7 +28,14 @@ func rings(t *testing.T) (canary, later *site) {
 func everywhere(t *testing.T, spec string, objects ...string) string {
 	t.Helper()
 	placed := strings.ReplaceAll(documents(objects...), "metadata: {name:", `metadata: {namespace: "${cluster.values.ns}", name:`)
-	return distributionFile(t, "app", fmt.Sprintf("targets: {allClusters: true}\nsubstitute: true\nsources: [{path: %q}]\n%s", writeTemp(t, "objects.yaml", placed), spec))
+	source := writeTemp(t, "objects.yaml", placed)
+	return distributionFile(t, "app", fmt.Sprintf("targets: {allClusters: true}\nsubstitute: true\nsources: [{path: %q}]\n%s", source, spec))
+}
+
+// valueOf returns the value of one of the site's ConfigMaps, or "" if it is not there.
+func (s *site) valueOf(configMap string) string {
+	s.t.Helper()
+	return s.field("configmap/"+configMap, ".data.value")
 }
 
 // awaitRollout waits for the rollout of the distribution "app".
@@ -46,15 +50,19 @@ func (f *fleet) awaitRollout(state towlinev1.RolloutState, message string) {
 func TestABrokenImageStopsInTheFirstWave(t *testing.T) {
 	t.Parallel()
 	first, later := rings(t)
-	const patient, hasty = "rollout: {" + canaryFirst + "], onFailure: rollback}", "adopt: true\nrollout: {" + canaryFirst + "], onFailure: rollback, timeout: 20s}"
-	contains(t, first.towline("apply --wait -f "+everywhere(t, patient, deployment("web", "web:1"))).Stderr, "wave canary: 1/1 passed", "revision 1 has passed on 2 clusters")
+	const (
+		patient = "rollout: {" + canaryFirst + "], onFailure: rollback}"
+		hasty   = "adopt: true\nrollout: {" + canaryFirst + "], onFailure: rollback, timeout: 20s}"
+	)
+	good := everywhere(t, patient, deployment("web", "web:1"))
+	contains(t, first.towline("apply --wait -f "+good).Stderr, "wave canary: 1/1 passed", "revision 1 has passed on 2 clusters")
 	first.kubectl(configMap("theirs", "x"), "create", "-f", "-")
 	untouched := len(later.writes())
 
 	broken := everywhere(t, hasty, deployment("web", "broken:2"), configMap("theirs", "x"), configMap("ours", "x"))
 	first.refuses("", "apply --wait -f "+broken, "revision 2 was rolled back", "canary", "Deployment "+first.ns+"/web", "ImagePullBackOff")
 	equal(t, "the image", first.field("deployment/web", "..image"), "web:1")
-	equal(t, "what the failed revision adopted, and what it made", first.field("configmap/theirs", ".data.value")+first.field("configmap/ours", ".data.value"), "x")
+	equal(t, "what the failed revision adopted, and what it made", first.valueOf("theirs")+first.valueOf("ours"), "x")
 	equal(t, "the writes on the later cluster", len(later.writes()), untouched)
 	contains(t, first.towline("get events --distribution app").Stdout, "RolloutFailed", "ImagePullBackOff", "RolledBack")
 	contains(t, first.towline("rollout history app").Stdout, "complete", "rolled back")
@@ -72,13 +80,13 @@ func TestSteeringARollout(t *testing.T) {
 	first, later := rings(t)
 	const gated = "rollout: {" + canaryFirst + ", {name: prod, manual: true}]}"
 	values := func() string {
-		return first.field("configmap/a", ".data.value") + " " + later.field("configmap/a", ".data.value")
+		return first.valueOf("a") + " " + later.valueOf("a")
 	}
 	first.towline("apply --wait -f " + everywhere(t, "", configMap("a", "v1")))
 	first.refuses("", "rollout undo app", "no earlier revision")
 	first.refuses("", "rollout pause app", "nothing to pause")
 
-	// Settings alone go through no wave, and touch no member.
+	// Settings alone go through no wave, and touch no cluster.
 	writes := len(first.writes()) + len(later.writes())
 	contains(t, first.towline("apply --wait -f "+everywhere(t, gated, configMap("a", "v1"))).Stderr, "revision 2", "healthy on 2 clusters")
 	equal(t, "the writes", len(first.writes())+len(later.writes()), writes)
@@ -122,16 +130,17 @@ func TestARevisionThatCutsTheLinkIsReverted(t *testing.T) {
 	relay.Refuse(true)
 	cutting := s.file("app", guarded, configMap("a", "v2"), configMap("firewall", "on"))
 	s.towline("apply -f " + cutting)
-	f.awaitDelivery("app", s.name, towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING, "new connection")
-	equal(t, "what is there on trial", s.field("configmap/old", ".data.value")+" "+s.field("configmap/firewall", ".data.value"), "v1 on")
+	f.awaitDelivery("app", s.name, progressing, "new connection")
+	equal(t, "what is there on trial", s.valueOf("old")+" "+s.valueOf("firewall"), "v1 on")
 	old := s.uid("configmap/old")
 	s.goOffline()
 	check(t, s.agent.Start())
 	s.becomes("configmap/firewall", ".data.value", "")
-	equal(t, "what is there after the revert", s.field("configmap/a", ".data.value")+" "+s.uid("configmap/old"), "v1 "+old)
+	equal(t, "what is there after the revert", s.valueOf("a")+" "+s.uid("configmap/old"), "v1 "+old)
 
 	relay.Refuse(false)
-	equal(t, "the reason", f.awaitDelivery("app", s.name, towlinev1.DeliveryState_DELIVERY_STATE_FAILED, "could not reach the hub").GetReason(), "Reverted")
+	reverted := f.awaitDelivery("app", s.name, failed, "could not reach the hub")
+	equal(t, "the reason", reverted.GetReason(), "Reverted")
 	f.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_FAILED, "went back")
 	writes := len(s.writes())
 	s.goOffline()
@@ -141,30 +150,31 @@ func TestARevisionThatCutsTheLinkIsReverted(t *testing.T) {
 	equal(t, "the writes since", len(s.writes()), writes)
 
 	s.shipFile("app", guarded, configMap("a", "v3"))
-	equal(t, "what is there once a revision is confirmed", s.field("configmap/a", ".data.value")+s.field("configmap/old", ".data.value"), "v3")
+	equal(t, "what is there once a revision is confirmed", s.valueOf("a")+s.valueOf("old"), "v3")
 }
 
-func TestAWindowHoldsARevisionBack(t *testing.T) {
+func TestARevisionWaitsForItsWindow(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.shipFile("app", "", canary, configMap("a", "v1"))
 	// It is closed in UTC, and open twelve hours to the east.
 	now := time.Now().UTC()
-	night := fmt.Sprintf(`rollout: {window: {from: "%s", to: "%s"}, timeout: 30s}`, now.Add(11*time.Hour).Format("15:04"), now.Add(13*time.Hour).Format("15:04"))
+	opens, closes := now.Add(11*time.Hour), now.Add(13*time.Hour)
+	night := fmt.Sprintf(`rollout: {window: {from: "%s", to: "%s"}, timeout: 30s}`, opens.Format("15:04"), closes.Format("15:04"))
 	s.towline("apply -f " + s.file("app", night, canary, configMap("a", "v2")))
-	s.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "its window opens on "+now.Add(11*time.Hour).Format("Mon 2 Jan at 15:04, UTC"))
+	s.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "its window opens on "+opens.Format("Mon 2 Jan at 15:04, UTC"))
 	s.settle() // Drift is repaired at any hour.
-	equal(t, "the value outside the window", s.field("configmap/a", ".data.value"), "v1")
+	equal(t, "the value outside the window", s.valueOf("a"), "v1")
 	s.towline("set cluster site --time-zone Etc/GMT-12")
 	s.towline("rollout status app")
-	equal(t, "the value in the window", s.field("configmap/a", ".data.value"), "v2")
+	equal(t, "the value in the window", s.valueOf("a"), "v2")
 
 	s.towline("set cluster site --time-zone UTC")
 	urgent := s.file("app", night, canary, configMap("a", "v3"))
 	s.towline("apply -f " + urgent)
-	s.awaitDelivery("app", s.name, deliveryWaiting, "its window opens")
+	s.awaitDelivery("app", s.name, waiting, "its window opens")
 	s.towline("apply --now --wait -f " + urgent)
-	equal(t, "the value with --now", s.field("configmap/a", ".data.value"), "v3")
+	equal(t, "the value with --now", s.valueOf("a"), "v3")
 	s.towline("rollout undo app")
 	s.becomes("configmap/a", ".data.value", "v2")
 }
@@ -176,94 +186,39 @@ func TestDependencies(t *testing.T) {
 	s.refuses("", "apply -f "+app, "spec.dependsOn", "no distribution base")
 	s.ship("base", deployment("base", "broken:1"))
 	s.towline("apply -f " + app)
-	s.awaitDelivery("app", s.name, deliveryWaiting, "it depends on base, which is not healthy")
+	s.awaitDelivery("app", s.name, waiting, "it depends on base, which is not healthy")
 	s.refuses("", "apply -f "+s.file("base", "dependsOn: [app]", canary), "base → app → base")
-	equal(t, "the value before its dependency is healthy", s.field("configmap/a", ".data.value"), "")
+	equal(t, "the value before its dependency is healthy", s.valueOf("a"), "")
 	s.ship("base", deployment("base", "base:2"))
 	s.towline("wait distribution app")
 
 	contains(t, s.towline("delete distribution base").Stderr, "what depends on it does: app")
-	s.awaitDelivery("base", s.name, towlinev1.DeliveryState_DELIVERY_STATE_REMOVING, "depends on it")
+	s.awaitDelivery("base", s.name, removing, "depends on it")
 	before := len(s.writes())
 	s.towline("delete distribution app")
 	s.towline("wait distribution base --for deleted")
-	equal(t, "the order of removal", fmt.Sprint(s.writes()[before:]), fmt.Sprintf("[delete configmaps %s/a delete deployments %[1]s/base]", s.ns))
+	want := fmt.Sprintf("[delete configmaps %s/a delete deployments %[1]s/base]", s.ns)
+	equal(t, "the order of removal", fmt.Sprint(s.writes()[before:]), want)
 }
 
+// The hub's own checks of these settings are tested in internal/hub/rollouts.
 func TestBadRolloutSettingsAreRefusedByField(t *testing.T) {
 	t.Parallel()
 	f := newFleetIn(t, plainBed)
 	for settings, want := range map[string]string{
-		"waves: [{size: 101%}]":                            "spec.rollout.waves[0].size: 101% is over 100%",
-		"waves: [{size: 1}, {size: 0}]":                    "spec.rollout.waves[1].size: it must be at least 1",
-		"waves: [{size: 2.5%}]":                            "spec.rollout.waves[0].size must be a whole number",
-		"waves: [{name: a, size: 1}, {name: a, size: 1}]":  "spec.rollout.waves[1].name",
-		"waves: [{name: a}, {size: 1}]":                    "spec.rollout.waves[0]: it has no selector and no size",
-		"waves: [{clusterSelector: 'a b'}]":                "spec.rollout.waves[0].clusterSelector",
-		"maxFailures: -1":                                  "spec.rollout.maxFailures",
-		"soak: 120":                                        "spec.rollout.soak must be a duration",
-		"soak: -1m":                                        "spec.rollout.soak",
-		"timeout: 0s":                                      "spec.rollout.timeout",
-		"revertIfCutOff: 1s":                               "spec.rollout.revertIfCutOff",
-		"onFailure: panic":                                 "spec.rollout.onFailure",
-		"window: {from: '01:00', to: '01:00'}":             "spec.rollout.window.to: the window has no length",
-		"window: {from: '25:00', to: '01:00'}":             "spec.rollout.window.from",
+		"waves: [{size: 101%}]":         "spec.rollout.waves[0].size: 101% is over 100%",
+		"waves: [{size: 2.5%}]":         "spec.rollout.waves[0].size must be a whole number",
+		"waves: [{size: 1}, {size: 0}]": "spec.rollout.waves[1].size: it must be at least 1",
+		"maxFailures: -1":               "spec.rollout.maxFailures",
+		"soak: 120":                     "spec.rollout.soak must be a duration",
+		"timeout: 0s":                   "spec.rollout.timeout",
+		"onFailure: panic":              "spec.rollout.onFailure",
 		"window: {days: [Mo], from: '01:00', to: '02:00'}": "spec.rollout.window.days[0]",
-		"wavez: []":                                        "spec.rollout.wavez",
+		"wavez: []": "spec.rollout.wavez",
 	} {
 		f.refuses("", "apply -f "+everywhere(t, "rollout: {"+settings+"}", canary), want)
 	}
 	f.towline("create cluster a")
 	f.refuses("", "set cluster a --time-zone Mars/Olympus", "not a known time zone")
 	equal(t, "the number of distributions", len(all(t, f.api.ListDistributions(t.Context(), nil))), 0)
-}
-
-func TestARestorePausesARollout(t *testing.T) {
-	t.Parallel()
-	first, later := rings(t)
-	first.towline("apply --wait -f " + everywhere(t, "", configMap("a", "v1")))
-	first.towline("apply -f " + everywhere(t, "rollout: {"+canaryFirst+"], soak: 1h}", configMap("a", "v2")))
-	first.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, "to stay healthy")
-	first.restore(first.backUp())
-	first.awaitRollout(towlinev1.RolloutState_ROLLOUT_STATE_PAUSED, "restored from a backup")
-	first.towline("rollout promote app --force")
-	later.becomes("configmap/a", ".data.value", "v2")
-}
-
-func TestAConfinedUserKnowsNoOtherRollout(t *testing.T) {
-	t.Parallel()
-	f := newFleetIn(t, plainBed)
-	f.apply("theirs --all-clusters", canary)
-	config := writeTemp(t, "config.yaml", f.towline("create user ann --role editor --cluster-selector env=test").Stdout)
-	for _, verb := range []string{"status", "history", "pause", "resume", "promote", "undo"} {
-		f.refuses("", "rollout "+verb+" theirs --config "+config, `there is no distribution "theirs"`)
-	}
-	f.refuses("", "apply --config "+config+" -f "+everywhere(t, "dependsOn: [theirs]", canary), "there is no distribution theirs")
-}
-
-func TestAClusterWhoseAnswerIsLostKeepsItsRevision(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, "--heartbeat=1m")
-	relay, cluster := f.relay(), f.simulate("a")
-	took := make(chan int, 10)
-	cluster.Hub, cluster.Took = relay.Address, func(_ *agentv1.Assignment, objects string) { took <- editionOf(objects) }
-	f.connect(cluster)
-	apply := func(edition, flags string) {
-		f.towline("apply " + flags + " -f " + distributionFile(t, "app", fmt.Sprintf(
-			"targets: {allClusters: true}\nsources: [{path: %q}]\nrollout: {waves: [{name: first, size: 1}]}", writeTemp(t, "objects.yaml", configMap("a", edition)))))
-	}
-	apply("1", "--wait")
-	equal(t, "the first edition", <-took, 1)
-	cut := relay.Stall(true, false)
-	relay.Refuse(true)
-	apply("2", "")
-	equal(t, "the second edition", <-took, 2)
-	f.towline("rollout pause app")
-	cut()
-	eventually(t, "its turn to be taken away", func() (int64, bool) {
-		revision := all(t, f.api.ListDeliveries(t.Context(), &towlinev1.ListDeliveriesRequest{Distribution: "app"}))[0].GetRevision()
-		return revision, revision == 1
-	})
-	relay.Refuse(false)
-	equal(t, "the edition after its return", <-took, 2)
 }

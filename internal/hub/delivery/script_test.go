@@ -169,16 +169,14 @@ func (s *script) hello(stamp, content string) {
 
 // receive takes note of the assignments that have arrived, and reports whether there were any.
 func (s *script) receive() (some bool) {
-	for _, message := range s.agent.Received() {
-		for _, assignment := range message.GetOrders().GetAssignments() {
-			some = true
-			s.last = assignment
-			if s.numberOf(assignment.GetStamp()) == 0 {
-				s.stamps = append(s.stamps, assignment.GetStamp())
-			}
-			if !slices.Contains(s.uids, assignment.GetUid()) {
-				s.uids = append(s.uids, assignment.GetUid())
-			}
+	for _, assignment := range s.agent.ReceivedAssignments() {
+		some = true
+		s.last = assignment
+		if s.numberOf(assignment.GetStamp()) == 0 {
+			s.stamps = append(s.stamps, assignment.GetStamp())
+		}
+		if !slices.Contains(s.uids, assignment.GetUid()) {
+			s.uids = append(s.uids, assignment.GetUid())
 		}
 	}
 	if hold := s.last.GetHold(); hold != nil {

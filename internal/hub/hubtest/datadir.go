@@ -2,6 +2,7 @@ package hubtest
 
 import (
 	"bytes"
+	"io"
 	"time"
 
 	"github.com/towline-io/towline/internal/hub/datadir"
@@ -16,7 +17,7 @@ func (h *Hub) Backup() []byte {
 }
 
 // BackupTo does what `towline-hub backup FILE` does. The file "-" stands for out.
-func (h *Hub) BackupTo(file string, out *bytes.Buffer) error {
+func (h *Hub) BackupTo(file string, out io.Writer) error {
 	return datadir.Backup(h.t.Context(), h.Config.Location, file, out)
 }
 

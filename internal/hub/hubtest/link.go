@@ -2,7 +2,6 @@ package hubtest
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -146,9 +145,17 @@ func (a *Agent) record(message *agentv1.HubMessage) bool {
 func (a *Agent) Received() []*agentv1.HubMessage {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	received := slices.Clone(a.received)
+	received := a.received
 	a.received = nil
 	return received
+}
+
+// ReceivedAssignments is Received, but returns only the assignments in those messages.
+func (a *Agent) ReceivedAssignments() (assignments []*agentv1.Assignment) {
+	for _, message := range a.Received() {
+		assignments = append(assignments, message.GetOrders().GetAssignments()...)
+	}
+	return assignments
 }
 
 // Send sends any message on the link.
