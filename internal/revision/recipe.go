@@ -135,8 +135,8 @@ func Selector(overrides []*towlinev1.OverrideSummary) func(clusterLabels map[str
 	}
 }
 
-// Vary returns the objects for a selection, and stores those that it patches as blobs.
-func Vary(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selection, blobs Blobs) ([]*storev1.Item, error) {
+// ApplyOverrides returns the objects for a selection, and stores those that it patches as blobs.
+func ApplyOverrides(r *storev1.Recipe, spec *towlinev1.DistributionSpec, selection Selection, blobs Blobs) ([]*storev1.Item, error) {
 	set := r.GetBase()
 	for i, override := range r.GetOverrides() {
 		if selection&(1<<i) != 0 && override.GetObjects() != nil {
@@ -204,8 +204,8 @@ type Cluster struct {
 	Secrets map[string][]byte
 }
 
-// Fill gives a hold what a cluster has for some placeholders, or the problem that it lacks one.
-func Fill(hold *agentv1.Hold, needs []*storev1.Need, cluster Cluster) {
+// SetValues gives a hold what a cluster has for some placeholders, or the problem that it lacks one.
+func SetValues(hold *agentv1.Hold, needs []*storev1.Need, cluster Cluster) {
 	hold.Values, hold.Secrets = map[string]*towlinev1.Value{}, map[string][]byte{}
 	for _, need := range needs {
 		path := need.GetPath()

@@ -20,15 +20,15 @@ import (
 // maxHunks keeps one object's diff well inside a message.
 const maxHunks = 1 << 20
 
-// Shown is an item as one cluster gets it. The zero value is an object that is not there.
-type Shown struct {
+// ClusterObject is an item as one cluster gets it. The zero value is an object that is not there.
+type ClusterObject struct {
 	Item *storev1.Item
 	Hold *agentv1.Hold
 }
 
 // read returns the object with its values. The cluster's secrets are never read, so they and
 // whatever it lacks stay placeholders.
-func (s Shown) read(blobs Blobs) (manifest.Key, map[string]any, error) {
+func (s ClusterObject) read(blobs Blobs) (manifest.Key, map[string]any, error) {
 	if s.Item == nil {
 		return manifest.Key{}, nil, nil
 	}
@@ -58,7 +58,7 @@ func (s Shown) read(blobs Blobs) (manifest.Key, map[string]any, error) {
 }
 
 // Render returns the object's JSON, masked if it is a Secret, and when it is applied.
-func (s Shown) Render(blobs Blobs) ([]byte, manifest.Turn, error) {
+func (s ClusterObject) Render(blobs Blobs) ([]byte, manifest.Turn, error) {
 	key, fields, err := s.read(blobs)
 	if err != nil {
 		return nil, manifest.Turn{}, err
@@ -74,7 +74,7 @@ func (s Shown) Render(blobs Blobs) ([]byte, manifest.Turn, error) {
 }
 
 // Diff returns the change from one form of an object to another, or nil if there is none.
-func Diff(before, after Shown, blobs Blobs) (*towlinev1.ObjectDiff, error) {
+func Diff(before, after ClusterObject, blobs Blobs) (*towlinev1.ObjectDiff, error) {
 	oldKey, was, err := before.read(blobs)
 	if err != nil {
 		return nil, err

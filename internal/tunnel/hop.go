@@ -10,7 +10,7 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 )
 
-// Hop returns a connection that another process has made, and passes on with [Pass]. open starts the
+// Hop returns a connection that another process has made, and passes on with [ServeHop]. open starts the
 // stream to it. ctx bounds only the wait for its answer.
 func Hop(ctx context.Context, open func(context.Context, ...grpc.CallOption) (agentv1.AgentService_TunnelClient, error)) (*Conn, error) {
 	c := newConn(context.WithoutCancel(ctx))
@@ -51,9 +51,9 @@ func readAnswer(stream Stream) error {
 	return refusalOf(first.control.GetAnswer())
 }
 
-// Pass is the handler of a stream from [Hop]. It joins that to a connection, or tells it why there is
+// ServeHop is the handler of a stream from [Hop]. It joins that to a connection, or tells it why there is
 // none, and returns when it is over.
-func Pass(ctx context.Context, stream Stream, far *Conn, dialErr error) error {
+func ServeHop(ctx context.Context, stream Stream, far *Conn, dialErr error) error {
 	answer := &agentv1.DialAnswer{}
 	if refused, ok := errors.AsType[*RefusedError](dialErr); ok {
 		answer.Refusal, answer.Message = refused.Refusal, refused.Message

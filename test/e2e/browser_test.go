@@ -28,8 +28,8 @@ func (f *fleet) browse() *tab {
 	check(f.t, err)
 	f.t.Cleanup(func() {
 		b.Close()
-		if complaints := b.Complaints(); len(complaints) > 0 {
-			f.t.Errorf("the browser complained: %q", complaints)
+		if problems := b.Errors(); len(problems) > 0 {
+			f.t.Errorf("the browser complained: %q", problems)
 		}
 	})
 	return &tab{b, f.t, "https://" + f.hub.HTTPS}

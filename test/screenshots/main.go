@@ -58,8 +58,8 @@ func run(ctx context.Context, bin, out string, size int) (err error) {
 	}
 	defer chromium.Close()
 	err = camera{chromium, "https://" + hub.HTTPS, out}.shootAll(ctx, hub, size)
-	if complaints := chromium.Complaints(); len(complaints) > 0 {
-		err = errors.Join(err, errors.New(strings.Join(complaints, "\n")))
+	if problems := chromium.Errors(); len(problems) > 0 {
+		err = errors.Join(err, errors.New(strings.Join(problems, "\n")))
 	}
 	return err
 }

@@ -47,7 +47,7 @@ func (l Link) WriteCluster(ctx context.Context, db *txn.DB, write func(context.C
 }
 
 func (l Link) checkNewest(ctx context.Context, tx *txn.Tx) error {
-	stored, err := tx.Outline(ctx, l.Cluster)
+	stored, err := tx.LinkInfo(ctx, l.Cluster)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		return l.ErrUnknown()

@@ -21,15 +21,15 @@ func (s *hubService) ListReplicas(ctx context.Context, _ *towlinev1.ListReplicas
 	if err != nil {
 		return nil, err
 	}
-	census, err := s.Store.Census(ctx)
+	groups, err := s.Store.CountClusters(ctx)
 	if err != nil {
 		return nil, err
 	}
 	resp := &towlinev1.ListReplicasResponse{}
 	for _, r := range replicas {
-		for _, h := range census {
-			if h.Replica == r.GetId() {
-				r.ClusterCount += h.Count
+		for _, group := range groups {
+			if group.Replica == r.GetId() {
+				r.ClusterCount += group.Count
 			}
 		}
 		resp.Replicas = append(resp.Replicas, r.Replica)
@@ -42,7 +42,7 @@ func (s *hubService) ListAuthorities(ctx context.Context, _ *towlinev1.ListAutho
 	if err != nil {
 		return nil, err
 	}
-	census, err := s.Store.Census(ctx)
+	groups, err := s.Store.CountClusters(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -64,9 +64,9 @@ func (s *hubService) ListAuthorities(ctx context.Context, _ *towlinev1.ListAutho
 		} else if a.Retired {
 			authority.State = towlinev1.AuthorityState_AUTHORITY_STATE_RETIRED
 		}
-		for _, h := range census {
-			if h.Authority == a.Number {
-				authority.ClusterCount += h.Count
+		for _, group := range groups {
+			if group.Authority == a.Number {
+				authority.ClusterCount += group.Count
 			}
 		}
 		resp.Authorities = append(resp.Authorities, authority)

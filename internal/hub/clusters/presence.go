@@ -49,13 +49,13 @@ func (s *Service) openLink(ctx context.Context, tx *txn.Tx, link agents.Link, he
 	if err != nil {
 		return Opened{}, err
 	}
-	greeting, err := delivery.ReadHello(ctx, tx, hello)
+	reported, err := delivery.ReadHello(ctx, tx, hello)
 	if err != nil {
 		return Opened{}, err
 	}
 	setOnline(tx, cluster, link.Replica, hello)
 	keepSuspendedAfterRestore(tx, cluster, hello.GetSettings())
-	if err := s.delivery.Planner(tx).Resync(ctx, cluster, greeting); err != nil {
+	if err := s.delivery.Planner(tx).Resync(ctx, cluster, reported); err != nil {
 		return Opened{}, err
 	}
 	if err := s.setFacts(ctx, tx, cluster, hello.GetFacts()); err != nil {

@@ -42,7 +42,7 @@ func renderInOrder(got share, blobs *Blobs) ([]string, error) {
 	}
 	var objects []object
 	for _, item := range got.objects.items {
-		data, order, err := revision.Shown{Item: item, Hold: got.hold}.Render(blobs)
+		data, order, err := revision.ClusterObject{Item: item, Hold: got.hold}.Render(blobs)
 		if err != nil {
 			return nil, err
 		}

@@ -48,7 +48,7 @@ func SameObjects(a, b *store.Distribution) bool {
 func newHold(spec *towlinev1.DistributionSpec, needs []*storev1.Need, cluster plan.Cluster) *agentv1.Hold {
 	hold := &agentv1.Hold{Namespace: spec.GetNamespace(), Adopt: spec.GetAdopt(), Drift: spec.GetDrift(), Substitute: spec.GetSubstitute()}
 	if hold.GetSubstitute() {
-		revision.Fill(hold, needs, revision.Cluster{
+		revision.SetValues(hold, needs, revision.Cluster{
 			Name: cluster.Name, Labels: cluster.Labels, Values: cluster.Values, Secrets: cluster.Secrets,
 		})
 	}

@@ -73,7 +73,7 @@ func (v *Variants) create(ctx context.Context, selection revision.Selection) (*s
 	if err != nil {
 		return nil, err
 	}
-	objects, err := c.vary(v.dist.GetSpec(), selection)
+	objects, err := c.applyOverrides(v.dist.GetSpec(), selection)
 	if err != nil {
 		return nil, err
 	}
@@ -97,9 +97,9 @@ type objectList struct {
 	invalid error
 }
 
-// vary applies a selection of the overrides.
-func (c *Content) vary(spec *towlinev1.DistributionSpec, selection revision.Selection) (*objectList, error) {
-	items, err := revision.Vary(c.recipe, spec, selection, c.blobs)
+// applyOverrides applies a selection of the overrides.
+func (c *Content) applyOverrides(spec *towlinev1.DistributionSpec, selection revision.Selection) (*objectList, error) {
+	items, err := revision.ApplyOverrides(c.recipe, spec, selection, c.blobs)
 	if err != nil && !isInvalid(err) {
 		return nil, err
 	}
@@ -153,7 +153,7 @@ type share struct {
 func (p *preview) shareOf(cluster plan.Cluster) (share, error) {
 	selection := p.selector(cluster.Labels)
 	if p.variants[selection] == nil {
-		objects, err := p.content.vary(p.dist.GetSpec(), selection)
+		objects, err := p.content.applyOverrides(p.dist.GetSpec(), selection)
 		if err != nil {
 			return share{}, err
 		}

@@ -39,12 +39,12 @@ func (l Location) databaseURL() (string, error) {
 // database is a store that has been looked at, and not changed.
 type database struct {
 	*store.Store
-	survey store.Survey
+	info store.Info
 	// name is for messages, and has no password.
 	name string
 }
 
-func (d *database) isNew() bool { return d.survey.SealedKey == nil }
+func (d *database) isNew() bool { return d.info.SealedKey == nil }
 
 func (d *database) cannotOpen(err error) error { return fmt.Errorf("cannot open %s: %w", d.name, err) }
 
@@ -54,7 +54,7 @@ func openDatabase(ctx context.Context, location Location, mayBeNew bool) (*datab
 	if err != nil {
 		return nil, err
 	}
-	d.survey, err = d.Survey(ctx)
+	d.info, err = d.Inspect(ctx)
 	if err == nil && d.isNew() && !mayBeNew {
 		err = errors.New("no hub has used it")
 	}
@@ -114,7 +114,7 @@ func openState(ctx context.Context, location Location, firstStart func(*State) e
 	if err != nil {
 		return nil, err
 	}
-	err = d.Alone(ctx, func() (err error) {
+	err = d.WithSetupLock(ctx, func() (err error) {
 		state, err = d.prepare(ctx, location)
 		if err != nil || firstStart == nil {
 			return err
@@ -129,7 +129,7 @@ func openState(ctx context.Context, location Location, firstStart func(*State) e
 
 func (d *database) prepare(ctx context.Context, location Location) (_ *State, err error) {
 	// Another replica may have set it up since the first look.
-	if d.survey, err = d.Survey(ctx); err != nil {
+	if d.info, err = d.Inspect(ctx); err != nil {
 		return nil, d.cannotOpen(err)
 	}
 	if d.isNew() && d.Shared() {

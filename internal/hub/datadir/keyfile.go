@@ -29,7 +29,7 @@ func (d *database) openKeyFile(file string) (*vault.Vault, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a key file: %w; %s", file, err, useTheRightKey)
 	}
-	if !d.isNew() && !enrollment.OpensCA(keys, d.survey.SealedKey) {
+	if !d.isNew() && !enrollment.OpensCA(keys, d.info.SealedKey) {
 		return nil, fmt.Errorf("the key file %s does not open this database; %s", file, useTheRightKey)
 	}
 	return keys, nil

@@ -127,7 +127,7 @@ func (d *database) fill(ctx context.Context, from *store.Store) error {
 	if !d.isNew() {
 		return store.ErrNotEmpty
 	}
-	return d.Alone(ctx, func() error {
+	return d.WithSetupLock(ctx, func() error {
 		if err := d.Migrate(ctx); err != nil {
 			return err
 		}

@@ -16,11 +16,11 @@ import (
 
 // ReadHello returns what an agent holds as its link opens, and finds those of its stamps that are not this hub's.
 // Call it before the transaction takes a stamp, while the hub's counter is still where the agent found it.
-func ReadHello(ctx context.Context, tx *txn.Tx, hello *agentv1.Hello) (plan.Greeting, error) {
-	greeting := plan.Greeting{Holdings: map[string]*agentv1.Holding{}, Foreign: map[string]*agentv1.Stamp{}}
+func ReadHello(ctx context.Context, tx *txn.Tx, hello *agentv1.Hello) (plan.AgentState, error) {
+	reported := plan.AgentState{Holdings: map[string]*agentv1.Holding{}, Foreign: map[string]*agentv1.Stamp{}}
 	stamps := map[string]*agentv1.Stamp{}
 	for _, holding := range hello.GetHoldings() {
-		greeting.Holdings[holding.GetDistribution()] = holding
+		reported.Holdings[holding.GetDistribution()] = holding
 		stamps[holding.GetDistribution()] = holding.GetStamp()
 	}
 	if hello.GetLastRemoval().GetCounter() > 0 {
@@ -29,32 +29,32 @@ func ReadHello(ctx context.Context, tx *txn.Tx, hello *agentv1.Hello) (plan.Gree
 	for name, stamp := range stamps {
 		origin, err := tx.OriginOf(ctx, stamp)
 		if err != nil {
-			return plan.Greeting{}, err
+			return plan.AgentState{}, err
 		}
 		// The database has been set back, and the stamps that it has lost must not be given out again.
 		if origin == store.OriginAhead {
 			if err := tx.StartEpoch(ctx); err != nil {
-				return plan.Greeting{}, err
+				return plan.AgentState{}, err
 			}
 		}
 		if origin != store.OriginHere {
-			greeting.Foreign[name] = stamp
+			reported.Foreign[name] = stamp
 		}
 	}
-	return greeting, nil
+	return reported, nil
 }
 
 // Resync compares what an agent holds as its link opens with what its cluster is assigned, and stores the outcome.
-func (p *Planner) Resync(ctx context.Context, cluster *store.Cluster, greeting plan.Greeting) error {
+func (p *Planner) Resync(ctx context.Context, cluster *store.Cluster, reported plan.AgentState) error {
 	assignments, err := byDistribution(ctx, p.tx.Reader, cluster.GetName())
 	if err != nil {
 		return err
 	}
 	replan := cluster.GetPurging() // A purge also takes off what the agent brings.
-	for name := range sets.KeySet(assignments).Union(sets.KeySet(greeting.Holdings)) {
+	for name := range sets.KeySet(assignments).Union(sets.KeySet(reported.Holdings)) {
 		current := assignments[name]
-		compared := plan.Meet(cluster.GetName(), name, current, greeting, p.tx.Now)
-		next := plan.Reinstate(compared, greeting.Holdings[name])
+		compared := plan.Resync(cluster.GetName(), name, current, reported, p.tx.Now)
+		next := plan.Reinstate(compared, reported.Holdings[name])
 		if err := p.Store(ctx, Change{Current: current, Next: next}); err != nil {
 			return err
 		}

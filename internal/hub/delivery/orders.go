@@ -43,7 +43,7 @@ func (s *Service) Orders(ctx context.Context, r Recipient) (orders *agentv1.Orde
 
 // QuickOrders is [Service.Orders] without a transaction, from a cluster's open assignments alone.
 // It returns nil where those are not enough, as for a first offer or a dependency.
-func (r Recipient) QuickOrders(state store.Standing) *agentv1.Orders {
+func (r Recipient) QuickOrders(state store.OrderState) *agentv1.Orders {
 	if state.Generation != r.Generation || !bytes.Equal(state.Key, r.Key()) {
 		return nil
 	}

@@ -101,7 +101,7 @@ func (p *Planner) planDistribution(
 
 // PlanCluster works out every distribution's assignment on a cluster.
 func (p *Planner) PlanCluster(ctx context.Context, cluster plan.Cluster) ([]Change, error) {
-	occasion := plan.Occasion{Now: p.tx.Now, Stamp: p.tx.Stamp()}
+	options := plan.AssignOptions{Now: p.tx.Now, Stamp: p.tx.Stamp()}
 	current, err := byDistribution(ctx, p.tx.Reader, cluster.Name)
 	if err != nil {
 		return nil, err
@@ -122,7 +122,7 @@ func (p *Planner) PlanCluster(ctx context.Context, cluster plan.Cluster) ([]Chan
 	// What is left has no distribution: removals, and what is Held, which only a purge takes off.
 	for name, a := range current {
 		gone := plan.Distribution{Name: name, UID: a.Delivery.GetDistributionUid(), Deleting: true}
-		changes = append(changes, Change{Current: a, Next: plan.Assign(cluster, gone, a, occasion)})
+		changes = append(changes, Change{Current: a, Next: plan.Assign(cluster, gone, a, options)})
 	}
 	return changes, nil
 }
@@ -161,14 +161,14 @@ func (p *Planner) assign(
 		return Change{}, err
 	}
 	if dist.Wants(cluster) {
-		dist = plan.Staged(dist, stored.Progress, turn, current)
+		dist = plan.ForTurn(dist, stored.Progress, turn, current)
 		dist.Hold, err = p.HoldFor(ctx, stored, dist.Revision, cluster)
 		if err != nil {
 			return Change{}, err
 		}
 	}
-	occasion := plan.Occasion{Now: p.tx.Now, Stamp: p.tx.Stamp(), Overrule: overrule}
-	return Change{Current: current, Next: plan.Assign(cluster, dist, current, occasion)}, nil
+	options := plan.AssignOptions{Now: p.tx.Now, Stamp: p.tx.Stamp(), Overrule: overrule}
+	return Change{Current: current, Next: plan.Assign(cluster, dist, current, options)}, nil
 }
 
 // Compile returns a distribution with its targets and its scope ready to match.

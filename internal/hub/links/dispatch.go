@@ -14,7 +14,7 @@ const dispatchAtOnce = 128
 
 // stateUpdate is what the store says of a cluster's orders, for its link's writer.
 type stateUpdate struct {
-	store.Standing
+	store.OrderState
 	// read orders it among the server's reads of orders.
 	read int64
 }
@@ -89,10 +89,10 @@ func (s *Server) dispatch(ctx context.Context) {
 }
 
 // readStates fails only when ctx ends.
-func (s *Server) readStates(ctx context.Context, names []string) (map[string]store.Standing, error) {
+func (s *Server) readStates(ctx context.Context, names []string) (map[string]store.OrderState, error) {
 	for {
 		trying, cancel := context.WithTimeout(ctx, readTimeout)
-		states, err := s.db.Standings(trying, names)
+		states, err := s.db.OrderStates(trying, names)
 		cancel()
 		if err == nil || !s.retry(ctx, err) {
 			return states, err

@@ -77,5 +77,5 @@ func (p peerServer) Dial(stream peerv1.PeerService_DialServer) error {
 	if errors.Is(err, tunnel.ErrReset) {
 		return gone
 	}
-	return tunnel.Pass(ctx, stream, far, err)
+	return tunnel.ServeHop(ctx, stream, far, err)
 }

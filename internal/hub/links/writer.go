@@ -122,7 +122,7 @@ func (w *writer) sendOrders() (err error) {
 		s.wake(w.link)
 		return nil
 	}
-	orders := w.recipient.QuickOrders(update.Standing)
+	orders := w.recipient.QuickOrders(update.OrderState)
 	if orders == nil {
 		orders, err = s.delivery.Orders(ctx, w.recipient)
 		w.decided = s.reads.Load()

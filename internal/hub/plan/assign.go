@@ -38,7 +38,7 @@ type Distribution struct {
 	DependsOn        []string
 	Rollout          *towlinev1.RolloutSpec
 
-	// Staged sets these, and Revision, for the cluster at hand.
+	// ForTurn sets these, and Revision, for the cluster at hand.
 	Turn                         *storev1.Turn
 	Withheld, IgnoreWindow, Undo bool
 }
@@ -48,8 +48,8 @@ func (d Distribution) Wants(cluster Cluster) bool {
 	return !d.Deleting && !cluster.Purging && d.Targets.Match(cluster) && d.Scope.Has(cluster.Labels)
 }
 
-// Occasion is when and why an assignment is being decided.
-type Occasion struct {
+// AssignOptions is when and why an assignment is being decided.
+type AssignOptions struct {
 	Now time.Time
 	// Stamp is later than that of any assignment so far.
 	Stamp *agentv1.Stamp
@@ -59,8 +59,8 @@ type Occasion struct {
 
 // Assign returns what a cluster's assignment under a distribution's name should be, where current
 // is what it is now. Nil stands for none, and the result is current itself if nothing changes.
-func Assign(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
-	userDecided := occasion.Overrule || cluster.Purging
+func Assign(cluster Cluster, dist Distribution, current *Assignment, options AssignOptions) *Assignment {
+	userDecided := options.Overrule || cluster.Purging
 	if userDecided && current != nil && current.Restored {
 		current = current.clone()
 		current.Restored = false
@@ -69,23 +69,23 @@ func Assign(cluster Cluster, dist Distribution, current *Assignment, occasion Oc
 	case current.isHeld() && !userDecided:
 		return current
 	case dist.Wants(cluster):
-		return assignHold(cluster, dist, current, occasion)
+		return assignHold(cluster, dist, current, options)
 	case current == nil || !current.Offered:
 		return nil // No agent has heard of it, so there is nothing to remove.
 	default:
-		return assignRemove(cluster, dist, current, occasion)
+		return assignRemove(cluster, dist, current, options)
 	}
 }
 
 // assignHold is Assign for a cluster that should have the distribution.
-func assignHold(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
+func assignHold(cluster Cluster, dist Distribution, current *Assignment, options AssignOptions) *Assignment {
 	terms := termsOf(cluster, dist, current)
 	if needsNewOrder(dist, current, terms) {
-		next := newOrder(cluster, dist, current, occasion)
+		next := newOrder(cluster, dist, current, options)
 		next.Order.Action = &agentv1.Assignment_Hold{Hold: dist.Hold}
 		next.Order.Terms = terms
 		next.setRevision(dist)
-		next.setState(deliveryWaiting, "", "", occasion.Now)
+		next.setState(deliveryWaiting, "", "", options.Now)
 		next.explainIfWithheld()
 		return next
 	}
@@ -132,7 +132,7 @@ func (a *Assignment) setRevision(dist Distribution) {
 }
 
 // assignRemove is Assign for a cluster that may have the distribution, and should not.
-func assignRemove(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
+func assignRemove(cluster Cluster, dist Distribution, current *Assignment, options AssignOptions) *Assignment {
 	if remove := current.Order.GetRemove(); remove != nil && !current.isHeld() {
 		// A removal stays until the agent confirms it. All that can change is that it leaves the objects running.
 		becomesOrphan := dist.Orphan && !remove.GetOrphan() && current.Order.GetUid() == dist.UID
@@ -140,17 +140,17 @@ func assignRemove(cluster Cluster, dist Distribution, current *Assignment, occas
 			return current
 		}
 	}
-	next := newOrder(cluster, dist, current, occasion)
+	next := newOrder(cluster, dist, current, options)
 	next.Order.Action = &agentv1.Assignment_Remove{Remove: &agentv1.Remove{Orphan: dist.Orphan}}
-	next.setState(deliveryRemoving, "", "", occasion.Now)
+	next.setState(deliveryRemoving, "", "", options.Now)
 	return next
 }
 
 // newOrder returns an assignment with a new stamp and no action yet. It inherits from current whatever
 // the agent may still need, since an agent that is offline hears only the last of a series of orders.
-func newOrder(cluster Cluster, dist Distribution, current *Assignment, occasion Occasion) *Assignment {
+func newOrder(cluster Cluster, dist Distribution, current *Assignment, options AssignOptions) *Assignment {
 	next := &Assignment{
-		Order:    &agentv1.Assignment{Distribution: dist.Name, Uid: dist.UID, Stamp: occasion.Stamp},
+		Order:    &agentv1.Assignment{Distribution: dist.Name, Uid: dist.UID, Stamp: options.Stamp},
 		Delivery: &towlinev1.Delivery{Distribution: dist.Name, DistributionUid: dist.UID, Cluster: cluster.Name},
 	}
 	if current == nil {

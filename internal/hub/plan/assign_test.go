@@ -24,14 +24,14 @@ func applying(t *testing.T, content string) transition {
 	}
 	return func(current *Assignment, stamp *agentv1.Stamp) *Assignment {
 		dist := Distribution{Name: "d", UID: "u", Revision: stamp.GetCounter(), Targets: targets, Hold: &agentv1.Hold{Content: []byte(content)}}
-		return Assign(Cluster{Name: "c"}, dist, current, Occasion{Stamp: stamp, Overrule: true})
+		return Assign(Cluster{Name: "c"}, dist, current, AssignOptions{Stamp: stamp, Overrule: true})
 	}
 }
 
 func deleting(orphan bool) transition {
 	return func(current *Assignment, stamp *agentv1.Stamp) *Assignment {
 		dist := Distribution{Name: "d", UID: "u", Deleting: true, Orphan: orphan}
-		return Assign(Cluster{Name: "c"}, dist, current, Occasion{Stamp: stamp, Overrule: true})
+		return Assign(Cluster{Name: "c"}, dist, current, AssignOptions{Stamp: stamp, Overrule: true})
 	}
 }
 
@@ -45,15 +45,15 @@ func offering(capabilities ...agentv1.Capability) transition {
 	}
 }
 
-func meeting(greeting Greeting) transition {
+func meeting(agent AgentState) transition {
 	return func(current *Assignment, _ *agentv1.Stamp) *Assignment {
-		return Meet("c", "d", current, greeting, time.Time{})
+		return Resync("c", "d", current, agent, time.Time{})
 	}
 }
 
 func meetingAStranger() transition {
 	stamp := &agentv1.Stamp{Epoch: 7, Counter: 5}
-	return meeting(Greeting{Holdings: map[string]*agentv1.Holding{"d": {Stamp: stamp}}, Foreign: map[string]*agentv1.Stamp{"d": stamp}})
+	return meeting(AgentState{Holdings: map[string]*agentv1.Holding{"d": {Stamp: stamp}}, Foreign: map[string]*agentv1.Stamp{"d": stamp}})
 }
 
 func reportingHealthy(current *Assignment, _ *agentv1.Stamp) *Assignment {
@@ -81,7 +81,7 @@ func TestNoTransitionChangesItsInput(t *testing.T) {
 		"orphan":         deleting(true),
 		"offer":          offering(agentv1.Capability_CAPABILITY_APPLY),
 		"offer to old":   offering(),
-		"meet nothing":   meeting(Greeting{}),
+		"meet nothing":   meeting(AgentState{}),
 		"meet a foreign": meetingAStranger(),
 		"report":         reportingHealthy,
 		"restore":        restoring,

@@ -40,7 +40,7 @@ func (a *advance) describe(p *participant) string {
 	}
 	timeout := a.evaluator.timeout
 	switch {
-	case p.status == statusFailed && p.Presence != Present:
+	case p.status == statusFailed && p.Presence != Connected:
 		return fmt.Sprintf("%s took the revision, and was silent at the timeout of %s", p.Name, timeout)
 	case p.status == statusFailed && d.GetState() != deliveryFailed:
 		return fmt.Sprintf("%s was not healthy at the timeout of %s (%s)", p.Name, timeout, d.GetMessage())

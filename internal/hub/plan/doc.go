@@ -6,12 +6,12 @@
 //
 //   - [Assign] decides what the cluster should have.
 //   - [Due] and [Offer] decide whether to send that to the agent now.
-//   - [Meet] compares it with what an agent holds when it connects.
+//   - [Resync] compares it with what an agent holds when it connects.
 //   - [Report] and [Confirms] take in the agent's answer.
 //
 // A rollout gives a new revision to the clusters wave by wave:
 //
 //   - [Begin] starts it, and [Pause], [Resume] and [Promote] are what users can do to it.
 //   - [Advance] gives clusters their turns, passes waves, and stops or rolls back after failures.
-//   - [Staged] picks the revision that a cluster's turn calls for, which then goes to [Assign].
+//   - [ForTurn] picks the revision that a cluster's turn calls for, which then goes to [Assign].
 package plan

@@ -67,16 +67,16 @@ func (e *evaluator) currentStatus(p *participant) clusterStatus {
 	if a == nil || a.Delivery.GetRevision() != p.turn.GetRevision() || a.withheld() {
 		return statusDeploying // It has only just been given its turn, and has yet to be assigned the revision.
 	}
-	reportsFailure := p.Presence == Present && a.failed()
+	reportsFailure := p.Presence == Connected && a.failed()
 	if p.turn.GetPassed() && !reportsFailure {
 		return statusPassed
 	}
-	if p.Presence == Frozen || a.isHeld() || a.waiting() {
+	if p.Presence == Inactive || a.isHeld() || a.waiting() {
 		p.stopClock()
 		return p.idleStatus()
 	}
 	p.startClock(e.now)
-	if p.Presence != Present {
+	if p.Presence != Connected {
 		return e.silentStatus(p)
 	}
 	return e.reportedStatus(p)

@@ -12,7 +12,7 @@ import (
 
 // participant is a target cluster during one Advance.
 type participant struct {
-	Member
+	Target
 	// turn starts as that of the assignment, which must not be changed in place: see editTurn.
 	turn *storev1.Turn
 	// rank is its place in the queue for waves of a fixed size.
@@ -23,7 +23,7 @@ type participant struct {
 
 // eligible reports whether the cluster could take a revision now.
 func (p *participant) eligible() bool {
-	return p.Presence == Present && !p.Assignment.isHeld()
+	return p.Presence == Connected && !p.Assignment.isHeld()
 }
 
 // started reports whether the cluster is known to have any of its turn's revision.

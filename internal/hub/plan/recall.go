@@ -39,7 +39,7 @@ func (a *advance) shouldRecall(p *participant) bool {
 	if p.started() {
 		return false
 	}
-	away := p.Presence == Silent || p.Presence == Frozen
+	away := p.Presence == Silent || p.Presence == Inactive
 	replaced := !a.hasTurn(p) && !p.mayBeStarting()
 	deferredWhileHalted := halted(a.progress) && p.Assignment.deferred()
 	return away || replaced || deferredWhileHalted
@@ -49,7 +49,7 @@ func (a *advance) shouldRecall(p *participant) bool {
 // reach its agent just afterwards, and send it back.
 func (p *participant) mayBeStarting() bool {
 	a := p.Assignment
-	return p.Presence == Present && a.Offered && !a.deferred() && !a.blocked()
+	return p.Presence == Connected && a.Offered && !a.deferred() && !a.blocked()
 }
 
 // recallTurn takes a cluster's turn away, and leaves it with the revision that it had before.

@@ -2,9 +2,9 @@ package plan
 
 import storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 
-// Staged returns a distribution with the revision that a cluster is to have under a rollout, given
+// ForTurn returns a distribution with the revision that a cluster is to have under a rollout, given
 // its turn and its current assignment.
-func Staged(dist Distribution, progress *storev1.Progress, turn *storev1.Turn, current *Assignment) Distribution {
+func ForTurn(dist Distribution, progress *storev1.Progress, turn *storev1.Turn, current *Assignment) Distribution {
 	rollout := progress.GetRollout()
 	completed, newest := rollout.GetCompletedRevision(), rollout.GetRevision()
 

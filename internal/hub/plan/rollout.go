@@ -17,18 +17,18 @@ type Presence int
 
 // The presences.
 const (
-	// Present is connected and active, with an API that answers.
-	Present Presence = iota
+	// Connected is online and active, with an API that answers.
+	Connected Presence = iota
 	// Awaited was connected to a hub that has stopped, and has not had time to come back.
 	Awaited
 	// Silent is offline, or its API does not answer.
 	Silent
-	// Frozen is in a mode other than active.
-	Frozen
+	// Inactive is in a mode other than active.
+	Inactive
 )
 
-// Member is a target of a distribution, with its assignment if it has one.
-type Member struct {
+// Target is a cluster that is to have a distribution, with its assignment if it has one.
+type Target struct {
 	Cluster
 	Presence   Presence
 	Assignment *Assignment
@@ -67,7 +67,7 @@ func GivenUp(progress *storev1.Progress) bool { return progress.GetFailure() != 
 
 // Advance takes a rollout as far as it can go now. The clusters whose turns it changes must then be
 // assigned again, and so must all of them if it completes or is given up.
-func Advance(spec *towlinev1.RolloutSpec, progress *storev1.Progress, targets []Member, now time.Time) Outcome {
+func Advance(spec *towlinev1.RolloutSpec, progress *storev1.Progress, targets []Target, now time.Time) Outcome {
 	if !Active(progress) {
 		return Outcome{Progress: progress}
 	}
@@ -92,7 +92,7 @@ type advance struct {
 	events       []Event
 }
 
-func newAdvance(spec *towlinev1.RolloutSpec, progress *storev1.Progress, targets []Member, now time.Time) *advance {
+func newAdvance(spec *towlinev1.RolloutSpec, progress *storev1.Progress, targets []Target, now time.Time) *advance {
 	progress = proto.CloneOf(progress)
 	a := &advance{
 		spec:      spec,
@@ -101,7 +101,7 @@ func newAdvance(spec *towlinev1.RolloutSpec, progress *storev1.Progress, targets
 		evaluator: newEvaluator(spec, progress, now),
 	}
 	for _, target := range targets {
-		a.participants = append(a.participants, &participant{Member: target, turn: target.Assignment.GetTurn()})
+		a.participants = append(a.participants, &participant{Target: target, turn: target.Assignment.GetTurn()})
 	}
 	return a
 }

@@ -16,13 +16,13 @@ import (
 func TestWavesOfASizeAreStableAndPreferConnectedClusters(t *testing.T) {
 	tenth := &towlinev1.Share{Amount: &towlinev1.Share_Percent{Percent: 10}}
 	spec := &towlinev1.RolloutSpec{Waves: []*towlinev1.Wave{{Name: "canary", Size: tenth}}}
-	var targets []Member
+	var targets []Target
 	for i := range 21 {
-		targets = append(targets, Member{Cluster: Cluster{Name: fmt.Sprint("c", i)}})
+		targets = append(targets, Target{Cluster: Cluster{Name: fmt.Sprint("c", i)}})
 	}
 	canaries := func(revision int64) []string {
 		now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-		progress := Begin(nil, Launch{Distribution: "d", UID: "u", Revision: revision}, now)
+		progress := Begin(nil, BeginOptions{Distribution: "d", UID: "u", Revision: revision}, now)
 		return slices.Sorted(maps.Keys(Advance(spec, progress, targets, now).Turns))
 	}
 
@@ -32,7 +32,7 @@ func TestWavesOfASizeAreStableAndPreferConnectedClusters(t *testing.T) {
 		t.Fatalf("the canaries are %v, and then %v", first, second)
 	}
 
-	at := slices.IndexFunc(targets, func(target Member) bool { return target.Name == first[0] })
+	at := slices.IndexFunc(targets, func(target Target) bool { return target.Name == first[0] })
 	targets[at].Presence = Silent
 	if third := canaries(3); len(third) != 3 || slices.Contains(third, first[0]) || !slices.Contains(third, first[1]) {
 		t.Errorf("with the first of %v offline, the canaries are %v", first, third)

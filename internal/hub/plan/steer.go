@@ -14,8 +14,8 @@ import (
 	"github.com/towline-io/towline/internal/text"
 )
 
-// Launch is how a new revision is to go out.
-type Launch struct {
+// BeginOptions is how a new revision is to go out.
+type BeginOptions struct {
 	Distribution, UID string
 	Revision          int64
 	// AtOnce says that there are no waves to go through.
@@ -25,7 +25,7 @@ type Launch struct {
 }
 
 // Begin returns the progress of a new revision. before is the progress of the revision before, or nil.
-func Begin(before *storev1.Progress, l Launch, now time.Time) *storev1.Progress {
+func Begin(before *storev1.Progress, l BeginOptions, now time.Time) *storev1.Progress {
 	previous := before.GetRollout()
 	rollout := &towlinev1.Rollout{
 		Distribution:      l.Distribution,
@@ -85,7 +85,7 @@ func Resume(progress *storev1.Progress, now time.Time) (*storev1.Progress, error
 	case rollout.GetState() == rolloutProgressing:
 		return progress, nil
 	case GivenUp(progress):
-		again := Launch{Distribution: rollout.GetDistribution(), UID: rollout.GetDistributionUid(), Revision: rollout.GetRevision()}
+		again := BeginOptions{Distribution: rollout.GetDistribution(), UID: rollout.GetDistributionUid(), Revision: rollout.GetRevision()}
 		return Begin(progress, again, now), nil
 	case !halted(progress):
 		return nil, errNothingTo("resume", progress)
@@ -98,7 +98,7 @@ func Resume(progress *storev1.Progress, now time.Time) (*storev1.Progress, error
 
 // Promote lets a manual wave start, or passes a wave whose clusters are all offline. With force it passes
 // the current wave whatever that waits for, and excuses the clusters that have not passed.
-func Promote(progress *storev1.Progress, targets []Member, force bool) (Outcome, error) {
+func Promote(progress *storev1.Progress, targets []Target, force bool) (Outcome, error) {
 	outcome := Outcome{Progress: proto.CloneOf(progress), Turns: map[string]*storev1.Turn{}}
 	rollout := outcome.Progress.GetRollout()
 	switch {
@@ -135,7 +135,7 @@ func promotionPassesWave(progress *storev1.Progress) bool {
 
 // excusedTurns returns new turns for the clusters before the current wave that have not passed, or have
 // failed since. Their failures then count for nothing.
-func excusedTurns(rollout *towlinev1.Rollout, targets []Member) map[string]*storev1.Turn {
+func excusedTurns(rollout *towlinev1.Rollout, targets []Target) map[string]*storev1.Turn {
 	turns := map[string]*storev1.Turn{}
 	for _, target := range targets {
 		turn := target.Assignment.GetTurn()

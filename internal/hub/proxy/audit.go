@@ -57,7 +57,7 @@ func recordOf(req *request) *towlinev1.AuditRecord {
 
 // recordStart stores the record of a request that could change something, before it is passed on.
 func (a *auditor) recordStart(req *request) error {
-	entry := auditEntry{store.AuditRecord{AuditRecord: recordOf(req), Weighty: true}, make(chan error, 1)}
+	entry := auditEntry{store.AuditRecord{AuditRecord: recordOf(req), Mutating: true}, make(chan error, 1)}
 	a.add(entry)
 	select {
 	case err := <-entry.stored:
@@ -75,7 +75,7 @@ func (a *auditor) recordAnswer(req *request, code int) {
 	record := recordOf(req)
 	record.Id = req.record.GetId()
 	record.Status = int32(code)
-	a.add(auditEntry{AuditRecord: store.AuditRecord{AuditRecord: record, Weighty: req.record.Weighty}})
+	a.add(auditEntry{AuditRecord: store.AuditRecord{AuditRecord: record, Mutating: req.record.Mutating}})
 }
 
 func (a *auditor) add(entry auditEntry) {

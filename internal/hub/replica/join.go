@@ -59,7 +59,7 @@ func (r *Replica) register(ctx context.Context, tx *txn.Tx, lease *Lease, former
 		return err
 	}
 	record := &towlinev1.Replica{Id: lease.ID, Address: r.config.Address, Version: version.String(), StartTime: timestamppb.New(lease.began)}
-	return tx.AddReplica(ctx, store.Replica{Replica: record, Pass: string(lease.secret)}, r.config.LeaseTime)
+	return tx.AddReplica(ctx, store.Replica{Replica: record, Secret: string(lease.secret)}, r.config.LeaseTime)
 }
 
 // removeGone removes the replicas that no longer serve, and reports whether any others do.

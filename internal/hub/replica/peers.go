@@ -74,7 +74,7 @@ func (p *Peers) dial(to store.Replica) (*grpc.ClientConn, error) {
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, time.Second
 	return grpc.NewClient("passthrough:///"+to.GetAddress(),
-		grpc.WithPerRPCCredentials(secret(to.Pass)),
+		grpc.WithPerRPCCredentials(secret(to.Secret)),
 		grpc.WithNoProxy(),
 		grpc.WithAuthority(ServerName),
 		grpc.WithTransportCredentials(credentials.NewTLS(p.identity.clientConfig())),

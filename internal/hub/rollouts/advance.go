@@ -27,7 +27,7 @@ func (s *Service) Advance(ctx context.Context, tx *txn.Tx, dist *store.Distribut
 }
 
 // targets returns the clusters that are to have a distribution, each with its presence and its assignment.
-func (s *Service) targets(ctx context.Context, tx *txn.Tx, stored *store.Distribution) (targets []plan.Member, _ error) {
+func (s *Service) targets(ctx context.Context, tx *txn.Tx, stored *store.Distribution) (targets []plan.Target, _ error) {
 	dist, err := s.delivery.Planner(tx).Compile(stored)
 	if err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func (s *Service) targets(ctx context.Context, tx *txn.Tx, stored *store.Distrib
 			return nil, err
 		}
 		if dist.Wants(cluster.Cluster) {
-			target := plan.Member{Cluster: cluster.Cluster, Presence: cluster.Presence(), Assignment: assignments[cluster.Name]}
+			target := plan.Target{Cluster: cluster.Cluster, Presence: cluster.Presence(), Assignment: assignments[cluster.Name]}
 			targets = append(targets, target)
 		}
 	}
@@ -50,7 +50,7 @@ func (s *Service) targets(ctx context.Context, tx *txn.Tx, stored *store.Distrib
 
 // storeOutcome stores what has been decided about a rollout, and the assignments that follow from it.
 func (s *Service) storeOutcome(
-	ctx context.Context, tx *txn.Tx, dist *store.Distribution, targets []plan.Member, outcome plan.Outcome,
+	ctx context.Context, tx *txn.Tx, dist *store.Distribution, targets []plan.Target, outcome plan.Outcome,
 ) error {
 	if err := putProgress(ctx, tx, dist, outcome.Progress); err != nil {
 		return err

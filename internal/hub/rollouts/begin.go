@@ -21,7 +21,7 @@ type Options struct {
 
 // Begin begins the rollout of a distribution's newest revision. before is the distribution as it was.
 func Begin(ctx context.Context, tx *txn.Tx, before, dist *store.Distribution, options Options) error {
-	launch := plan.Launch{
+	start := plan.BeginOptions{
 		Distribution: dist.GetName(),
 		UID:          dist.GetUid(),
 		Revision:     dist.GetRevision(),
@@ -31,14 +31,14 @@ func Begin(ctx context.Context, tx *txn.Tx, before, dist *store.Distribution, op
 		SameObjects:  content.SameObjects(before, dist),
 	}
 	previous := before.Progress.GetRollout()
-	if number := previous.GetCompletedRevision(); !launch.AtOnce && number != 0 {
+	if number := previous.GetCompletedRevision(); !start.AtOnce && number != 0 {
 		completed, err := content.AtRevision(ctx, tx.Reader, dist, number)
 		if err != nil {
 			return err
 		}
 		// Objects that have been through the waves need not go through them again.
-		launch.AtOnce = content.SameObjects(completed, dist)
-		launch.Undo = launch.AtOnce && number != before.GetRevision()
+		start.AtOnce = content.SameObjects(completed, dist)
+		start.Undo = start.AtOnce && number != before.GetRevision()
 	}
 	if plan.Active(before.Progress) && previous.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_FAILED {
 		err := tx.SetRolloutState(ctx, dist.GetName(), before.GetRevision(), towlinev1.RolloutState_ROLLOUT_STATE_SUPERSEDED)
@@ -46,7 +46,7 @@ func Begin(ctx context.Context, tx *txn.Tx, before, dist *store.Distribution, op
 			return err
 		}
 	}
-	return putProgress(ctx, tx, dist, plan.Begin(before.Progress, launch, tx.Now))
+	return putProgress(ctx, tx, dist, plan.Begin(before.Progress, start, tx.Now))
 }
 
 // IgnoreWindow lets a distribution's newest revision go out without waiting for its window.

@@ -97,8 +97,8 @@ func addConnectedClusters(ctx context.Context, tx *txn.Tx, count int) error {
 	for i := range count {
 		name := fmt.Sprint("c", i)
 		err := tx.PutCluster(ctx, &store.Cluster{
-			Cluster: &towlinev1.Cluster{Name: name, Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{}},
-			Outline: store.Outline{Key: agentOf(name).Key(), Link: store.LinkOnline, Generation: 1},
+			Cluster:  &towlinev1.Cluster{Name: name, Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE, Status: &towlinev1.ClusterStatus{}},
+			LinkInfo: store.LinkInfo{Key: agentOf(name).Key(), Link: store.LinkOnline, Generation: 1},
 		})
 		if err != nil {
 			return err

@@ -78,25 +78,25 @@ func (m fleetMetrics) Collect(metrics chan<- prometheus.Metric) {
 }
 
 func (m fleetMetrics) clusters(ctx context.Context, gauge setGauge) error {
-	census, err := m.db.Census(ctx)
+	groups, err := m.db.CountClusters(ctx)
 	if err != nil {
 		return err
 	}
 	counts := map[string]int32{"ready": 0, "not_ready": 0, "reconnecting": 0, "offline": 0}
 	expiries := map[string]int64{}
-	for _, h := range census {
+	for _, group := range groups {
 		state, agents := "ready", "connected_agents"
 		switch {
-		case h.Link == store.LinkOffline:
+		case group.Link == store.LinkOffline:
 			state, agents = "offline", "offline_agents"
-		case h.Link == store.LinkAwaited:
+		case group.Link == store.LinkAwaited:
 			state = "reconnecting"
-		case h.APIDown:
+		case group.APIDown:
 			state = "not_ready"
 		}
-		counts[state] += h.Count
-		if h.Authority != 0 {
-			expiries[agents] = min(cmp.Or(expiries[agents], math.MaxInt64), h.FirstExpiry.Unix())
+		counts[state] += group.Count
+		if group.Authority != 0 {
+			expiries[agents] = min(cmp.Or(expiries[agents], math.MaxInt64), group.FirstExpiry.Unix())
 		}
 	}
 	for state, count := range counts {
@@ -109,7 +109,7 @@ func (m fleetMetrics) clusters(ctx context.Context, gauge setGauge) error {
 }
 
 func (m fleetMetrics) eachCluster(ctx context.Context, gauge setGauge) error {
-	online, err := m.db.Connectedness(ctx, m.maxClusterSeries)
+	online, err := m.db.OnlineByName(ctx, m.maxClusterSeries)
 	if err != nil {
 		return err
 	}

@@ -71,8 +71,8 @@ func (r Reader) Assignments(ctx context.Context, filter Pair) ([]*plan.Assignmen
 	return All(query(ctx, r, scanAssignment, selectAssignments+w.String()+` ORDER BY distribution, cluster`, w.args...))
 }
 
-// Standing is what a cluster's link needs to know, as of one moment.
-type Standing struct {
+// OrderState is what a cluster's link needs to know, as of one moment.
+type OrderState struct {
 	Key        []byte
 	Generation int64
 	Mode       towlinev1.ClusterMode
@@ -80,29 +80,29 @@ type Standing struct {
 	Open []*plan.Assignment
 }
 
-// Standings returns the [Standing] of each of some clusters that exists, by name.
-func (r Reader) Standings(ctx context.Context, clusters []string) (map[string]Standing, error) {
-	standings := make(map[string]Standing, len(clusters))
+// OrderStates returns the [OrderState] of each of some clusters that exists, by name.
+func (r Reader) OrderStates(ctx context.Context, clusters []string) (map[string]OrderState, error) {
+	states := make(map[string]OrderState, len(clusters))
 	_, err := All(flushed(ctx, r, func(rows *sql.Rows) (none struct{}, err error) {
 		var (
 			name, dependsOn string
 			mode            int64
-			s               Standing
+			s               OrderState
 			a               plan.Assignment
 		)
 		err = rows.Scan(&name, &s.Key, &s.Generation, &mode, &a.Offered, record(&a.Order), record(&a.Delivery), &dependsOn)
 		s.Mode = towlinev1.ClusterMode(mode)
-		s.Open = standings[name].Open
+		s.Open = states[name].Open
 		a.DependsOn = strings.Fields(dependsOn)
 		if a.Delivery != nil {
 			s.Open = append(s.Open, &a)
 		}
-		standings[name] = s
+		states[name] = s
 		return none, err
 	}, `SELECT c.name, c.key_fingerprint, c.link_generation, c.mode,
 		coalesce(a.offered, FALSE), a.agent_order, a.record, coalesce(a.depends_on, '')
 		FROM clusters c LEFT JOIN assignments a ON a.cluster = c.name AND a.state IN (1, 7) WHERE c.name `+r.in(1), clusters))
-	return standings, err
+	return states, err
 }
 
 // Assignment returns one assignment, or nil.

@@ -13,8 +13,8 @@ import (
 // AuditRecord is a request through the tunnel, as it is stored.
 type AuditRecord struct {
 	*towlinev1.AuditRecord
-	// Weighty says that the request was passed on, and could change something.
-	Weighty bool
+	// Mutating says that the request reached its cluster, and could change something.
+	Mutating bool
 }
 
 // AuditRecords yields the records with IDs below id, newest first. An empty user or cluster matches all.
@@ -37,13 +37,13 @@ func (t *Tx) PutAuditRecords(ctx context.Context, records []AuditRecord) error {
 		if r.GetId() == 0 {
 			r.Id = t.NextStamp().GetCounter()
 		}
-		rows[r.GetId()] = []any{r.GetId(), r.GetTime().AsTime().UnixMilli(), r.GetUser(), r.GetCluster(), r.Weighty, r.AuditRecord}
+		rows[r.GetId()] = []any{r.GetId(), r.GetTime().AsTime().UnixMilli(), r.GetUser(), r.GetCluster(), r.Mutating, r.AuditRecord}
 	}
 	const into = "audit_records (id, created_at, user_name, cluster, weighty, record)"
 	return t.insert(ctx, into, slices.Collect(maps.Values(rows)), `ON CONFLICT (id) DO UPDATE SET record = excluded.record`)
 }
 
-// TrimAuditRecords deletes the records from before a time, and all but the newest keep. Weighty ones
+// TrimAuditRecords deletes the records from before a time, and all but the newest keep. Mutating ones
 // are counted for each user, so that neither reads nor anybody else's requests can push them out.
 func (t *Tx) TrimAuditRecords(ctx context.Context, before time.Time, keep int) error {
 	return t.exec(ctx, `DELETE FROM audit_records WHERE created_at < $1 OR id IN (SELECT id FROM (

@@ -29,10 +29,10 @@ type cache struct {
 
 type clusterSlot struct {
 	name string
-	// outline is nil if there is no such cluster. whole is nil then too, and until it is read.
-	outline *Outline
-	whole   *Cluster
-	dirty   bool
+	// linkInfo is nil if there is no such cluster. whole is nil then too, and until it is read.
+	linkInfo *LinkInfo
+	whole    *Cluster
+	dirty    bool
 	// reach is the one that its assignments are tallied under.
 	reach Reach
 	// sync is as of the last flush, and the other two as of the start of the transaction.
@@ -55,7 +55,7 @@ func newCache() cache {
 	}
 }
 
-// Prefetch reads what some filters match, all at once: one assignment with the outline of its
+// Prefetch reads what some filters match, all at once: one assignment with the link info of its
 // cluster, or a whole cluster with all of its assignments.
 func (t *Tx) Prefetch(ctx context.Context, filters ...Pair) error {
 	var wholes, outlines []string
@@ -83,12 +83,12 @@ func (t *Tx) Prefetch(ctx context.Context, filters ...Pair) error {
 
 // LoadClusters reads some clusters at once, ahead of their use.
 func (t *Tx) LoadClusters(ctx context.Context, names ...string) error {
-	onlyOutline := func(slot *clusterSlot) bool { return slot.outline != nil && slot.whole == nil }
-	return t.load(ctx, names, clusterColumns, scanCluster, onlyOutline)
+	onlyLinkInfo := func(slot *clusterSlot) bool { return slot.linkInfo != nil && slot.whole == nil }
+	return t.load(ctx, names, clusterColumns, scanCluster, onlyLinkInfo)
 }
 
 func (t *Tx) loadOutlines(ctx context.Context, names ...string) error {
-	return t.load(ctx, names, outlineColumns, scanOutline, func(*clusterSlot) bool { return false })
+	return t.load(ctx, names, linkInfoColumns, scanOutline, func(*clusterSlot) bool { return false })
 }
 
 // load reads some clusters into their slots. It skips those that have a slot already, unless lacking says otherwise.
@@ -112,8 +112,8 @@ func (t *Tx) load(
 			return t.fail("reading", err)
 		}
 		slot := t.clusters[c.name]
-		if slot.outline == nil {
-			slot.outline = new(c.Outline)
+		if slot.linkInfo == nil {
+			slot.linkInfo = new(c.LinkInfo)
 			slot.reach = c.reach()
 			slot.sync = c.Sync
 			slot.firstStatus = c.Sync.Status(c.Link)

@@ -27,8 +27,8 @@ const (
 	LinkAwaited LinkState = 2
 )
 
-// Outline is the little of a cluster that its agent's reports are checked against.
-type Outline struct {
+// LinkInfo is the little of a cluster that its agent's reports are checked against.
+type LinkInfo struct {
 	// Key is the fingerprint of the agent's key, or nil until one enrols.
 	Key  []byte
 	Link LinkState
@@ -40,12 +40,12 @@ type Outline struct {
 	apiDown bool
 }
 
-func (o *Outline) reach() Reach { return reachOf(o.Link, o.apiDown) }
+func (o *LinkInfo) reach() Reach { return reachOf(o.Link, o.apiDown) }
 
 // Cluster is a cluster as it is stored. Its conditions lack Synced.
 type Cluster struct {
 	*towlinev1.Cluster
-	Outline
+	LinkInfo
 	// Sync is only ever read.
 	Sync Sync
 	// JoinTokenHash lets the enrolment be repeated, whatever has become of the token.
@@ -86,17 +86,17 @@ func (c *Cluster) clone() *Cluster {
 }
 
 const (
-	// outlineFields and otherFields are the columns that are read back. The rest are copies for queries.
-	outlineFields = `key_fingerprint, link_state, link_generation, link_replica, api_down`
-	otherFields   = `record, join_token_hash, detected_labels, awaited_until, authority, restored, last_seen_at, nodes_digest, secrets`
+	// linkInfoFields and otherFields are the columns that are read back. The rest are copies for queries.
+	linkInfoFields = `key_fingerprint, link_state, link_generation, link_replica, api_down`
+	otherFields    = `record, join_token_hash, detected_labels, awaited_until, authority, restored, last_seen_at, nodes_digest, secrets`
 
-	outlineColumns = `c.name, behind, since, ` + outlineFields
-	clusterColumns = outlineColumns + `, ` + otherFields
-	fromClusters   = ` FROM clusters c JOIN syncs s ON s.cluster = c.name `
-	selectClusters = `SELECT ` + clusterColumns + fromClusters
+	linkInfoColumns = `c.name, behind, since, ` + linkInfoFields
+	clusterColumns  = linkInfoColumns + `, ` + otherFields
+	fromClusters    = ` FROM clusters c JOIN syncs s ON s.cluster = c.name `
+	selectClusters  = `SELECT ` + clusterColumns + fromClusters
 )
 
-var intoClusters, replaceCluster = upsert("clusters", "name", outlineFields+", "+otherFields+", labels, mode, purging, certified_until")
+var intoClusters, replaceCluster = upsert("clusters", "name", linkInfoFields+", "+otherFields+", labels, mode, purging, certified_until")
 
 func (c *Cluster) row() ([]any, error) {
 	labels, err := json.Marshal(c.GetLabels())
@@ -115,7 +115,7 @@ func (c *Cluster) row() ([]any, error) {
 	}, nil
 }
 
-// scan reads outlineColumns, and then more.
+// scan reads linkInfoColumns, and then more.
 func (c *Cluster) scan(rows *sql.Rows, more ...any) error {
 	var (
 		behind      string
@@ -173,16 +173,16 @@ func (r Reader) Cluster(ctx context.Context, name string) (*Cluster, error) {
 	return c, nil
 }
 
-// Outline returns a cluster's outline.
-func (t *Tx) Outline(ctx context.Context, name string) (Outline, error) {
+// LinkInfo returns a cluster's link info.
+func (t *Tx) LinkInfo(ctx context.Context, name string) (LinkInfo, error) {
 	if err := t.loadOutlines(ctx, name); err != nil {
-		return Outline{}, err
+		return LinkInfo{}, err
 	}
-	outline := t.clusters[name].outline
-	if outline == nil {
-		return Outline{}, ErrNotFound
+	linkInfo := t.clusters[name].linkInfo
+	if linkInfo == nil {
+		return LinkInfo{}, ErrNotFound
 	}
-	return *outline, nil
+	return *linkInfo, nil
 }
 
 // ClusterByKey returns the cluster whose agent has a key.
@@ -210,13 +210,13 @@ type ClusterSummary struct {
 func (s *ClusterSummary) Presence() plan.Presence {
 	switch {
 	case s.Mode != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE:
-		return plan.Frozen
+		return plan.Inactive
 	case s.Link == LinkAwaited:
 		return plan.Awaited
 	case s.Link == LinkOffline || s.APIDown:
 		return plan.Silent
 	}
-	return plan.Present
+	return plan.Connected
 }
 
 const summaryColumns = `c.name, c.labels, c.purging, c.mode, c.link_state, c.api_down`

@@ -30,7 +30,7 @@ func (s *Store) Export(ctx context.Context, path string) (err error) {
 	}
 	defer func() { _ = snapshot.Rollback() }()
 	from := Reader{db: snapshot, engine: s.engine}
-	survey, err := from.Survey(ctx)
+	info, err := from.Inspect(ctx)
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (s *Store) Export(ctx context.Context, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	if err := file.migrateTo(ctx, survey.Version); err != nil {
+	if err := file.migrateTo(ctx, info.Version); err != nil {
 		return err
 	}
 	return file.Update(ctx, func(tx *Tx) error { return tx.copyTables(ctx, from, file) })
@@ -48,11 +48,11 @@ func (s *Store) Export(ctx context.Context, path string) (err error) {
 // Import fills a database that no hub has used from a SQLite one, whole or not at all. Both have been migrated.
 func (s *Store) Import(ctx context.Context, file *Store) error {
 	return s.Update(ctx, func(tx *Tx) error {
-		survey, err := tx.Survey(ctx)
+		info, err := tx.Inspect(ctx)
 		if err != nil {
 			return err
 		}
-		if survey.SealedKey != nil {
+		if info.SealedKey != nil {
 			return ErrNotEmpty
 		}
 		return tx.copyTables(ctx, file.Reader, file)

@@ -22,10 +22,10 @@ func (t *Tx) setCluster(ctx context.Context, name string, c *Cluster) error {
 	}
 	slot := t.clusters[name]
 	slot.whole = c
-	slot.outline = nil
+	slot.linkInfo = nil
 	if c != nil {
 		c.apiDown = condition.Of(c.Cluster, condition.Ready) == condition.False
-		slot.outline = new(c.Outline)
+		slot.linkInfo = new(c.LinkInfo)
 	}
 	if !slot.dirty {
 		slot.dirty = true

@@ -14,16 +14,16 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// Survey is what can be learned of a database of any version, without changing it.
-type Survey struct {
+// Info is what can be learned of a database of any version, without changing it.
+type Info struct {
 	// Version is that of its schema, and zero if it has none.
 	Version int64
 	// SealedKey is the CA's key, which the key file must open. It is nil before [Tx.Initialise].
 	SealedKey []byte
 }
 
-// Survey looks at a database, and refuses one that is newer than this program.
-func (r Reader) Survey(ctx context.Context) (s Survey, err error) {
+// Inspect looks at a database, and refuses one that is newer than this program.
+func (r Reader) Inspect(ctx context.Context) (s Info, err error) {
 	s.Version, err = r.schemaVersion(ctx)
 	if err != nil || s.Version == 0 {
 		return s, err
@@ -51,7 +51,7 @@ func (r Reader) schemaVersion(ctx context.Context) (int64, error) {
 	return first(query(ctx, r, scanValue[int64], `SELECT coalesce(max(version_id), 0) FROM `+goose.DefaultTablename))
 }
 
-// Migrate brings the schema up to date. Call it inside [Store.Alone].
+// Migrate brings the schema up to date. Call it inside [Store.WithSetupLock].
 func (s *Store) Migrate(ctx context.Context) error { return s.migrateTo(ctx, math.MaxInt64) }
 
 func (s *Store) migrateTo(ctx context.Context, version int64) error {

@@ -173,8 +173,8 @@ func isConnectionError(err error) bool {
 	return unconnected || broken || cutShort || closed
 }
 
-// Alone runs fn while no other process is in Alone for the same database.
-func (s *Store) Alone(ctx context.Context, fn func() error) error {
+// WithSetupLock runs fn while no other process is in WithSetupLock for the same database.
+func (s *Store) WithSetupLock(ctx context.Context, fn func() error) error {
 	if !s.Shared() {
 		return fn()
 	}

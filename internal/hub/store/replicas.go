@@ -13,8 +13,8 @@ type Replica struct {
 	*towlinev1.Replica
 	// Expired says that its lease has run out, by the database's clock.
 	Expired bool
-	// Pass is what the others must show when they call it. No backup has it.
-	Pass string
+	// Secret is what the others must show when they call it. No backup has it.
+	Secret string
 
 	process string
 	expires int64
@@ -23,7 +23,7 @@ type Replica struct {
 // Replicas returns all replicas, oldest first.
 func (r Reader) Replicas(ctx context.Context) ([]Replica, error) {
 	return All(query(ctx, r, func(rows *sql.Rows) (replica Replica, err error) {
-		err = rows.Scan(record(&replica.Replica), &replica.Pass, &replica.process, &replica.expires, &replica.Expired)
+		err = rows.Scan(record(&replica.Replica), &replica.Secret, &replica.process, &replica.expires, &replica.Expired)
 		return replica, err
 	}, `SELECT record, pass, process, expires_at, expires_at < `+r.engine.dialect().clock+` FROM replicas ORDER BY seniority`))
 }
@@ -49,7 +49,7 @@ func (t *Tx) AddReplica(ctx context.Context, replica Replica, lease time.Duratio
 	t.changed(Change{Topic: TopicReplica})
 	return t.exec(ctx, `INSERT INTO replicas (id, seniority, process, expires_at, record, pass)
 		VALUES ($1, $2, $3, `+t.engine.dialect().clock+` + $4, $5, $6)`,
-		replica.GetId(), t.NextStamp().GetCounter(), process, lease.Milliseconds(), replica.Replica, replica.Pass)
+		replica.GetId(), t.NextStamp().GetCounter(), process, lease.Milliseconds(), replica.Replica, replica.Secret)
 }
 
 // RenewLease extends the lease of a replica in a shared database, and reports whether it still had

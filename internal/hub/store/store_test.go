@@ -68,7 +68,7 @@ func migrated(t *testing.T, open func() (*Store, error)) *Store {
 	s, err := open()
 	check(t, err)
 	t.Cleanup(func() { check(t, s.Close()) })
-	check(t, s.Alone(t.Context(), func() error { return s.Migrate(t.Context()) }))
+	check(t, s.WithSetupLock(t.Context(), func() error { return s.Migrate(t.Context()) }))
 	return s
 }
 
@@ -199,7 +199,7 @@ func TestANewerSchemaIsRefused(t *testing.T) {
 		write(t, s, func(tx *Tx) error {
 			return tx.exec(t.Context(), `INSERT INTO goose_db_version (version_id, is_applied) VALUES (999, TRUE)`)
 		})
-		if _, err := s.Survey(t.Context()); err == nil || !strings.Contains(err.Error(), "run a newer hub") {
+		if _, err := s.Inspect(t.Context()); err == nil || !strings.Contains(err.Error(), "run a newer hub") {
 			t.Errorf("got %v", err)
 		}
 	})

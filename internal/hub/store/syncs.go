@@ -46,11 +46,11 @@ func (t *Tx) resync() (rows [][]any) {
 		}
 	}
 	for on := range touched {
-		if on.outline == nil {
+		if on.linkInfo == nil {
 			continue
 		}
 		next := Sync{Behind: t.behind(on), Since: t.now}
-		if next.Status(on.outline.Link) == on.firstStatus { // What it has been in the middle of this transaction, nobody has seen.
+		if next.Status(on.linkInfo.Link) == on.firstStatus { // What it has been in the middle of this transaction, nobody has seen.
 			next.Since = on.firstSince
 		}
 		if len(next.Behind) > 0 && healed.Has(on) { // One of them may have waited for that.

@@ -45,7 +45,7 @@ func tallyOf(a *plan.Assignment, reach Reach) tally {
 func (t *Tx) retally(ctx context.Context) (map[tally]int64, error) {
 	var moved []Pair
 	for _, slot := range t.dirtyClusters {
-		if slot.outline == nil || slot.outline.reach() != slot.reach {
+		if slot.linkInfo == nil || slot.linkInfo.reach() != slot.reach {
 			moved = append(moved, Pair{Cluster: slot.name})
 		}
 	}
@@ -67,19 +67,19 @@ func (t *Tx) retally(ctx context.Context) (map[tally]int64, error) {
 	deltas := map[tally]int64{}
 	for _, slot := range t.dirtyAssignments {
 		on := t.clusters[slot.pair.Cluster]
-		if on.outline == nil {
+		if on.linkInfo == nil {
 			slot.now = nil
 		}
 		if slot.stored != nil {
 			deltas[tallyOf(slot.stored, on.reach)]--
 		}
 		if slot.now != nil {
-			deltas[tallyOf(slot.now, on.outline.reach())]++
+			deltas[tallyOf(slot.now, on.linkInfo.reach())]++
 		}
 	}
 	for _, on := range moved {
-		if slot := t.clusters[on.Cluster]; slot.outline != nil {
-			slot.reach = slot.outline.reach()
+		if slot := t.clusters[on.Cluster]; slot.linkInfo != nil {
+			slot.reach = slot.linkInfo.reach()
 		}
 	}
 	return deltas, nil

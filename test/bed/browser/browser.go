@@ -20,7 +20,7 @@ type Browser struct {
 	Close   func()
 
 	mu         sync.Mutex
-	complaints []string
+	problems []string
 }
 
 // Start starts a browser that can reach only loopback, and takes any certificate there.
@@ -53,7 +53,7 @@ func Start(ctx context.Context) (*Browser, error) {
 			}
 			if message.Source != "network" && (message.IsException() || message.Type == chromedp.ConsoleError) {
 				b.mu.Lock()
-				b.complaints = append(b.complaints, message.Text)
+				b.problems = append(b.problems, message.Text)
 				b.mu.Unlock()
 			}
 		}
@@ -61,11 +61,11 @@ func Start(ctx context.Context) (*Browser, error) {
 	return b, nil
 }
 
-// Complaints returns the errors of scripts so far, and the breaches of a content security policy.
-func (b *Browser) Complaints() []string {
+// Errors returns the errors of scripts so far, and the breaches of a content security policy.
+func (b *Browser) Errors() []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return slices.Clone(b.complaints)
+	return slices.Clone(b.problems)
 }
 
 // Eval returns the value of some script, or of its promise.

@@ -34,8 +34,8 @@ var (
 	}
 )
 
-// Greeting is what an agent holds when its link opens.
-type Greeting struct {
+// AgentState is what an agent holds when its link opens.
+type AgentState struct {
 	// Holdings is by distribution name.
 	Holdings map[string]*agentv1.Holding
 	// Foreign has the stamps that this hub did not make, or has lost the record of: those of holdings
@@ -44,18 +44,18 @@ type Greeting struct {
 }
 
 // anyForeign returns one of the foreign stamps, and always the same one. There must be some.
-func (g Greeting) anyForeign() *agentv1.Stamp {
+func (g AgentState) anyForeign() *agentv1.Stamp {
 	names := slices.Collect(maps.Keys(g.Foreign))
 	return g.Foreign[slices.Min(names)]
 }
 
-// Meet returns what the assignment under a distribution name becomes when a link opens. Nil stands
+// Resync returns what the assignment under a distribution name becomes when a link opens. Nil stands
 // for none, and the result is current itself if nothing changes. It never changes an order: where
 // agent and hub cannot be reconciled, the assignment is Held for a user to decide.
-func Meet(cluster, name string, current *Assignment, greeting Greeting, now time.Time) *Assignment {
-	holding := greeting.Holdings[name]
+func Resync(cluster, name string, current *Assignment, agent AgentState, now time.Time) *Assignment {
+	holding := agent.Holdings[name]
 	if holding == nil {
-		return meetAbsence(current, greeting, now)
+		return resyncAbsence(current, agent, now)
 	}
 	next := &Assignment{
 		Delivery: &towlinev1.Delivery{Distribution: name, DistributionUid: holding.GetUid(), Cluster: cluster},
@@ -64,12 +64,12 @@ func Meet(cluster, name string, current *Assignment, greeting Greeting, now time
 		next = current.clone()
 	}
 	next.Offered = true
-	next.meetHolding(holding, greeting.Foreign[name] != nil, now)
+	next.resyncHolding(holding, agent.Foreign[name] != nil, now)
 	return nextIfChanged(current, next)
 }
 
-// meetHolding compares the order with what the agent holds. foreign says that this hub did not make the agent's stamp.
-func (a *Assignment) meetHolding(holding *agentv1.Holding, foreign bool, now time.Time) {
+// resyncHolding compares the order with what the agent holds. foreign says that this hub did not make the agent's stamp.
+func (a *Assignment) resyncHolding(holding *agentv1.Holding, foreign bool, now time.Time) {
 	order, stamp := a.Order, holding.GetStamp()
 	inSync := proto.Equal(order.GetStamp(), stamp) && bytes.Equal(order.GetHold().GetContent(), holding.GetContent())
 	switch {
@@ -90,8 +90,8 @@ func (a *Assignment) meetHolding(holding *agentv1.Holding, foreign bool, now tim
 	}
 }
 
-// meetAbsence is Meet for an agent that holds nothing under the name.
-func meetAbsence(current *Assignment, greeting Greeting, now time.Time) *Assignment {
+// resyncAbsence is Resync for an agent that holds nothing under the name.
+func resyncAbsence(current *Assignment, agent AgentState, now time.Time) *Assignment {
 	if current == nil {
 		return nil
 	}
@@ -107,9 +107,9 @@ func meetAbsence(current *Assignment, greeting Greeting, now time.Time) *Assignm
 		next.markHeld(current.Held, heldUnknownRemoval, now)
 	case shouldHaveIt && current.Restored:
 		next.markHeld(current.Order.GetStamp(), heldOnlyInBackup, now)
-	case shouldHaveIt && hadIt && len(greeting.Foreign) > 0:
+	case shouldHaveIt && hadIt && len(agent.Foreign) > 0:
 		// The agent has heard from another hub since, which may have removed it on purpose.
-		next.markHeld(greeting.anyForeign(), heldUnknownRemoval, now)
+		next.markHeld(agent.anyForeign(), heldUnknownRemoval, now)
 	default:
 		next.restart(now)
 		next.Delivery.AppliedRevision = 0

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Headcount is how many clusters are alike in their link and their CA.
-type Headcount struct {
+// ClusterCount is how many clusters are alike in their link and their CA.
+type ClusterCount struct {
 	Link    LinkState
 	APIDown bool
 	// Replica is the one that they are linked to, if they are online.
@@ -19,9 +19,9 @@ type Headcount struct {
 	FirstExpiry time.Time
 }
 
-// Census counts all clusters.
-func (r Reader) Census(ctx context.Context) ([]Headcount, error) {
-	return All(flushed(ctx, r, func(rows *sql.Rows) (h Headcount, err error) {
+// CountClusters counts all clusters.
+func (r Reader) CountClusters(ctx context.Context) ([]ClusterCount, error) {
+	return All(flushed(ctx, r, func(rows *sql.Rows) (h ClusterCount, err error) {
 		var expiry int64
 		err = rows.Scan(&h.Link, &h.APIDown, &h.Replica, &h.Authority, &h.Count, &expiry)
 		h.FirstExpiry = time.UnixMilli(expiry)
@@ -30,8 +30,8 @@ func (r Reader) Census(ctx context.Context) ([]Headcount, error) {
 		FROM clusters GROUP BY 1, 2, 3, 4`, int32(LinkOnline)))
 }
 
-// Connectedness says of some clusters whether they are online, by name. Those that are not come first.
-func (r Reader) Connectedness(ctx context.Context, limit int) (map[string]bool, error) {
+// OnlineByName says of some clusters whether they are online, by name. Those that are not come first.
+func (r Reader) OnlineByName(ctx context.Context, limit int) (map[string]bool, error) {
 	online := map[string]bool{}
 	for c, err := range flushed(ctx, r, func(rows *sql.Rows) (c ClusterSummary, err error) {
 		err = rows.Scan(&c.Name, &c.Link)
