@@ -44,7 +44,7 @@ func TestADependencyLeavesLast(t *testing.T) {
 
 		agent.SetManual(true)
 		h.Delete("app")
-		hubtest.Equal(t, stateOf(h, "base", "a"), state(hubtest.Removing, "AwaitingDependents"))
+		hubtest.Equal(t, stateOf(h, "base"), state(hubtest.Removing, "AwaitingDependents"))
 		hubtest.Equal(t, agent.Assignment("base").GetRemove(), nil)
 
 		agent.SetManual(false)

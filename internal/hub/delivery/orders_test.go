@@ -13,9 +13,9 @@ import (
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
-// stateOf returns the state and the reason of a delivery, as in "DELIVERY_STATE_WAITING Sent".
-func stateOf(h *hubtest.Hub, distribution, cluster string) string {
-	delivery := h.Delivery(distribution, cluster)
+// stateOf returns the state and the reason of a delivery on the cluster "a", as in "DELIVERY_STATE_WAITING Sent".
+func stateOf(h *hubtest.Hub, distribution string) string {
+	delivery := h.Delivery(distribution, "a")
 	return state(delivery.GetState(), delivery.GetReason())
 }
 
@@ -41,7 +41,7 @@ func TestAnAgentHearsOnlyWhatIsNewToIt(t *testing.T) {
 		agent.Disconnect()
 		h.Apply(hubtest.Distribution("changed", "v2"))
 		h.Apply(hubtest.Distribution("changed", "v3"))
-		hubtest.Equal(t, stateOf(h, "changed", "a"), state(hubtest.Waiting, "ClusterOffline"))
+		hubtest.Equal(t, stateOf(h, "changed"), state(hubtest.Waiting, "ClusterOffline"))
 		agent.Connect()
 		hubtest.Equal(t, len(agent.ReceivedAssignments()), 1)
 		hubtest.Equal(t, agent.Content("changed"), "v3")
@@ -55,7 +55,7 @@ func TestASuspendedClusterIsSentNoAssignment(t *testing.T) {
 		h.Apply(hubtest.Distribution("app", "v1"))
 		hubtest.Equal(t, agent.Suspended(), true)
 		hubtest.Equal(t, agent.Assignment("app"), nil)
-		hubtest.Equal(t, stateOf(h, "app", "a"), state(hubtest.Waiting, "ClusterSuspended"))
+		hubtest.Equal(t, stateOf(h, "app"), state(hubtest.Waiting, "ClusterSuspended"))
 
 		h.Change("a", &towlinev1.ClusterChange{Mode: towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE})
 		hubtest.Equal(t, agent.Suspended(), false)
@@ -74,7 +74,7 @@ func TestAnAgentIsSentNoTermsThatItWouldIgnore(t *testing.T) {
 		h.Apply(guarded)
 		hubtest.Equal(t, agent.Content("plain"), "v1")
 		hubtest.Equal(t, agent.Assignment("guarded"), nil)
-		hubtest.Equal(t, stateOf(h, "guarded", "a"), state(hubtest.Waiting, "AgentTooOld"))
+		hubtest.Equal(t, stateOf(h, "guarded"), state(hubtest.Waiting, "AgentTooOld"))
 
 		agent.Hello.Capabilities = append(agent.Hello.Capabilities, agentv1.Capability_CAPABILITY_TERMS)
 		agent.Connect()
@@ -93,7 +93,7 @@ func TestAClusterThatIsFullIsSentNoMore(t *testing.T) {
 		h.Apply(hubtest.Distribution("last", "v1"))
 		h.Apply(hubtest.Distribution("one-too-many", "v1"))
 		hubtest.Equal(t, len(agent.Holdings()), most)
-		hubtest.Equal(t, stateOf(h, "one-too-many", "a"), state(hubtest.Waiting, "ClusterFull"))
+		hubtest.Equal(t, stateOf(h, "one-too-many"), state(hubtest.Waiting, "ClusterFull"))
 
 		agent.SetHolding(&agentv1.Holding{Distribution: "more", Stamp: &agentv1.Stamp{Epoch: 7, Counter: 1}})
 		hubtest.Refused(t, agent.TryConnect(), codes.InvalidArgument, "over 2000 distributions")

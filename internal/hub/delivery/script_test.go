@@ -62,7 +62,7 @@ func runScript(t *testing.T, h *hubtest.Hub, path string) {
 		if !isStep {
 			continue
 		}
-		words := append(strings.Fields(step), "", "")
+		words := slices.Concat(strings.Fields(step), []string{"", ""})
 		s.step(words[0], words[1], words[2])
 		sent := s.receive()
 		if got := s.describe(); got != strings.TrimSpace(want) {

@@ -24,9 +24,9 @@ func run(t *testing.T, test func(*testing.T, *hubtest.Hub)) {
 	hubtest.Run(t, test, hubtest.Heartbeat(heartbeat))
 }
 
-// connection returns the status and the reason of a cluster's condition Connected.
-func connection(h *hubtest.Hub, cluster string) string {
-	connected := h.Condition(cluster, condition.Connected)
+// connection returns the status and the reason of the condition Connected of the cluster "a".
+func connection(h *hubtest.Hub) string {
+	connected := h.Condition("a", condition.Connected)
 	return connected.GetStatus() + " " + connected.GetReason()
 }
 
@@ -41,10 +41,10 @@ func TestASilentLinkEndsAfterThreeHeartbeats(t *testing.T) {
 		agent.SetSilent(true)
 		heard := lastSeen(h, "a")
 		h.Advance(time.Until(heard.Add(3*heartbeat)) - time.Millisecond)
-		hubtest.Equal(t, connection(h, "a"), "True Linked")
+		hubtest.Equal(t, connection(h), "True Linked")
 
 		h.Advance(time.Millisecond)
-		hubtest.Equal(t, connection(h, "a"), "False HeartbeatsMissed")
+		hubtest.Equal(t, connection(h), "False HeartbeatsMissed")
 		hubtest.Equal(t, lastSeen(h, "a"), heard)
 		hubtest.Refused(t, agent.LinkError(), codes.Unavailable, "missed three heartbeats")
 		hubtest.Equal(t, h.Metric(`towline_links_closed_total{cause="silent"}`), 1)
@@ -83,7 +83,7 @@ func TestAnOldLinksEndNeverTouchesANewOne(t *testing.T) {
 		}
 		h.Apply(hubtest.Distribution("app", "v1"))
 		hubtest.Equal(t, leader.Content("app"), "v1")
-		hubtest.Equal(t, connection(h, "a"), "True Linked")
+		hubtest.Equal(t, connection(h), "True Linked")
 		hubtest.Equal(t, len(h.Events("Disconnected")), 0)
 		if grown := runtime.NumGoroutine() - baseline; grown >= successors {
 			t.Errorf("the old links have left %d goroutines behind", grown)
@@ -153,9 +153,9 @@ func TestAnAgentThatDoesNotReturnGoesOffline(t *testing.T) {
 		h.Crash()
 		h.Start()
 		h.Advance(7 * heartbeat)
-		hubtest.Equal(t, connection(h, "a"), "Unknown HubRestarted")
+		hubtest.Equal(t, connection(h), "Unknown HubRestarted")
 		h.Advance(2 * heartbeat)
-		hubtest.Equal(t, connection(h, "a"), "False NotReturned")
+		hubtest.Equal(t, connection(h), "False NotReturned")
 	})
 }
 
@@ -169,7 +169,7 @@ func TestARestartIsNoNewsAboutAgentsThatReturn(t *testing.T) {
 		h.Start()
 		agent.Connect()
 		h.Advance(10 * heartbeat)
-		hubtest.Equal(t, connection(h, "a"), "True Linked")
+		hubtest.Equal(t, connection(h), "True Linked")
 		hubtest.Equal(t, h.Distribution("app").GetStatus().GetHealthy(), 1)
 		hubtest.Equal(t, len(h.Events("")), events)
 		hubtest.Equal(t, len(agent.ReceivedAssignments()), 1)

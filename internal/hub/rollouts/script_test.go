@@ -31,7 +31,7 @@ import (
 //	healthy|progressing|applying|failed|reverted|window NAME...    agents report
 //	sent NAME                  the agent takes what it was sent, without a word
 //	hello NAME                 that agent connects again
-//	after DURATION             time passes
+//	after DURATION             the clock moves on
 //	restart DURATION           the hub is down for so long, and no agent has come back yet
 //	pause, resume, promote [force]
 //

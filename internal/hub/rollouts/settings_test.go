@@ -4,9 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/prototext"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -19,15 +16,6 @@ func withSettings(t *testing.T, settings string) *towlinev1.ApplyDistributionReq
 	req.Spec.Rollout = &towlinev1.RolloutSpec{}
 	hubtest.Check(t, prototext.Unmarshal([]byte(settings), req.Spec.Rollout))
 	return req
-}
-
-func fieldOf(err error) string {
-	for _, detail := range status.Convert(err).Details() {
-		if bad, ok := detail.(*errdetails.BadRequest); ok {
-			return bad.GetFieldViolations()[0].GetField()
-		}
-	}
-	return ""
 }
 
 func TestBadSettingsAreRefusedByField(t *testing.T) {
@@ -54,10 +42,7 @@ func TestBadSettingsAreRefusedByField(t *testing.T) {
 	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
 		for _, c := range cases {
 			_, err := h.ApplyDistribution(t.Context(), withSettings(t, c.settings))
-			if field := fieldOf(err); field != "spec.rollout."+c.field {
-				t.Errorf("%s: the field is %q in: %v", c.settings, field, err)
-			}
-			hubtest.Refused(t, err, codes.InvalidArgument, "spec.rollout."+asInAFile.Replace(c.field)+": ", c.message)
+			hubtest.Invalid(t, err, "spec.rollout."+c.field, "spec.rollout."+asInAFile.Replace(c.field)+": ", c.message)
 		}
 		hubtest.Equal(t, h.Distribution("app"), nil)
 	})
