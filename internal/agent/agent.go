@@ -81,7 +81,7 @@ func Run(ctx context.Context, config Config, log hclog.Logger) error {
 	log.Info("starting", "version", version.String(), "replica", config.ReplicaID)
 
 	start(group, func() { a.gateway.Run(ctx) })
-	start(group, func() { a.gate.ProbeHub(ctx, a.idleLink().Probe) })
+	start(group, func() { a.gate.ProbeHub(ctx, a.idleLink().CheckAny) })
 	// The Lease is kept until all work has stopped.
 	electionCtx, resign := context.WithCancel(context.WithoutCancel(ctx))
 	if config.Standby {

@@ -58,16 +58,19 @@ func (c Config) check() error {
 	return nil
 }
 
-func (c Config) dialer() (d dial.Dialer, err error) {
-	if d.Proxy, err = dial.ProxyFromEnvironment(); err != nil || c.ProxyCA == "" {
-		return d, err
+func (c Config) dialer() (dial.Dialer, error) {
+	proxy, err := dial.ProxyFromEnvironment()
+	if err != nil {
+		return dial.Dialer{}, err
+	}
+	if c.ProxyCA == "" {
+		return dial.Dialer{Proxy: proxy}, nil
 	}
 	bundle, err := trust.ReadCertificates(c.ProxyCA)
 	if err != nil {
-		return d, fmt.Errorf("--proxy-ca: %w", err)
+		return dial.Dialer{}, fmt.Errorf("--proxy-ca: %w", err)
 	}
-	d.Roots = dial.Roots(bundle)
-	return d, nil
+	return dial.Dialer{Proxy: proxy, Roots: dial.Roots(bundle)}, nil
 }
 
 // clients reach the agent's own cluster.
@@ -79,12 +82,7 @@ type clients struct {
 }
 
 func newClients(c Config) (*clients, error) {
-	config, err := rest.InClusterConfig()
-	if c.Kubeconfig != "" {
-		config, err = clientcmd.BuildConfigFromFlags("", c.Kubeconfig)
-	} else if err == nil {
-		config.Proxy = http.ProxyURL(nil) // HTTPS_PROXY is the way out of the cluster, and never to its API.
-	}
+	config, err := findCluster(c.Kubeconfig)
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the cluster: %w; outside a pod, give --kubeconfig a kubeconfig file", err)
 	}
@@ -92,11 +90,33 @@ func newClients(c Config) (*clients, error) {
 	config.QPS = -1 // Requests under way are bounded, and the API server has its own fairness.
 	config.WarningHandler = rest.NoWarnings{}
 	// One request about the Lease must not use up the time that there is to renew it.
-	impatient := rest.CopyConfig(config)
-	impatient.Timeout = c.LeaseDuration / 3
+	leaseConfig := rest.CopyConfig(config)
+	leaseConfig.Timeout = c.LeaseDuration / 3
 
-	core, coreErr := corev1client.NewForConfig(config)
-	leases, leasesErr := coordinationv1client.NewForConfig(impatient)
-	dyn, dynamicErr := dynamic.NewForConfig(config)
-	return &clients{api: config, core: core, leases: leases, dynamic: dyn}, errors.Join(coreErr, leasesErr, dynamicErr)
+	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	leases, err := coordinationv1client.NewForConfig(leaseConfig)
+	if err != nil {
+		return nil, err
+	}
+	dyn, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return &clients{api: config, core: core, leases: leases, dynamic: dyn}, nil
+}
+
+// findCluster reads a kubeconfig file, or with "" takes the cluster that the agent's pod is in.
+func findCluster(kubeconfig string) (*rest.Config, error) {
+	if kubeconfig != "" {
+		return clientcmd.BuildConfigFromFlags("", kubeconfig)
+	}
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.Proxy = http.ProxyURL(nil) // HTTPS_PROXY is the way out of the cluster, and never to its API.
+	return config, nil
 }

@@ -20,16 +20,23 @@ import (
 
 // route is the way to one address of the hub.
 type route struct {
-	link      *link.Link
-	hub       string
-	papers    link.Papers
-	papersErr error
+	link           *link.Link
+	hub            string
+	credentials    link.Credentials
+	credentialsErr error
 	// skew is known once the hub has answered.
 	skew time.Duration
 }
 
 func (r *route) steps() []step {
-	return []step{{"name resolution", r.resolve}, {"proxy", r.proxy}, {"connection", r.connect}, {"TLS", r.handshake}, {"token", r.token}, {"clock", r.clock}}
+	return []step{
+		{"name resolution", r.resolve},
+		{"proxy", r.proxy},
+		{"connection", r.connect},
+		{"TLS", r.handshake},
+		{"token", r.token},
+		{"clock", r.clock},
+	}
 }
 
 func (r *route) hostPort() string {
@@ -75,35 +82,53 @@ func (r *route) connect(ctx context.Context) (string, error) {
 }
 
 func (r *route) handshake(ctx context.Context) (string, error) {
-	if r.papersErr != nil {
+	if r.credentialsErr != nil {
 		return "", fmt.Errorf("%w: only the token says which CA to trust", errUnknowable)
 	}
-	dialer, config := r.link.Dialer, r.papers.Pin().TLSConfig(r.link.Now)
-	dialer.Hub, config.NextProtos = r.papers.Pin(), []string{"h2"}
+	dialer := r.link.Dialer
+	dialer.Hub = r.credentials.Pin()
 	conn, err := dialer.Dial(ctx, r.hub)
-	if err == nil {
-		defer func() { _ = conn.Close() }()
-		err = tls.Client(conn, config).HandshakeContext(ctx)
+	if isExpired(err) {
+		return "", r.blameClock(err)
 	}
-	switch invalid, _ := errors.AsType[x509.CertificateInvalidError](err); {
-	case err == nil:
-		return "the hub has the CA that this agent trusts", nil
-	case invalid.Reason == x509.Expired:
-		return "", fmt.Errorf("%w; this node's clock says %s. If that is wrong, check its time synchronisation, and otherwise renew the certificate", err, r.link.Now().UTC().Format(time.RFC3339))
-	case conn == nil:
+	if err != nil {
 		return "", err // The dialer's errors say what to do.
 	}
-	return "", fmt.Errorf("%w; if something in between ends TLS, the address must start with wss://. If this is another hub, apply a join manifest from it", err)
+	defer func() { _ = conn.Close() }()
+
+	config := r.credentials.Pin().TLSConfig(r.link.Now)
+	config.NextProtos = []string{"h2"}
+	err = tls.Client(conn, config).HandshakeContext(ctx)
+	if isExpired(err) {
+		return "", r.blameClock(err)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w; if something in between ends TLS, the address must start with wss://. "+
+			"If this is another hub, apply a join manifest from it", err)
+	}
+	return "the hub has the CA that this agent trusts", nil
+}
+
+// isExpired reports whether a certificate was refused because it is not valid at this node's time.
+func isExpired(err error) bool {
+	invalid, ok := errors.AsType[x509.CertificateInvalidError](err)
+	return ok && invalid.Reason == x509.Expired
+}
+
+func (r *route) blameClock(err error) error {
+	return fmt.Errorf("%w; this node's clock says %s. If that is wrong, check its time synchronisation, "+
+		"and otherwise renew the certificate", err, r.link.Now().UTC().Format(time.RFC3339))
 }
 
 func (r *route) token(ctx context.Context) (string, error) {
-	_, unanswered := errors.AsType[*url.Error](r.papersErr)
-	if unanswered || apierrors.ReasonForError(r.papersErr) != "" {
-		return "", fmt.Errorf("%w: the cluster does not let it be read: %w", errUnknowable, r.papersErr)
-	} else if r.papersErr != nil {
-		return "", r.papersErr
+	_, unanswered := errors.AsType[*url.Error](r.credentialsErr)
+	if unanswered || apierrors.ReasonForError(r.credentialsErr) != "" {
+		return "", fmt.Errorf("%w: the cluster does not let it be read: %w", errUnknowable, r.credentialsErr)
 	}
-	resp, err := r.link.Check(ctx, r.hub, r.papers)
+	if r.credentialsErr != nil {
+		return "", r.credentialsErr
+	}
+	resp, err := r.link.Check(ctx, r.hub, r.credentials)
 	if err != nil {
 		return "", err // The hub's refusals say what to do.
 	}
@@ -117,7 +142,8 @@ func (r *route) token(ctx context.Context) (string, error) {
 
 func (r *route) clock(context.Context) (string, error) {
 	if r.skew.Abs() > protocol.MaxSkew {
-		return "", fmt.Errorf("it is %s; the link works, but rollout windows open at the wrong time. Check time synchronisation on this node, and on the hub", protocol.DescribeSkew(r.skew))
+		return "", fmt.Errorf("it is %s; the link works, but rollout windows open at the wrong time. "+
+			"Check time synchronisation on this node, and on the hub", protocol.DescribeSkew(r.skew))
 	}
 	return "it is within a minute of the hub's", nil
 }

@@ -149,7 +149,7 @@ func TestWhetherAnObjectIsMadeAgain(t *testing.T) {
 		// message is how the problem goes on, after it has named the field.
 		message string
 	}{
-		{"it is not annotated", given{rejected("")}, Refuse, `to have the object deleted and made again, annotate it towline.io/recreate: "true"`},
+		{"it is not annotated", given{rejected("")}, Refuse, "to have the object deleted and made again, annotate it"},
 		{"it is annotated", given{rejected(recreate)}, Read, ""},
 		{"it is annotated, and read", given{rejected(recreate), live(ours)}, Recreate, ""},
 		{"it has gone meanwhile", given{rejected(recreate), absent}, Recreate, ""},

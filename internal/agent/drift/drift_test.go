@@ -86,9 +86,10 @@ func TestOfIdentity(t *testing.T) {
 
 func TestOfFields(t *testing.T) {
 	const (
-		a    = `{"f:data":{"f:a":{}}}`
-		b    = `{"f:data":{"f:b":{}}}`
-		both = `{"f:data":{"f:a":{},"f:b":{}}}`
+		a     = `{"f:data":{"f:a":{}}}`
+		b     = `{"f:data":{"f:b":{}}}`
+		both  = `{"f:data":{"f:a":{},"f:b":{}}}`
+		added = `{"f:data":{"f:c":{}}}`
 	)
 	for _, c := range []struct {
 		name, live          string
@@ -97,7 +98,7 @@ func TestOfFields(t *testing.T) {
 		want                *Drift
 	}{
 		{name: "a field that Towline owns is not compared", live: "data: {a: normalised, b: x}", claims: []string{applied("towline", both)}},
-		{name: "a field is added", live: "data: {a: x, b: x, c: x}", claims: []string{applied("towline", both), updated("vi", `{"f:data":{"f:c":{}}}`)}},
+		{name: "a field is added", live: "data: {a: x, b: x, c: x}", claims: []string{applied("towline", both), updated("vi", added)}},
 		{name: "a field is taken at the same value", live: "data: {a: x, b: x}", claims: []string{applied("towline", b), updated("vi", a)}},
 		{
 			name: "a field is changed", live: "data: {a: z, b: x}", claims: []string{applied("towline", b), updated("vi", a)},

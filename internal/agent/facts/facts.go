@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -62,7 +61,7 @@ func New(core corev1client.CoreV1Interface, host string) *Observer {
 			UpdateFunc: func(oldObject, newObject any) {
 				before, _ := oldObject.(*node)
 				after, _ := newObject.(*node)
-				if before.worker != after.worker || before.providerID != after.providerID || !proto.Equal(before.report, after.report) {
+				if !before.equal(after) {
 					o.changed.Raise()
 				}
 			},
@@ -91,16 +90,9 @@ func (o *Observer) Run(ctx context.Context) {
 		o.changed.Raise()
 	})
 
-	for known := (server{}); ctx.Err() == nil; {
-		var err error
-		known, err = o.readServer(ctx, known)
-		o.mu.Lock()
-		o.server, o.readErr = known, err
-		o.mu.Unlock()
-		o.changed.Raise()
-
+	for ctx.Err() == nil {
 		next := retryInterval
-		if err == nil {
+		if o.refreshServer(ctx) == nil {
 			markRead()
 			next = versionInterval
 		}
@@ -110,6 +102,27 @@ func (o *Observer) Run(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// refreshServer reads what only the API server can say. Only Run writes o.server, so it may read that without the lock.
+func (o *Observer) refreshServer(ctx context.Context) error {
+	known, err := o.readServer(ctx, o.server)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.server = known
+	o.readErr = err
+	o.changed.Raise()
+	return err
+}
+
+// lastRead returns what the API server last said, and why that may be out of date, if it may.
+func (o *Observer) lastRead() (server, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.contactErr != nil {
+		return o.server, o.contactErr
+	}
+	return o.server, o.readErr
 }
 
 // Loaded is closed once the facts are complete.
@@ -132,7 +145,8 @@ func (o *Observer) SetContact(err error) {
 	if (err == nil) == (o.contactErr == nil) {
 		return
 	}
-	if o.contactErr = err; err == nil {
+	o.contactErr = err
+	if err == nil {
 		o.recovered.Raise() // It may have been down for an upgrade.
 	}
 	o.changed.Raise()
@@ -157,9 +171,7 @@ func (o *Observer) byAge() []*node {
 
 // Facts returns the facts as they are now.
 func (o *Observer) Facts() *agentv1.Facts {
-	o.mu.Lock()
-	s, err := o.server, cmp.Or(o.contactErr, o.readErr)
-	o.mu.Unlock()
+	s, err := o.lastRead()
 	facts := &agentv1.Facts{ClusterId: s.clusterID}
 	if err != nil {
 		facts.ApiError = clip(err.Error())
@@ -172,9 +184,15 @@ func (o *Observer) Facts() *agentv1.Facts {
 
 	nodes := o.byAge()
 	count(facts, nodes)
-	facts.KubernetesVersion, facts.ApiEndpoint, facts.Cloud, facts.Region = s.version, s.endpoint, cloud(nodes), region(nodes)
-	if facts.Vendor, facts.VendorVersion = vendor(s.version, nodes); s.openShiftVersion != "" {
-		facts.Vendor, facts.VendorVersion, facts.ConsoleUrl = "OpenShift", s.openShiftVersion, s.consoleURL
+	facts.KubernetesVersion = s.version
+	facts.ApiEndpoint = s.endpoint
+	facts.Cloud = cloud(nodes)
+	facts.Region = region(nodes)
+	facts.Vendor, facts.VendorVersion = vendor(s.version, nodes)
+	if s.openShiftVersion != "" {
+		facts.Vendor = "OpenShift"
+		facts.VendorVersion = s.openShiftVersion
+		facts.ConsoleUrl = s.consoleURL
 	}
 	return facts
 }

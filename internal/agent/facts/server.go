@@ -23,8 +23,12 @@ type server struct {
 // readServer reads the version, and the rest if the version is not that of known.
 func (o *Observer) readServer(ctx context.Context, known server) (server, error) {
 	var info version.Info
-	if err := o.get(ctx, "/version", &info); err != nil || info.GitVersion == known.version && known.openShiftVersion == "" {
+	if err := o.get(ctx, "/version", &info); err != nil {
 		return known, err
+	}
+	// OpenShift's own version can change while that of Kubernetes stays.
+	if info.GitVersion == known.version && known.openShiftVersion == "" {
+		return known, nil
 	}
 	var (
 		kubeSystem corev1.Namespace
@@ -66,10 +70,10 @@ func (o *Observer) get(ctx context.Context, path string, into any) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	data, err := o.core.RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(ctx)
-	if err == nil {
-		err = json.Unmarshal(data, into)
-	}
 	if err != nil {
+		return fmt.Errorf("reading %s: %w", path, err)
+	}
+	if err := json.Unmarshal(data, into); err != nil {
 		return fmt.Errorf("reading %s: %w", path, err)
 	}
 	return nil

@@ -40,9 +40,11 @@ func vendor(kubernetesVersion string, nodes []*node) (name, version string) {
 	}
 	for _, n := range nodes {
 		for _, v := range vendorsByLabel {
-			if value, ok := n.report.GetLabels()[v.key]; ok && v.isVersion {
+			value, ok := n.report.GetLabels()[v.key]
+			if ok && v.isVersion {
 				return v.name, value
-			} else if ok {
+			}
+			if ok {
 				return v.name, ""
 			}
 		}

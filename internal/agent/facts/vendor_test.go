@@ -22,7 +22,10 @@ func TestVendorAndCloud(t *testing.T) {
 		{"v1.31.2", "", "kind://docker/kind/kind-control-plane", "kind,,"},
 		{"v1.31.2", "", "", ",,"},
 	} {
-		nodes := []*node{slim(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{c.label: "value"}}, Spec: corev1.NodeSpec{ProviderID: c.providerID}})}
+		nodes := []*node{slim(&corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{c.label: "value"}},
+			Spec:       corev1.NodeSpec{ProviderID: c.providerID},
+		})}
 		if name, version := vendor(c.version, nodes); name+","+version+","+cloud(nodes) != c.want {
 			t.Errorf("%v gives %s,%s,%s", c, name, version, cloud(nodes))
 		}
@@ -33,7 +36,8 @@ func TestAnUntaintedControlPlaneIsAWorker(t *testing.T) {
 	single := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{rolePrefix + "control-plane": ""}}}
 	single.Status.Capacity = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2")}
 	facts := &agentv1.Facts{}
-	if count(facts, []*node{slim(single)}); facts.GetWorkerCapacity().GetCpuMillis() != 2000 {
+	count(facts, []*node{slim(single)})
+	if facts.GetWorkerCapacity().GetCpuMillis() != 2000 {
 		t.Errorf("got %v", facts)
 	}
 }

@@ -19,13 +19,16 @@ import (
 	"github.com/towline-io/towline/internal/version"
 )
 
-// minPatience is the least time that a call, or the opening of a link, may take.
-const minPatience = 15 * time.Second
+// minCallTimeout is the shortest that callTimeout can be.
+const minCallTimeout = 15 * time.Second
 
 // writeBuffer lets a tunnel's frames share a system call, and is little for a heartbeat to wait behind.
 const writeBuffer = 128 << 10
 
 var errWrongHub = errors.New("the server does not have the CA")
+
+// checkAddress is the advice that goes with errWrongHub.
+const checkAddress = "check --hub, which must start with wss:// if a proxy ends TLS"
 
 // connection serves one attempt. Reconnecting is Run's business, not gRPC's.
 type connection struct {
@@ -36,9 +39,11 @@ type connection struct {
 // dial returns a connection that accepts only a hub under pin, and presents certificates, if any.
 func (l *Link) dial(hub string, pin trust.Pin, certificates ...tls.Certificate) (*connection, error) {
 	config := pin.TLSConfig(l.Now)
-	config.Certificates, config.NextProtos = certificates, []string{protocol.AgentALPN}
-	dialer, window := l.Dialer, cmp.Or(l.Window, protocol.DefaultWindow)
+	config.Certificates = certificates
+	config.NextProtos = []string{protocol.AgentALPN}
+	dialer := l.Dialer
 	dialer.Hub = pin
+	window := cmp.Or(l.Window, protocol.DefaultWindow)
 	conn, err := dialer.NewClient(hub, config,
 		grpc.WithStaticStreamWindowSize(int32(window)),
 		grpc.WithStaticConnWindowSize(window.ForConnection()),
@@ -47,21 +52,26 @@ func (l *Link) dial(hub string, pin trust.Pin, certificates ...tls.Certificate) 
 		grpc.WithReadBufferSize(0), // TLS buffers already.
 		grpc.WithUserAgent("towline-agent/"+version.String()),
 	)
-	return &connection{agentv1.NewAgentServiceClient(conn), conn}, err
+	if err != nil {
+		return nil, err
+	}
+	return &connection{agentv1.NewAgentServiceClient(conn), conn}, nil
 }
 
 // close closes the connection, and returns the real cause of a call's error.
 func (c *connection) close(err error) error {
 	cause := c.conn.Failure()
 	_ = c.conn.Close()
-	if err != nil && errors.Is(cause, trust.ErrWrongCA) {
-		return errWrongHub
-	} else if err != nil && cause != nil {
-		return status.Error(codes.Unavailable, cause.Error())
+	if err == nil || cause == nil {
+		return err
 	}
-	return err
+	if errors.Is(cause, trust.ErrWrongCA) {
+		return errWrongHub
+	}
+	return status.Error(codes.Unavailable, cause.Error())
 }
 
-func (l *Link) patience() time.Duration {
-	return max(minPatience, protocol.MissedHeartbeats*l.heartbeat)
+// callTimeout is how long a call, or the opening of a link, may take.
+func (l *Link) callTimeout() time.Duration {
+	return max(minCallTimeout, protocol.MissedHeartbeats*l.heartbeat)
 }

@@ -56,7 +56,8 @@ func parseIdentity(identity Identity) (*credential, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &credential{Identity: identity, pair: pair, pin: pin, superseded: !bytes.Equal(pair.Leaf.AuthorityKeyId, signer.SubjectKeyId)}, nil
+	superseded := !bytes.Equal(pair.Leaf.AuthorityKeyId, signer.SubjectKeyId)
+	return &credential{Identity: identity, pair: pair, pin: pin, superseded: superseded}, nil
 }
 
 func (c *credential) cluster() string { return c.pair.Leaf.Subject.CommonName }
@@ -75,13 +76,14 @@ type refusedError struct{ cause string }
 func (e refusedError) Error() string { return "cannot enrol: " + e.cause }
 
 // establish reads the stored identity. It enrols if there is none. It also does if there is a token
-// that the identity did not come from, and the hub has turned that down or it has another name.
+// that the identity did not come from, and the hub has rejected that or it has another name.
 func (l *Link) establish(ctx context.Context, hub string) error {
 	stored, err := l.Keeper.LoadIdentity(ctx)
 	if err != nil {
 		return err
 	}
-	if l.identity, err = parseIdentity(stored); err != nil && len(stored.Certificate) > 0 {
+	l.identity, err = parseIdentity(stored)
+	if err != nil && len(stored.Certificate) > 0 {
 		l.Log.Error("the stored identity is damaged, so a join token is needed", "error", err)
 	}
 	if l.identity != nil && !l.doubtful() {
@@ -97,7 +99,7 @@ func (l *Link) establish(ctx context.Context, hub string) error {
 	case l.identity != nil && (raw == "" || join.ID == stored.TokenID):
 		return nil
 	case raw == "":
-		return refusedError{ErrNoPapers.Error()}
+		return refusedError{ErrNoToken.Error()}
 	case err != nil:
 		return refusedError{err.Error()}
 	}
@@ -111,46 +113,24 @@ func (l *Link) joinToken(ctx context.Context) (string, error) {
 	return l.Keeper.JoinToken(ctx)
 }
 
-// doubtful reports whether the identity at hand may need replacing.
-func (l *Link) doubtful() bool { return l.turnedDown || l.Name != "" && l.Name != l.identity.cluster() }
+// doubtful reports whether the identity in use may need replacing.
+func (l *Link) doubtful() bool { return l.rejected || l.wantsAnotherName(l.identity) }
+
+func (l *Link) wantsAnotherName(identity *credential) bool {
+	return l.Name != "" && l.Name != identity.cluster()
+}
 
 func (l *Link) enrol(ctx context.Context, hub string, stored Identity, join token.Join) error {
-	request, err := certificateRequest(stored.NextKey)
-	if err != nil || stored.NextTokenID != join.ID {
-		if stored.NextKey, err = newKey(); err != nil {
-			return err
-		}
-		if request, err = certificateRequest(stored.NextKey); err != nil {
-			return err
-		}
-		stored.NextTokenID = join.ID
-		if err := l.Keeper.SaveIdentity(ctx, stored); err != nil {
-			return err
-		}
-	}
-
-	conn, err := l.dial(hub, trust.Pin{join.CA})
+	key, request, err := l.keyToEnrol(ctx, stored, join)
 	if err != nil {
 		return err
 	}
-	callCtx, cancel := context.WithTimeout(ctx, l.patience())
-	defer cancel()
-	resp, err := conn.Enroll(callCtx, &agentv1.EnrollRequest{
-		Token: join.Reveal(), CertificateRequest: request, Name: l.Name, FallbackName: l.Observer.FirstNode(),
-	})
-	switch err = conn.close(err); status.Code(err) {
-	case codes.OK:
-	case codes.Unauthenticated, codes.PermissionDenied, codes.AlreadyExists, codes.InvalidArgument:
-		return refusedError{describe(err)}
-	default:
-		if errors.Is(err, errWrongHub) {
-			err = fmt.Errorf("%w that the join token names; check --hub, which must start with wss:// if a proxy ends TLS, or use a token from that hub", err)
-		}
+	resp, err := l.callEnroll(ctx, hub, join, request)
+	if err != nil {
 		return err
 	}
-
 	identity, err := parseIdentity(Identity{
-		Key: stored.NextKey, Certificate: encodeCertificate(resp.GetCertificate()), CABundle: resp.GetCaBundle(), TokenID: join.ID,
+		Key: key, Certificate: encodeCertificate(resp.GetCertificate()), CABundle: resp.GetCaBundle(), TokenID: join.ID,
 	})
 	if err != nil {
 		return fmt.Errorf("reading the hub's answer: %w", err)
@@ -163,13 +143,59 @@ func (l *Link) enrol(ctx context.Context, hub string, stored Identity, join toke
 	return nil
 }
 
+// keyToEnrol returns the key that is stored for a token, and a certificate request for it. If there is none, it stores a new one.
+func (l *Link) keyToEnrol(ctx context.Context, stored Identity, join token.Join) (key, request []byte, err error) {
+	request, err = certificateRequest(stored.NextKey)
+	if err == nil && stored.NextTokenID == join.ID {
+		return stored.NextKey, request, nil
+	}
+	key, err = newKey()
+	if err != nil {
+		return nil, nil, err
+	}
+	request, err = certificateRequest(key)
+	if err != nil {
+		return nil, nil, err
+	}
+	stored.NextKey = key
+	stored.NextTokenID = join.ID
+	if err := l.Keeper.SaveIdentity(ctx, stored); err != nil {
+		return nil, nil, err
+	}
+	return key, request, nil
+}
+
+func (l *Link) callEnroll(ctx context.Context, hub string, join token.Join, request []byte) (*agentv1.EnrollResponse, error) {
+	conn, err := l.dial(hub, trust.Pin{join.CA})
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, l.callTimeout())
+	defer cancel()
+	resp, err := conn.Enroll(ctx, &agentv1.EnrollRequest{
+		Token: join.Reveal(), CertificateRequest: request, Name: l.Name, FallbackName: l.Observer.FirstNode(),
+	})
+	err = conn.close(err)
+	switch status.Code(err) {
+	case codes.Unauthenticated, codes.PermissionDenied, codes.AlreadyExists, codes.InvalidArgument:
+		return nil, refusedError{describe(err)}
+	}
+	if errors.Is(err, errWrongHub) {
+		return nil, fmt.Errorf("%w that the join token names; %s, or use a token from that hub", err, checkAddress)
+	}
+	return resp, err
+}
+
 func newKey() ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
 	der, err := x509.MarshalPKCS8PrivateKey(key)
-	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
+	if err != nil {
+		return nil, err
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
 }
 
 func certificateRequest(keyPEM []byte) ([]byte, error) {
@@ -194,7 +220,7 @@ func (l *Link) renewExpired(ctx context.Context, hub string) error {
 }
 
 func (l *Link) renew(ctx context.Context, conn *connection) error {
-	ctx, cancel := context.WithTimeout(ctx, l.patience())
+	ctx, cancel := context.WithTimeout(ctx, l.callTimeout())
 	defer cancel()
 	resp, err := conn.Renew(ctx, &agentv1.RenewRequest{})
 	if err != nil {

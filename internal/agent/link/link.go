@@ -71,7 +71,7 @@ type Gateway interface {
 
 // Config is what a Link works with.
 type Config struct {
-	// Hubs are the addresses of one hub, which are tried in turn.
+	// Hubs are the addresses of one hub, which are tried one after another.
 	Hubs   []string
 	Dialer dial.Dialer
 	// Window is the default if it is zero.
@@ -99,9 +99,9 @@ type Link struct {
 	connected atomic.Bool
 
 	// Owned by Run, and lent to one session at a time.
-	identity   *credential // Nil until enrolled.
-	turnedDown bool        // The last attempt failed because of the identity.
-	heartbeat  time.Duration
+	identity  *credential // Nil until enrolled.
+	rejected  bool        // The last attempt failed because of the identity.
+	heartbeat time.Duration
 }
 
 // New returns a link that is not connected yet.
@@ -116,32 +116,33 @@ var portNumbers = regexp.MustCompile(`:\d+`)
 // Run connects, and connects again, until ctx ends. It stays with an address that works, and backs
 // off only when it has tried them all.
 func (l *Link) Run(ctx context.Context) error {
-	failures, logged := 0, map[string]string{}
-	for turn := 0; ; {
-		hub, started := l.Hubs[turn%len(l.Hubs)], time.Now()
+	var (
+		address, failures int
+		// logged has the last failure that was logged for each address.
+		logged = map[string]string{}
+	)
+	for {
+		hub := l.Hubs[address%len(l.Hubs)]
+		started := time.Now()
 		welcomed, err := l.attempt(ctx, hub)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // The attempt failed because the agent is stopping.
 		}
-		if refused := (refusedError{}); errors.As(err, &refused) && l.Token != "" && l.identity == nil {
+		refused, isRefused := errors.AsType[refusedError](err)
+		if isRefused && l.Token != "" && l.identity == nil {
 			return refused
 		}
 
 		if welcomed {
 			clear(logged)
 		}
+		l.logFailure(logged, hub, err)
 		if welcomed && time.Since(started) > l.heartbeat {
 			failures = 0
 		} else {
-			failures, turn = failures+1, turn+1
+			failures++
+			address++
 		}
-		// A hub that is down for a week is one warning, not twenty thousand.
-		problem, level := portNumbers.ReplaceAllString(describe(err), ""), hclog.Warn
-		if logged[hub] == problem {
-			level = hclog.Debug
-		}
-		logged[hub] = problem
-		l.Log.Log(level, "no link to the hub, retrying", "hub", hub, "error", describe(err))
 		if failures%len(l.Hubs) != 0 {
 			continue
 		}
@@ -151,6 +152,17 @@ func (l *Link) Run(ctx context.Context) error {
 			return nil
 		}
 	}
+}
+
+// logFailure warns only of a new cause, so that a hub that is down for a week is one warning and not twenty thousand.
+func (l *Link) logFailure(logged map[string]string, hub string, err error) {
+	cause := portNumbers.ReplaceAllString(describe(err), "")
+	level := hclog.Warn
+	if logged[hub] == cause {
+		level = hclog.Debug
+	}
+	logged[hub] = cause
+	l.Log.Log(level, "no link to the hub, retrying", "hub", hub, "error", describe(err))
 }
 
 // Backoff is full jitter: anywhere from nothing to a ceiling that doubles with each failure, so
@@ -170,23 +182,37 @@ func describe(err error) string {
 // attempt runs one link from start to end, after enrolling if need be. It always returns an error.
 func (l *Link) attempt(ctx context.Context, hub string) (welcomed bool, err error) {
 	if l.identity == nil || l.doubtful() {
-		if err := l.establish(ctx, hub); err != nil && l.identity == nil {
+		err := l.establish(ctx, hub)
+		if err != nil && l.identity == nil {
 			return false, err
-		} else if err != nil {
+		}
+		if err != nil {
 			l.Log.Warn("cannot enrol again, so trying the identity at hand", "error", describe(err))
 		}
 	}
 
-	welcomed, err = l.connect(ctx, hub)
-	if rpcerr.Reason(err) == towlinev1.ErrorReason_ERROR_REASON_CERTIFICATE_EXPIRED {
-		if err = l.renewExpired(ctx, hub); err == nil {
-			welcomed, err = l.connect(ctx, hub)
-		}
-	}
-	reason, wrongHub := rpcerr.Reason(err), errors.Is(err, errWrongHub)
-	l.turnedDown = wrongHub || reason == towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED || reason == towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT
-	if wrongHub {
-		err = fmt.Errorf("%w that this agent enrolled with; check --hub, which must start with wss:// if a proxy ends TLS, or apply a join manifest from that hub", err)
+	welcomed, err = l.connectOrRenew(ctx, hub)
+	isClone := rpcerr.Reason(err) == towlinev1.ErrorReason_ERROR_REASON_DUPLICATE_AGENT
+	l.rejected = isClone || isUselessIdentity(err)
+	if errors.Is(err, errWrongHub) {
+		err = fmt.Errorf("%w that this agent enrolled with; %s, or apply a join manifest from that hub", err, checkAddress)
 	}
 	return welcomed, err
+}
+
+// connectOrRenew connects. If the certificate has expired, it renews that and connects once more.
+func (l *Link) connectOrRenew(ctx context.Context, hub string) (welcomed bool, err error) {
+	welcomed, err = l.connect(ctx, hub)
+	if rpcerr.Reason(err) != towlinev1.ErrorReason_ERROR_REASON_CERTIFICATE_EXPIRED {
+		return welcomed, err
+	}
+	if err := l.renewExpired(ctx, hub); err != nil {
+		return welcomed, err
+	}
+	return l.connect(ctx, hub)
+}
+
+// isUselessIdentity reports whether an error says that the identity is from another hub, or has been revoked.
+func isUselessIdentity(err error) bool {
+	return errors.Is(err, errWrongHub) || rpcerr.Reason(err) == towlinev1.ErrorReason_ERROR_REASON_KEY_REVOKED
 }

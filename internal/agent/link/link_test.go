@@ -18,7 +18,8 @@ import (
 
 func TestBackoffSpreadsOverAGrowingRange(t *testing.T) {
 	const heartbeat, samples = 15 * time.Second, 2000
-	for failures, ceiling := range map[int]time.Duration{0: time.Second, 2: 4 * time.Second, 5: 30 * time.Second, 1000: 30 * time.Second} {
+	ceilings := map[int]time.Duration{0: time.Second, 2: 4 * time.Second, 5: 30 * time.Second, 1000: 30 * time.Second}
+	for failures, ceiling := range ceilings {
 		var quarters [4]int
 		for range samples {
 			delay := Backoff(failures, heartbeat)

@@ -21,19 +21,21 @@ func (l *Link) Reach(ctx context.Context) error {
 		return err
 	}
 	for _, hub := range l.Hubs {
-		if err = l.knock(ctx, hub, identity); err == nil {
+		err = l.ping(ctx, hub, identity)
+		if err == nil {
 			return nil
 		}
 	}
 	return errors.New(describe(err))
 }
 
-func (l *Link) knock(ctx context.Context, hub string, identity *credential) error {
+// ping makes one call on a new connection.
+func (l *Link) ping(ctx context.Context, hub string, identity *credential) error {
 	conn, err := l.dial(hub, identity.pin, identity.pair)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, minPatience)
+	ctx, cancel := context.WithTimeout(ctx, minCallTimeout)
 	defer cancel()
 	_, err = grpc_health_v1.NewHealthClient(conn.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
 	if status.Code(err) == codes.ResourceExhausted { // That is an answer too.

@@ -30,7 +30,7 @@ type session struct {
 	stream  agentv1.AgentService_ConnectClient
 	welcome *agentv1.Welcome
 	answers chan *agentv1.AgentMessage
-	// fetches holds a token for each open call of FetchContent.
+	// fetches has a token for each open call of FetchContent.
 	fetches chan struct{}
 	// trust has the newest CA bundle, until it is taken. Only the reader sends.
 	trust chan []byte
@@ -47,7 +47,7 @@ func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err erro
 		return false, err
 	}
 	ctx, end := context.WithCancelCause(ctx)
-	watchdog := time.AfterFunc(l.patience(), func() { end(errSilent) })
+	watchdog := time.AfterFunc(l.callTimeout(), func() { end(errSilent) })
 	defer func() {
 		if errors.Is(context.Cause(ctx), errSilent) {
 			err = errSilent
@@ -59,8 +59,12 @@ func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err erro
 
 	group, groupCtx := errgroup.WithContext(ctx)
 	s := &session{
-		Link: l, conn: conn, answers: make(chan *agentv1.AgentMessage, maxAnswers), calls: map[string]context.CancelFunc{},
-		fetches: make(chan struct{}, protocol.MaxFetches), trust: make(chan []byte, 1),
+		Link:    l,
+		conn:    conn,
+		answers: make(chan *agentv1.AgentMessage, maxAnswers),
+		fetches: make(chan struct{}, protocol.MaxFetches),
+		trust:   make(chan []byte, 1),
+		calls:   map[string]context.CancelFunc{},
 	}
 	hello, err := s.open(groupCtx)
 	if err != nil {
@@ -80,33 +84,49 @@ func (l *Link) connect(ctx context.Context, hub string) (welcomed bool, err erro
 		}
 		return nil
 	})
-	group.Go(func() error { s.keepIdentity(groupCtx); return nil })
+	group.Go(func() error {
+		s.keepIdentity(groupCtx)
+		return nil
+	})
 	return true, group.Wait()
 }
 
 // open says Hello and waits for the Welcome.
-func (s *session) open(ctx context.Context) (hello *agentv1.Hello, err error) {
-	if s.stream, err = s.conn.Connect(ctx); err != nil {
-		return nil, err
-	}
-	hello = &agentv1.Hello{
-		AgentVersion: version.String(), Capabilities: []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY, agentv1.Capability_CAPABILITY_TERMS},
-		ReplicaId: s.ReplicaID, LeaseTerm: s.LeaseTerm, Time: timestamppb.New(s.Now()),
-		Facts: s.Observer.Facts(),
-	}
-	s.Holder.Greet(hello)
-	hello.Tunnel, hello.Services = s.Gateway.Offer()
-	if err := s.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Hello{Hello: hello}}); err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	first, err := s.stream.Recv()
+func (s *session) open(ctx context.Context) (*agentv1.Hello, error) {
+	stream, err := s.conn.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if s.welcome = first.GetWelcome(); s.welcome.GetHeartbeatInterval().AsDuration() <= 0 {
+	s.stream = stream
+	hello := s.hello()
+	// A send fails with EOF when the hub has refused the stream, and Recv then says why.
+	err = stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Hello{Hello: hello}})
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	first, err := stream.Recv()
+	if err != nil {
+		return nil, err
+	}
+	s.welcome = first.GetWelcome()
+	if s.welcome.GetHeartbeatInterval().AsDuration() <= 0 {
 		return nil, errors.New("the hub did not answer with a Welcome")
 	}
 	return hello, nil
+}
+
+func (s *session) hello() *agentv1.Hello {
+	hello := &agentv1.Hello{
+		AgentVersion: version.String(),
+		Capabilities: []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY, agentv1.Capability_CAPABILITY_TERMS},
+		ReplicaId:    s.ReplicaID,
+		LeaseTerm:    s.LeaseTerm,
+		Time:         timestamppb.New(s.Now()),
+		Facts:        s.Observer.Facts(),
+	}
+	s.Holder.Greet(hello)
+	hello.Tunnel, hello.Services = s.Gateway.Offer()
+	return hello
 }
 
 func (s *session) read(ctx context.Context, watchdog *time.Timer, tunnels *errgroup.Group) error {
@@ -170,7 +190,8 @@ func (s *session) hangUp(id string) {
 }
 
 func (s *session) beat(probe uint64) *agentv1.AgentMessage {
-	return &agentv1.AgentMessage{Message: &agentv1.AgentMessage_Heartbeat{Heartbeat: &agentv1.Heartbeat{Time: timestamppb.New(s.Now()), Probe: probe}}}
+	heartbeat := &agentv1.Heartbeat{Time: timestamppb.New(s.Now()), Probe: probe}
+	return &agentv1.AgentMessage{Message: &agentv1.AgentMessage_Heartbeat{Heartbeat: heartbeat}}
 }
 
 func (s *session) objects(query *agentv1.ObjectsQuery) *agentv1.AgentMessage {
@@ -187,7 +208,8 @@ func (s *session) fetchBeside(enclosed []*agentv1.Blob) Fetch {
 	return func(ctx context.Context, assignment *agentv1.Assignment, digests [][]byte, got func(digest, blob []byte)) error {
 		var missing [][]byte
 		for _, digest := range digests {
-			if at := slices.IndexFunc(enclosed, func(blob *agentv1.Blob) bool { return bytes.Equal(blob.GetDigest(), digest) }); at >= 0 {
+			at := slices.IndexFunc(enclosed, func(blob *agentv1.Blob) bool { return bytes.Equal(blob.GetDigest(), digest) })
+			if at >= 0 {
 				got(digest, enclosed[at].GetData())
 			} else {
 				missing = append(missing, digest)
@@ -213,25 +235,41 @@ func (s *session) fetch(ctx context.Context, assignment *agentv1.Assignment, dig
 	stream, err := s.conn.FetchContent(ctx, &agentv1.FetchContentRequest{
 		Distribution: assignment.GetDistribution(), Content: assignment.GetHold().GetContent(), Digests: digests,
 	})
-	for blob := []byte(nil); err == nil && len(digests) > 0; {
-		var piece *agentv1.FetchContentResponse
-		piece, err = stream.Recv()
-		if blob = append(blob, piece.GetData()...); piece.GetLast() {
-			got(digests[0], blob)
-			digests, blob = digests[1:], nil
-		}
-	}
 	if err != nil {
 		return errors.New(describe(err))
+	}
+	for _, digest := range digests {
+		blob, err := receiveBlob(stream)
+		if err != nil {
+			return errors.New(describe(err))
+		}
+		got(digest, blob)
 	}
 	return nil
 }
 
+// receiveBlob joins the pieces of the next blob.
+func receiveBlob(stream agentv1.AgentService_FetchContentClient) ([]byte, error) {
+	var blob []byte
+	for {
+		piece, err := stream.Recv()
+		if err != nil {
+			return nil, err
+		}
+		blob = append(blob, piece.GetData()...)
+		if piece.GetLast() {
+			return blob, nil
+		}
+	}
+}
+
 // keepIdentity runs apart from the writer, since it may wait for the cluster's API.
 func (s *session) keepIdentity(ctx context.Context) {
-	welcomed, bundle := time.Now(), s.welcome.GetCaBundle()
+	welcomed := time.Now()
+	bundle := s.welcome.GetCaBundle()
 	for {
-		err := s.upkeep(ctx, s.conn, bundle, s.welcome.GetTime().AsTime().Add(time.Since(welcomed)))
+		hubNow := s.welcome.GetTime().AsTime().Add(time.Since(welcomed))
+		err := s.upkeep(ctx, s.conn, bundle, hubNow)
 		if err != nil && ctx.Err() == nil {
 			s.Log.Warn("cannot keep the identity up to date, retrying", "error", describe(err))
 		}

@@ -29,19 +29,18 @@ type writer struct {
 	facts    *agentv1.Facts
 	nodes    map[string]*towlinev1.Node // Nil until it is known which nodes the hub has.
 	holdings map[string]*agentv1.Holding
+	// clusterChanged and holdingsChanged say what may be worth a report.
+	clusterChanged, holdingsChanged bool
 }
 
 func (s *session) write(ctx context.Context, hello *agentv1.Hello) error {
-	w := writer{session: s, facts: hello.GetFacts()}
+	w := writer{session: s, facts: hello.GetFacts(), clusterChanged: true, holdingsChanged: true}
 	heartbeat := time.NewTicker(s.heartbeat)
 	defer heartbeat.Stop()
-	var (
-		pace                  = rate.NewLimiter(rate.Every(reportInterval), reportBurst)
-		due                   = time.After(0) // Nil while there is no news.
-		newFacts, newHoldings = true, true
-		err                   error
-	)
-	for err == nil {
+	pace := rate.NewLimiter(rate.Every(reportInterval), reportBurst)
+	due := time.After(0) // Nil while there is no news.
+	for {
+		var err error
 		select {
 		case <-ctx.Done():
 			return nil
@@ -50,23 +49,35 @@ func (s *session) write(ctx context.Context, hello *agentv1.Hello) error {
 		case answer := <-s.answers:
 			err = s.stream.Send(answer)
 		case <-s.Observer.Changed():
-			newFacts = true
+			w.clusterChanged = true
 		case <-s.Holder.Changed():
-			newHoldings = true
+			w.holdingsChanged = true
 		case <-due:
-			if newHoldings {
-				err = w.reportHoldings()
-			}
-			if newFacts && err == nil {
-				err = w.reportCluster()
-			}
-			due, newFacts, newHoldings = nil, false, false
+			due = nil
+			err = w.report()
 		}
-		if due == nil && (newFacts || newHoldings) {
+		if err != nil {
+			return err
+		}
+		if due == nil && (w.clusterChanged || w.holdingsChanged) {
 			due = time.After(pace.Reserve().Delay())
 		}
 	}
-	return err
+}
+
+// report sends what has changed.
+func (w *writer) report() error {
+	if w.holdingsChanged {
+		w.holdingsChanged = false
+		if err := w.reportHoldings(); err != nil {
+			return err
+		}
+	}
+	if !w.clusterChanged {
+		return nil
+	}
+	w.clusterChanged = false
+	return w.reportCluster()
 }
 
 func (w *writer) reportHoldings() error {
@@ -114,27 +125,33 @@ func (w *writer) reportCluster() error {
 	return w.stream.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Facts{Facts: facts}})
 }
 
-// diffNodes returns the reports that turn sent into nodes. A nil sent stands for anything.
+// diffNodes returns the reports that bring the hub from sent to nodes. A nil sent stands for anything.
 func diffNodes(sent, nodes map[string]*towlinev1.Node) []*agentv1.NodeReport {
 	names := slices.Sorted(maps.Keys(nodes))
 	last := &agentv1.NodeReport{}
 	if sent == nil {
-		last.Complete, last.Names = true, names
+		last.Complete = true
+		last.Names = names
 	}
 	for name := range sent {
 		if nodes[name] == nil {
 			last.Removed = append(last.Removed, name)
 		}
 	}
-	reports, size := []*agentv1.NodeReport{last}, 0
+	reports := []*agentv1.NodeReport{last}
+	size := 0
 	for _, name := range names {
-		if node := nodes[name]; !proto.Equal(sent[name], node) {
-			if size += proto.Size(node); size > nodeBatchBytes {
-				last, size = &agentv1.NodeReport{}, proto.Size(node)
-				reports = append(reports, last)
-			}
-			last.Updated = append(last.Updated, node)
+		node := nodes[name]
+		if proto.Equal(sent[name], node) {
+			continue
 		}
+		size += proto.Size(node)
+		if size > nodeBatchBytes {
+			last = &agentv1.NodeReport{}
+			reports = append(reports, last)
+			size = proto.Size(node)
+		}
+		last.Updated = append(last.Updated, node)
 	}
 	if proto.Size(last) == 0 {
 		return nil

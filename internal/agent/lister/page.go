@@ -27,31 +27,37 @@ type page struct {
 
 func (p *page) read(d *json.Decoder) error {
 	p.next = ""
-	_, err := d.Token()
-	for err == nil && d.More() {
-		var key json.Token
-		if key, err = d.Token(); err != nil {
-			break
+	if _, err := d.Token(); err != nil {
+		return err
+	}
+	for d.More() {
+		key, err := d.Token()
+		if err != nil {
+			return err
 		}
-		switch key {
-		case "metadata":
-			var list metav1.ListMeta
-			err = d.Decode(&list)
-			p.next = list.Continue
-		case "columnDefinitions":
-			err = p.readColumns(d)
-		case "rows":
-			err = each(d, func(row metav1.TableRow) error { return p.add(row.Object.Raw, row.Cells) })
-		case "items":
-			err = each(d, func(item json.RawMessage) error { return p.add(item, nil) })
-		default:
-			err = d.Decode(&json.RawMessage{})
+		if err := p.readField(d, key); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		_, err = d.Token() // More is also false for a body that is cut short.
-	}
+	_, err := d.Token() // More is also false for a body that is cut short.
 	return err
+}
+
+func (p *page) readField(d *json.Decoder, key json.Token) error {
+	switch key {
+	case "metadata":
+		var list metav1.ListMeta
+		err := d.Decode(&list)
+		p.next = list.Continue
+		return err
+	case "columnDefinitions":
+		return p.readColumns(d)
+	case "rows":
+		return each(d, func(row metav1.TableRow) error { return p.add(row.Object.Raw, row.Cells) })
+	case "items":
+		return each(d, func(item json.RawMessage) error { return p.add(item, nil) })
+	}
+	return d.Decode(&json.RawMessage{})
 }
 
 // each reads an array, or null.
@@ -63,7 +69,8 @@ func each[T any](d *json.Decoder, use func(T) error) error {
 		var item T
 		if err := d.Decode(&item); err != nil {
 			return err
-		} else if err := use(item); err != nil {
+		}
+		if err := use(item); err != nil {
 			return err
 		}
 	}
@@ -76,17 +83,19 @@ func (p *page) readColumns(d *json.Decoder) error {
 	if err := d.Decode(&columns); err != nil || len(columns) == 0 {
 		return err
 	}
-	p.shown, p.out.Columns = nil, nil
+	p.shown = nil
+	p.out.Columns = nil
 	for i, column := range columns {
 		if column.Priority == 0 || p.query.GetFormat() == towlinev1.QueryFormat_QUERY_FORMAT_WIDE {
-			p.shown, p.out.Columns = append(p.shown, i), append(p.out.Columns, column.Name)
+			p.shown = append(p.shown, i)
+			p.out.Columns = append(p.out.Columns, column.Name)
 		}
 	}
 	return nil
 }
 
-// add adds the row of an object, if that passes the filters. cells is nil unless it comes from a table.
-func (p *page) add(data []byte, cells []any) (err error) {
+// add adds the row of an object, if that matches the filters. cells is nil unless it comes from a table.
+func (p *page) add(data []byte, cells []any) error {
 	object := unstructured.Unstructured{Object: map[string]any{}}
 	if len(data) > 0 {
 		if err := kjson.Unmarshal(data, &object.Object); err != nil {
@@ -95,29 +104,41 @@ func (p *page) add(data []byte, cells []any) (err error) {
 	}
 	object.SetGroupVersionKind(p.resource.version.WithKind(p.resource.Kind)) // The items of a list have none.
 	object.SetManagedFields(nil)
-	if passes, err := p.query.Passes(object.Object); !passes {
+	matches, err := p.query.Passes(object.Object)
+	if !matches {
 		return err
 	}
-	row := &towlinev1.QueryRow{Namespace: object.GetNamespace(), Name: object.GetName()}
-	switch format := p.query.GetFormat(); {
-	case format == towlinev1.QueryFormat_QUERY_FORMAT_OBJECT:
-		data, err = json.Marshal(object.Object)
-		row.ObjectJson = string(data)
-	case format == towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH:
-		row.Text, err = p.query.Text(object.Object)
-	case cells == nil: // An aggregated API may make no tables.
-		p.out.Columns, row.Cells = []string{"Name", "Age"}, []string{row.GetName(), duration.HumanDuration(time.Since(object.GetCreationTimestamp().Time))}
-	default:
-		for _, i := range p.shown {
-			cell := ""
-			if i < len(cells) && cells[i] != nil {
-				cell = fmt.Sprint(cells[i])
-			}
-			row.Cells = append(row.Cells, cell)
-		}
-	}
+	row, err := p.rowOf(&object, cells)
 	if err != nil {
 		return err
 	}
 	return p.out.Add(row)
+}
+
+// rowOf returns an object in the format that is asked for.
+func (p *page) rowOf(object *unstructured.Unstructured, cells []any) (*towlinev1.QueryRow, error) {
+	row := &towlinev1.QueryRow{Namespace: object.GetNamespace(), Name: object.GetName()}
+	switch p.query.GetFormat() {
+	case towlinev1.QueryFormat_QUERY_FORMAT_OBJECT:
+		data, err := json.Marshal(object.Object)
+		row.ObjectJson = string(data)
+		return row, err
+	case towlinev1.QueryFormat_QUERY_FORMAT_JSONPATH:
+		text, err := p.query.Text(object.Object)
+		row.Text = text
+		return row, err
+	}
+	if cells == nil { // An aggregated API may make no tables.
+		p.out.Columns = []string{"Name", "Age"}
+		row.Cells = []string{row.GetName(), duration.HumanDuration(time.Since(object.GetCreationTimestamp().Time))}
+		return row, nil
+	}
+	for _, i := range p.shown {
+		cell := ""
+		if i < len(cells) && cells[i] != nil {
+			cell = fmt.Sprint(cells[i])
+		}
+		row.Cells = append(row.Cells, cell)
+	}
+	return row, nil
 }

@@ -2,10 +2,8 @@ package lister
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// discoveryTimeout passes over a group whose APIService hangs.
+// discoveryTimeout skips a group whose APIService hangs.
 const discoveryTimeout = 3 * time.Second
 
 var errUnknownResource = errors.New("it has no resource")
@@ -42,7 +40,7 @@ func resolve(ctx context.Context, get Get, argument string) (resource, error) {
 		}
 	}
 	var groups metav1.APIGroupList
-	if err := get.read(ctx, &url.URL{Path: "/apis"}, acceptJSON, func(d *json.Decoder) error { return d.Decode(&groups) }); err != nil {
+	if err := get.document(ctx, "/apis", &groups); err != nil {
 		return resource{}, err
 	}
 	failure := fmt.Errorf("%w %q", errUnknownResource, argument)
@@ -52,7 +50,8 @@ func resolve(ctx context.Context, get Get, argument string) (resource, error) {
 		cancel()
 		if err == nil || errors.Is(err, errNoList) {
 			return found, err
-		} else if !errors.Is(err, errUnknownResource) {
+		}
+		if !errors.Is(err, errUnknownResource) {
 			failure = fmt.Errorf("it has no resource %q, unless in %s, which does not answer: %s", argument, version, err.Error())
 		}
 	}
@@ -64,8 +63,11 @@ func candidates(groups metav1.APIGroupList, qualifier string) (versions []schema
 	var loose []schema.GroupVersion
 	for _, group := range groups.Groups {
 		for i, v := range append([]metav1.GroupVersionForDiscovery{group.PreferredVersion}, group.Versions...) {
-			switch version := (schema.GroupVersion{Group: group.Name, Version: v.Version}); {
-			case i > 0 && v == group.PreferredVersion:
+			if i > 0 && v == group.PreferredVersion {
+				continue // It has come first.
+			}
+			version := schema.GroupVersion{Group: group.Name, Version: v.Version}
+			switch {
 			case qualifier == group.Name || qualifier == v.Version+"."+group.Name:
 				versions = append(versions, version)
 			case strings.HasPrefix(group.Name, qualifier):
@@ -78,20 +80,22 @@ func candidates(groups metav1.APIGroupList, qualifier string) (versions []schema
 
 var errNoList = errors.New("cannot be listed")
 
+// search finds a resource by any of its names in one API version.
 func search(ctx context.Context, get Get, version schema.GroupVersion, name string) (resource, error) {
 	var served metav1.APIResourceList
-	found := resource{version: version}
-	if err := get.read(ctx, &url.URL{Path: found.prefix()}, acceptJSON, func(d *json.Decoder) error { return d.Decode(&served) }); err != nil {
-		return found, err
+	if err := get.document(ctx, resource{version: version}.prefix(), &served); err != nil {
+		return resource{}, err
 	}
-	for _, found.APIResource = range served.APIResources {
-		names := append([]string{found.Name, found.SingularName, strings.ToLower(found.Kind)}, found.ShortNames...)
-		if strings.Contains(found.Name, "/") || !slices.Contains(names, name) {
+	for _, r := range served.APIResources {
+		names := append([]string{r.Name, r.SingularName, strings.ToLower(r.Kind)}, r.ShortNames...)
+		isSubresource := strings.Contains(r.Name, "/")
+		if isSubresource || !slices.Contains(names, name) {
 			continue
-		} else if !slices.Contains(found.Verbs, "list") {
-			return found, fmt.Errorf("%s %w", found.Name, errNoList)
 		}
-		return found, nil
+		if !slices.Contains(r.Verbs, "list") {
+			return resource{}, fmt.Errorf("%s %w", r.Name, errNoList)
+		}
+		return resource{APIResource: r, version: version}, nil
 	}
-	return found, errUnknownResource
+	return resource{}, errUnknownResource
 }

@@ -17,7 +17,7 @@ import (
 // the cluster's own users or groups.
 const prefix = "towline:"
 
-// onNode has the subresources whose answers the API server only passes on.
+// onNode has the subresources whose answers the API server only relays.
 var onNode = map[string]bool{"proxy": true, "log": true, "exec": true, "attach": true, "portforward": true}
 
 func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
@@ -36,7 +36,8 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
 		Rewrite:   func(out *http.Request) { p.address(out, r, user.GetName(), groups) },
 		Inspect: func(resp *http.Response) error {
 			// The user would be told to log in, which cannot help. A kubelet or a pod has its own reasons.
-			if _, _, subresource := parsePath(r.URL.Path); resp.StatusCode == http.StatusUnauthorized && !onNode[subresource] {
+			_, _, subresource := parsePath(r.URL.Path)
+			if resp.StatusCode == http.StatusUnauthorized && !onNode[subresource] {
 				return errors.New("it refuses the agent's own credential")
 			}
 			return nil
@@ -48,10 +49,12 @@ func (p *Proxy) serveAPI(w http.ResponseWriter, r *http.Request) {
 	}.ServeHTTP(w, r)
 }
 
-// address turns out to the cluster's API, on behalf of the user who has sent in.
+// address directs out to the cluster's API, on behalf of the user who has sent in.
 func (p *Proxy) address(out, in *http.Request, user string, groups []string) {
-	out.URL.Scheme, out.URL.Host = p.server.Scheme, p.server.Host
-	out.URL.Path, out.URL.RawPath = strings.TrimSuffix(p.server.Path, "/")+out.URL.Path, ""
+	out.URL.Scheme = p.server.Scheme
+	out.URL.Host = p.server.Host
+	out.URL.Path = strings.TrimSuffix(p.server.Path, "/") + out.URL.Path
+	out.URL.RawPath = ""
 	out.Header["X-Forwarded-For"] = in.Header["X-Forwarded-For"]
 	out.Header.Set(transport.ImpersonateUserHeader, prefix+user)
 	for _, group := range groups {
@@ -102,8 +105,10 @@ func parsePath(path string) (verb, resource, subresource string) {
 	if skip == 0 || len(parts) <= skip {
 		return "", "", ""
 	}
-	if parts = parts[skip:]; parts[0] == "watch" || parts[0] == "proxy" {
-		verb, parts = parts[0], parts[1:]
+	parts = parts[skip:]
+	if parts[0] == "watch" || parts[0] == "proxy" {
+		verb = parts[0]
+		parts = parts[1:]
 	}
 	if len(parts) > 2 && parts[0] == "namespaces" {
 		parts = parts[2:]

@@ -27,7 +27,8 @@ func TestWhatAReadOnlyTunnelRefuses(t *testing.T) {
 		"GET /api/v1/proxy/nodes/a":                       "proxying",
 	} {
 		method, path, _ := strings.Cut(request, " ")
-		if got := beyondReading(httptest.NewRequestWithContext(t.Context(), method, path, nil)); !strings.HasPrefix(got, want) || want == "" && got != "" {
+		got := beyondReading(httptest.NewRequestWithContext(t.Context(), method, path, nil))
+		if !strings.HasPrefix(got, want) || want == "" && got != "" {
 			t.Errorf("%s is refused as %q, want %q", request, got, want)
 		}
 	}
@@ -35,7 +36,10 @@ func TestWhatAReadOnlyTunnelRefuses(t *testing.T) {
 
 func TestNoHubCanRaiseAUsersRoleThroughTheirGroups(t *testing.T) {
 	user := &towlinev1.User{Name: "a", Role: towlinev1.Role_ROLE_EDITOR, Groups: []string{"admins", "system:masters"}}
-	for access, want := range map[towlinev1.TunnelAccess]string{towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL: "system:masters editors", towlinev1.TunnelAccess_TUNNEL_ACCESS_READ_ONLY: "viewers"} {
+	for access, want := range map[towlinev1.TunnelAccess]string{
+		towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL:      "system:masters editors",
+		towlinev1.TunnelAccess_TUNNEL_ACCESS_READ_ONLY: "viewers",
+	} {
 		p := &Proxy{Config: Config{Access: access}}
 		groups, err := p.admit(httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/version", nil), proto.CloneOf(user))
 		if got := strings.Join(groups, " "); err != nil || got != want {

@@ -1,10 +1,9 @@
-// Package proxy is the member's end of the tunnel. It lets the hub reach the cluster's API as a
+// Package proxy is the cluster's end of the tunnel. It lets the hub reach the cluster's API as a
 // named user, and the services that it was told of, and nothing else.
 package proxy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -22,7 +21,7 @@ import (
 	"github.com/towline-io/towline/internal/tunnel"
 )
 
-// dialTimeout is below the hub's patience, so that the user hears which end is at fault.
+// dialTimeout is below the hub's own timeout, so that the user hears which end is at fault.
 const dialTimeout = 10 * time.Second
 
 // Config is what a Proxy works with.
@@ -41,7 +40,7 @@ type Proxy struct {
 	server    *url.URL
 	transport http.RoundTripper
 	listener  *tunnel.Listener
-	// queries holds a token for each that is being answered.
+	// queries has a token for each that is being answered.
 	queries chan struct{}
 }
 
@@ -51,10 +50,21 @@ func New(config Config) (*Proxy, error) {
 	// Upgrades need HTTP/1.1. So does back-pressure: HTTP/2 would buffer 4 MiB here for each stalled reader.
 	api.NextProtos = []string{"http/1.1"}
 	api.DisableCompression = true // That is between the user and the API server.
-	transport, transportErr := rest.TransportFor(api)
-	server, _, serverErr := rest.DefaultServerUrlFor(api)
-	p := &Proxy{Config: config, server: server, transport: transport, listener: tunnel.NewListener(), queries: make(chan struct{}, maxQueries)}
-	return p, errors.Join(transportErr, serverErr)
+	transport, err := rest.TransportFor(api)
+	if err != nil {
+		return nil, err
+	}
+	server, _, err := rest.DefaultServerUrlFor(api)
+	if err != nil {
+		return nil, err
+	}
+	return &Proxy{
+		Config:    config,
+		server:    server,
+		transport: transport,
+		listener:  tunnel.NewListener(),
+		queries:   make(chan struct{}, maxQueries),
+	}, nil
 }
 
 // Run serves the connections to the API until ctx ends.
@@ -93,11 +103,13 @@ func (p *Proxy) Answer(ctx context.Context, call tunnel.Call) error {
 	case p.Access != towlinev1.TunnelAccess_TUNNEL_ACCESS_FULL:
 		return call.Refuse(ctx, agentv1.DialRefusal_DIAL_REFUSAL_FORBIDDEN, "its agent runs with --tunnel=read-only, which allows no forwards")
 	case !known:
-		return call.Refuse(ctx, agentv1.DialRefusal_DIAL_REFUSAL_UNKNOWN_SERVICE, fmt.Sprintf("its agent has no --allow-forward for the service %.64q", service))
+		why := fmt.Sprintf("its agent has no --allow-forward for the service %.64q", service)
+		return call.Refuse(ctx, agentv1.DialRefusal_DIAL_REFUSAL_UNKNOWN_SERVICE, why)
 	}
 	backend, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
 	if err != nil {
-		return call.Refuse(ctx, agentv1.DialRefusal_DIAL_REFUSAL_UNREACHABLE, fmt.Sprintf("its agent cannot reach the service %s: %v", service, err))
+		why := fmt.Sprintf("its agent cannot reach the service %s: %v", service, err)
+		return call.Refuse(ctx, agentv1.DialRefusal_DIAL_REFUSAL_UNREACHABLE, why)
 	}
 	err = call.Accept(ctx, func(conn *tunnel.Conn) { tunnel.Splice(ctx, conn, backend) })
 	if err != nil {

@@ -30,7 +30,8 @@ func (p *Proxy) serveQuery(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	get := func(ctx context.Context, target *url.URL, accept string) (*http.Response, error) {
-		out := (&http.Request{Method: http.MethodGet, URL: target, Header: http.Header{"Accept": {accept}, "Audit-Id": r.Header["Audit-Id"]}}).WithContext(ctx)
+		header := http.Header{"Accept": {accept}, "Audit-Id": r.Header["Audit-Id"]}
+		out := (&http.Request{Method: http.MethodGet, URL: target, Header: header}).WithContext(ctx)
 		user := kubeproxy.User(r.Header)
 		groups, err := p.admit(out, user)
 		if err != nil {
@@ -44,5 +45,6 @@ func (p *Proxy) serveQuery(w http.ResponseWriter, r *http.Request) {
 		return resp, nil
 	}
 	w.Header().Set("Content-Type", query.ContentType)
-	_ = lister.Answer(r.Context(), get, q, query.NewWriter(w, http.NewResponseController(w).Flush)) // It fails only when the hub has gone.
+	answer := query.NewWriter(w, http.NewResponseController(w).Flush)
+	_ = lister.Answer(r.Context(), get, q, answer) // It fails only when the hub has gone.
 }

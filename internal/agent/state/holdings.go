@@ -84,7 +84,8 @@ func (s *Store) Holdings(ctx context.Context) ([]Holding, error) {
 		h := Holding{Name: name, Slot: s.Slot(name)}
 		h.Slot.version = secret.ResourceVersion
 		if err := h.read(secret.Data[dataKey], chunks); err != nil {
-			h.Err = fmt.Errorf("the agent cannot read its Secret %s: %w; upgrade the agent, or delete that Secret, restart the agent and apply with --adopt", secret.Name, err)
+			h.Err = fmt.Errorf("the agent cannot read its Secret %s: %w; "+
+				"upgrade the agent, or delete that Secret, restart the agent and apply with --adopt", secret.Name, err)
 			clear(unused) // Any chunk may be part of it.
 		}
 		unused = unused.Difference(h.Slot.committed)
@@ -103,17 +104,24 @@ func (h *Holding) read(data []byte, chunks map[string][]byte) error {
 		return fmt.Errorf("it has the format %d, and this agent knows %d", index.GetFormat(), format)
 	}
 	h.Slot.remember(&index)
-	record, recordErr := join(index.GetRecord(), chunks)
-	content, contentErr := join(index.GetContent(), chunks)
-	if err := errors.Join(recordErr, contentErr); err != nil {
-		return err
-	}
-	record, err := compress.Decode(record)
+	compressed, err := join(index.GetRecord(), chunks)
 	if err != nil {
 		return err
 	}
-	h.Record, h.Content = &statev1.Record{}, &statev1.Content{}
-	return errors.Join(proto.Unmarshal(record, h.Record), proto.Unmarshal(content, h.Content))
+	content, err := join(index.GetContent(), chunks)
+	if err != nil {
+		return err
+	}
+	record, err := compress.Decode(compressed)
+	if err != nil {
+		return err
+	}
+	h.Record = &statev1.Record{}
+	if err := proto.Unmarshal(record, h.Record); err != nil {
+		return err
+	}
+	h.Content = &statev1.Content{}
+	return proto.Unmarshal(content, h.Content)
 }
 
 func join(part *statev1.Part, chunks map[string][]byte) ([]byte, error) {
@@ -134,25 +142,15 @@ func (s *Slot) remember(index *statev1.Index) {
 
 // Save stores a record. If content is nil, the content stays what it was at the last Save that worked.
 func (s *Slot) Save(ctx context.Context, record *statev1.Record, content *statev1.Content) error {
-	data, err := proto.Marshal(record)
+	recordPart, err := s.recordPart(ctx, record)
 	if err != nil {
 		return err
 	}
-	if data, err = compress.Encode(data); err != nil {
+	contentPart, err := s.contentPart(ctx, content)
+	if err != nil {
 		return err
 	}
-	index := &statev1.Index{Format: format, Content: s.content}
-	if index.Record, err = s.split(ctx, data); err != nil {
-		return err
-	}
-	if content != nil {
-		if data, err = proto.Marshal(content); err != nil {
-			return err
-		}
-		if index.Content, err = s.split(ctx, data); err != nil {
-			return err
-		}
-	}
+	index := &statev1.Index{Format: format, Record: recordPart, Content: contentPart}
 	if err := s.commit(ctx, index); err != nil {
 		return err
 	}
@@ -162,6 +160,31 @@ func (s *Slot) Save(ctx context.Context, record *statev1.Record, content *statev
 	return nil
 }
 
+func (s *Slot) recordPart(ctx context.Context, record *statev1.Record) (*statev1.Part, error) {
+	data, err := proto.Marshal(record)
+	if err != nil {
+		return nil, err
+	}
+	compressed, err := compress.Encode(data)
+	if err != nil {
+		return nil, err
+	}
+	return s.split(ctx, compressed)
+}
+
+func (s *Slot) contentPart(ctx context.Context, content *statev1.Content) (*statev1.Part, error) {
+	if content == nil {
+		return s.content, nil
+	}
+	data, err := proto.Marshal(content)
+	if err != nil {
+		return nil, err
+	}
+	return s.split(ctx, data)
+}
+
+var errLaterLeader = errors.New("a later leader has written the Secret")
+
 // commit writes the index, unless a later leader has: this one may have been paused past its Lease.
 func (s *Slot) commit(ctx context.Context, index *statev1.Index) error {
 	data, err := proto.Marshal(index)
@@ -170,33 +193,48 @@ func (s *Slot) commit(ctx context.Context, index *statev1.Index) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	secrets, name := s.store.secrets, indexPrefix+s.name
-	write := func(version string) (*corev1.Secret, error) {
-		secret := newSecret(name, "index", map[string][]byte{dataKey: data})
-		secret.ResourceVersion, secret.Annotations = version, map[string]string{termAnnotation: strconv.FormatInt(s.store.term, 10)}
-		if version == "" {
-			return secrets.Create(ctx, secret, metav1.CreateOptions{})
-		}
-		return secrets.Update(ctx, secret, metav1.UpdateOptions{})
-	}
 
-	stored, err := write(s.version)
-	if apierrors.IsNotFound(err) {
-		stored, err = write("")
-	} else if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		// It may as well be a write of this leader's own, whose answer was lost.
-		if stored, err = secrets.Get(ctx, name, metav1.GetOptions{}); err == nil {
-			if term, _ := strconv.ParseInt(stored.Annotations[termAnnotation], 10, 64); term > s.store.term {
-				return fmt.Errorf("a later leader has written the Secret %s", name)
-			}
-			stored, err = write(stored.ResourceVersion)
-		}
+	stored, err := s.writeIndex(ctx, data, s.version)
+	switch {
+	case apierrors.IsNotFound(err):
+		stored, err = s.writeIndex(ctx, data, "")
+	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
+		stored, err = s.overwriteIndex(ctx, data)
+	}
+	if errors.Is(err, errLaterLeader) {
+		return fmt.Errorf("%w %s", err, s.indexName())
 	}
 	if err != nil {
-		return fmt.Errorf("writing the Secret %s: %w", name, err)
+		return fmt.Errorf("writing the Secret %s: %w", s.indexName(), err)
 	}
 	s.version = stored.ResourceVersion
 	return nil
+}
+
+func (s *Slot) indexName() string { return indexPrefix + s.name }
+
+// writeIndex replaces one resource version of the index, or with "" creates it.
+func (s *Slot) writeIndex(ctx context.Context, data []byte, version string) (*corev1.Secret, error) {
+	secret := newSecret(s.indexName(), "index", map[string][]byte{dataKey: data})
+	secret.ResourceVersion = version
+	secret.Annotations = map[string]string{termAnnotation: strconv.FormatInt(s.store.term, 10)}
+	if version == "" {
+		return s.store.secrets.Create(ctx, secret, metav1.CreateOptions{})
+	}
+	return s.store.secrets.Update(ctx, secret, metav1.UpdateOptions{})
+}
+
+// overwriteIndex follows a conflict. That may as well come from a write of this leader's own, whose answer was lost.
+func (s *Slot) overwriteIndex(ctx context.Context, data []byte) (*corev1.Secret, error) {
+	stored, err := s.store.secrets.Get(ctx, s.indexName(), metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	term, _ := strconv.ParseInt(stored.Annotations[termAnnotation], 10, 64)
+	if term > s.store.term {
+		return nil, errLaterLeader
+	}
+	return s.writeIndex(ctx, data, stored.ResourceVersion)
 }
 
 // split writes the chunks that data needs, if any.
@@ -220,11 +258,11 @@ func (s *Slot) split(ctx context.Context, data []byte) (*statev1.Part, error) {
 
 // Delete forgets the distribution.
 func (s *Slot) Delete(ctx context.Context) error {
-	if err := s.store.delete(ctx, indexPrefix+s.name); err != nil {
+	if err := s.store.delete(ctx, s.indexName()); err != nil {
 		return err
 	}
 	s.store.discard(ctx, s.committed)
-	s.version, s.content, s.committed = "", nil, nil
+	*s = Slot{store: s.store, name: s.name}
 	return nil
 }
 

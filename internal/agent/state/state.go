@@ -26,7 +26,7 @@ const (
 
 	// roleLabel marks the agent's own Secrets, and says what each is for.
 	roleLabel = "towline.io/state"
-	// dataKey is the key of a Secret that holds one thing.
+	// dataKey is the key of a Secret that has one thing in it.
 	dataKey = "data"
 
 	requestTimeout = 30 * time.Second
@@ -50,7 +50,8 @@ func (s *Store) get(ctx context.Context, name string) (map[string][]byte, error)
 	secret, err := s.secrets.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("reading the Secret %s: %w", name, err)
 	}
 	return secret.Data, nil
@@ -75,11 +76,12 @@ func (s *Store) put(ctx context.Context, name, role string, data map[string][]by
 	return nil
 }
 
-// add writes a Secret whose name says what it holds, unless it is there already.
+// add writes a Secret whose name says what is in it, unless it is there already.
 func (s *Store) add(ctx context.Context, name, role string, data map[string][]byte) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if _, err := s.secrets.Create(ctx, newSecret(name, role, data), metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+	_, err := s.secrets.Create(ctx, newSecret(name, role, data), metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("writing the Secret %s: %w", name, err)
 	}
 	return nil
@@ -125,7 +127,7 @@ func (s *Store) LoadSettings(ctx context.Context) (*agentv1.Settings, error) {
 	}
 	settings := &agentv1.Settings{}
 	if proto.Unmarshal(data[dataKey], settings) != nil {
-		return &agentv1.Settings{Frozen: true}, nil //nolint:nilerr // Standing still is safe until the hub says again.
+		return &agentv1.Settings{Frozen: true}, nil //nolint:nilerr // To write nothing is safe until the hub says again.
 	}
 	return settings, nil
 }
@@ -138,9 +140,12 @@ func (s *Store) SaveSettings(ctx context.Context, settings *agentv1.Settings) er
 // LoadLastRemoval returns the stamp of the last removal that was carried out, if any.
 func (s *Store) LoadLastRemoval(ctx context.Context) (*agentv1.Stamp, error) {
 	data, err := s.get(ctx, removalSecret)
-	stamp := &agentv1.Stamp{}
-	if data == nil || proto.Unmarshal(data[dataKey], stamp) != nil {
+	if err != nil || data == nil {
 		return nil, err
+	}
+	stamp := &agentv1.Stamp{}
+	if proto.Unmarshal(data[dataKey], stamp) != nil {
+		return nil, nil //nolint:nilerr // A stamp that is damaged counts as none.
 	}
 	return stamp, nil
 }
@@ -150,13 +155,13 @@ func (s *Store) SaveLastRemoval(ctx context.Context, stamp *agentv1.Stamp) error
 	return s.putMessage(ctx, removalSecret, "removal", stamp)
 }
 
-// LoadProven returns the name of the build that last held a link, or "" if none has.
+// LoadProven returns the name of the build that last had a link, or "" if none has.
 func (s *Store) LoadProven(ctx context.Context) (string, error) {
 	data, err := s.get(ctx, provenSecret)
 	return string(data[dataKey]), err
 }
 
-// SaveProven stores the name of a build that holds a link.
+// SaveProven stores the name of a build that has a link.
 func (s *Store) SaveProven(ctx context.Context, build string) error {
 	if stored, err := s.LoadProven(ctx); err != nil || stored == build {
 		return err

@@ -41,9 +41,10 @@ func workload(t *testing.T, kind, spec, container string) *unstructured.Unstruct
 // None of these cases gets as far as a candidate pod, so there is no cluster.
 func TestWhatIsRefusedBeforeAnyPodIsTried(t *testing.T) {
 	const (
-		probe  = "readinessProbe: {}"
-		safe   = "strategy: {rollingUpdate: {maxUnavailable: 0}}"
-		unsafe = "would stop the agent that works"
+		probe    = "readinessProbe: {}"
+		safe     = "strategy: {rollingUpdate: {maxUnavailable: 0}}"
+		oldFirst = "updateStrategy: {rollingUpdate: {maxUnavailable: 1}}"
+		unsafe   = "would stop the agent that works"
 	)
 	good := workload(t, "Deployment", safe, probe)
 	for _, c := range []struct {
@@ -57,7 +58,7 @@ func TestWhatIsRefusedBeforeAnyPodIsTried(t *testing.T) {
 		{"no container of the agent's", "spec: {tag: v2}", parse(t, "kind: Deployment"), "upgrade it by hand"},
 		{"no readiness probe", "spec: {tag: v2}", workload(t, "Deployment", safe, ""), unsafe},
 		{"no rolling update", "spec: {tag: v2}", workload(t, "Deployment", "strategy: {type: Recreate}", probe), unsafe},
-		{"an old pod may go first", "spec: {tag: v2}", workload(t, "DaemonSet", "updateStrategy: {rollingUpdate: {maxUnavailable: 1}}", probe), unsafe},
+		{"an old pod may go first", "spec: {tag: v2}", workload(t, "DaemonSet", oldFirst, probe), unsafe},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			want, problem := ReadImage(toJSON(t, c.image)).Prepare(t.Context(), nil, manifest.Key{}, decide.Live{Object: c.workload})
