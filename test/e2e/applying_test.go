@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -27,21 +26,26 @@ func annotated(object, annotations string) string {
 
 const recreate = `towline.io/recreate: "true"`
 
+// lastingJob returns a Job that is not cleaned up when it ends.
+func lastingJob(name, image string) string {
+	return strings.Replace(job(name, image), "ttlSecondsAfterFinished: 0, ", "", 1)
+}
+
+func volumeClaim(mode string) string {
+	return "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, " +
+		"spec: {accessModes: [" + mode + "], resources: {requests: {storage: 1Gi}}}}"
+}
+
 func TestImmutableFields(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	lasting := func(image string) string {
-		return strings.Replace(job("once", image), "ttlSecondsAfterFinished: 0, ", "", 1)
-	}
 	service := func(spec string) string {
 		return annotated("{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {"+spec+"}}", recreate)
 	}
-	claim := func(mode string) string {
-		return annotated("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: ["+mode+"], resources: {requests: {storage: 1Gi}}}}", recreate)
-	}
+	claim := func(mode string) string { return annotated(volumeClaim(mode), recreate) }
 	reselected := strings.ReplaceAll(deployment("web", "web:1"), "app: web", "app: other")
 	for _, c := range []struct{ name, object, before, after, field string }{
-		{"job", "job/once", lasting("once:1"), lasting("once:2"), "spec.template"},
+		{"job", "job/once", lastingJob("once", "once:1"), lastingJob("once", "once:2"), "spec.template"},
 		{"selector", "deployment/web", deployment("web", "web:1"), reselected, "spec.selector"},
 	} {
 		s.ship(c.name+" --wait", c.before)
@@ -64,20 +68,18 @@ func TestImmutableFields(t *testing.T) {
 	} {
 		s.refuses(documents(service(spec), claim("ReadWriteOnce")), "apply kept -f - --wait"+s.here(), want)
 	}
-	s.refuses(documents(service("ports: [{port: 80}]"), claim("ReadWriteMany")), "apply kept -f - --wait"+s.here(), "protected from deletion")
+	newClaim := documents(service("ports: [{port: 80}]"), claim("ReadWriteMany"))
+	s.refuses(newClaim, "apply kept -f - --wait"+s.here(), "protected from deletion")
 	equal(t, "the UIDs", uids(), before)
 }
 
-func TestHooksRunInTurnForEachRevision(t *testing.T) {
+func TestHooksRunInOrderForEachRevision(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	revision := func(value, image string) []string {
-		lasting := func(name, image string) string {
-			return strings.Replace(job(name, image), "ttlSecondsAfterFinished: 0, ", "", 1)
-		}
 		return []string{
 			annotated(job("announce", "announce"), "towline.io/hook: after"), configMap("a", value),
-			annotated(lasting("migrate", image), "towline.io/hook: before"),
+			annotated(lastingJob("migrate", image), "towline.io/hook: before"),
 			annotated(configMap("script", "1"), "towline.io/hook: before, towline.io/hook-weight: '-1'"),
 		}
 	}
@@ -92,7 +94,8 @@ func TestHooksRunInTurnForEachRevision(t *testing.T) {
 	s.goOffline()
 	s.comeBack()
 	s.ship("app --wait", revision("2", "migrate")...)
-	equal(t, "the writes of the next revision", since(done), "delete jobs migrate, patch jobs migrate, patch configmaps a, patch jobs announce")
+	equal(t, "the writes of the next revision", since(done),
+		"delete jobs migrate, patch jobs migrate, patch configmaps a, patch jobs announce")
 
 	s.ship("app", revision("3", bed.ImageEndless)...)
 	s.awaitDelivery("app", s.name, applying, "waiting for the hook Job "+s.ns+"/migrate")
@@ -115,7 +118,7 @@ func TestAJobRunsAgainOnlyForANewSpec(t *testing.T) {
 	equal(t, "the number of runs", runs(), 2)
 }
 
-// deny has the member refuse an operation on a resource in a namespace, until lift is called. probe
+// deny has the cluster refuse an operation on a resource in a namespace, until lift is called. probe
 // is a kubectl command that it refuses, if run dry.
 func (s *site) deny(namespace, operation, resource string, probe ...string) (lift func()) {
 	s.t.Helper()
@@ -124,7 +127,8 @@ func (s *site) deny(namespace, operation, resource string, probe ...string) (lif
 	    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [%[2]s], resources: [%[3]s]}]},
 	  validations: [{expression: "false", message: not today}]}}
 ---
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %[1]s}, spec: {policyName: %[1]s, validationActions: [Deny]}}`,
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %[1]s},
+  spec: {policyName: %[1]s, validationActions: [Deny]}}`,
 		namespace, operation, resource)
 	s.kubectl("---\n"+policy, "apply", "-f", "-")
 	eventually(s.t, "the policy to be in force", func() (string, bool) {
@@ -152,7 +156,7 @@ func TestADeniedPruneIsShownAndThenDone(t *testing.T) {
 	equal(t, "the ConfigMaps", s.configMaps(), "a=1")
 }
 
-func TestAStuckFinalizerHoldsUpNoOtherPruning(t *testing.T) {
+func TestAStuckFinalizerBlocksNoOtherPruning(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	group := unique("g") + ".example.com"
@@ -175,16 +179,21 @@ func TestAFailingStoreKeepsTheLastCompleteRevision(t *testing.T) {
 	s.goOffline()
 	s.comeBack()
 	s.settle()
-	equal(t, "the ConfigMaps while the member's store fails", s.configMaps(), "canary=1 old=1")
+	equal(t, "the ConfigMaps while the cluster's store fails", s.configMaps(), "canary=1 old=1")
 
 	s.goOffline()
 	lift()
 	s.inDatabase(func(tx *store.Tx) error {
 		digests, err := tx.BlobDigests(t.Context())
-		for _, digest := range digests {
-			err = errors.Join(err, tx.DeleteBlob(t.Context(), digest))
+		if err != nil {
+			return err
 		}
-		return err
+		for _, digest := range digests {
+			if err := tx.DeleteBlob(t.Context(), digest); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 	s.restart() // It remembers small content that it has sent.
 	s.comeBack()
@@ -199,18 +208,25 @@ func (f *fleet) inDatabase(fn func(*store.Tx) error) {
 	needsSQLite(f.t)
 	db, err := store.OpenSQLite(filepath.Join(f.hub.DataDir, "hub.db"))
 	check(f.t, err)
-	check(f.t, errors.Join(db.Update(f.t.Context(), fn), db.Close()))
+	defer func() { check(f.t, db.Close()) }()
+	check(f.t, db.Update(f.t.Context(), fn))
 }
 
 func TestADeadAPIServiceOrWebhookHurtsOnlyItsKind(t *testing.T) {
 	t.Parallel()
 	s := newFleet(t).join(ownMember(t, 0), "site")
-	const nowhere = "service: {name: none, namespace: default}"
-	converted := strings.Replace(widgetCRD("example.com"), "versions: [", "conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {"+nowhere+
-		"}}}, versions: [{name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}, ", 1)
-	s.ship("broken --wait=applied", converted,
-		"{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.dead.example.com}, spec: {group: dead.example.com, version: v1, groupPriorityMinimum: 1, versionPriority: 1, "+nowhere+"}}")
-	s.ship("users", canary, "{apiVersion: example.com/v2, kind: Widget, metadata: {name: w}}", "{apiVersion: dead.example.com/v1, kind: Thing, metadata: {name: t}}")
+	const (
+		nowhere    = "service: {name: none, namespace: default}"
+		conversion = "conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {" + nowhere + "}}}"
+		v2         = "{name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}"
+		apiService = "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.dead.example.com}, " +
+			"spec: {group: dead.example.com, version: v1, groupPriorityMinimum: 1, versionPriority: 1, " + nowhere + "}}"
+	)
+	converted := strings.Replace(widgetCRD("example.com"), "versions: [", conversion+", versions: ["+v2+", ", 1)
+	s.ship("broken --wait=applied", converted, apiService)
+	s.ship("users", canary,
+		"{apiVersion: example.com/v2, kind: Widget, metadata: {name: w}}",
+		"{apiVersion: dead.example.com/v1, kind: Thing, metadata: {name: t}}")
 	eventually(t, "both to be named", func() (string, bool) {
 		objects := s.towline("get objects --distribution users --cluster site").Stdout
 		return objects, strings.Contains(objects, "conversion webhook") && strings.Contains(objects, "looking up dead.example.com/v1")
@@ -241,8 +257,9 @@ func TestAnAPIThatAnswers429(t *testing.T) {
 		}
 	}))
 	t.Cleanup(front.Close)
-	s.agent = s.startAgent("--lease-duration=9s", "--kubeconfig", writeTemp(t, "kubeconfig",
-		"{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: '"+front.URL+"'}}]}"))
+	kubeconfig := "{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a}}], " +
+		"clusters: [{name: a, cluster: {server: '" + front.URL + "'}}]}"
+	s.agent = s.startAgent("--lease-duration=9s", "--kubeconfig", writeTemp(t, "kubeconfig", kubeconfig))
 	s.towline("wait cluster site --for ready")
 	overloaded.Store(true)
 	s.ship("app", configMap("a", "1"))

@@ -27,7 +27,9 @@ func (s *site) checkFails(step, advice string, env []string, flags ...string) {
 	s.t.Helper()
 	result := s.check(env, flags...)
 	refusedWith(s.t, result, step)
-	if !regexp.MustCompile(`FAILED +`+step+` .*`+regexp.QuoteMeta(advice)).MatchString(result.Stdout) || forbidden.MatchString(result.Stdout) || strings.Contains(result.Stdout, "s3cret") {
+	advises := regexp.MustCompile(`FAILED +` + step + ` .*` + regexp.QuoteMeta(advice)).MatchString(result.Stdout)
+	leaks := forbidden.MatchString(result.Stdout) || strings.Contains(result.Stdout, "s3cret")
+	if !advises || leaks {
 		s.t.Fatalf("%s must fail, and say %q:\n%s", step, advice, result.Stdout)
 	}
 }
@@ -38,16 +40,17 @@ func TestCheckNamesWhatIsWrong(t *testing.T) {
 	s := f.install(shared(t), "site", "--require-approval")
 	s.agent = s.startAgent("--help") // That only shows how it is run.
 	s.agent.Args = slices.DeleteFunc(s.agent.Args, func(arg string) bool { return arg == "--help" })
-	passed := s.check(nil)
-	check(t, passed.Err())
-	contains(t, passed.Stdout, "as site, which gets nothing until an admin", "all that it needs")
-	equal(t, "the steps that passed", strings.Count(passed.Stdout, "  ok  "), 7)
+	result := s.check(nil)
+	check(t, result.Err())
+	contains(t, result.Stdout, "as site, which gets nothing until an admin", "all that it needs")
+	equal(t, "the steps that succeeded", strings.Count(result.Stdout, "  ok  "), 7)
 	equal(t, "whether the token is unspent", strings.Contains(f.towline("get tokens").Stdout, "0/1"), true)
 
 	proxy := connectProxy(t, "right")
 	proxy.Start()
 	s.checkFails("name resolution", "check the name in --hub", nil, "--hub=no..name:7443") // No server is asked for such a name.
-	s.checkFails("proxy", "check the user and password", []string{"HTTPS_PROXY=http://agent:s3cret@" + proxy.Listener.Addr().String()}, "--hub="+hubTest(f.hub.Address))
+	wrongPassword := []string{"HTTPS_PROXY=http://agent:s3cret@" + proxy.Listener.Addr().String()}
+	s.checkFails("proxy", "check the user and password", wrongPassword, "--hub="+hubTest(f.hub.Address))
 	s.checkFails("connection", "firewalls", nil, "--hub="+bed.FreeAddress())
 	s.checkFails("TLS", "must start with wss://", nil, "--hub="+nginx)
 	s.checkFails("TLS", "--proxy-ca", nil, "--hub=wss://"+nginx)
@@ -65,7 +68,10 @@ func TestCheckNamesWhatIsWrong(t *testing.T) {
 	s.checkFails("token", "was deleted", nil)
 
 	s.kubectl("", "delete", "clusterrolebinding", install.BindingName(s.home))
-	eventually(t, "the right to be gone", func() (string, bool) { out := s.check(nil).Stdout; return out, strings.Contains(out, "keep its state") })
+	eventually(t, "the right to be gone", func() (string, bool) {
+		out := s.check(nil).Stdout
+		return out, strings.Contains(out, "keep its state")
+	})
 	s.checkFails("RBAC", "apply the join manifest or the chart again", nil)
 }
 
@@ -74,10 +80,15 @@ func TestCheckFindsAWrongClock(t *testing.T) {
 	f := newFleet(t)
 	api, err := dynamic.NewForConfig(shared(t).Config)
 	check(t, err)
-	for skew, want := range map[time.Duration]string{-time.Hour: `FAILED +clock +it is (1h0m\ds|59m5\ds) behind`, 20 * 365 * 24 * time.Hour: `FAILED +TLS .* time synchronisation`} {
+	for skew, want := range map[time.Duration]string{
+		-time.Hour:                `FAILED +clock +it is (1h0m\ds|59m5\ds) behind`,
+		20 * 365 * 24 * time.Hour: `FAILED +TLS .* time synchronisation`,
+	} {
 		var out strings.Builder
-		l := link.New(link.Config{Hubs: []string{f.hub.Address}, Keeper: f.simulate("a"), Now: func() time.Time { return time.Now().Add(skew) }})
-		if err := checkup.Run(t.Context(), checkup.Config{Link: l, API: api, Out: &out}); err == nil || !regexp.MustCompile(want).MatchString(out.String()) {
+		wrongClock := func() time.Time { return time.Now().Add(skew) }
+		l := link.New(link.Config{Hubs: []string{f.hub.Address}, Keeper: f.simulate("a"), Now: wrongClock})
+		err := checkup.Run(t.Context(), checkup.Config{Link: l, API: api, Out: &out})
+		if err == nil || !regexp.MustCompile(want).MatchString(out.String()) {
 			t.Errorf("with a skew of %s: %v\n%s", skew, err, &out)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -17,11 +18,16 @@ func TestKillingHubOrAgentRewritesNothing(t *testing.T) {
 	s := newSite(t)
 	s.ship("app --wait", configMap("a", "1"), deployment("web", "web:1"), job("migrate", "migrate:1"))
 	eventually(t, "the Job to be cleaned up", func() (string, bool) { return "the Job", s.uid("job/migrate") == "" })
-	before, since := s.writes(), s.awaitDelivery("app", s.name, healthy, "").GetLastTransitionTime().AsTime()
-	connected := s.awaitCondition(s.name, condition.Connected, condition.True).GetLastTransitionTime().AsTime()
+	healthySince := func() time.Time { return s.awaitDelivery("app", s.name, healthy, "").GetLastTransitionTime().AsTime() }
+	connectedSince := func() time.Time {
+		return s.awaitCondition(s.name, condition.Connected, condition.True).GetLastTransitionTime().AsTime()
+	}
+	before := s.writes()
+	since := healthySince()
+	connected := connectedSince()
 
 	s.restart()
-	equal(t, "the time of connection", s.awaitCondition(s.name, condition.Connected, condition.True).GetLastTransitionTime().AsTime(), connected)
+	equal(t, "the time of connection", connectedSince(), connected)
 	equal(t, "the number of Disconnected events", s.events("Disconnected"), 0)
 	s.goOffline()
 	s.comeBack()
@@ -30,7 +36,7 @@ func TestKillingHubOrAgentRewritesNothing(t *testing.T) {
 		objects := all(t, s.api.ListObjects(t.Context(), &towlinev1.ListObjectsRequest{Distribution: "app", Cluster: s.name}))
 		return len(objects), len(objects) == 3
 	})
-	equal(t, "the time since when it is healthy", s.awaitDelivery("app", s.name, healthy, "").GetLastTransitionTime().AsTime(), since)
+	equal(t, "the time since when it is healthy", healthySince(), since)
 
 	s.ship("app --wait", configMap("a", "2"), deployment("web", "web:1"), job("migrate", "migrate:1"))
 	if diff := cmp.Diff(append(before, "patch configmaps "+s.ns+"/a"), s.writes()); diff != "" {
@@ -49,7 +55,8 @@ func TestAcknowledgedWritesSurviveKill(t *testing.T) {
 		writers.Go(func() {
 			for i := range 10_000 {
 				name := fmt.Sprintf("c%d-%d", writer, i)
-				if _, err := f.api.Clusters.CreateCluster(t.Context(), &towlinev1.CreateClusterRequest{Cluster: &towlinev1.Cluster{Name: name}}); err != nil {
+				request := &towlinev1.CreateClusterRequest{Cluster: &towlinev1.Cluster{Name: name}}
+				if _, err := f.api.Clusters.CreateCluster(t.Context(), request); err != nil {
 					return
 				}
 				acknowledged <- name
@@ -91,7 +98,8 @@ func TestOfflineAgentCatchesUp(t *testing.T) {
 	s.ship("never", configMap("never", "1"))
 	contains(t, s.towline("delete distribution never").Stderr, "never deleted")
 
-	if d := s.awaitDelivery("updated", s.name, waiting, "not connected"); !d.GetOffline() || d.GetRevision() != 3 || d.GetAppliedRevision() != 1 {
+	d := s.awaitDelivery("updated", s.name, waiting, "not connected")
+	if !d.GetOffline() || d.GetRevision() != 3 || d.GetAppliedRevision() != 1 {
 		t.Errorf("the delivery is %v, want revision 3 waiting offline, with 1 applied", d)
 	}
 	s.refuses("", "wait distribution updated --timeout 1s", "timed out", "site (offline)")
@@ -125,7 +133,7 @@ func TestAgentKilledInTheMiddleLeavesNoOrphans(t *testing.T) {
 	equal(t, "the ConfigMaps", s.configMaps(), "last=1")
 }
 
-func TestMemberAPIGoesDown(t *testing.T) {
+func TestTheClustersAPIGoesDown(t *testing.T) {
 	t.Parallel()
 	s := newFleet(t).install(ownMember(t, 0), "site")
 	s.agent = s.startAgent("--lease-duration=9s")
@@ -140,7 +148,8 @@ func TestMemberAPIGoesDown(t *testing.T) {
 	s.ship("app", configMap("a", "2"))
 	s.awaitDelivery("app", s.name, applying, "cannot renew its Lease")
 	cluster := s.cluster(s.name)
-	if status := cluster.GetStatus(); condition.Of(cluster, condition.Connected) != condition.True || !status.GetStale() || status.GetKubernetesVersion() == "" {
+	status := cluster.GetStatus()
+	if condition.Of(cluster, condition.Connected) != condition.True || !status.GetStale() || status.GetKubernetesVersion() == "" {
 		t.Errorf("the status is %v, want it connected, with its facts kept and marked stale", status)
 	}
 
@@ -168,7 +177,8 @@ func TestAnotherHubDeletesNothing(t *testing.T) {
 	for _, name := range []string{"a", "b", "c"} {
 		s.ship(name+" --wait", configMap(name, "1"))
 	}
-	before, uid := s.writes(), s.uid("configmap/a")
+	before := s.writes()
+	uid := s.uid("configmap/a")
 	s.agent.Stop()
 
 	s.fleet = newFleet(t)

@@ -18,7 +18,8 @@ func TestCreateUpdatePruneDelete(t *testing.T) {
 	s := newSite(t)
 	s.ship("app --wait --note first", configMap("a", "1"), configMap("b", "1"), deployment("web", "web:1"))
 	equal(t, "the ready replicas", s.field("deployment/web", ".status.readyReplicas"), "1")
-	contains(t, s.ship("app --wait", deployment("web", "web:1"), configMap("b", "1"), configMap("a", "1")).Stderr, "unchanged at revision 1")
+	reordered := s.ship("app --wait", deployment("web", "web:1"), configMap("b", "1"), configMap("a", "1"))
+	contains(t, reordered.Stderr, "unchanged at revision 1")
 
 	s.ship("app --wait=applied", configMap("a", "2"), configMap("c", "1"), deployment("web", bed.ImageBroken))
 	equal(t, "the ConfigMaps", s.configMaps(), "a=2 c=1")
@@ -34,7 +35,8 @@ func TestCreateUpdatePruneDelete(t *testing.T) {
 	s.towline("delete distribution app --wait")
 	equal(t, "what is left", s.kubectl("", "get", "configmaps,deployments", "-o", "name"), "")
 	s.towline("wait distribution app --for deleted")
-	equal(t, "the agent's state", s.kubectl("", "-n", s.home, "get", "secrets", "-l", "towline.io/state in (index,chunk)", "-o", "name"), "")
+	stored := s.kubectl("", "-n", s.home, "get", "secrets", "-l", "towline.io/state in (index,chunk)", "-o", "name")
+	equal(t, "the agent's state", stored, "")
 }
 
 func TestTargets(t *testing.T) {
@@ -81,11 +83,12 @@ func TestFoldersAndDistributionFiles(t *testing.T) {
 	s := newSite(t)
 	dir := t.TempDir()
 	for name, content := range map[string]string{
-		"a.yaml":          configMap("a", "1"),
-		"deep/er/b.JSON":  `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}, "data": {"value": "1"}}`,
-		"README.md":       "# Not a manifest",
-		".hidden/c.yaml":  configMap("c", "1"),
-		"app.towline.yml": "{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: app}, spec: {targets: {allClusters: true}, namespace: " + s.ns + ", sources: [{path: .}]}}",
+		"a.yaml":         configMap("a", "1"),
+		"deep/er/b.JSON": `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}, "data": {"value": "1"}}`,
+		"README.md":      "# Not a manifest",
+		".hidden/c.yaml": configMap("c", "1"),
+		"app.towline.yml": "{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: app}, " +
+			"spec: {targets: {allClusters: true}, namespace: " + s.ns + ", sources: [{path: .}]}}",
 	} {
 		check(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o750))
 		check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
@@ -101,10 +104,12 @@ func TestLargeSet(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "--heartbeat=15s")
 	var objects []string
-	for i, random := 0, rand.NewChaCha8([32]byte{1}); i < 9; i++ {
+	const large = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c%d"}, "data": {"value": "1"}, "binaryData": {"b": %q}}`
+	random := rand.NewChaCha8([32]byte{1})
+	for i := range 9 {
 		data := make([]byte, 400<<10)
 		_, _ = random.Read(data)
-		objects = append(objects, fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c%d"}, "data": {"value": "1"}, "binaryData": {"b": %q}}`, i, base64.StdEncoding.EncodeToString(data)))
+		objects = append(objects, fmt.Sprintf(large, i, base64.StdEncoding.EncodeToString(data)))
 	}
 	s.succeeds(strings.Join(objects, "\n"), strings.Fields("apply app -f - --wait"+s.here())...)
 
@@ -121,7 +126,8 @@ func TestAnInvalidObjectStopsPruningAndNothingElse(t *testing.T) {
 	s := newSite(t)
 	s.ship("app --wait", configMap("a", "1"), configMap("b", "1"), configMap("c", "1"))
 	misspelt := "{apiVersion: v1, kind: ConfigMap, metadata: {name: b}, dta: {value: '2'}}"
-	s.refuses(documents(configMap("a", "2"), misspelt), "apply app -f - --wait"+s.here(), "ConfigMap "+s.ns+"/b", ".dta", "towline describe")
+	revision := documents(configMap("a", "2"), misspelt)
+	s.refuses(revision, "apply app -f - --wait"+s.here(), "ConfigMap "+s.ns+"/b", ".dta", "towline describe")
 	equal(t, "the ConfigMaps", s.configMaps(), "a=2 b=1 c=1")
 	s.awaitCondition(s.name, condition.Synced, condition.False)
 
@@ -134,23 +140,28 @@ func TestCustomResources(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	group := unique("g") + ".example.com"
-	widget := "{apiVersion: " + group + "/v1, kind: Widget, metadata: {name: w, finalizers: [example.com/hold]}, spec: {big: 9007199254740993}}"
-	objects := []string{widget, deployment("operator", "operator:1"), widgetCRD(group), "{apiVersion: v1, kind: Namespace, metadata: {name: " + s.ns + "}}",
-		"{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}"}
+	objects := []string{
+		"{apiVersion: " + group + "/v1, kind: Widget, metadata: {name: w, finalizers: [example.com/stay]}, spec: {big: 9007199254740993}}",
+		deployment("operator", "operator:1"),
+		widgetCRD(group),
+		"{apiVersion: v1, kind: Namespace, metadata: {name: " + s.ns + "}}",
+		volumeClaim("ReadWriteOnce"),
+	}
 	s.ship("app --wait=applied", objects...)
 	equal(t, "the large number", s.field("widgets."+group+"/w", ".spec.big"), "9007199254740993")
 	equal(t, "the number of failures on the way", s.events("Failed"), 0)
 
 	s.towline("delete distribution app")
-	s.awaitDelivery("app", s.name, removing, "the finalizer example.com/hold")
+	s.awaitDelivery("app", s.name, removing, "the finalizer example.com/stay")
 	if s.uid("deployment/operator") == "" {
 		t.Fatal("the operator went before its resource")
 	}
 	s.kubectl("", "patch", "widgets."+group+"/w", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 	s.towline("wait distribution app --for deleted")
 	equal(t, "the operator", s.uid("deployment/operator"), "")
-	equal(t, "what is kept", s.kubectl("", "get", "namespace/"+s.ns, "crd/widgets."+group, "pvc/data", "-o", "jsonpath={.items[*].kind} {.items[*].metadata.deletionTimestamp}"),
-		"Namespace CustomResourceDefinition PersistentVolumeClaim")
+	kept := s.kubectl("", "get", "namespace/"+s.ns, "crd/widgets."+group, "pvc/data",
+		"-o", "jsonpath={.items[*].kind} {.items[*].metadata.deletionTimestamp}")
+	equal(t, "what is kept", kept, "Namespace CustomResourceDefinition PersistentVolumeClaim")
 	contains(t, s.towline("get events").Stdout, "kept 3 objects")
 
 	// What was kept is taken up again without --adopt.
@@ -161,7 +172,8 @@ func TestAKindThatComesLater(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	group := unique("g") + ".example.com"
-	s.refuses("{apiVersion: "+group+"/v1, kind: Widget, metadata: {name: w}}", "apply app -f - --wait"+s.here(), "no kind Widget", "install its CRD")
+	widget := "{apiVersion: " + group + "/v1, kind: Widget, metadata: {name: w}}"
+	s.refuses(widget, "apply app -f - --wait"+s.here(), "no kind Widget", "install its CRD")
 	s.kubectl(widgetCRD(group), "apply", "-f", "-")
 	s.towline("wait distribution app")
 }
@@ -174,7 +186,10 @@ func TestJobs(t *testing.T) {
 	s.awaitDelivery("endless", s.name, progressing, "not completed")
 	first := s.uid("job/endless")
 	s.kubectl("", "delete", "job/endless")
-	eventually(t, "a Job that was killed to run again", func() (string, bool) { uid := s.uid("job/endless"); return uid, uid != "" && uid != first })
+	eventually(t, "a Job that was killed to run again", func() (string, bool) {
+		uid := s.uid("job/endless")
+		return uid, uid != "" && uid != first
+	})
 	s.refuses(job("failing", bed.ImageFailing), "apply failing -f - --wait"+s.here(), "Job "+s.ns+"/failing")
 	s.awaitDelivery("failing", s.name, failed, "has been cleaned up")
 }

@@ -26,13 +26,17 @@ func (s *site) file(name, spec string, objects ...string) string {
 
 func distributionFile(t *testing.T, name, spec string) string {
 	t.Helper()
-	return writeTemp(t, "distribution.yaml", "apiVersion: towline.io/v1\nkind: Distribution\nmetadata: {name: "+name+"}\nspec:\n  "+strings.ReplaceAll(spec, "\n", "\n  "))
+	head := "apiVersion: towline.io/v1\nkind: Distribution\nmetadata: {name: " + name + "}\nspec:\n  "
+	return writeTemp(t, "distribution.yaml", head+strings.ReplaceAll(spec, "\n", "\n  "))
 }
 
 // becomes waits for a field of an object to have a value.
 func (s *site) becomes(object, path, want string) {
 	s.t.Helper()
-	eventually(s.t, object+" to have "+want+" at "+path, func() (string, bool) { got := s.field(object, path); return got, got == want })
+	eventually(s.t, object+" to have "+want+" at "+path, func() (string, bool) {
+		got := s.field(object, path)
+		return got, got == want
+	})
 }
 
 // change is a merge patch by a manager.
@@ -41,7 +45,7 @@ func (s *site) change(manager, object, patch string, flags ...string) {
 	s.kubectl("", append([]string{"patch", object, "--field-manager", manager, "-p", patch}, flags...)...)
 }
 
-// settle returns once the agent has been over all that the member has told it of a distribution, by
+// settle returns once the agent has been over all that the cluster has told it of a distribution, by
 // having it repair the ConfigMap "canary" there.
 func (s *site) settle() {
 	s.t.Helper()
@@ -77,12 +81,18 @@ func TestDriftIsRepaired(t *testing.T) {
 		s.becomes("deployment/web", "..image", "web:1")
 	}
 	repairs := func(want int) {
-		eventually(t, "an event for each repair", func() (int, bool) { n := s.events("DriftRepaired"); return n, n == want })
+		eventually(t, "an event for each repair", func() (int, bool) {
+			n := s.events("DriftRepaired")
+			return n, n == want
+		})
 	}
 	disturb()
 	repairs(6)
 	contains(t, s.towline("get events --distribution app").Stdout,
-		".data.value was changed by kubectl-edit", ".data.value was removed", `.containers[name="main"].image was changed by kubectl-set`, "web: it was deleted")
+		".data.value was changed by kubectl-edit",
+		".data.value was removed",
+		`.containers[name="main"].image was changed by kubectl-set`,
+		"web: it was deleted")
 
 	// Alone, after a restart, and with drift from while it was down.
 	s.hub.Stop()
@@ -113,7 +123,8 @@ func TestDriftThatIsOnlyReported(t *testing.T) {
 	s.kubectl("", "delete", "configmap/b")
 	s.goOffline()
 	s.comeBack()
-	s.refuses(documents(objects[0], objects[1], configMap("d", "1")), "apply app -f - --wait --drift report"+s.here(), "Drifted", "only reported")
+	next := documents(objects[0], objects[1], configMap("d", "1"))
+	s.refuses(next, "apply app -f - --wait --drift report"+s.here(), "Drifted", "only reported")
 	eventually(t, "the pruning", func() (string, bool) { return s.configMaps(), s.configMaps() == "a=3 d=1" })
 	s.ship("app --wait", objects...)
 	equal(t, "the ConfigMaps", s.configMaps(), "a=1 b=1 c=1")
@@ -134,10 +145,12 @@ func TestAFixByHandStaysWhileSuspended(t *testing.T) {
 func TestAnAutoscalerIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	const autoscaler = "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web}, spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}"
+	const autoscaler = "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web}, " +
+		"spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}"
 	// This is the request that the real one makes, which would need metrics here.
 	autoscale := func(replicas int) {
-		s.change("kube-controller-manager", "deployment/web", fmt.Sprintf(`{"spec": {"replicas": %d}}`, replicas), "--subresource=scale", "--type=merge")
+		patch := fmt.Sprintf(`{"spec": {"replicas": %d}}`, replicas)
+		s.change("kube-controller-manager", "deployment/web", patch, "--subresource=scale", "--type=merge")
 	}
 	state := func() string { return s.field("deployment/web", ".spec.replicas} {..image") }
 	s.ship("app --wait", canary, scaled("web:1", 2))
@@ -166,16 +179,18 @@ func TestWhatControllersFillInIsNoDrift(t *testing.T) {
 	webhook := "validatingwebhookconfiguration/" + s.ns
 	objects := func(note string) []string {
 		annotated := "annotations: {note: " + note + "}, name: "
+		withCPU := strings.Replace(deployment("web", "web:1"), `image: "web:1"`, `image: "web:1", resources: {requests: {cpu: 0.5}}`, 1)
 		return []string{
 			canary,
 			"{apiVersion: v1, kind: Secret, metadata: {" + annotated + "empty}}",
 			"{apiVersion: v1, kind: Secret, metadata: {" + annotated + "blank}, data: {cert: ''}}",
 			"{apiVersion: v1, kind: ConfigMap, metadata: {" + annotated + "none}, data: null}",
-			strings.NewReplacer(`image: "web:1"`, `image: "web:1", resources: {requests: {cpu: 0.5}}`, "metadata: {name: ", "metadata: {"+annotated).Replace(deployment("web", "web:1")),
+			strings.ReplaceAll(withCPU, "metadata: {name: ", "metadata: {"+annotated),
 			`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {` + annotated + s.ns + `}, rules: [],
 			  aggregationRule: {clusterRoleSelectors: [{matchLabels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}}]}}`,
-			`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {` + annotated + s.ns + `}, webhooks: [
-			  {name: a.example.com, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {caBundle: Cg==, service: {name: a, namespace: a}}}]}`,
+			`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {` + annotated + s.ns + `},
+			  webhooks: [{name: a.example.com, sideEffects: None, admissionReviewVersions: [v1],
+			    clientConfig: {caBundle: Cg==, service: {name: a, namespace: a}}}]}`,
 		}
 	}
 	s.ship("app --wait", objects("first")...)
@@ -197,8 +212,9 @@ func TestWhatControllersFillInIsNoDrift(t *testing.T) {
 	equal(t, "the writes since", fmt.Sprint(others()[before:]), "[]")
 
 	s.ship("app --wait", objects("second")...)
-	equal(t, "what was filled in, after an update", s.kubectl("", "get", webhook, "deployment/web", "secret/empty", "secret/blank", "configmap/none",
-		"-o", "jsonpath={..caBundle} {..containers[*].name} {..data.cert}"), "Y2E= sidecar main Y2VydA== Y2VydA== Y2VydA==")
+	filledIn := s.kubectl("", "get", webhook, "deployment/web", "secret/empty", "secret/blank", "configmap/none",
+		"-o", "jsonpath={..caBundle} {..containers[*].name} {..data.cert}")
+	equal(t, "what was filled in, after an update", filledIn, "Y2E= sidecar main Y2VydA== Y2VydA== Y2VydA==")
 }
 
 func TestARivalWriter(t *testing.T) {
@@ -211,21 +227,25 @@ func TestARivalWriter(t *testing.T) {
 	eventually(t, "the agent to back off", func() (int, bool) {
 		if now, err := maps.Get(t.Context(), "a", metav1.GetOptions{}); err == nil && now.Data["value"] != "rival's" {
 			rounds++
-			_, err = maps.Patch(t.Context(), "a", types.MergePatchType, []byte(`{"data": {"value": "rival's"}}`), metav1.PatchOptions{FieldManager: "rival"})
+			patch := []byte(`{"data": {"value": "rival's"}}`)
+			_, err = maps.Patch(t.Context(), "a", types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "rival"})
 			check(t, err)
 		}
 		d := all(t, s.api.ListDeliveries(t.Context(), nil))[0]
-		return rounds, d.GetState() == drifted && d.GetReason() == "Contested" && strings.Contains(d.GetMessage(), "changed by rival") && strings.Contains(d.GetMessage(), "drift.ignore")
+		advises := strings.Contains(d.GetMessage(), "changed by rival") && strings.Contains(d.GetMessage(), "drift.ignore")
+		return rounds, d.GetState() == drifted && d.GetReason() == "Contested" && advises
 	})
 	if rounds > 14 {
 		t.Errorf("the agent backed off only after %d rounds", rounds)
 	}
 	s.settle() // Other objects are still repaired at once.
 
-	const ignore = `drift: {ignore: [{kind: ConfigMap, name: a, path: /data/value}, {kind: Deployment, path: "/spec/template/spec/containers/*/image"}]}`
+	const ignore = `drift: {ignore: [{kind: ConfigMap, name: a, path: /data/value}, ` +
+		`{kind: Deployment, path: "/spec/template/spec/containers/*/image"}]}`
 	s.shipFile("app", ignore, objects("web:1")...)
 	s.change("rival", "configmap/a", `{"data": {"value": "rival's"}}`)
-	s.change("rival", "deployment/web", `{"spec": {"template": {"spec": {"containers": [{"name": "sidecar", "image": "sidecar"}, {"name": "main", "image": "web:9"}]}}}}`)
+	const containers = `[{"name": "sidecar", "image": "sidecar"}, {"name": "main", "image": "web:9"}]`
+	s.change("rival", "deployment/web", `{"spec": {"template": {"spec": {"containers": `+containers+`}}}}`)
 	s.settle()
 	s.shipFile("app", ignore, objects("web:2")...)
 	equal(t, "the ignored fields", s.configMaps()+" "+s.field("deployment/web", "..image"), "a=rival's canary=1 sidecar web:9")
@@ -236,12 +256,23 @@ func TestARivalWriter(t *testing.T) {
 
 func TestAdoptedFieldsReallyGo(t *testing.T) {
 	t.Parallel()
+	checkAdoption(t, map[string]string{"client": "apply"})
+}
+
+func TestAdoptedFieldsGoWhicheverToolWroteThem(t *testing.T) {
+	long(t)
+	t.Parallel()
+	checkAdoption(t, map[string]string{"server": "apply --server-side", "created": "create", "helm": "create --field-manager helm"})
+}
+
+// checkAdoption makes a ConfigMap of each name with a kubectl command, adopts it, and drops fields from it.
+func checkAdoption(t *testing.T, commands map[string]string) {
 	s := newSite(t)
 	s.kubectl("", "create", "namespace", s.ns)
 	object := func(name, data string) string {
 		return "{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + "}, data: {" + data + "}}"
 	}
-	for name, flags := range map[string]string{"client": "apply", "server": "apply --server-side", "created": "create", "helm": "create --field-manager helm"} {
+	for name, flags := range commands {
 		s.kubectl(object(name, "a: x, b: x, old: x"), append(strings.Fields(flags), "-f", "-")...)
 		s.kubectl("", "patch", "configmap/"+name, "-p", `{"data": {"c": "x", "note": "x"}}`)
 		s.refuses(object(name, "a: x"), "apply "+name+" -f - --wait"+s.here(), "--adopt")

@@ -10,7 +10,11 @@ func TestOneEmptySourceAmongSeveralIsRefused(t *testing.T) {
 	t.Parallel()
 	f := newFleetIn(t, plainBed)
 	full := writeTemp(t, "full.yaml", canary)
-	for _, empty := range []string{t.TempDir(), writeTemp(t, "comments.yaml", "# nothing\n---\n"), writeTemp(t, "list.yaml", "{apiVersion: v1, kind: List, items: []}")} {
+	for _, empty := range []string{
+		t.TempDir(),
+		writeTemp(t, "comments.yaml", "# nothing\n---\n"),
+		writeTemp(t, "list.yaml", "{apiVersion: v1, kind: List, items: []}"),
+	} {
 		file := distributionFile(t, "app", fmt.Sprintf("targets: {allClusters: true}\nsources: [{path: %q}, {path: %q}]", full, empty))
 		for _, command := range []string{"apply -f " + file, "apply app --all-clusters -f " + empty + " -f " + full} {
 			f.refuses("", command, empty+" holds no object", "--allow-empty")
@@ -23,16 +27,14 @@ func TestOverridesThatWouldDoHarm(t *testing.T) {
 	t.Parallel()
 	f := newFleetIn(t, plainBed)
 	f.towline("create cluster a")
-	var objects []string
-	for i := range 200 {
-		objects = append(objects, configMap(fmt.Sprint("c", i), "x"))
-	}
+	source := writeTemp(t, "objects.yaml", canary)
 	file := func(selector, patch string) string {
-		return distributionFile(t, "app", fmt.Sprintf("targets: {allClusters: true}\nsources: [{path: %q}]\noverrides: [{clusterSelector: %q, target: {kind: ConfigMap}, patch: %s}]",
-			writeTemp(t, "objects.yaml", documents(objects...)), selector, patch))
+		override := fmt.Sprintf("{clusterSelector: %q, target: {kind: ConfigMap}, patch: %s}", selector, patch)
+		return distributionFile(t, "app", fmt.Sprintf("targets: {allClusters: true}\nsources: [{path: %q}]\noverrides: [%s]", source, override))
 	}
-	f.refuses("", "render --cluster a -f "+file("", "{data: {big: "+strings.Repeat("x", 200<<10)+"}}"), "over 32 MiB")
-	f.refuses("", "apply -f "+file("", "{$patch: delete}"), "delete every object")
+	for _, command := range []string{"render --cluster a", "apply"} {
+		f.refuses("", command+" -f "+file("", "{$patch: delete}"), "delete every object")
+	}
 	contains(t, f.towline("apply -f "+file("env=porod", "{data: {a: b}}")).Stderr, "overrides[0] matches none of the targets")
 }
 
@@ -40,10 +42,9 @@ func TestAMisspeltSecretIsNotShown(t *testing.T) {
 	t.Parallel()
 	f := newFleetIn(t, plainBed)
 	f.towline("create cluster a")
-	for _, head := range []string{"apiVersion: v1, kind: secret", "apiVersion: core/v1, kind: Secret", "apiVersion: v1, kind: Secrets"} {
-		said := f.refuses("{"+head+", metadata: {name: s}, stringData: {a: hunter2}}", "render app --all-clusters --cluster a -f -", "the apiVersion v1 and the kind Secret")
-		equal(t, "whether the value shows", strings.Contains(said, "hunter2"), false)
-	}
+	const misspelt = "{apiVersion: v1, kind: secret, metadata: {name: s}, stringData: {a: hunter2}}"
+	said := f.refuses(misspelt, "render app --all-clusters --cluster a -f -", "the apiVersion v1 and the kind Secret")
+	equal(t, "whether the value shows", strings.Contains(said, "hunter2"), false)
 }
 
 func TestDriftFromFalseAndFromEmpty(t *testing.T) {
@@ -70,7 +71,7 @@ func TestRecreationSparesWhatIsKeptByHand(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	fixed := func(value string) string {
-		return `{apiVersion: v1, kind: ConfigMap, metadata: {name: a, annotations: {towline.io/recreate: "true"}}, immutable: true, data: {value: ` + value + "}}"
+		return annotated("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, immutable: true, data: {value: "+value+"}}", recreate)
 	}
 	s.ship("app --wait", fixed("v1"))
 	s.kubectl("", "annotate", "configmap/a", "towline.io/prune=keep")

@@ -13,13 +13,14 @@ import (
 	"github.com/towline-io/towline/internal/protocol/condition"
 )
 
-// TestRealManifests ships each set of third-party manifests to a real member, unedited. A set is a
+// TestRealManifests ships each set of third-party manifests to a real cluster, unedited. A set is a
 // folder below $TOWLINE_TEST_MANIFESTS; those with a kustomization or a chart are not plain YAML.
 func TestRealManifests(t *testing.T) {
+	long(t)
 	dir := realSet(t, ".")
 	entries, err := os.ReadDir(dir)
 	check(t, err)
-	// These install webhooks and APIServices, so they cannot share a member.
+	// These install webhooks and APIServices, so they cannot share a cluster.
 	s := newFleet(t, "--heartbeat=15s").join(ownMember(t, 1), "site")
 
 	shipped := 0
@@ -38,7 +39,8 @@ func TestRealManifests(t *testing.T) {
 		var present []string
 		for _, o := range objects {
 			if o.GetKind() != "Job" {
-				present = append(present, fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %q, namespace: %q}}", o.GetApiVersion(), o.GetKind(), o.GetName(), o.GetNamespace()))
+				const format = "{apiVersion: %s, kind: %s, metadata: {name: %q, namespace: %q}}"
+				present = append(present, fmt.Sprintf(format, o.GetApiVersion(), o.GetKind(), o.GetName(), o.GetNamespace()))
 			}
 		}
 		found := s.kubectl("---\n"+documents(present...), "get", "--namespace=", "-f", "-", "-o", "name")
@@ -100,7 +102,8 @@ func TestRealPlaceholderLookalikesAreLeftAlone(t *testing.T) {
 	f := newFleetIn(t, plainBed)
 	f.towline("create cluster a")
 	for _, set := range sets {
-		plain, substituted := f.towline("render app --cluster a -o json -f "+set), f.towline("render app --cluster a -o json --substitute -f "+set)
+		plain := f.towline("render app --cluster a -o json -f " + set)
+		substituted := f.towline("render app --cluster a -o json --substitute -f " + set)
 		equal(t, "whether "+set+" is the same with substitute", plain == substituted && strings.Contains(plain.Stdout, "$"), true)
 	}
 }
@@ -114,13 +117,15 @@ func TestPodinfoByKustomizeAndByHelm(t *testing.T) {
 	equal(t, "the objects", len(strings.Fields(s.kubectl("", "get", "deployments,services,hpa", "-o", "name"))), 3)
 
 	chart := func(values string) string {
-		return distributionFile(t, "chart", fmt.Sprintf("targets: {allClusters: true}\nnamespace: %s\nsubstitute: true\nsources: [{helm: {chart: %q, kubeVersion: '1.33', values: {%s}}}]",
-			s.ns, podinfo+"/charts/podinfo", values))
+		source := fmt.Sprintf("{helm: {chart: %q, kubeVersion: '1.33', values: {%s}}}", podinfo+"/charts/podinfo", values)
+		return distributionFile(t, "chart", "targets: {allClusters: true}\nnamespace: "+s.ns+"\nsubstitute: true\nsources: ["+source+"]")
 	}
-	const values = `replicaCount: "${cluster.values.replicas:-2}", ui: {message: "${cluster.name}"}, hooks: {preInstall: {job: {enabled: true}}, preDelete: {job: {enabled: true}}}`
+	const values = `replicaCount: "${cluster.values.replicas:-2}", ui: {message: "${cluster.name}"}, ` +
+		`hooks: {preInstall: {job: {enabled: true}}, preDelete: {job: {enabled: true}}}`
 	contains(t, s.towline("apply --wait -f "+chart(values)).Stderr, "warning: Job chart-podinfo-pre-delete is left out", "revision 1")
 	contains(t, s.towline("apply -f "+chart(values)).Stderr, "unchanged at revision 1")
-	equal(t, "the Deployment", s.field("deployment/chart-podinfo", `.spec.replicas} {..env[?(@.name=="PODINFO_UI_MESSAGE")].value`), "2 site")
+	const replicasAndMessage = `.spec.replicas} {..env[?(@.name=="PODINFO_UI_MESSAGE")].value`
+	equal(t, "the Deployment", s.field("deployment/chart-podinfo", replicasAndMessage), "2 site")
 	equal(t, "the Jobs and the tests", s.kubectl("", "get", "jobs", "-o", "name"), "job.batch/chart-podinfo-pre-install")
 	s.refuses("", "apply -f "+chart(`redis: {enabled: "${cluster.values.redis}"}`), "redis.enabled", "condition")
 }

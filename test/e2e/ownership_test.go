@@ -53,7 +53,8 @@ func TestPruningGoesByUID(t *testing.T) {
 func TestAnObjectChangesHandsWhileTheAgentIsAway(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.ship("first --wait", configMap("a", "1"), "{apiVersion: v1, kind: Namespace, metadata: {name: "+s.ns+", annotations: {towline.io/prune: delete}}}")
+	namespace := "{apiVersion: v1, kind: Namespace, metadata: {name: " + s.ns + ", annotations: {towline.io/prune: delete}}}"
+	s.ship("first --wait", configMap("a", "1"), namespace)
 	uid := s.uid("configmap/a")
 	s.goOffline()
 	s.ship("second", configMap("a", "2"), widgetCRD(unique("g")+".example.com"))
@@ -80,7 +81,10 @@ func TestARestartInAHandoverDeletesNothing(t *testing.T) {
 	relay.CutAfter(bulk / 2)
 	s.towline("set cluster site --mode active")
 	deferrals := func(want int) {
-		eventually(t, "pruning to wait", func() (int, bool) { n := strings.Count(s.agent.Log(), "on its way"); return n, n >= want })
+		eventually(t, "pruning to wait", func() (int, bool) {
+			n := strings.Count(s.agent.Log(), "on its way")
+			return n, n >= want
+		})
 	}
 	deferrals(1)
 	s.agent.Kill()
@@ -115,7 +119,8 @@ func TestReplacedObjectsStayOwned(t *testing.T) {
 	s.ship("app --wait", configMap("edited", "1"), configMap("restored", "1"))
 	s.goOffline()
 	s.kubectl(configMap("edited", "2"), "replace", "-f", "-")
-	s.kubectl(strings.Replace(s.kubectl("", "get", "configmap/restored", "-o", "yaml"), `value: "1"`, `value: "2"`, 1), "replace", "--force", "-f", "-")
+	backup := s.kubectl("", "get", "configmap/restored", "-o", "yaml")
+	s.kubectl(strings.Replace(backup, `value: "1"`, `value: "2"`, 1), "replace", "--force", "-f", "-")
 	s.comeBack()
 	eventually(t, "both to be applied again", func() (string, bool) { return s.configMaps(), s.configMaps() == "edited=1 restored=1" })
 	s.towline("delete distribution app --wait")
@@ -160,7 +165,8 @@ func TestVersionsAreNoPartOfAnObject(t *testing.T) {
 	group := unique("g") + ".example.com"
 	const schema = "schema: {openAPIV3Schema: {type: object}}"
 	serve := func(v2 bool) {
-		s.kubectl(strings.Replace(widgetCRD(group), "versions: [", fmt.Sprintf("versions: [{name: v2, served: %t, storage: false, %s}, ", v2, schema), 1), "apply", "-f", "-")
+		withV2 := fmt.Sprintf("versions: [{name: v2, served: %t, storage: false, %s}, ", v2, schema)
+		s.kubectl(strings.Replace(widgetCRD(group), "versions: [", withV2, 1), "apply", "-f", "-")
 		eventually(t, "discovery", func() (string, bool) {
 			versions := s.kubectl("", "api-versions")
 			return "no change", strings.Contains(versions, group+"/v1") && strings.Contains(versions, group+"/v2") == v2
@@ -182,7 +188,8 @@ func TestVersionsAreNoPartOfAnObject(t *testing.T) {
 func TestAnObjectThatKeepsVanishingFails(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.ship("app", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, ownerReferences: [{apiVersion: v1, kind: Secret, name: gone, uid: gone}]}}")
+	const missingOwner = "{apiVersion: v1, kind: Secret, name: gone, uid: gone}"
+	s.ship("app", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, ownerReferences: ["+missingOwner+"]}}")
 	s.awaitDelivery("app", s.name, failed, "keeps deleting it")
 }
 

@@ -17,24 +17,33 @@ import (
 	"github.com/towline-io/towline/test/bed/sim"
 )
 
-func TestALargeMemberFitsTheAgentsMemoryLimit(t *testing.T) {
+// nodeWithImages returns a node that lists 20 images, which are most of a real node's size.
+func nodeWithImages(name string, digest int) *corev1.Node {
+	node := bed.NewNode(name)
+	for i := range 20 {
+		image := fmt.Sprintf("registry.example.com/image-%d@sha256:%064d", i, digest)
+		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{image}})
+	}
+	return node
+}
+
+func TestALargeClusterFitsTheAgentsMemoryLimit(t *testing.T) {
+	long(t)
 	t.Parallel()
 	member := ownMemberIn(t, plainBed, 0)
 	var group errgroup.Group
 	group.SetLimit(16)
-	core, filler := member.Client.CoreV1(), map[string][]byte{"value": make([]byte, 2<<10)}
+	core := member.Client.CoreV1()
+	filler := map[string][]byte{"value": make([]byte, 2<<10)}
 	for i := range 15_000 {
-		group.Go(func() (err error) {
+		group.Go(func() error {
 			name := fmt.Sprint("n", i)
-			if i%3 > 0 {
-				_, err = core.Secrets("default").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: filler}, metav1.CreateOptions{})
+			if i%3 == 0 {
+				_, err := core.Nodes().Create(t.Context(), nodeWithImages(name, i), metav1.CreateOptions{})
 				return err
 			}
-			node := bed.NewNode(name)
-			for image := range 20 { // They are most of a real node's size.
-				node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("registry.example.com/image-%d@sha256:%064d", image, i)}})
-			}
-			_, err = core.Nodes().Create(t.Context(), node, metav1.CreateOptions{})
+			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: filler}
+			_, err := core.Secrets("default").Create(t.Context(), secret, metav1.CreateOptions{})
 			return err
 		})
 	}
@@ -48,23 +57,28 @@ func TestALargeMemberFitsTheAgentsMemoryLimit(t *testing.T) {
 	limit := resource.MustParse(s.field("deployment/towline-agent -n "+s.home, "..limits.memory"))
 	peak, err := s.agent.Memory("VmHWM")
 	check(t, err)
-	if t.Logf("the agent's peak was %.0f MiB", peak); peak*(1<<20) > float64(limit.Value()) {
+	t.Logf("the agent's peak was %.0f MiB", peak)
+	if peak*(1<<20) > float64(limit.Value()) {
 		t.Errorf("that is over its limit of %s", &limit)
 	}
 }
 
 func TestManyLongFailuresStaySmall(t *testing.T) {
+	long(t)
 	t.Parallel()
 	const clusters, objects = 500, 131
 	f := newFleetIn(t, plainBed, "--heartbeat=15s", "--log-level=warn", "--anonymous-rate=1000")
 	// One real agent shows what it reports, and the simulated ones say all that they could.
 	s := f.join(ownMemberIn(t, plainBed, 0), "real")
-	var (
-		manifests []string
-		failure   = &agentv1.HoldingStatus{State: failed, Message: strings.Repeat("long ", 1000), Objects: &towlinev1.ObjectCounts{Total: objects, Failed: objects}}
-	)
+	failure := &agentv1.HoldingStatus{
+		State:   failed,
+		Message: strings.Repeat("long ", 1000),
+		Objects: &towlinev1.ObjectCounts{Total: objects, Failed: objects},
+	}
+	var manifests []string
+	invalidKey := strings.Repeat("!", 900)
 	for i := range objects {
-		manifests = append(manifests, fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: c%d}, data: {%q: x}}", i, strings.Repeat("!", 900)))
+		manifests = append(manifests, fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: c%d}, data: {%q: x}}", i, invalidKey))
 		failure.Problems = append(failure.Problems, &towlinev1.ObjectStatus{Name: fmt.Sprint("c", i), Message: failure.GetMessage()})
 	}
 	f.apply("app --all-clusters -n "+s.ns, manifests...)
@@ -85,6 +99,7 @@ func TestManyLongFailuresStaySmall(t *testing.T) {
 			t.Fatalf("the delivery on %s has %d bytes, and counts %v", d.GetCluster(), size, d.GetObjects())
 		}
 	}
-	equal(t, "the number of objects listed", len(all(t, f.api.ListObjects(t.Context(), &towlinev1.ListObjectsRequest{Distribution: "app", Cluster: "real"}))), objects)
+	listed := all(t, f.api.ListObjects(t.Context(), &towlinev1.ListObjectsRequest{Distribution: "app", Cluster: "real"}))
+	equal(t, "the number of objects listed", len(listed), objects)
 	f.hub.Kill()
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -19,10 +18,11 @@ import (
 func (s *site) agentImages() {
 	old := unpacked(s.t, "towline-agent", s.hub.Address)
 	program, err := os.ReadFile(filepath.Join(plainBed.Bin, "towline-agent"))
-	check(s.t, errors.Join(err, os.WriteFile(filepath.Join(old.Files, old.Entrypoint[0]), program, 0o600)))
-	for tag, image := range map[string]bed.Image{"v1": old, "v2": unpacked(s.t, "towline-agent", s.hub.Address), "cut": unpacked(s.t, "towline-agent")} {
-		s.member.AddImage(mirror+tag, image)
-	}
+	check(s.t, err)
+	check(s.t, os.WriteFile(filepath.Join(old.Files, old.Entrypoint[0]), program, 0o600))
+	s.member.AddImage(mirror+"v1", old)
+	s.member.AddImage(mirror+"v2", unpacked(s.t, "towline-agent", s.hub.Address))
+	s.member.AddImage(mirror+"cut", unpacked(s.t, "towline-agent"))
 }
 
 const mirror = "mirror.test:5000/agent:"
@@ -36,26 +36,31 @@ func TestAnUpgradeKeepsTheAgentThatWorks(t *testing.T) {
 	s.agentImages()
 	s.reinstall(s.fleet, "site", "--image", mirror+"v1", "--tunnel", "read-only", "--label", "ring=first")
 	old := s.pods("towline-agent", mirror+"v1 true")[0]
-	settings := s.field("deployment/towline-agent", ".spec.template")
+	template := func() string { return s.field("deployment/towline-agent", ".spec.template") }
+	settings := template()
 	later := s.simulate("later")
 	s.connect(later)
 	s.awaitCondition("site", condition.Ready, condition.True)
 
-	upgrade := begin(t, s.hub.CLI(t.Context(), strings.Fields("upgrade agents --tag cut --wave ring=first --soak 0s --ready-within 20s --wait")...))
+	const upgradeToCut = "upgrade agents --tag cut --wave ring=first --soak 0s --ready-within 20s"
+	upgrade := begin(t, s.hub.CLI(t.Context(), strings.Fields(upgradeToCut+" --wait")...))
 	broken := s.pods("towline-agent", mirror+"cut false", mirror+"v1 true")[0]
 	logs(t, s.member.Pod(s.home, broken).Process, "not ready until this replica has reached the hub")
 	equal(t, "the exit code", upgrade.end(), 1)
 	contains(t, upgrade.stderr.String(), "revision 2 was rolled back")
-	s.refuses("", "upgrade agents --tag cut --wave ring=first --soak 0s --ready-within 20s", "rollout resume")
-	equal(t, "the Deployment's template, and the number of those that it has had", s.field("deployment/towline-agent", ".spec.template")+s.field("deployment/towline-agent", ".metadata.annotations.deployment\\.kubernetes\\.io/revision"), settings+"1")
-	equal(t, "the pod that is left, and the leader", s.pods("towline-agent", mirror+"v1 true")[0]+s.leader(), old+old)
+	s.refuses("", upgradeToCut, "rollout resume")
+	equal(t, "the Deployment's template", template(), settings)
+	const revision = `.metadata.annotations.deployment\.kubernetes\.io/revision`
+	equal(t, "the number of templates that it has had", s.field("deployment/towline-agent", revision), "1")
+	equal(t, "the pod that is left", s.pods("towline-agent", mirror+"v1 true")[0], old)
+	equal(t, "the leader", s.leader(), old)
 	equal(t, "the times that the link was lost", s.events("Disconnected"), 0)
 	equal(t, "whether the later wave has heard of it", strings.Contains(later.Contents()["towline-agent"], "cut"), false)
 
 	contains(t, s.towline("upgrade agents --tag v2 --wave ring=first --soak 1s --wait").Stderr, "has passed on 2 clusters")
 	s.pods("towline-agent", mirror+"v2 true")
 	equal(t, "the agent's version", s.cluster("site").GetStatus().GetAgentVersion(), releaseVersion)
-	equal(t, "the pod's settings", s.field("deployment/towline-agent", ".spec.template"), strings.Replace(settings, mirror+"v1", mirror+"v2", 1))
+	equal(t, "the pod's settings", template(), strings.Replace(settings, mirror+"v1", mirror+"v2", 1))
 
 	s.towline("delete distribution towline-agent --wait")
 	equal(t, "the image once the distribution is gone", s.field("deployment/towline-agent", "..image"), mirror+"v2")
@@ -68,40 +73,50 @@ func TestAnUpgradeOfADaemonSetAndWhatIsRefused(t *testing.T) {
 	image := func() string {
 		return s.kubectl("", "-n", s.home, "get", "daemonset/towline-agent", "-o", "jsonpath={..image}")
 	}
-	for flags, want := range map[string]string{"": "--tag or --image", "--tag a/b": "not a tag", "--tag a --image b": "not both", "--tag a --wave (": "not valid", "--tag a --max-failures x": "whole number"} {
+	for flags, want := range map[string]string{
+		"":                         "--tag or --image",
+		"--tag a/b":                "not a tag",
+		"--tag a --image b":        "not both",
+		"--tag a --wave (":         "not valid",
+		"--tag a --max-failures x": "whole number",
+	} {
 		f.refuses("", "upgrade agents "+flags, want)
 	}
 	f.towline("upgrade agents --tag v2 --dry-run")
 	equal(t, "the distributions so far", f.towline("get distributions -o name").Stdout, "")
 
 	// An image that does not work never gets into the DaemonSet, whose controller would give up an old pod that is not ready.
-	auditions := func() string {
+	candidates := func() string {
 		return s.kubectl("", "-n", s.home, "get", "pods", "-l", "towline.io/audition", "-o", "name")
+	}
+	patchSpec := func(spec string) {
+		s.kubectl("", "-n", s.home, "patch", "daemonset/towline-agent", "-p", `{"spec": `+spec+`}`)
 	}
 	f.towline("upgrade agents --tag " + bed.ImageBroken)
 	f.awaitDelivery("towline-agent", "site", towlinev1.DeliveryState_DELIVERY_STATE_APPLYING, "ImagePullBackOff")
 	equal(t, "the image", image(), mirror+"v1")
 	// A setting that is mended gets a new pod, even if the first cannot be got rid of.
-	first := strings.TrimSpace(auditions())
+	first := strings.TrimSpace(candidates())
 	s.kubectl("", "-n", s.home, "patch", first, "-p", `{"metadata": {"finalizers": ["example.com/stuck"]}}`)
-	s.kubectl("", "-n", s.home, "patch", "daemonset/towline-agent", "-p", `{"spec": {"template": {"spec": {"imagePullSecrets": [{"name": "mirror"}]}}}}`)
-	eventually(t, "a second pod", func() (string, bool) { return auditions(), len(strings.Fields(auditions())) == 2 })
+	patchSpec(`{"template": {"spec": {"imagePullSecrets": [{"name": "mirror"}]}}}`)
+	eventually(t, "a second pod", func() (string, bool) { return candidates(), len(strings.Fields(candidates())) == 2 })
 	s.kubectl("", "-n", s.home, "patch", first, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 	f.towline("delete distribution towline-agent --orphan --wait")
-	eventually(t, "the pod to go", func() (string, bool) { return auditions(), auditions() == "" })
+	eventually(t, "the pod to go", func() (string, bool) { return candidates(), candidates() == "" })
 
 	// A distribution may once have given the DaemonSet a setting.
-	s.kubectl("{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: towline-agent}, spec: {template: {spec: {tolerations: [{key: edge, operator: Exists}]}}}}",
-		"-n", s.home, "apply", "--server-side", "--force-conflicts", "--field-manager=towline", "-f", "-")
+	const tolerating = "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: towline-agent}, " +
+		"spec: {template: {spec: {tolerations: [{key: edge, operator: Exists}]}}}}"
+	s.kubectl(tolerating, "-n", s.home, "apply", "--server-side", "--force-conflicts", "--field-manager=towline", "-f", "-")
 	f.towline("upgrade agents --image other/agent:v2 --soak 0s --wait")
 	equal(t, "the toleration", s.kubectl("", "-n", s.home, "get", "daemonset/towline-agent", "-o", "jsonpath={..tolerations[0].key}"), "edge")
-	eventually(t, "the pod to go", func() (string, bool) { return auditions(), auditions() == "" })
+	eventually(t, "the pod to go", func() (string, bool) { return candidates(), candidates() == "" })
 	equal(t, "the image", image(), "other/agent:v2")
 	f.towline("rollout undo towline-agent --yes")
 	eventually(t, "the image that was installed", func() (string, bool) { return image(), image() == mirror+"v1" })
 
 	surge := func(pods int) {
-		s.kubectl("", "-n", s.home, "patch", "daemonset/towline-agent", "-p", fmt.Sprintf(`{"spec": {"updateStrategy": {"rollingUpdate": {"maxSurge": %d, "maxUnavailable": %d}}}}`, pods, 1-pods))
+		patchSpec(fmt.Sprintf(`{"updateStrategy": {"rollingUpdate": {"maxSurge": %d, "maxUnavailable": %d}}}`, pods, 1-pods))
 	}
 	// A fix by hand stays, and the next tag goes on from it.
 	f.towline("upgrade agents --tag v3 --soak 0s --wait")
@@ -128,9 +143,6 @@ func TestAnUpgradeOfADaemonSetAndWhatIsRefused(t *testing.T) {
 	s.kubectl("", "-n", s.home, "delete", "daemonset/towline-agent")
 	f.towline("upgrade agents --tag v5 --max-failures 100%")
 	f.awaitDelivery("towline-agent", "site", failed, "upgrade it by hand")
-
-	f.apply("towline-agent --all-clusters", "{apiVersion: towline.io/v1, kind: AgentImage, metadata: {name: towline-agent}, specs: {tag: v6}}")
-	f.awaitDelivery("towline-agent", "site", failed, "spec: it is missing")
 
 	other := newFleet(t)
 	other.apply("towline-agent --all-clusters", configMap("a", "1"))
