@@ -48,7 +48,7 @@ The hub is dialled through the CONNECT proxy in HTTPS_PROXY, unless NO_PROXY nam
 	root.AddCommand(&cobra.Command{
 		Use:   "check",
 		Short: "Find out why the agent cannot work",
-		Long: `Try name resolution, the proxy, the connection, TLS, the token, the clock and RBAC in turn, and say
+		Long: `Try name resolution, the proxy, the connection, TLS, the token, the clock and RBAC in order, and say
 what to do about one that fails. It takes the agent's own flags, changes nothing, and spends no token.`,
 		Example: "  kubectl -n towline-system exec deploy/towline-agent -- towline-agent check",
 		Args:    cobra.NoArgs,
@@ -73,7 +73,7 @@ type settings struct {
 func (s *settings) register(flags *pflag.FlagSet) {
 	podName, _ := os.Hostname()
 	flags.StringSliceVar(&s.Hubs, "hub", nil,
-		"the hub's HOST:PORT, or wss://HOST[:PORT] where something in between ends TLS; several are tried in turn")
+		"the hub's HOST:PORT, or wss://HOST[:PORT] where something in between ends TLS; several are tried in order")
 	flags.StringVar(&s.ProxyCA, "proxy-ca", "",
 		"a PEM file with the CA of a proxy or a load balancer that ends TLS, to trust beside the system's")
 	flags.StringVar(&s.access, "tunnel", "full",
@@ -83,7 +83,7 @@ func (s *settings) register(flags *pflag.FlagSet) {
 	flags.Var(&s.Window, "tunnel-window",
 		"how much of one upload may be on its way or unread; more is faster on a long link, and takes more memory")
 	flags.StringVar(&s.Token, "token", "", "the join token (default: the one in the Secret "+install.JoinSecret+")")
-	flags.StringVar(&s.tokenFile, "token-file", "", "a file that holds the join token")
+	flags.StringVar(&s.tokenFile, "token-file", "", "a file that contains the join token")
 	flags.StringVar(&s.Name, "name", "", "the cluster's name when it enrols (default: the token's, or else the first node's)")
 	flags.StringVar(&s.Kubeconfig, "kubeconfig", "", "how to reach the cluster from outside a pod")
 	flags.StringVar(&s.Namespace, "namespace", install.DefaultNamespace,

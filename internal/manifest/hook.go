@@ -33,32 +33,32 @@ const (
 	PhaseAfter
 )
 
-// Turn is when an object is applied. Objects of one turn go by their stages.
-type Turn struct {
+// Order is when an object is applied. Objects of the same order go by their stages.
+type Order struct {
 	Phase  Phase
 	Weight int
 }
 
-// TurnOf returns the turn of an object with these annotations.
-func TurnOf(key Key, annotations map[string]string) Turn {
+// OrderOf returns the order of an object with these annotations.
+func OrderOf(key Key, annotations map[string]string) Order {
 	weight, _ := strconv.Atoi(annotations[HookWeightAnnotation])
 	switch {
 	case key.Stage() == StageFoundation:
-		return Turn{Phase: PhaseFoundation}
+		return Order{Phase: PhaseFoundation}
 	case annotations[HookAnnotation] == HookBefore:
-		return Turn{PhaseBefore, weight}
+		return Order{PhaseBefore, weight}
 	case annotations[HookAnnotation] == HookAfter:
-		return Turn{PhaseAfter, weight}
+		return Order{PhaseAfter, weight}
 	}
-	return Turn{Phase: PhaseMain}
+	return Order{Phase: PhaseMain}
 }
 
-// IsHook reports whether the turn is one of hooks.
-func (t Turn) IsHook() bool { return t.Phase == PhaseBefore || t.Phase == PhaseAfter }
+// IsHook reports whether the order is that of a hook.
+func (o Order) IsHook() bool { return o.Phase == PhaseBefore || o.Phase == PhaseAfter }
 
-// Compare orders turns.
-func (t Turn) Compare(other Turn) int {
-	return cmp.Or(cmp.Compare(t.Phase, other.Phase), cmp.Compare(t.Weight, other.Weight))
+// Compare says which of two orders comes first.
+func (o Order) Compare(other Order) int {
+	return cmp.Or(cmp.Compare(o.Phase, other.Phase), cmp.Compare(o.Weight, other.Weight))
 }
 
 // checkAnnotations refuses a value of one of Towline's own that would otherwise mean nothing.

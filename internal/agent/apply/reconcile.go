@@ -102,7 +102,7 @@ func (r *reconcile) converge(ctx context.Context) {
 	w := r.w
 	w.inventory.dropTakenOver()
 	// CRDs are in the first phase, since their kinds can be looked up only once they are there.
-	for phase := range runsOf(w.objects, func(o *object) manifest.Turn { return o.wanted.Order }) {
+	for phase := range runsOf(w.objects, func(o *object) manifest.Order { return o.wanted.Order }) {
 		if !r.applyPhase(ctx, phase) {
 			return
 		}

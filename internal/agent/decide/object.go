@@ -27,7 +27,7 @@ type Object struct {
 	// ManifestKey has the namespace as the manifest gives it.
 	ManifestKey manifest.Key
 	// Order is its phase, and among hooks its weight.
-	Order manifest.Turn
+	Order manifest.Order
 	// Version names the object as it is to be applied: with its values, and if it runs to an end, its revision.
 	Version []byte
 
@@ -136,7 +136,7 @@ func readObject(blob *statev1.Blob, values manifest.Values, agentWorkload manife
 	case o.ManifestKey.IsJob():
 		o.JobSpec = specDigest(data)
 	}
-	o.Order = manifest.TurnOf(o.ManifestKey, h.Metadata.Annotations)
+	o.Order = manifest.OrderOf(o.ManifestKey, h.Metadata.Annotations)
 	return o, nil
 }
 
