@@ -50,7 +50,7 @@ func TestAnImageMatchesWithOrWithoutItsRegistryAndTag(t *testing.T) {
 			"initContainers": []any{map[string]any{"image": pair[1]}},
 		}}
 		for _, object := range []map[string]any{pod, {"spec": map[string]any{"template": pod}}} {
-			if got, err := q.Passes(object); got != want || err != nil {
+			if got, err := q.Matches(object); got != want || err != nil {
 				t.Errorf("%s in %v: %t, %v", pair[0], object, got, err)
 			}
 		}

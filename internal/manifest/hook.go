@@ -22,43 +22,44 @@ const (
 	HookAfter  = "after"
 )
 
-// Phase is a part of a revision, in the order in which they are applied.
-type Phase int
+// Section is a part of a revision.
+type Section int
 
-// The phases. A phase of hooks must be done before any later one starts.
+// The sections, in the order in which they are applied.
 const (
-	PhaseFoundation Phase = iota
-	PhaseBefore
-	PhaseMain
-	PhaseAfter
+	SectionFoundation Section = iota
+	SectionBefore
+	SectionMain
+	SectionAfter
 )
 
-// Order is when an object is applied. Objects of the same order go by their stages.
-type Order struct {
-	Phase  Phase
-	Weight int
+// Step is when an object is applied: its section, and for a hook its weight. A step of hooks must be done
+// before any later step starts. Within a step, objects go by their [Phase].
+type Step struct {
+	Section Section
+	Weight  int
 }
 
-// OrderOf returns the order of an object with these annotations.
-func OrderOf(key Key, annotations map[string]string) Order {
+// StepOf returns the step of an object with these annotations.
+func StepOf(key Key, annotations map[string]string) Step {
 	weight, _ := strconv.Atoi(annotations[HookWeightAnnotation])
 	switch {
-	case key.Stage() == StageFoundation:
-		return Order{Phase: PhaseFoundation}
+	case key.Phase() == PhaseFoundation:
+		return Step{Section: SectionFoundation}
 	case annotations[HookAnnotation] == HookBefore:
-		return Order{PhaseBefore, weight}
+		return Step{SectionBefore, weight}
 	case annotations[HookAnnotation] == HookAfter:
-		return Order{PhaseAfter, weight}
+		return Step{SectionAfter, weight}
 	}
-	return Order{Phase: PhaseMain}
+	return Step{Section: SectionMain}
 }
 
-// IsHook reports whether the order is that of a hook.
-func (o Order) IsHook() bool { return o.Phase == PhaseBefore || o.Phase == PhaseAfter }
+// IsHook reports whether the step is one of hooks.
+func (s Step) IsHook() bool { return s.Section == SectionBefore || s.Section == SectionAfter }
 
-// Compare says which of two orders comes first.
-func (o Order) Compare(other Order) int {
-	return cmp.Or(cmp.Compare(o.Phase, other.Phase), cmp.Compare(o.Weight, other.Weight))
+// Compare says which of two steps comes first.
+func (s Step) Compare(other Step) int {
+	return cmp.Or(cmp.Compare(s.Section, other.Section), cmp.Compare(s.Weight, other.Weight))
 }
 
 // checkAnnotations refuses a value of one of Towline's own that would otherwise mean nothing.

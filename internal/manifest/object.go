@@ -29,10 +29,10 @@ func (k Key) String() string {
 	return k.Kind + " " + k.Namespace + "/" + k.Name
 }
 
-// Compare orders keys as they are applied: by stage, and then by name.
+// Compare orders keys as they are applied: by phase, and then by name.
 func (k Key) Compare(other Key) int {
 	return cmp.Or(
-		cmp.Compare(k.Stage(), other.Stage()),
+		cmp.Compare(k.Phase(), other.Phase()),
 		strings.Compare(k.Group, other.Group),
 		strings.Compare(k.Kind, other.Kind),
 		strings.Compare(k.Namespace, other.Namespace),
@@ -50,40 +50,40 @@ type Object struct {
 	Origin string
 }
 
-// Stage is a group of objects that can be applied in parallel, once the stages before it are.
-type Stage int
+// Phase is a group of objects that can be applied in parallel, once the phases before it are.
+type Phase int
 
-// The stages, in the order in which they are applied. They are pruned in reverse.
+// The phases, in the order in which they are applied. They are pruned in reverse.
 const (
-	// StageFoundation is Namespaces and CRDs, which other objects cannot exist without.
-	StageFoundation Stage = iota
-	// StageRoles comes before bindings, which an API server may check against them.
-	StageRoles
-	// StageConfig is what pods need in order to start.
-	StageConfig
-	// StageWorkloads is the other built-in kinds.
-	StageWorkloads
-	// StageCustom is custom resources. They are pruned while their operator still runs.
-	StageCustom
-	// StageWebhooks is what makes the API server depend on a workload, and could block the rest.
-	StageWebhooks
+	// PhaseFoundation is Namespaces and CRDs, which other objects cannot exist without.
+	PhaseFoundation Phase = iota
+	// PhaseRoles comes before bindings, which an API server may check against them.
+	PhaseRoles
+	// PhaseConfig is what pods need in order to start.
+	PhaseConfig
+	// PhaseWorkloads is the other built-in kinds.
+	PhaseWorkloads
+	// PhaseCustom is custom resources. They are pruned while their operator still runs.
+	PhaseCustom
+	// PhaseWebhooks is what makes the API server depend on a workload, and could block the rest.
+	PhaseWebhooks
 )
 
-// Stage returns the stage that the object belongs to.
-func (k Key) Stage() Stage {
+// Phase returns the phase that the object belongs to.
+func (k Key) Phase() Phase {
 	switch {
 	case k.IsNamespace() || k.IsCRD():
-		return StageFoundation
+		return PhaseFoundation
 	case k.Group == "admissionregistration.k8s.io" || k.Group == "apiregistration.k8s.io":
-		return StageWebhooks
+		return PhaseWebhooks
 	case strings.Contains(k.Group, ".") && !builtInGroups[k.Group]:
-		return StageCustom
+		return PhaseCustom
 	case k.Kind == "Role" || k.Kind == "ClusterRole":
-		return StageRoles
+		return PhaseRoles
 	case configKinds[k.Kind]:
-		return StageConfig
+		return PhaseConfig
 	}
-	return StageWorkloads
+	return PhaseWorkloads
 }
 
 var builtInGroups = map[string]bool{

@@ -74,7 +74,7 @@ func TestLargeIntegersAndListKindsSurvive(t *testing.T) {
 	}
 }
 
-func TestObjectsComeInStages(t *testing.T) {
+func TestObjectsComeInPhases(t *testing.T) {
 	want := []string{
 		"v1 Namespace", "apiextensions.k8s.io/v1 CustomResourceDefinition", "rbac.authorization.k8s.io/v1 Role", "v1 Secret",
 		"rbac.authorization.k8s.io/v1 RoleBinding", "apps/v1 Deployment", "a.example.com/v1 Service",

@@ -58,10 +58,10 @@ func (s ClusterObject) read(blobs Blobs) (manifest.Key, map[string]any, error) {
 }
 
 // Render returns the object's JSON, masked if it is a Secret, and when it is applied.
-func (s ClusterObject) Render(blobs Blobs) ([]byte, manifest.Order, error) {
+func (s ClusterObject) Render(blobs Blobs) ([]byte, manifest.Step, error) {
 	key, fields, err := s.read(blobs)
 	if err != nil {
-		return nil, manifest.Order{}, err
+		return nil, manifest.Step{}, err
 	}
 	if key.IsSecret() {
 		fields = manifest.Mask(fields, nil, "")
@@ -70,7 +70,7 @@ func (s ClusterObject) Render(blobs Blobs) ([]byte, manifest.Order, error) {
 	encoder := json.NewEncoder(&data)
 	encoder.SetEscapeHTML(false)
 	err = encoder.Encode(fields)
-	return bytes.TrimSpace(data.Bytes()), manifest.OrderOf(key, (&unstructured.Unstructured{Object: fields}).GetAnnotations()), err
+	return bytes.TrimSpace(data.Bytes()), manifest.StepOf(key, (&unstructured.Unstructured{Object: fields}).GetAnnotations()), err
 }
 
 // Diff returns the change from one form of an object to another, or nil if there is none.

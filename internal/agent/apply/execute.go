@@ -69,7 +69,7 @@ func (e executor) examine(ctx context.Context, o *object, facts decide.Facts) er
 		return err
 	}
 	if found := drift.OfIdentity(facts.Entry, live); found != nil {
-		o.setDrift(found, e.editionOf(o.Key, live))
+		o.setDrift(found, e.checksumOf(o.Key, live))
 		return nil
 	}
 	if facts.RestoresLabel(live) {
@@ -88,23 +88,23 @@ func (e executor) examine(ctx context.Context, o *object, facts decide.Facts) er
 
 	ignored := facts.Ignored()
 	found := drift.OfFields(want, live, facts.Entry, facts.Manager(), ignored)
-	o.setDrift(found, drift.EditionOf(live))
+	o.setDrift(found, drift.ChecksumOf(live))
 	if found == nil {
 		facts.Entry.Ignored = drift.StillIgnored(facts.Entry, ignored) // It need not be read again for a rule that has gone.
 	}
 	return nil
 }
 
-// editionOf returns the edition of an object that has just been read, and may not be there.
-func (e executor) editionOf(key manifest.Key, live *unstructured.Unstructured) drift.Edition {
+// checksumOf returns the checksum of an object that has just been read, and may not be there.
+func (e executor) checksumOf(key manifest.Key, live *unstructured.Unstructured) drift.Checksum {
 	if live == nil {
-		return e.cluster.Cache.Get(key).Edition
+		return e.cluster.Cache.Get(key).Checksum
 	}
-	return drift.EditionOf(live)
+	return drift.ChecksumOf(live)
 }
 
-// setDrift notes how an object differed at some edition, or with nil that it did not.
-func (o *object) setDrift(found *drift.Drift, edition drift.Edition) {
+// setDrift notes how an object differed at some checksum, or with nil that it did not.
+func (o *object) setDrift(found *drift.Drift, checksum drift.Checksum) {
 	o.Drift = found
-	o.Examined = edition
+	o.Examined = checksum
 }

@@ -22,7 +22,7 @@ func (r *reconcile) prune(ctx context.Context) {
 		Writable:   r.conditions.Writable,
 		OnTrial:    w.current.Trial != nil,
 		Reverted:   w.current.Reverted != "",
-		Unfinished: r.conditions.EarlierPhase != nil || slices.ContainsFunc(w.objects, blocksPruning),
+		Unfinished: r.conditions.EarlierStep != nil || slices.ContainsFunc(w.objects, blocksPruning),
 		Arriving:   w.applier.isAnyArriving(),
 		Unwanted:   len(unwanted),
 	})
@@ -65,9 +65,9 @@ func (r *reconcile) unwantedFacts(ctx context.Context, entry *statev1.Entry) dec
 		Conditions: r.conditions,
 		Progress:   decide.Progress{Key: key, Problem: r.w.inventory.pruneProblems[key]},
 		Entry:      entry,
-		Heir:       r.w.applier.owners.offerToHeir(r.w.handle, key),
+		WantedBy:   r.w.applier.owners.offerToHeir(r.w.handle, key),
 	}
-	if facts.Heir != "" {
+	if facts.WantedBy != "" {
 		return facts
 	}
 	gvk := schema.GroupVersionKind{Group: key.Group, Version: entry.GetVersion(), Kind: key.Kind}

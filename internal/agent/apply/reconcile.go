@@ -97,17 +97,17 @@ func (r *reconcile) run(ctx context.Context) {
 	}
 }
 
-// converge writes what differs, phase by phase, then prunes, and then stores what it has done.
+// converge writes what differs, step by step, then prunes, and then stores what it has done.
 func (r *reconcile) converge(ctx context.Context) {
 	w := r.w
 	w.inventory.dropTakenOver()
-	// CRDs are in the first phase, since their kinds can be looked up only once they are there.
-	for phase := range runsOf(w.objects, func(o *object) manifest.Order { return o.wanted.Order }) {
-		if !r.applyPhase(ctx, phase) {
+	// CRDs are in the first step, since their kinds can be looked up only once they are there.
+	for step := range runsOf(w.objects, func(o *object) manifest.Step { return o.wanted.Step }) {
+		if !r.applyStep(ctx, step) {
 			return
 		}
-		if r.conditions.EarlierPhase == nil {
-			r.conditions.EarlierPhase = r.whyUnfinished(phase)
+		if r.conditions.EarlierStep == nil {
+			r.conditions.EarlierStep = r.whyUnfinished(step)
 		}
 	}
 	r.deleteCandidates(ctx)
@@ -118,10 +118,10 @@ func (r *reconcile) converge(ctx context.Context) {
 	}
 }
 
-// whyUnfinished returns why the phases after this one must wait, if they must.
-func (r *reconcile) whyUnfinished(phase []*object) *decide.Problem {
-	for _, o := range phase {
-		if problem := r.facts(o).BlocksLaterPhases(); problem != nil {
+// whyUnfinished returns why the steps after this one must wait, if they must.
+func (r *reconcile) whyUnfinished(step []*object) *decide.Problem {
+	for _, o := range step {
+		if problem := r.facts(o).BlocksLaterSteps(); problem != nil {
 			return problem
 		}
 	}

@@ -27,7 +27,7 @@ func (f Facts) CheckDrift() DriftCheck {
 	switch {
 	case !f.Written() || !f.Cached.Known:
 		return DriftUnknown
-	case f.Examined == f.Cached.Edition && (f.Drift == nil || !f.RetryDue):
+	case f.Examined == f.Cached.Checksum && (f.Drift == nil || !f.RetryDue):
 		return DriftAsBefore
 	case !f.Applied():
 		return DriftSuspected

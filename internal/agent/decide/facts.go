@@ -36,8 +36,8 @@ type Facts struct {
 
 	// The rest is about an object that is no longer wanted.
 
-	// Heir is another distribution that wants it or has taken it, if there is one.
-	Heir string
+	// WantedBy is another distribution that wants it or has taken it, if there is one.
+	WantedBy string
 	// KindGone says that the cluster serves its kind in no version, and KindErr is why that could not be asked.
 	KindGone bool
 	KindErr  error
@@ -52,8 +52,8 @@ type Conditions struct {
 	Permission
 	// RetryDue says that what has failed may be tried again.
 	RetryDue bool
-	// EarlierPhase is why objects that are not written yet must wait for an earlier phase, if they must.
-	EarlierPhase *Problem
+	// EarlierStep is why objects that are not written yet must wait for an earlier step, if they must.
+	EarlierStep *Problem
 }
 
 // Permission is whether the agent may write workloads.
@@ -71,9 +71,9 @@ type Progress struct {
 	// Problem is why the last try failed, if it did.
 	Problem *Problem
 
-	// Drift is how the live object differed at the edition Examined, if it did.
+	// Drift is how the live object differed at the checksum Examined, if it did.
 	Drift    *drift.Drift
-	Examined drift.Edition
+	Examined drift.Checksum
 	Repairs  drift.Backoff
 
 	Diagnosis health.Diagnosis

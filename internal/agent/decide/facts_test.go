@@ -63,8 +63,8 @@ var (
 	theAgent   = is("apps", "Deployment", "towline-system", "towline-agent")
 )
 
-func asHook(f *Facts)       { f.Wanted.Order.Phase = manifest.PhaseBefore }
-func asMain(f *Facts)       { f.Wanted.Order.Phase = manifest.PhaseMain }
+func asHook(f *Facts)       { f.Wanted.Step.Section = manifest.SectionBefore }
+func asMain(f *Facts)       { f.Wanted.Step.Section = manifest.SectionMain }
 func asAgentImage(f *Facts) { f.Wanted.AgentImage = []byte("{}") }
 func withNewSpec(f *Facts)  { f.Wanted.JobSpec = []byte("another") }
 func withReplicas(f *Facts) { f.Wanted.Replicas = new(int64(3)) }
@@ -77,7 +77,7 @@ func adopting(f *Facts)   { f.Hold.Adopt = true }
 func retryDue(f *Facts)   { f.RetryDue = true }
 func notLeading(f *Facts) { f.Permission = Permission{} }
 func suspended(f *Facts)  { f.Permission = Permission{Suspended: true} }
-func afterHook(f *Facts)  { f.EarlierPhase = &Problem{Reason: "WaitingForHook", Message: "the hook"} }
+func afterHook(f *Facts)  { f.EarlierStep = &Problem{Reason: "WaitingForHook", Message: "the hook"} }
 
 func reportingDrift(f *Facts) {
 	f.Hold.Drift = &towlinev1.Drift{Mode: towlinev1.DriftMode_DRIFT_MODE_REPORT}
@@ -100,7 +100,7 @@ func lostFields(f *Facts)   { f.Entry.Fields = []byte(`{"f:data":{}}`) }
 // What the agent remembers.
 
 func cached(f *Facts) {
-	f.Cached = Cached{Known: true, UID: "ours", Fingerprint: drift.Fingerprint{Edition: 7}}
+	f.Cached = Cached{Known: true, UID: "ours", Fingerprint: drift.Fingerprint{Checksum: 7}}
 	f.Cached.State = objectHealthy
 }
 
@@ -135,13 +135,13 @@ func oftenRepaired(f *Facts) {
 
 // The answers to what Next asks.
 
-func claimed(f *Facts)        { f.Claim = &ClaimResult{} }
-func handedOver(f *Facts)     { f.Claim = &ClaimResult{HandedOver: true} }
-func ownedElsewhere(f *Facts) { f.Claim = &ClaimResult{OwnedBy: "first"} }
-func absent(f *Facts)         { f.Live = &Live{} }
-func unreadable(f *Facts)     { f.Live = &Live{Err: errNetwork} }
-func inUse(f *Facts)          { f.Live.InUse = true }
-func withHeir(f *Facts)       { f.Heir = "second" }
+func claimed(f *Facts)         { f.Claim = &ClaimResult{} }
+func handedOver(f *Facts)      { f.Claim = &ClaimResult{HandedOver: true} }
+func ownedElsewhere(f *Facts)  { f.Claim = &ClaimResult{OwnedBy: "first"} }
+func absent(f *Facts)          { f.Live = &Live{} }
+func unreadable(f *Facts)      { f.Live = &Live{Err: errNetwork} }
+func inUse(f *Facts)           { f.Live.InUse = true }
+func wantedByAnother(f *Facts) { f.WantedBy = "second" }
 
 // live reads an object with some metadata.
 func live(metadata string) fact {

@@ -86,12 +86,13 @@ func (a Action) Writes() bool {
 // Next says what happens to one object. In each list of cases, the first that fits decides.
 func Next(f Facts) Action {
 	// The object is in the inventory, and no longer wanted. Only the very object that was written is ever deleted.
+	// Such objects come here only once [MayPrune] allows it.
 	if f.Wanted == nil {
 		switch {
-		case f.Heir != "" && f.Key.IsNamespace():
+		case f.WantedBy != "" && f.Key.IsNamespace():
 			return Action{Verb: Forget} // Namespaces are shared, so there is nothing to hand over.
-		case f.Heir != "":
-			return stop(handingOver(f.Heir))
+		case f.WantedBy != "":
+			return stop(handingOver(f.WantedBy))
 		case f.KindGone:
 			return Action{Verb: Forget} // It went with its CRD.
 		case f.KindErr != nil:
@@ -114,6 +115,7 @@ func Next(f Facts) Action {
 	}
 
 	// The API server has rejected a write, because it changes a field that is immutable.
+	// A Recreate deletes only after a dry run has shown that the new object would be accepted, and only by the entry's UID.
 	if r := f.Rejection; r != nil {
 		switch {
 		case isAgent(f.Key, f.AgentNamespace):
@@ -141,7 +143,7 @@ func Next(f Facts) Action {
 		return f.wait()
 	case f.Problem != nil && !f.RetryDue && !f.isReadyForReplacement():
 		return f.wait()
-	case !f.Written() && f.EarlierPhase != nil:
+	case !f.Written() && f.EarlierStep != nil:
 		return f.wait()
 	case f.Written() && (f.Drift == nil || f.onlyReportsDrift()):
 		return f.wait()

@@ -187,8 +187,8 @@ func TestWhetherAnObjectIsPruned(t *testing.T) {
 		{"it was never written, and is somebody else's", given{neverWritten, live(other)}, "forget"},
 		{"its adoption had only begun", given{neverWritten, borrowed, live(other + marked)}, "keep"},
 
-		{"another distribution wants it", given{outdated, withHeir}, "wait HandingOver"},
-		{"another distribution shares the Namespace", given{aNamespace, outdated, withHeir}, "forget"},
+		{"another distribution wants it", given{outdated, wantedByAnother}, "wait HandingOver"},
+		{"another distribution shares the Namespace", given{aNamespace, outdated, wantedByAnother}, "forget"},
 		{"its CRD is gone", given{outdated, kindGone}, "forget"},
 		{"its kind cannot be looked up", given{outdated, kindErr}, "wait Retrying"},
 		{"it has failed, and no retry is due", given{outdated, failedBefore}, "wait Retrying"},

@@ -26,8 +26,8 @@ type Object struct {
 	GVK  schema.GroupVersionKind
 	// ManifestKey has the namespace as the manifest gives it.
 	ManifestKey manifest.Key
-	// Order is its phase, and among hooks its weight.
-	Order manifest.Order
+	// Step is when it is applied.
+	Step manifest.Step
 	// Version names the object as it is to be applied: with its values, and if it runs to an end, its revision.
 	Version []byte
 
@@ -50,7 +50,7 @@ func (o *Object) IsAgentImage() bool { return o.AgentImage != nil }
 
 // RunsToEnd reports whether the object is a hook that runs to an end, once for each revision.
 func (o *Object) RunsToEnd() bool {
-	return o.Order.IsHook() && (o.ManifestKey.IsJob() || o.ManifestKey.IsPod())
+	return o.Step.IsHook() && (o.ManifestKey.IsJob() || o.ManifestKey.IsPod())
 }
 
 // KeyIn returns the key that the object has under a hold, if its kind is namespaced or if it is not.
@@ -136,7 +136,7 @@ func readObject(blob *statev1.Blob, values manifest.Values, agentWorkload manife
 	case o.ManifestKey.IsJob():
 		o.JobSpec = specDigest(data)
 	}
-	o.Order = manifest.OrderOf(o.ManifestKey, h.Metadata.Annotations)
+	o.Step = manifest.StepOf(o.ManifestKey, h.Metadata.Annotations)
 	return o, nil
 }
 

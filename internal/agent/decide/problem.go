@@ -58,8 +58,8 @@ func ownedByOther(owner string) *Problem {
 	return Refusal("OwnedByOther", "it belongs to the distribution "+owner+"; remove it from one of the two")
 }
 
-func handingOver(heir string) *Problem {
-	return &Problem{Reason: "HandingOver", Message: "waiting for the distribution " + heir + " to take it over"}
+func handingOver(other string) *Problem {
+	return &Problem{Reason: "HandingOver", Message: "waiting for the distribution " + other + " to take it over"}
 }
 
 // whyNotWritable says why nothing is being written.

@@ -17,7 +17,7 @@ type PruneFacts struct {
 	Writable bool
 	// OnTrial says that the revision is not confirmed, and Reverted that the agent has gone back from it.
 	OnTrial, Reverted bool
-	// Unfinished says that a phase is not done, or that some object BlocksPruning.
+	// Unfinished says that a step is not done, or that some object BlocksPruning.
 	Unfinished bool
 	// Arriving says that a revision of any distribution is on its way. It may want what this one has dropped.
 	Arriving bool
@@ -68,21 +68,21 @@ type PruneBatch struct {
 	MustFinish bool
 }
 
-// PruneOrder puts entries that are no longer wanted in batches, last stage first.
+// PruneOrder puts entries that are no longer wanted in batches, last phase first.
 func PruneOrder(unwanted []*statev1.Entry) []PruneBatch {
-	byStage := map[manifest.Stage][]*statev1.Entry{}
+	byPhase := map[manifest.Phase][]*statev1.Entry{}
 	for _, entry := range unwanted {
-		stage := KeyOf(entry).Stage()
-		byStage[stage] = append(byStage[stage], entry)
+		phase := KeyOf(entry).Phase()
+		byPhase[phase] = append(byPhase[phase], entry)
 	}
 	var batches []PruneBatch
-	for stage := manifest.StageWebhooks; stage >= manifest.StageFoundation; stage-- {
-		if len(byStage[stage]) == 0 {
+	for phase := manifest.PhaseWebhooks; phase >= manifest.PhaseFoundation; phase-- {
+		if len(byPhase[phase]) == 0 {
 			continue
 		}
 		// An operator must outlive its custom resources, or their finalizers would never clear.
-		mustFinish := stage == manifest.StageCustom && slices.ContainsFunc(unwanted, mayBeOperator)
-		batches = append(batches, PruneBatch{Entries: byStage[stage], MustFinish: mustFinish})
+		mustFinish := phase == manifest.PhaseCustom && slices.ContainsFunc(unwanted, mayBeOperator)
+		batches = append(batches, PruneBatch{Entries: byPhase[phase], MustFinish: mustFinish})
 	}
 	return batches
 }

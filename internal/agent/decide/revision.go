@@ -51,7 +51,7 @@ func ReadRevision(hold *agentv1.Hold, content *statev1.Content, previous Revisio
 	}
 	setVersions(objects)
 	slices.SortStableFunc(objects, func(a, b *Object) int {
-		return cmp.Or(a.Order.Compare(b.Order), a.ManifestKey.Compare(b.ManifestKey))
+		return cmp.Or(a.Step.Compare(b.Step), a.ManifestKey.Compare(b.ManifestKey))
 	})
 	return Revision{Content: content, Objects: objects, values: values}, nil
 }

@@ -61,7 +61,7 @@ func namesOf(r Revision) []string {
 	return names
 }
 
-func TestObjectsGoByPhaseThenWeightThenStage(t *testing.T) {
+func TestObjectsGoByPhaseThenWeightThenPhase(t *testing.T) {
 	revision := revisionOf(t,
 		"{apiVersion: v1, kind: Pod, metadata: {name: after, annotations: {towline.io/hook: after}}}",
 		"{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}}",

@@ -31,7 +31,7 @@ func (f Facts) Status() *towlinev1.ObjectStatus {
 	case !f.Written() && !f.Writable:
 		return f.pending(f.whyNotWritable())
 	case !f.Written():
-		return f.pending(cmp.Or(f.EarlierPhase, waiting("not written yet")))
+		return f.pending(cmp.Or(f.EarlierStep, waiting("not written yet")))
 	case f.Drift != nil:
 		return f.driftStatus()
 	case !f.Applied():

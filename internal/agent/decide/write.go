@@ -31,7 +31,7 @@ func (f Facts) ReadsBeforeWrite(verb Verb) bool {
 }
 
 // OverridesScaler reports whether the manifest has a new number of replicas for an object that a controller
-// has scaled. An autoscaler that was deleted leaves its claim behind, so the number counts unless one is there now.
+// has scaled. An autoscaler that was deleted stays the field's manager, so the number counts unless one is there now.
 func (f Facts) OverridesScaler(live *unstructured.Unstructured) bool {
 	changed := f.Wanted.Replicas != nil && *f.Wanted.Replicas != f.Entry.GetReplicas()
 	return changed && drift.ScaledByController(live)

@@ -88,7 +88,7 @@ func TestEntryAfterAWrite(t *testing.T) {
 }
 
 func TestCheckDrift(t *testing.T) {
-	examined := func(f *Facts) { f.Examined = f.Cached.Edition }
+	examined := func(f *Facts) { f.Examined = f.Cached.Checksum }
 	wasIgnored := func(f *Facts) { f.Entry.Ignored = []string{"/data"} }
 	for _, c := range []struct {
 		name  string
@@ -120,7 +120,7 @@ func TestTheLabelComesBackEvenIfDriftIsOnlyReported(t *testing.T) {
 	equal(t, "still there", factsOf(reportingDrift).RestoresLabel(parse("metadata: {"+ours+marked+"}")), false)
 }
 
-func TestWhatLaterPhasesWaitFor(t *testing.T) {
+func TestWhatLaterStepsWaitFor(t *testing.T) {
 	const forHook = "waiting for the hook Job shop/a"
 	for _, c := range []struct {
 		name  string
@@ -137,7 +137,7 @@ func TestWhatLaterPhasesWaitFor(t *testing.T) {
 		{"a hook that succeeded for an earlier revision", given{aJob, asHook, outdated, succeeded}, forHook},
 		{"a hook that has succeeded", given{aJob, asHook, written, succeeded}, ""},
 	} {
-		equal(t, c.name, messageOf(factsOf(c.facts...).BlocksLaterPhases()), c.want)
+		equal(t, c.name, messageOf(factsOf(c.facts...).BlocksLaterSteps()), c.want)
 	}
 }
 

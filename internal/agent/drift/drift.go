@@ -104,12 +104,12 @@ func differsAt(want map[string]any, live *unstructured.Unstructured, path fieldp
 
 // isOwnedWhole reports whether some manager owns the value at a path as one field.
 func isOwnedWhole(live *unstructured.Unstructured, path fieldpath.Path) bool {
-	return slices.ContainsFunc(claimsOf(live), func(c claim) bool { return c.fieldSet().Leaves().Has(path) })
+	return slices.ContainsFunc(managedSetsOf(live), func(c managedSet) bool { return c.fieldSet().Leaves().Has(path) })
 }
 
 // lastManagerOf returns the last manager that owns any of some fields, or "".
 func lastManagerOf(live *unstructured.Unstructured, fields *fieldpath.Set) string {
-	for _, c := range slices.Backward(claimsOf(live)) {
+	for _, c := range slices.Backward(managedSetsOf(live)) {
 		if !c.fieldSet().Intersection(fields).Empty() {
 			return c.manager
 		}

@@ -28,10 +28,10 @@ func decode(t *testing.T, text string) map[string]any {
 }
 
 // liveObject returns an object with some fields, and with managedFields made by applied and updated.
-func liveObject(t *testing.T, fields string, claims ...string) *unstructured.Unstructured {
+func liveObject(t *testing.T, fields string, managed ...string) *unstructured.Unstructured {
 	t.Helper()
 	live := decode(t, fields)
-	live["metadata"] = decode(t, "managedFields: ["+strings.Join(claims, ", ")+"]")
+	live["metadata"] = decode(t, "managedFields: ["+strings.Join(managed, ", ")+"]")
 	return &unstructured.Unstructured{Object: live}
 }
 
@@ -93,41 +93,41 @@ func TestOfFields(t *testing.T) {
 	)
 	for _, c := range []struct {
 		name, live          string
-		claims              []string
+		managed             []string
 		ignored, wasIgnored []string
 		want                *Drift
 	}{
-		{name: "a field that Towline owns is not compared", live: "data: {a: normalised, b: x}", claims: []string{applied("towline", both)}},
-		{name: "a field is added", live: "data: {a: x, b: x, c: x}", claims: []string{applied("towline", both), updated("vi", added)}},
-		{name: "a field is taken at the same value", live: "data: {a: x, b: x}", claims: []string{applied("towline", b), updated("vi", a)}},
+		{name: "a field that Towline owns is not compared", live: "data: {a: normalised, b: x}", managed: []string{applied("towline", both)}},
+		{name: "a field is added", live: "data: {a: x, b: x, c: x}", managed: []string{applied("towline", both), updated("vi", added)}},
+		{name: "a field is taken at the same value", live: "data: {a: x, b: x}", managed: []string{applied("towline", b), updated("vi", a)}},
 		{
-			name: "a field is changed", live: "data: {a: z, b: x}", claims: []string{applied("towline", b), updated("vi", a)},
+			name: "a field is changed", live: "data: {a: z, b: x}", managed: []string{applied("towline", b), updated("vi", a)},
 			want: &Drift{ChangedBy: "vi", Message: ".data.a was changed by vi"},
 		},
 		{
-			name: "a field is removed", live: "data: {b: x}", claims: []string{applied("towline", b)},
+			name: "a field is removed", live: "data: {b: x}", managed: []string{applied("towline", b)},
 			want: &Drift{Message: ".data.a was removed"},
 		},
 		{
-			name: "two fields are changed", live: "data: {a: z, b: z}", claims: []string{updated("vi", a), updated("ed", b)},
+			name: "two fields are changed", live: "data: {a: z, b: z}", managed: []string{updated("vi", a), updated("ed", b)},
 			want: &Drift{ChangedBy: "ed", Message: ".data.a and 1 more field was changed by ed"},
 		},
 		{
-			name: "an ignored field is changed", live: "data: {a: z, b: x}", claims: []string{applied("towline", b), updated("vi", a)},
+			name: "an ignored field is changed", live: "data: {a: z, b: x}", managed: []string{applied("towline", b), updated("vi", a)},
 			ignored: []string{"/data/a"},
 		},
 		{
-			name: "a field that differs is no longer ignored", live: "data: {a: z, b: x}", claims: []string{applied("towline", both)},
+			name: "a field that differs is no longer ignored", live: "data: {a: z, b: x}", managed: []string{applied("towline", both)},
 			wasIgnored: []string{"/data/a"}, want: &Drift{Message: "/data/a differs, and is no longer ignored"},
 		},
 		{
-			name: "a field that agrees is no longer ignored", live: "data: {a: x, b: x}", claims: []string{applied("towline", both)},
+			name: "a field that agrees is no longer ignored", live: "data: {a: x, b: x}", managed: []string{applied("towline", both)},
 			wasIgnored: []string{"/data/a"},
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			entry := &statev1.Entry{Fields: []byte(both), Ignored: c.wasIgnored}
-			got := OfFields(decode(t, "data: {a: x, b: x}"), liveObject(t, c.live, c.claims...), entry, FieldManager, c.ignored)
+			got := OfFields(decode(t, "data: {a: x, b: x}"), liveObject(t, c.live, c.managed...), entry, FieldManager, c.ignored)
 			if diff := cmp.Diff(c.want, got); diff != "" {
 				t.Errorf("the drift (-want +got):\n%s", diff)
 			}
@@ -205,9 +205,9 @@ func TestFingerprint(t *testing.T) {
 	}
 }
 
-func TestAnEditionChangesWithAllButStatus(t *testing.T) {
-	edition := func(metadata string) Edition {
-		return EditionOf(&unstructured.Unstructured{Object: decode(t, "metadata: {"+metadata+"}")})
+func TestAnChecksumChangesWithAllButStatus(t *testing.T) {
+	checksum := func(metadata string) Checksum {
+		return ChecksumOf(&unstructured.Unstructured{Object: decode(t, "metadata: {"+metadata+"}")})
 	}
 	for _, c := range []struct {
 		before, after string
@@ -221,8 +221,8 @@ func TestAnEditionChangesWithAllButStatus(t *testing.T) {
 		{"generation: 1, uid: a", "generation: 1, uid: b", false},
 		{"resourceVersion: '1'", "resourceVersion: '2'", false},
 	} {
-		if same := edition(c.before) == edition(c.after); same != c.same {
-			t.Errorf("whether %q and %q are the same edition is %t", c.before, c.after, same)
+		if same := checksum(c.before) == checksum(c.after); same != c.same {
+			t.Errorf("whether %q and %q are the same checksum is %t", c.before, c.after, same)
 		}
 	}
 }

@@ -8,36 +8,36 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// Edition changes with anything of an object but its status. Zero stands for an object that has not been seen.
-type Edition uint64
+// Checksum changes with anything of an object but its status. Zero stands for an object that has not been seen.
+type Checksum uint64
 
-// EditionGone is the edition of any object that is not there.
-const EditionGone Edition = 1
+// ChecksumGone is the checksum of any object that is not there.
+const ChecksumGone Checksum = 1
 
 var seed = maphash.MakeSeed()
 
-// EditionOf returns the edition of a live object.
-func EditionOf(live *unstructured.Unstructured) Edition {
+// ChecksumOf returns the checksum of a live object.
+func ChecksumOf(live *unstructured.Unstructured) Checksum {
 	// A kind with no generation has no status that changes often.
 	version := live.GetResourceVersion()
 	if generation := live.GetGeneration(); generation > 0 {
 		version = fmt.Sprint(generation, live.GetLabels(), live.GetAnnotations(), live.GetFinalizers())
 	}
 	hash := maphash.String(seed, string(live.GetUID())+version)
-	return Edition(hash | 2) // The bit keeps it apart from zero and from EditionGone.
+	return Checksum(hash | 2) // The bit keeps it apart from zero and from ChecksumGone.
 }
 
 // Fingerprint is enough of a live object to tell, without reading it again, that it has not drifted.
 type Fingerprint struct {
-	Edition Edition
+	Checksum Checksum
 	// applied has a hash for each of Towline's managers, of its name and its fields.
 	applied []uint64
 }
 
 // FingerprintOf returns the fingerprint of a live object.
 func FingerprintOf(live *unstructured.Unstructured) Fingerprint {
-	f := Fingerprint{Edition: EditionOf(live)}
-	for _, c := range claimsOf(live) {
+	f := Fingerprint{Checksum: ChecksumOf(live)}
+	for _, c := range managedSetsOf(live) {
 		if c.isTowline() && c.isApply() {
 			f.applied = append(f.applied, hashFields(c.manager, c.fields()))
 		}

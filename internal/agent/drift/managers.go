@@ -33,12 +33,12 @@ func IsMarked(live *unstructured.Unstructured) bool { return live.GetLabels()[Ma
 
 // WrittenByTowline reports whether an object has been applied by any distribution, or is a copy of one that has.
 func WrittenByTowline(live *unstructured.Unstructured) bool {
-	return IsMarked(live) || slices.ContainsFunc(claimsOf(live), claim.isTowline)
+	return IsMarked(live) || slices.ContainsFunc(managedSetsOf(live), managedSet.isTowline)
 }
 
 // AppliedFields returns, as FieldsV1, the fields of an object that a manager owns by server-side apply.
 func AppliedFields(live *unstructured.Unstructured, manager string) []byte {
-	for _, c := range claimsOf(live) {
+	for _, c := range managedSetsOf(live) {
 		if c.manager == manager && c.isApply() {
 			return c.fields()
 		}
@@ -53,32 +53,32 @@ func OwnsAnnotation(live *unstructured.Unstructured, manager, annotation string)
 	})
 }
 
-// claim is one entry of an object's managedFields: the fields that one manager has set.
-type claim struct {
+// managedSet is one entry of an object's managedFields: the fields that one manager has set.
+type managedSet struct {
 	manager, operation, subresource string
 	fieldsV1                        any
 }
 
-// claimsOf returns who has set what of an object, but for its status.
-func claimsOf(live *unstructured.Unstructured) []claim {
+// managedSetsOf returns who has set what of an object, but for its status.
+func managedSetsOf(live *unstructured.Unstructured) []managedSet {
 	field, _, _ := unstructured.NestedFieldNoCopy(live.Object, "metadata", "managedFields")
 	items, _ := field.([]any)
-	var claims []claim
+	var managed []managedSet
 	for _, item := range items {
 		entry, _ := item.(map[string]any)
-		c := claim{fieldsV1: entry["fieldsV1"]}
+		c := managedSet{fieldsV1: entry["fieldsV1"]}
 		c.manager, _ = entry["manager"].(string)
 		c.operation, _ = entry["operation"].(string)
 		c.subresource, _ = entry["subresource"].(string)
 		if c.subresource != "status" {
-			claims = append(claims, c)
+			managed = append(managed, c)
 		}
 	}
-	return claims
+	return managed
 }
 
-// fields returns the claim as FieldsV1, in a form that is the same for the same fields.
-func (c claim) fields() []byte {
+// fields returns the set as FieldsV1, in a form that is the same for the same fields.
+func (c managedSet) fields() []byte {
 	if c.fieldsV1 == nil {
 		return nil
 	}
@@ -86,13 +86,13 @@ func (c claim) fields() []byte {
 	return data
 }
 
-func (c claim) fieldSet() *fieldpath.Set { return fieldSet(c.fields()) }
+func (c managedSet) fieldSet() *fieldpath.Set { return fieldSet(c.fields()) }
 
-func (c claim) isApply() bool { return c.operation == string(metav1.ManagedFieldsOperationApply) }
+func (c managedSet) isApply() bool { return c.operation == string(metav1.ManagedFieldsOperationApply) }
 
-func (c claim) isScale() bool { return c.subresource == "scale" }
+func (c managedSet) isScale() bool { return c.subresource == "scale" }
 
-func (c claim) isTowline() bool {
+func (c managedSet) isTowline() bool {
 	return c.manager == FieldManager || strings.HasPrefix(c.manager, FieldManager+"/")
 }
 

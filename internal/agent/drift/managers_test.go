@@ -36,8 +36,8 @@ func TestTakeOverPatch(t *testing.T) {
 	)
 	ours := applied("towline", a)
 	for _, c := range []struct {
-		name   string
-		claims []string
+		name    string
+		managed []string
 		// want has each manager's fields after the patch, or is nil for no patch.
 		want map[string]string
 	}{
@@ -60,7 +60,7 @@ func TestTakeOverPatch(t *testing.T) {
 		{"Towline has applied nothing", []string{updated("helm", both)}, nil},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			live := liveObject(t, "apiVersion: v1", c.claims...)
+			live := liveObject(t, "apiVersion: v1", c.managed...)
 			live.SetResourceVersion("7")
 			patch, err := TakeOverPatch(live)
 			if err != nil {

@@ -14,7 +14,7 @@ import (
 // because it fills in a CA, fills in what the manifest leaves empty or, if toScalers, scales the object.
 func Yield(want map[string]any, live *unstructured.Unstructured, ignored []string, toScalers bool) bool {
 	yielded := len(ignored) > 0
-	for _, c := range claimsOf(live) {
+	for _, c := range managedSetsOf(live) {
 		if c.isTowline() || isTool(c.manager) {
 			continue
 		}
@@ -57,7 +57,7 @@ func isLeftEmpty(value any) bool {
 
 // ScaledByController reports whether a controller, and not a person, has set an object's replicas.
 func ScaledByController(live *unstructured.Unstructured) bool {
-	return slices.ContainsFunc(claimsOf(live), func(c claim) bool { return c.isScale() && !isTool(c.manager) })
+	return slices.ContainsFunc(managedSetsOf(live), func(c managedSet) bool { return c.isScale() && !isTool(c.manager) })
 }
 
 // HasAutoscaler reports whether an object is the target of one of the HorizontalPodAutoscalers of its namespace.

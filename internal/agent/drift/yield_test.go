@@ -16,8 +16,8 @@ const replicas = `{"f:replicas":{}}`
 
 func TestYield(t *testing.T) {
 	for _, c := range []struct {
-		name, manifest, live, claim string
-		yields                      bool
+		name, manifest, live, managedSet string
+		yields                           bool
 	}{
 		{"to an autoscaler", "replicas: 2", "replicas: 5", updated("hpa scale", replicas), true},
 		{"to an injector of a CA", "caBundle: a", "caBundle: b", updated("injector", `{"f:caBundle":{}}`), true},
@@ -37,7 +37,7 @@ func TestYield(t *testing.T) {
 			if c.yields {
 				want = decode(t, c.live)
 			}
-			if yielded := Yield(got, liveObject(t, c.live, c.claim), nil, true); yielded != c.yields || !cmp.Equal(got, want) {
+			if yielded := Yield(got, liveObject(t, c.live, c.managedSet), nil, true); yielded != c.yields || !cmp.Equal(got, want) {
 				t.Errorf("it gives %v and %t, want %v and %t", got, yielded, want, c.yields)
 			}
 		})

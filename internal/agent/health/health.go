@@ -1,5 +1,5 @@
 // Package health says how a live object is doing, and what keeps a pod from running.
-// It does no I/O and reads no clock.
+// It does no I/O. Only kstatus reads the clock, to tell how long a pod has been unschedulable.
 package health
 
 import (

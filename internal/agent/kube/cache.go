@@ -36,7 +36,7 @@ func newCache() *Cache {
 	return &Cache{items: map[manifest.Key]cacheItem{}, followers: map[manifest.Key]sets.Set[wake.Signal]{}}
 }
 
-// Follow raises signal whenever an object's health or edition changes.
+// Follow raises signal whenever an object's health or checksum changes.
 func (c *Cache) Follow(key manifest.Key, signal wake.Signal) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -107,10 +107,10 @@ func (c *Cache) store(key manifest.Key, item cacheItem) {
 	item.Known = true
 	item.storedAt = time.Now()
 	if item.Gone {
-		item.Edition = drift.EditionGone
+		item.Checksum = drift.ChecksumGone
 	}
 	c.items[key] = item
-	if before.Known && before.Health == item.Health && before.Edition == item.Edition {
+	if before.Known && before.Health == item.Health && before.Checksum == item.Checksum {
 		return
 	}
 	for signal := range c.followers[key] {

@@ -104,7 +104,7 @@ func (p *page) add(data []byte, cells []any) error {
 	}
 	object.SetGroupVersionKind(p.resource.version.WithKind(p.resource.Kind)) // The items of a list have none.
 	object.SetManagedFields(nil)
-	matches, err := p.query.Passes(object.Object)
+	matches, err := p.query.Matches(object.Object)
 	if !matches {
 		return err
 	}

@@ -45,7 +45,7 @@ func tryCandidate(ctx context.Context, client *kube.Client, workload *unstructur
 		return decide.Classify(key, err)
 	}
 
-	found := surveyPods(pods, want, image)
+	found := inspectPods(pods, want, image)
 	err = deletePods(ctx, client, key.Namespace, found.stale)
 	if found.ready {
 		return nil // A stale pod that could not be deleted goes with DeleteCandidates.
@@ -62,8 +62,8 @@ func tryCandidate(ctx context.Context, client *kube.Client, workload *unstructur
 	return whyNotReady(found.candidate, image)
 }
 
-// survey is what the agent's pods say about a new image.
-type survey struct {
+// podStates is what the agent's pods say about a new image.
+type podStates struct {
 	// ready says that one of them has reached the hub with it.
 	ready bool
 	// candidate is one that is still trying to.
@@ -72,8 +72,8 @@ type survey struct {
 	stale []string
 }
 
-func surveyPods(pods []unstructured.Unstructured, want *unstructured.Unstructured, image string) survey {
-	var s survey
+func inspectPods(pods []unstructured.Unstructured, want *unstructured.Unstructured, image string) podStates {
+	var s podStates
 	for _, pod := range pods {
 		if pod.GetDeletionTimestamp() != nil {
 			continue

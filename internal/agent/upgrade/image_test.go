@@ -106,7 +106,7 @@ func TestSurveyPods(t *testing.T) {
 		"{metadata: {}, spec: {containers: [{name: agent, image: 'agent:v1'}]}, " + ready + "}": "",
 		"{metadata: {}, spec: {containers: [{name: agent, image: 'agent:v2'}]}, " + ready + "}": "ready",
 	} {
-		s := surveyPods([]unstructured.Unstructured{*parse(t, pod)}, candidate, "agent:v2")
+		s := inspectPods([]unstructured.Unstructured{*parse(t, pod)}, candidate, "agent:v2")
 		got := []bool{s.ready, s.candidate != nil, len(s.stale) > 0}
 		if !cmp.Equal(got, []bool{want == "ready", want == "candidate", want == "stale"}) {
 			t.Errorf("%s gives %+v, want %q", pod, s, want)

@@ -38,7 +38,7 @@ func (s *Service) Render(ctx context.Context, dist *store.Distribution, c *Conte
 func renderInOrder(got share, blobs *Blobs) ([]string, error) {
 	type object struct {
 		text  string
-		order manifest.Order
+		order manifest.Step
 	}
 	var objects []object
 	for _, item := range got.objects.items {

@@ -113,8 +113,8 @@ func instructions(re *syntax.Regexp) int {
 // Tabular reports whether rows have cells.
 func (q *Query) Tabular() bool { return q.GetFormat() <= towlinev1.QueryFormat_QUERY_FORMAT_WIDE }
 
-// Passes reports whether an object matches every filter.
-func (q *Query) Passes(object map[string]any) (bool, error) {
+// Matches reports whether an object matches every filter.
+func (q *Query) Matches(object map[string]any) (bool, error) {
 	for _, f := range q.filters {
 		found := false
 		err := f.path.run(object, func(values []string) { found = found || slices.ContainsFunc(values, f.takes) })

@@ -61,7 +61,7 @@ func TestFilters(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := q.Passes(pod(t)); got != c.want || err != nil {
+		if got, err := q.Matches(pod(t)); got != c.want || err != nil {
 			t.Errorf("%s: %t, %v", c.filter, got, err)
 		}
 	}
@@ -159,7 +159,7 @@ func FuzzJSONPath(f *testing.F) {
 			return
 		}
 		object := pod(t)
-		_, _ = q.Passes(object)
+		_, _ = q.Matches(object)
 		if text, _ := q.Text(object); len(text) > maxSteps*2*bytesPerStep || !reflect.DeepEqual(object, pod(t)) {
 			t.Errorf("it made %d bytes, and left %v", len(text), object)
 		}

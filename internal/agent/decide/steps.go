@@ -7,12 +7,12 @@ import (
 	"github.com/towline-io/towline/internal/manifest"
 )
 
-// BlocksLaterPhases returns why the objects of later phases must wait for this one, or nil if they need not.
-func (f Facts) BlocksLaterPhases() *Problem {
-	if f.Wanted.Order.Phase == manifest.PhaseMain && !f.Written() {
+// BlocksLaterSteps returns why the objects of later steps must wait for this one, or nil if they need not.
+func (f Facts) BlocksLaterSteps() *Problem {
+	if f.Wanted.Step.Section == manifest.SectionMain && !f.Written() {
 		return waiting("waiting for the other objects to be applied")
 	}
-	if f.Wanted.Order.IsHook() && !f.isHookDone() {
+	if f.Wanted.Step.IsHook() && !f.isHookDone() {
 		return &Problem{Reason: "WaitingForHook", Message: "waiting for the hook " + f.shownKey().String()}
 	}
 	return nil

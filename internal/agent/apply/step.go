@@ -23,8 +23,8 @@ type task struct {
 	facts *decide.Facts
 }
 
-// applyPhase brings the objects of one phase up to date, and reports whether the reconcile can go on.
-func (r *reconcile) applyPhase(ctx context.Context, objects []*object) bool {
+// applyStep brings the objects of one step up to date, and reports whether the reconcile can go on.
+func (r *reconcile) applyStep(ctx context.Context, objects []*object) bool {
 	// Read.
 	r.resolve(ctx, objects)
 	r.observe(ctx, objects)
@@ -40,9 +40,9 @@ func (r *reconcile) applyPhase(ctx context.Context, objects []*object) bool {
 	}
 
 	// Act.
-	for stage := range runsOf(writes, func(t *task) manifest.Stage { return t.Key.Stage() }) {
-		r.write(ctx, stage)
-		r.awaitEstablished(ctx, stage)
+	for phase := range runsOf(writes, func(t *task) manifest.Phase { return t.Key.Phase() }) {
+		r.write(ctx, phase)
+		r.awaitEstablished(ctx, phase)
 	}
 	r.next.retryIf(slices.ContainsFunc(objects, func(o *object) bool { return o.Problem != nil }))
 	return ctx.Err() == nil
@@ -108,7 +108,7 @@ func (r *reconcile) examine(ctx context.Context, objects []*object) {
 		case decide.DriftUnknown:
 			o.setDrift(nil, 0)
 		case decide.DriftNone:
-			o.setDrift(nil, facts.Cached.Edition)
+			o.setDrift(nil, facts.Cached.Checksum)
 		case decide.DriftSuspected:
 			suspects = append(suspects, o)
 		}
