@@ -92,7 +92,6 @@ func TestALinkOutlivesItsFirstCertificate(t *testing.T) {
 }
 
 func TestAnAgentRenewsAnExpiredCertificateWithinTheGrace(t *testing.T) {
-	long(t)
 	t.Parallel()
 	s := newSite(t, "--certificate-ttl=8s")
 	s.ship("app --wait", configMap("a", "1"), configMap("b", "1"))
