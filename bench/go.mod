@@ -8,6 +8,7 @@ require (
 	github.com/chromedp/chromedp v0.24.0
 	github.com/go-logr/logr v1.4.4
 	github.com/hashicorp/go-hclog v1.6.3
+	github.com/quasilyte/go-ruleguard/dsl v0.3.23
 	github.com/towline-io/towline v0.0.0
 	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.50.0
