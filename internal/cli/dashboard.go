@@ -17,8 +17,8 @@ func (a *app) dashboardCommand() *cobra.Command {
 	req := &towlinev1.CreateDashboardLinkRequest{}
 	cmd := &cobra.Command{
 		Use:   "dashboard",
-		Short: "Print a link that signs a browser in to the dashboard",
-		Long: `Print a link that signs a browser in to the dashboard, as you.
+		Short: "Print a sign-in link for the dashboard",
+		Long: `Print a sign-in link for the dashboard. It signs one browser in as you.
 
 It works once. The session lasts 12 hours, or until your token ends.`,
 		Example: "  towline dashboard\n  towline dashboard --ttl 1h",
@@ -42,6 +42,6 @@ It works once. The session lasts 12 hours, or until your token ends.`,
 			return err
 		}),
 	}
-	cmd.Flags().Var(lifetime{&req.Ttl}, "ttl", "how long the link can wait to be used, up to 12h (default 10m)")
+	cmd.Flags().Var(lifetime{&req.Ttl}, "ttl", "how long the sign-in link can wait to be used, up to 12h (default 10m)")
 	return cmd
 }

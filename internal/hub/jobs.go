@@ -19,7 +19,7 @@ const sweepInterval = time.Hour
 func (h *hub) runJobs(ctx context.Context, linked *links.Server, tunnels *proxy.Proxy) {
 	var jobs sync.WaitGroup
 	defer jobs.Wait()
-	jobs.Go(func() { h.replica.Run(ctx, h.runLeaderJobs) })
+	jobs.Go(func() { h.replica.Run(ctx, h.runOldestJobs) })
 	jobs.Go(func() { linked.Run(ctx) })
 	jobs.Go(func() { tunnels.Run(ctx) })
 	jobs.Go(func() { server.PaceGarbageCollector(ctx) })
@@ -27,8 +27,8 @@ func (h *hub) runJobs(ctx context.Context, linked *links.Server, tunnels *proxy.
 	jobs.Go(func() { h.repeat(ctx, sweepInterval, "cannot store last-seen times", h.replica.MarkSeen) })
 }
 
-// runLeaderJobs does what only one replica needs to do, until ctx ends.
-func (h *hub) runLeaderJobs(ctx context.Context) {
+// runOldestJobs does what only one replica, the oldest, needs to do, until ctx ends.
+func (h *hub) runOldestJobs(ctx context.Context) {
 	var jobs sync.WaitGroup
 	defer jobs.Wait()
 	jobs.Go(func() { h.rollouts.Run(ctx, h.log.Named("rollouts")) })

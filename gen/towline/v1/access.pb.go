@@ -32,7 +32,7 @@ const (
 	Role_ROLE_UNSPECIFIED Role = 0
 	// Reads clusters, distributions and events.
 	Role_ROLE_VIEWER Role = 1
-	// Also applies and deletes distributions, and so has full power inside member clusters.
+	// Also applies and deletes distributions, and so has full power inside the clusters.
 	Role_ROLE_EDITOR Role = 2
 	// Also manages clusters, join tokens and users.
 	Role_ROLE_ADMIN Role = 3

@@ -33,9 +33,9 @@ const (
 	ClusterMode_CLUSTER_MODE_PENDING ClusterMode = 1
 	// Gets deliveries.
 	ClusterMode_CLUSTER_MODE_ACTIVE ClusterMode = 2
-	// Frozen: the agent changes no workload, so that a fix by hand stays.
+	// The agent changes no workload, so that a fix by hand stays.
 	ClusterMode_CLUSTER_MODE_SUSPENDED ClusterMode = 3
-	// Frozen, and its tunnel is for admins only.
+	// As suspended, and its tunnel is for admins only.
 	ClusterMode_CLUSTER_MODE_MAINTENANCE ClusterMode = 4
 )
 
@@ -141,7 +141,7 @@ func (TunnelAccess) EnumDescriptor() ([]byte, []int) {
 	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{1}
 }
 
-// Cluster is one member of the fleet.
+// Cluster is one Kubernetes cluster of the fleet.
 type Cluster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 63 lower-case letters, digits, '-' and '.', with a letter or digit at each end.
@@ -786,7 +786,7 @@ func (x *Condition) GetLastTransitionTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// Node is a node of a member cluster.
+// Node is a node of a cluster.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The node's name in its cluster.

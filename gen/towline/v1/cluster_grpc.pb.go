@@ -34,7 +34,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ClusterService manages the members of the fleet. Viewers may read; only admins may write. To a
+// ClusterService manages the clusters of the fleet. Viewers may read; only admins may write. To a
 // user with a cluster selector, the clusters that it does not match do not exist.
 type ClusterServiceClient interface {
 	// GetCluster returns one cluster by name.
@@ -170,7 +170,7 @@ func (c *clusterServiceClient) ListNodes(ctx context.Context, in *ListNodesReque
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
 //
-// ClusterService manages the members of the fleet. Viewers may read; only admins may write. To a
+// ClusterService manages the clusters of the fleet. Viewers may read; only admins may write. To a
 // user with a cluster selector, the clusters that it does not match do not exist.
 type ClusterServiceServer interface {
 	// GetCluster returns one cluster by name.

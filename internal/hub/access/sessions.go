@@ -29,8 +29,10 @@ type Session struct {
 	Expires time.Time
 }
 
-// CreateLink makes a sign-in link, which stands in for a user's token once.
-func (s *Service) CreateLink(ctx context.Context, tokenID string, req *towlinev1.CreateDashboardLinkRequest) (link Session, err error) {
+// CreateSignInLink makes a sign-in link, which stands in for a user's token once.
+func (s *Service) CreateSignInLink(
+	ctx context.Context, tokenID string, req *towlinev1.CreateDashboardLinkRequest,
+) (link Session, err error) {
 	ttl, err := request.Duration("ttl", req.GetTtl(), defaultLinkTTL)
 	if err != nil {
 		return Session{}, err
@@ -54,8 +56,8 @@ func (s *Service) SignIn(ctx context.Context, tokenID string) (session Session, 
 	return session, err
 }
 
-// RedeemLink trades a sign-in link for a session.
-func (s *Service) RedeemLink(ctx context.Context, link token.Session) (session Session, err error) {
+// RedeemSignInLink trades a sign-in link for a session.
+func (s *Service) RedeemSignInLink(ctx context.Context, link token.Session) (session Session, err error) {
 	// The first look keeps strangers off the write lock.
 	if _, err := findLink(ctx, s.db.Store.Reader, link, time.Now()); err != nil {
 		return Session{}, err

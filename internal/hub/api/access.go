@@ -32,7 +32,7 @@ func (s *accessService) GetHub(ctx context.Context, _ *towlinev1.GetHubRequest) 
 func (s *accessService) CreateDashboardLink(
 	ctx context.Context, req *towlinev1.CreateDashboardLinkRequest,
 ) (*towlinev1.DashboardLink, error) {
-	link, err := s.Access.CreateLink(ctx, auth.TokenID(ctx), req)
+	link, err := s.Access.CreateSignInLink(ctx, auth.TokenID(ctx), req)
 	if err != nil {
 		return nil, err
 	}

@@ -27,23 +27,23 @@ type Lease struct {
 func (r *Replica) renewalInterval() time.Duration { return r.config.LeaseTime / renewalsPerLease }
 
 // keep returns when a lease has ended.
-func (r *Replica) keep(lease *Lease, lead func(context.Context)) {
+func (r *Replica) keep(lease *Lease, jobs func(context.Context)) {
 	if !r.db.Shared() {
-		lead(lease)
+		jobs(lease)
 		return
 	}
 	var work sync.WaitGroup
 	defer work.Wait()
 	work.Go(func() { r.renew(lease) })
 	work.Go(func() { r.follow(lease) })
-	leading := false
+	runsJobs := false
 	for lease.Err() == nil {
 		// No older replica can appear, so the oldest stays so for the rest of its lease.
 		oldest := r.removeExpired(lease)
-		if oldest == lease.ID && !leading {
-			leading = true
+		if oldest == lease.ID && !runsJobs {
+			runsJobs = true
 			r.config.Log.Info("driving rollouts, as the oldest replica")
-			work.Go(func() { lead(lease) })
+			work.Go(func() { jobs(lease) })
 		}
 		pause(lease, r.renewalInterval())
 	}

@@ -3,7 +3,7 @@
 // A replica has a lease in the database, and hears of every commit. Its lease ends when either fails.
 // Links, watches and tunnels end with their lease, since they could miss a revocation after it,
 // and the process then joins again under a new ID. Any replica removes one whose lease has run out.
-// The oldest is the leader, and runs the jobs that only one needs to.
+// The oldest runs the jobs that only one needs to.
 //
 // On SQLite there is one replica, which the lock on the data folder keeps alone. Its lease never runs out.
 package replica
@@ -70,12 +70,12 @@ func Join(ctx context.Context, config Config) (*Replica, error) {
 // Lease returns the newest lease, which may have ended.
 func (r *Replica) Lease() *Lease { return r.lease.Load() }
 
-// Run keeps the replica in the hub until ctx ends. It runs lead whenever this is the oldest replica.
-func (r *Replica) Run(ctx context.Context, lead func(context.Context)) {
+// Run keeps the replica in the hub until ctx ends. It runs jobs whenever this is the oldest replica.
+func (r *Replica) Run(ctx context.Context, jobs func(context.Context)) {
 	for ctx.Err() == nil {
 		lease := r.Lease()
 		stop := context.AfterFunc(ctx, func() { lease.end(nil) })
-		r.keep(lease, lead)
+		r.keep(lease, jobs)
 		if stop() {
 			r.config.Log.Warn("the lease has ended, so links and watches are closed", "cause", context.Cause(lease))
 			r.rejoin(ctx, lease.ID)

@@ -88,7 +88,7 @@ func (d *Dashboard) startSession(r *http.Request) (access.Session, error) {
 	}
 	given := strings.TrimSpace(r.PostFormValue("token"))
 	if link, isLink := token.ParseSession(given[strings.LastIndexByte(given, '#')+1:]); isLink {
-		return d.Access.RedeemLink(r.Context(), link)
+		return d.Access.RedeemSignInLink(r.Context(), link)
 	}
 	stored, err := d.Guard.Identify(r.Context(), given)
 	if err != nil {
