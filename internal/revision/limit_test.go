@@ -26,7 +26,7 @@ func TestASmallPatchCannotGrowManyObjectsWithoutBound(t *testing.T) {
 	for range 200 {
 		recipe.Base.Items = append(recipe.Base.Items, &storev1.Item{Kind: "ConfigMap", Name: "a"})
 	}
-	_, err = Vary(recipe, nil, 1, oneBlob(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"}}`))
+	_, err = ApplyOverrides(recipe, nil, 1, oneBlob(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"}}`))
 	if !errors.As(err, &InvalidError{}) || !strings.Contains(fmt.Sprint(err), "over 32 MiB") {
 		t.Errorf("got %v, want the overrides refused for their size", err)
 	}
