@@ -53,7 +53,8 @@ func TestEveryFlagRefusesABadValueInPlainWords(t *testing.T) {
 				return
 			}
 			refused++
-			args := append(strings.Fields(cmd.CommandPath())[1:], "--"+flag.Name+"="+bad)
+			args := strings.Fields(cmd.CommandPath())[1:]
+			args = append(args, "--"+flag.Name+"="+bad)
 			message := stderrOf(t, args...)
 			if !strings.HasPrefix(message, "error: --"+flag.Name+" ") || jargon.MatchString(message) {
 				t.Errorf("%q says: %s", args, message)

@@ -39,13 +39,13 @@ func (f *fleet) browse() *tab {
 func (f *fleet) dashboard() *tab {
 	f.t.Helper()
 	b := f.browse()
-	check(f.t, browser.SignIn(b.Context, f.link("")))
+	check(f.t, browser.SignIn(b.Context, f.link()))
 	return b
 }
 
-func (f *fleet) link(flags string) string {
+func (f *fleet) link() string {
 	f.t.Helper()
-	return strings.TrimSpace(f.towline("dashboard " + flags).Stdout)
+	return strings.TrimSpace(f.towline("dashboard").Stdout)
 }
 
 func (b *tab) do(actions ...chromedp.Action[chromedp.Void]) {

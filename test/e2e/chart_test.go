@@ -233,7 +233,7 @@ func TestTheHubChartRunsReplicasOnPostgreSQL(t *testing.T) {
 	s.adminOf(s.pods("towline-hub", "hub:v1 true", "hub:v1 true")[1], "wss://hub.test")
 	equal(t, "the number of replicas", strings.Count(s.towline("get replicas -o name").Stdout, "\n"), 2)
 	contains(t, s.towline("join").Stdout, `"wss://hub.test"`)
-	contains(t, s.link(""), "https://hub.test/login#")
+	contains(t, s.link(), "https://hub.test/login#")
 	s.becomes("poddisruptionbudget/towline-hub", ".status.disruptionsAllowed", "1")
 	backend := s.field("ingress/towline-hub", ".spec.rules[0].http.paths[0].backend.service")
 	equal(t, "the Ingress's backend", backend, `{"name":"towline-hub","port":{"name":"https"}}`)

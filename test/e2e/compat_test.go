@@ -115,7 +115,7 @@ func recordStored(t *testing.T, dir string) {
 	s.ship("gone --wait", configMap("d", "1"))
 	f.towline("delete distribution gone --wait")
 	f.as(f.hub.Config).get("/clusters/site/version")
-	f.link("")
+	f.link()
 	s.goOffline()
 	s.saveStored(dir)
 }

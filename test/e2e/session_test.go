@@ -44,7 +44,7 @@ func TestALinkWorksOnceAtAnyReplica(t *testing.T) {
 	replicas := newReplicas(t, 2, newDatabase(t))
 	replicas[0].connect(replicas[0].simulate("a"))
 	one, other := replicas[0].as(replicas[0].hub.Config), replicas[1].as(replicas[1].hub.Config)
-	form := url.Values{"token": {one.link("")}}
+	form := url.Values{"token": {one.link()}}
 	signedIn, cookies := other.request("/login", form)
 	equal(t, "the answer to signing in", signedIn.code, http.StatusSeeOther)
 	page, _ := one.request("/", nil, cookies...)
@@ -74,7 +74,7 @@ func TestAClustersPageRunsNoScriptInABrowser(t *testing.T) {
 	b, err := browser.Start(t.Context()) // This one is meant to complain.
 	check(t, err)
 	defer b.Close()
-	check(t, browser.SignIn(b.Context, u.link("")))
+	check(t, browser.SignIn(b.Context, u.link()))
 	tab := &tab{b, t, "https://" + f.hub.HTTPS}
 	contains(t, tab.fetch("/clusters/a/page"), "401", "no token")
 
@@ -94,7 +94,7 @@ func TestALinkDoesNotReplaceASessionUnasked(t *testing.T) {
 	f.connect(f.simulate("a"))
 	b := f.newUser("ann --role admin").dashboard()
 	vic := f.newUser("vic --role viewer")
-	b.open(strings.TrimPrefix(vic.link(""), b.site))
+	b.open(strings.TrimPrefix(vic.link(), b.site))
 	b.shows("#current", "signed in as ann")
 	contains(t, b.fetch("/"), ">ann <")
 	b.click("#login button")

@@ -3,7 +3,7 @@ package decide
 import (
 	"errors"
 	"fmt"
-	"net/http"
+	"net/http" //nolint:depguard // Only for the names of status codes.
 	"regexp"
 	"strings"
 

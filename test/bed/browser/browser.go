@@ -19,7 +19,7 @@ type Browser struct {
 	Context context.Context
 	Close   func()
 
-	mu         sync.Mutex
+	mu       sync.Mutex
 	problems []string
 }
 
