@@ -46,7 +46,7 @@ empty :=
 space := $(empty) $(empty)
 comma := ,
 
-.PHONY: help build dist push generate baseline check test-quick test test-long chaos bench demo screenshots clean
+.PHONY: help build dist push generate baseline check test-quick test test-long test-node chaos bench demo screenshots clean
 
 help: ## List these commands
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -88,12 +88,12 @@ check: ## Lint everything, and check the generated code, the modules, and that n
 
 test-quick: ## Test the rules and check their coverage, with nothing but Go
 	@mkdir -p $(RESULTS)
-	go test -short -coverpkg=$(subst $(space),$(comma),$(RULES)) -coverprofile=$(RESULTS)/quick.cover $(call tested_but,test/e2e) \
+	go test -short -coverpkg=$(subst $(space),$(comma),$(RULES)) -coverprofile=$(RESULTS)/quick.cover $(call tested_but,test/e2e|test/node) \
 		| sed 's/\tcoverage: .*//'
 	@go run ./test/coverage -profile $(RESULTS)/quick.cover -min $(COVERAGE) $(RULES)
 
 test: test-quick ## Also run every package's tests and one real case of everything, with the race detector
-	$(call run_tests,packages) -race -timeout=30m $(call tested_but,test/e2e|$(ROLLOUTS))
+	$(call run_tests,packages) -race -timeout=30m $(call tested_but,test/e2e|test/node|$(ROLLOUTS))
 	$(call run_tests,rollouts-race) -race -short ./$(ROLLOUTS)
 	$(call run_tests,rollouts) -timeout=30m ./$(ROLLOUTS)
 	$(call run_tests,e2e) -race -parallel=4 -timeout=60m ./test/e2e
@@ -102,6 +102,9 @@ test: test-quick ## Also run every package's tests and one real case of everythi
 test-long: ## Run what make test leaves out: matrices, long runs, and each release against this checkout
 	$(call run_tests,long) -race -parallel=4 -timeout=60m ./test/e2e -long
 	@$(call summarize,long)
+
+test-node: ## Run pods on a real kubelet; it needs root, and RUN=Rollback picks some tests
+	CGO_ENABLED=0 go test -trimpath -count=1 -parallel=8 -timeout=30m -v ./test/node -run '$(RUN)' -node
 
 chaos: ## Kill, stall and cut three replicas and their PostgreSQL for about ten minutes; SEED=7 repeats the faults
 	go test -race -count=1 -timeout=60m -v ./test/e2e -long -run '^TestChaos$$' -chaos.rounds=20 -chaos.seed=$(or $(SEED),$$RANDOM)

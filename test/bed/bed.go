@@ -3,6 +3,7 @@
 //
 // Only nodes are simulated. An agent runs here as a process, with the arguments and the ServiceAccount
 // that its join manifest gives it. The pods of an [Image] really run, in a sandbox.
+// Package realnode has a node that is not simulated.
 package bed
 
 import (

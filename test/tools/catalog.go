@@ -45,6 +45,9 @@ var (
 		versionArgs: []string{"--version"}, accepted: kubernetesVersions,
 		conda: "kubernetes-server=1.34.3", release: kubernetes,
 	}
+	// Only the real node needs these programs. They may not be newer than its API server.
+	kubernetesNode = tool{versionArgs: []string{"--version"}, accepted: regexp.MustCompile(`v1\.34\.`), conda: kubernetesServer.conda}
+
 	etcd = &release{
 		name: "etcd-3.5.6",
 		url:  "https://github.com/etcd-io/etcd/releases/download/v3.5.6/etcd-v3.5.6-%s.tar.gz",
@@ -59,6 +62,9 @@ var (
 var catalog = map[string]tool{
 	"kube-apiserver":          kubernetesServer,
 	"kube-controller-manager": kubernetesServer,
+	"kube-scheduler":          kubernetesNode,
+	"kube-proxy":              kubernetesNode,
+	"kubelet":                 kubernetesNode,
 	"kubectl": {
 		versionArgs: []string{"version", "--client"}, accepted: kubernetesVersions,
 		conda: "kubernetes-client=1.34.3", release: kubernetes,

@@ -1,0 +1,41 @@
+//go:build linux
+
+package node
+
+import (
+	"regexp"
+	"testing"
+)
+
+// rollBack leaves a pod the time to start and to fail, also on a busy machine.
+const rollBack = "{timeout: 30s, onFailure: rollback}"
+
+// awaitRollback waits until the second revision has failed for a cause, and the first is healthy again.
+func (s *site) awaitRollback(cause string) {
+	s.t.Helper()
+	if message := s.awaitEvent("RolledBack"); !regexp.MustCompile(cause).MatchString(message) {
+		s.t.Fatalf("the event does not name %s: %s", cause, message)
+	}
+	s.awaitHealthy(1)
+}
+
+const (
+	cannotPull = "ErrImagePull|ImagePullBackOff"
+	crashes    = "CrashLoopBackOff|code 3"
+)
+
+func TestARollbackLeavesTheServingPodAlone(t *testing.T) {
+	t.Parallel()
+	for tag, cause := range map[string]string{"web:missing": cannotPull, "web:crashing": crashes} {
+		t.Run(tag, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			s.ship(web("web:1"))
+			serving := s.onlyPod(s.ns, image("web:1"))
+
+			s.apply(rollBack, web(tag))
+			s.awaitRollback(cause)
+			equal(t, "the pod that is left", s.onlyPod(s.ns, image("web:1")).UID, serving.UID)
+		})
+	}
+}
