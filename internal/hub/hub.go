@@ -13,6 +13,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/server"
+	"github.com/towline-io/towline/internal/hub/store"
 )
 
 // Run serves until ctx ends. It then hands its agents over to any other replicas, and lets calls under way finish.
@@ -62,7 +63,7 @@ type hub struct {
 	subjects
 }
 
-// serve serves until ctx ends, and then stops each part in order.
+// serve serves until ctx ends or a newer hub migrates the database, and then stops each part in order.
 func (h *hub) serve(ctx context.Context) error {
 	// The jobs outlast the servers: the lease must cover every call, and each tunnelled request must get its audit record.
 	running, stopJobs := context.WithCancel(context.WithoutCancel(ctx))
@@ -74,6 +75,8 @@ func (h *hub) serve(ctx context.Context) error {
 	unsubscribe := h.dir.DB.Store.Subscribe(handlers.API.Links.Notify)
 	defer unsubscribe()
 	var jobs sync.WaitGroup
+	outdated := make(chan error, 1)
+	jobs.Go(func() { outdated <- h.replica.Run(running, h.runOldestJobs) })
 	jobs.Go(func() { h.runJobs(running, handlers.API.Links, handlers.API.Tunnels) })
 
 	served := make(chan error, 1)
@@ -82,6 +85,10 @@ func (h *hub) serve(ctx context.Context) error {
 	select {
 	case err = <-served:
 		stopServing()
+	case err = <-outdated:
+		h.server.MarkStopping()
+		stopServing()
+		err = errors.Join(err, <-served)
 	case <-ctx.Done():
 		h.server.MarkStopping()
 		h.handOver(serving, handlers.API.Links)
@@ -91,7 +98,9 @@ func (h *hub) serve(ctx context.Context) error {
 	handlers.API.Links.Wait()
 	stopJobs()
 	jobs.Wait()
-	h.leave(context.WithoutCancel(ctx))
+	if !errors.Is(err, store.ErrNewerSchema) { // Otherwise it can write nothing, and the newer replicas remove it.
+		h.leave(context.WithoutCancel(ctx))
+	}
 	h.log.Info("stopped")
 	return err
 }

@@ -15,11 +15,10 @@ import (
 // often last-seen times are stored, so a crash loses no more of them than that.
 const sweepInterval = time.Hour
 
-// runJobs does what every replica does in the background, until ctx ends.
+// runJobs does what every replica does in the background, beside keeping its lease, until ctx ends.
 func (h *hub) runJobs(ctx context.Context, linked *links.Server, tunnels *proxy.Proxy) {
 	var jobs sync.WaitGroup
 	defer jobs.Wait()
-	jobs.Go(func() { h.replica.Run(ctx, h.runOldestJobs) })
 	jobs.Go(func() { linked.Run(ctx) })
 	jobs.Go(func() { tunnels.Run(ctx) })
 	jobs.Go(func() { server.PaceGarbageCollector(ctx) })

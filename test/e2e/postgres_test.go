@@ -94,7 +94,8 @@ func TestADatabaseThatIsNotThisHubsIsLeftUntouched(t *testing.T) {
 	equal(t, "the hub's exit code", f.hub.Stop(), 0)
 	// Every write of a hub's locks this row and changes it, and a migration adds to the other table.
 	marks := func() (marks string) {
-		check(t, bed.Exec(t.Context(), f.database, `SELECT concat(xmin, xmax, hub, (SELECT count(*) FROM goose_db_version)) FROM hub`, &marks))
+		const query = `SELECT concat(xmin, xmax, head, (SELECT count(*) FROM goose_db_version)) FROM head`
+		check(t, bed.Exec(t.Context(), f.database, query, &marks))
 		return marks
 	}
 	before := marks()

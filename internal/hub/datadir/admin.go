@@ -32,9 +32,11 @@ func (c Credentials) ConfigFile(address string, proxyCA []byte) ([]byte, error) 
 	return yaml.Marshal(fields)
 }
 
-// IssueAdminToken gives a new token to an admin, who is made if need be. It works while a hub serves.
+// IssueAdminToken gives a new token to an admin, who is made if need be. It works while a hub of this schema serves.
+// It migrates an older hub's database only if that hub has stopped.
 func IssueAdminToken(ctx context.Context, location Location, name string, ttl time.Duration) (issued Credentials, _ error) {
-	state, err := openState(ctx, location, nil)
+	checkStopped := func(d *database) error { return checkOlderHubStopped(ctx, location, d) }
+	state, err := openState(ctx, location, openOptions{beforeMigration: checkStopped})
 	if err != nil {
 		return Credentials{}, err
 	}
@@ -43,6 +45,27 @@ func IssueAdminToken(ctx context.Context, location Location, name string, ttl ti
 		return nil
 	})
 	return issued, errors.Join(err, state.DB.Close())
+}
+
+var errOlderHubServes = errors.New("an older hub is serving from this database, and to migrate it would stop that hub, " +
+	"so nothing was changed; run this command with that hub's towline-hub, or upgrade the hub first")
+
+func checkOlderHubStopped(ctx context.Context, location Location, d *database) error {
+	if d.Shared() {
+		serving, err := servingReplica(ctx, d.Store)
+		if serving != nil {
+			return errOlderHubServes
+		}
+		return err
+	}
+	lock, err := lockFolder(location.DataDir)
+	if errors.Is(err, errFolderInUse) {
+		return errOlderHubServes
+	}
+	if err != nil {
+		return err
+	}
+	return lock.Close()
 }
 
 // writeFirstAdmin makes an admin for a hub that has none, and writes their configuration to a file.

@@ -46,7 +46,9 @@ type database struct {
 
 func (d *database) isNew() bool { return d.info.SealedKey == nil }
 
-func (d *database) cannotOpen(err error) error { return fmt.Errorf("cannot open %s: %w", d.name, err) }
+func (d *database) cannotOpen(err error) error {
+	return fmt.Errorf("cannot open %s: %w", d.name, err)
+}
 
 // openDatabase opens the database of a location. Unless mayBeNew is set, a hub must have used it.
 func openDatabase(ctx context.Context, location Location, mayBeNew bool) (*database, error) {
@@ -105,21 +107,27 @@ type State struct {
 	Authority *enrollment.Authority
 }
 
+// openOptions are the steps that a command adds to openState. Each may be nil.
+type openOptions struct {
+	// beforeMigration can refuse to migrate the database of an older hub, which that hub could not use afterwards.
+	beforeMigration func(*database) error
+	// firstStart lets the database be new. It is called once that is set up, before any other replica can do the same.
+	// Each step can be repeated, so a start that is cut short is finished by the next.
+	firstStart func(*State) error
+}
+
 // openState opens a database with its key file, and migrates it. Nothing is changed unless both are right.
-//
-// With firstStart, a new database is set up, and firstStart is then called, all before any other replica
-// can do the same. Each step can be repeated, so a start that is cut short is finished by the next.
-func openState(ctx context.Context, location Location, firstStart func(*State) error) (state *State, _ error) {
-	d, err := openDatabase(ctx, location, firstStart != nil)
+func openState(ctx context.Context, location Location, options openOptions) (state *State, _ error) {
+	d, err := openDatabase(ctx, location, options.firstStart != nil)
 	if err != nil {
 		return nil, err
 	}
 	err = d.WithSetupLock(ctx, func() (err error) {
-		state, err = d.prepare(ctx, location)
-		if err != nil || firstStart == nil {
+		state, err = d.prepare(ctx, location, options)
+		if err != nil || options.firstStart == nil {
 			return err
 		}
-		return firstStart(state)
+		return options.firstStart(state)
 	})
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -127,7 +135,7 @@ func openState(ctx context.Context, location Location, firstStart func(*State) e
 	return state, nil
 }
 
-func (d *database) prepare(ctx context.Context, location Location) (_ *State, err error) {
+func (d *database) prepare(ctx context.Context, location Location, options openOptions) (_ *State, err error) {
 	// Another replica may have set it up since the first look.
 	if d.info, err = d.Inspect(ctx); err != nil {
 		return nil, d.cannotOpen(err)
@@ -140,6 +148,11 @@ func (d *database) prepare(ctx context.Context, location Location) (_ *State, er
 	keys, err := d.openKeyFile(location.keyFile())
 	if err != nil {
 		return nil, err
+	}
+	if d.info.IsOlder() && options.beforeMigration != nil {
+		if err := options.beforeMigration(d); err != nil {
+			return nil, err
+		}
 	}
 	if err := d.Migrate(ctx); err != nil {
 		return nil, d.cannotOpen(err)

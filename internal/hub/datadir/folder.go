@@ -35,6 +35,8 @@ const (
 // ErrNoDataDir is the error for a Location with no folder.
 var ErrNoDataDir = errors.New("--data-dir is required; name the folder for the hub's database and keys")
 
+var errFolderInUse = errors.New("another hub is running on the data folder")
+
 // Location says where a hub keeps its state.
 type Location struct {
 	DataDir string
@@ -68,12 +70,17 @@ func Open(ctx context.Context, location Location, address string, log hclog.Logg
 	if err != nil {
 		return nil, err
 	}
-	state, err := openState(ctx, location, func(state *State) error {
+	announce := func(d *database) error {
+		log.Info("migrating the database, which older hubs cannot use afterwards", "from", d.info.Version, "to", store.SchemaVersion)
+		return nil
+	}
+	firstStart := func(state *State) error {
 		if err := describeHub(location, state.Authority.CA(), state.DB.Store.Shared()); err != nil {
 			return err
 		}
 		return writeFirstAdmin(ctx, state, location.path(adminFile), address, log)
-	})
+	}
+	state, err := openState(ctx, location, openOptions{beforeMigration: announce, firstStart: firstStart})
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
@@ -94,7 +101,7 @@ func lockFolder(dir string) (*flock.Flock, error) {
 		return nil, fmt.Errorf(unwritable, err)
 	}
 	if !locked {
-		return nil, fmt.Errorf("another hub is running on the data folder %s; stop it, or give this one another --data-dir", dir)
+		return nil, fmt.Errorf("%w %s; stop it, or give this one another --data-dir", errFolderInUse, dir)
 	}
 	return lock, nil
 }

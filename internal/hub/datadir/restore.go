@@ -61,7 +61,7 @@ type stagedBackup struct {
 
 // prepare makes the backup's database safe to serve, and copies it to PostgreSQL if that is where it goes.
 func (s stagedBackup) prepare(ctx context.Context, taken time.Time) (restored recovery.Restored, err error) {
-	state, err := openState(ctx, s.from, nil)
+	state, err := openState(ctx, s.from, openOptions{})
 	if err != nil {
 		return restored, fmt.Errorf("cannot open the backup, so nothing was changed: %w", err)
 	}
@@ -145,7 +145,8 @@ func RestoreInPlace(ctx context.Context, location Location) (r Restoration, err 
 		return r, err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
-	state, err := openState(ctx, location, nil)
+	checkStopped := func(d *database) error { return checkNoReplicaServes(ctx, d.Store) }
+	state, err := openState(ctx, location, openOptions{beforeMigration: checkStopped})
 	if err != nil {
 		return r, err
 	}
@@ -159,15 +160,24 @@ func RestoreInPlace(ctx context.Context, location Location) (r Restoration, err 
 
 // checkNoReplicaServes is for PostgreSQL. On SQLite, the lock on the data folder has shown as much.
 func checkNoReplicaServes(ctx context.Context, db *store.Store) error {
+	serving, err := servingReplica(ctx, db)
+	if err != nil || serving == nil {
+		return err
+	}
+	return fmt.Errorf("the replica at %s has a lease on the database; stop every replica, and give its lease time to run out",
+		serving.GetAddress())
+}
+
+// servingReplica returns a replica that has a lease on a shared database, or nil.
+func servingReplica(ctx context.Context, db *store.Store) (*store.Replica, error) {
 	replicas, err := db.Replicas(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, r := range replicas {
 		if db.Shared() && !r.Expired {
-			return fmt.Errorf("the replica at %s has a lease on the database; stop every replica, and give its lease time to run out",
-				r.GetAddress())
+			return &r, nil
 		}
 	}
-	return nil
+	return nil, nil
 }

@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"strings"
 	"time"
 
@@ -80,21 +81,32 @@ func (r *Replica) removeGone(ctx context.Context, tx *txn.Tx, former string) (ot
 	return othersServe, nil
 }
 
-// rejoin tries to join until it works, or ctx ends.
-func (r *Replica) rejoin(ctx context.Context, former string) {
+// rejoin tries to join until it works, or ctx ends. It fails only if a newer hub has migrated the database.
+func (r *Replica) rejoin(ctx context.Context, former string) error {
 	for tries := 0; ctx.Err() == nil; tries++ {
-		trying, cancel := context.WithTimeout(ctx, r.config.LeaseTime)
-		err := r.join(trying, former)
-		cancel()
+		err := r.tryRejoin(ctx, former)
 		if err == nil {
 			r.config.Log.Info("joined again", "replica", r.Lease().ID)
-			return
+			return nil
+		}
+		if errors.Is(err, store.ErrNewerSchema) {
+			return err
 		}
 		if tries == 0 {
 			r.config.Log.Warn("cannot join again, retrying", "error", err)
 		}
 		pause(ctx, min(time.Second, r.renewalInterval()))
 	}
+	return nil
+}
+
+func (r *Replica) tryRejoin(ctx context.Context, former string) error {
+	ctx, cancel := context.WithTimeout(ctx, r.config.LeaseTime)
+	defer cancel()
+	if _, err := r.db.Inspect(ctx); err != nil { // Of all queries, only this one is sure to work on a newer schema.
+		return err
+	}
+	return r.join(ctx, former)
 }
 
 // remove removes a replica that has stopped, or has lost its lease. Its agents have the grace period to come back.

@@ -71,17 +71,21 @@ func Join(ctx context.Context, config Config) (*Replica, error) {
 func (r *Replica) Lease() *Lease { return r.lease.Load() }
 
 // Run keeps the replica in the hub until ctx ends. It runs jobs whenever this is the oldest replica.
-func (r *Replica) Run(ctx context.Context, jobs func(context.Context)) {
+// It fails, with [store.ErrNewerSchema], only if a newer hub has migrated the database. The process must then stop.
+func (r *Replica) Run(ctx context.Context, jobs func(context.Context)) error {
 	for ctx.Err() == nil {
 		lease := r.Lease()
 		stop := context.AfterFunc(ctx, func() { lease.end(nil) })
 		r.keep(lease, jobs)
 		if stop() {
 			r.config.Log.Warn("the lease has ended, so links and watches are closed", "cause", context.Cause(lease))
-			r.rejoin(ctx, lease.ID)
+			if err := r.rejoin(ctx, lease.ID); err != nil {
+				return err
+			}
 		}
 	}
 	r.Lease().end(nil)
+	return nil
 }
 
 // MarkSeen stores that this replica's agents have been seen until now, which heartbeats do not.

@@ -42,7 +42,7 @@ func (r Reader) UserToken(ctx context.Context, id string) (UserToken, error) {
 		err := rows.Scan(&token.Hash, &expires, record(&token.User))
 		token.Expires = time.UnixMilli(expires)
 		return token, err
-	}, `SELECT t.hash, t.expires_at, u.record FROM user_tokens t JOIN users u ON u.name = t.user_name WHERE t.id = $1`, id))
+	}, `SELECT t.hash, t.expires_at, u.record FROM api_tokens t JOIN users u ON u.name = t.user_name WHERE t.id = $1`, id))
 }
 
 // UserTokens yields the tokens whose IDs sort after after: of one user, or of all if user is empty.
@@ -56,7 +56,7 @@ func (r Reader) UserTokens(ctx context.Context, user, after string) iter.Seq2[*t
 		err := rows.Scan(&token.Id, &token.User, &expires)
 		token.ExpireTime = timestamppb.New(time.UnixMilli(expires))
 		return token, err
-	}, `SELECT id, user_name, expires_at FROM user_tokens`+w.String()+` ORDER BY id`, w.args...)
+	}, `SELECT id, user_name, expires_at FROM api_tokens`+w.String()+` ORDER BY id`, w.args...)
 }
 
 // PutUser stores a user.
@@ -68,14 +68,14 @@ func (t *Tx) PutUser(ctx context.Context, user *towlinev1.User) error {
 
 // AddUserToken stores a new token.
 func (t *Tx) AddUserToken(ctx context.Context, token UserToken) error {
-	return t.exec(ctx, `INSERT INTO user_tokens (id, user_name, hash, expires_at) VALUES ($1, $2, $3, $4)`,
+	return t.exec(ctx, `INSERT INTO api_tokens (id, user_name, hash, expires_at) VALUES ($1, $2, $3, $4)`,
 		token.ID, token.User.GetName(), token.Hash, token.Expires.UnixMilli())
 }
 
 // DeleteUserToken deletes one token.
 func (t *Tx) DeleteUserToken(ctx context.Context, token UserToken) error {
 	t.changed(Change{Topic: TopicRevocation, User: token.User.GetName(), Token: token.ID})
-	return t.exec(ctx, `DELETE FROM user_tokens WHERE id = $1`, token.ID)
+	return t.exec(ctx, `DELETE FROM api_tokens WHERE id = $1`, token.ID)
 }
 
 // DeleteUser deletes a user with their tokens.
@@ -122,7 +122,7 @@ func (t *Tx) DeleteExpiredTokens(ctx context.Context, before time.Time) error {
 	if err := t.exec(ctx, `DELETE FROM join_tokens WHERE expires_at < $1`, before.UnixMilli()); err != nil {
 		return err
 	}
-	return t.exec(ctx, `DELETE FROM user_tokens WHERE expires_at < $1`, before.UnixMilli())
+	return t.exec(ctx, `DELETE FROM api_tokens WHERE expires_at < $1`, before.UnixMilli())
 }
 
 // KeyRevoked reports whether an agent's key has been revoked.

@@ -42,7 +42,31 @@ func (s *Store) Export(ctx context.Context, path string) (err error) {
 	if err := file.migrateTo(ctx, info.Version); err != nil {
 		return err
 	}
-	return file.Update(ctx, func(tx *Tx) error { return tx.copyTables(ctx, from, file) })
+	return file.replaceRows(ctx, from)
+}
+
+// replaceRows makes a new file's tables those of another database. It does without Update, which knows only the newest schema.
+func (s *Store) replaceRows(ctx context.Context, from Reader) error {
+	tables, err := s.tablesToCopy(ctx)
+	if err != nil {
+		return err
+	}
+	inner, err := s.engine.begin(ctx)
+	if err != nil {
+		return s.engine.classify(err)
+	}
+	defer func() { _ = inner.Rollback() }()
+	tx := &Tx{inner: inner}
+	tx.Reader = Reader{db: inner, engine: s.engine, tx: tx}
+	for _, table := range tables {
+		if err := tx.exec(ctx, `DELETE FROM `+table); err != nil { // A migration may have put rows there.
+			return err
+		}
+		if err := tx.copyTable(ctx, from, table); err != nil {
+			return err
+		}
+	}
+	return s.engine.classify(inner.Commit())
 }
 
 // Import fills a database that no hub has used from a SQLite one, whole or not at all. Both have been migrated.
@@ -55,24 +79,31 @@ func (s *Store) Import(ctx context.Context, file *Store) error {
 		if info.SealedKey != nil {
 			return ErrNotEmpty
 		}
-		return tx.copyTables(ctx, file.Reader, file)
+		return tx.importTables(ctx, file)
 	})
 }
 
-// copyTables takes its list of tables from file, where each comes after those that it refers to.
-func (t *Tx) copyTables(ctx context.Context, from Reader, file *Store) error {
-	tables, err := All(query(ctx, file.Reader, scanValue[string], `SELECT name FROM sqlite_schema
-		WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name NOT IN ('hub', 'changes', $1) ORDER BY rowid`, goose.DefaultTablename))
+func (t *Tx) importTables(ctx context.Context, file *Store) error {
+	tables, err := file.tablesToCopy(ctx)
 	if err != nil {
 		return err
 	}
 	for _, table := range tables {
-		if err := t.copyTable(ctx, from, table); err != nil {
+		if table == "head" { // The commit writes it.
+			continue
+		}
+		if err := t.copyTable(ctx, file.Reader, table); err != nil {
 			return err
 		}
 	}
-	t.head, err = first(query(ctx, from, scanHead, selectHead))
+	t.head, err = first(query(ctx, file.Reader, scanHead, selectHead))
 	return err
+}
+
+// tablesToCopy lists the tables of a SQLite file. Each comes after those that it refers to.
+func (s *Store) tablesToCopy(ctx context.Context) ([]string, error) {
+	return All(query(ctx, s.Reader, scanValue[string], `SELECT name FROM sqlite_schema
+		WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name NOT IN ('changes', $1) ORDER BY rowid`, goose.DefaultTablename))
 }
 
 func (t *Tx) copyTable(ctx context.Context, from Reader, table string) error {

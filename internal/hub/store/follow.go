@@ -83,7 +83,7 @@ func (s *Store) Position(ctx context.Context) (Position, error) {
 }
 
 // Follow tells subscribers of every commit to a shared database after a position, until ctx ends or
-// it fails with ErrLostTrack. It outlasts other errors. After each try it calls tried, with nil if it is up to date.
+// it fails with ErrLostTrack or ErrNewerSchema. It outlasts other errors. After each try it calls tried, with nil if it is up to date.
 func (s *Store) Follow(ctx context.Context, at Position, tried func(error)) error {
 	var listening sync.WaitGroup
 	defer listening.Wait()
@@ -102,7 +102,7 @@ func (s *Store) Follow(ctx context.Context, at Position, tried func(error)) erro
 	defer poll.Stop()
 	for {
 		more, err := s.catchUp(ctx, &at)
-		if errors.Is(err, ErrLostTrack) {
+		if errors.Is(err, ErrLostTrack) || errors.Is(err, ErrNewerSchema) {
 			return err
 		}
 		if more {
@@ -140,14 +140,16 @@ func (s *Store) listen(ctx context.Context) {
 type loggedCommit struct {
 	Position
 	changes *storev1.Changes
+	// schema is the database's version as the row was read.
+	schema int64
 }
 
 // commitsFrom reads up to pollRows commits. The first is that of the version itself, without its changes.
 func (s *Store) commitsFrom(ctx context.Context, version int64) ([]loggedCommit, error) {
 	return All(query(ctx, s.control(), func(rows *sql.Rows) (c loggedCommit, err error) {
-		err = rows.Scan(&c.version, &c.nonce, record(&c.changes))
+		err = rows.Scan(&c.version, &c.nonce, record(&c.changes), &c.schema)
 		return c, err
-	}, `SELECT version, nonce, CASE WHEN version > $1 THEN record END FROM changes
+	}, `SELECT version, nonce, CASE WHEN version > $1 THEN record END, (SELECT schema_version FROM head WHERE id = 1) FROM changes
 		WHERE version >= $1 ORDER BY version LIMIT $2`, version, pollRows))
 }
 
@@ -163,6 +165,9 @@ func (s *Store) catchUp(ctx context.Context, at *Position) (more bool, _ error) 
 	}
 	if len(commits) == 0 || commits[0].Position != *at {
 		return false, ErrLostTrack
+	}
+	if err := checkSchema(commits[0].schema); err != nil {
+		return false, err
 	}
 	more = len(commits) == pollRows
 

@@ -6,13 +6,28 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 
 	"github.com/pressly/goose/v3"
 )
 
+// SchemaVersion is the number of the last migration.
+const SchemaVersion = 2
+
+// A migration is one file for both engines, or else NAME.sqlite.sql and NAME.postgres.sql.
+//
 //go:embed migrations/*.sql
 var migrations embed.FS
+
+// ErrNewerSchema is in the error of a call that has found the database migrated past [SchemaVersion].
+var ErrNewerSchema = errors.New("a newer hub has migrated the database")
+
+func checkSchema(version int64) error {
+	if version <= SchemaVersion {
+		return nil
+	}
+	return fmt.Errorf("%w: its schema is version %d, and this hub knows only up to %d; run a newer hub",
+		ErrNewerSchema, version, SchemaVersion)
+}
 
 // Info is what can be learned of a database of any version, without changing it.
 type Info struct {
@@ -22,18 +37,17 @@ type Info struct {
 	SealedKey []byte
 }
 
+// IsOlder reports whether an older hub has set the database up, and it has yet to be migrated.
+func (i Info) IsOlder() bool { return i.Version > 0 && i.Version < SchemaVersion }
+
 // Inspect looks at a database, and refuses one that is newer than this program.
 func (r Reader) Inspect(ctx context.Context) (s Info, err error) {
 	s.Version, err = r.schemaVersion(ctx)
 	if err != nil || s.Version == 0 {
 		return s, err
 	}
-	known, err := migrations.ReadDir("migrations")
-	if err != nil {
+	if err := checkSchema(s.Version); err != nil {
 		return s, err
-	}
-	if s.Version > int64(len(known)) { // Migrations are numbered from 1, without gaps.
-		return s, fmt.Errorf("its schema is version %d, and this hub knows only up to %d; run a newer hub", s.Version, len(known))
 	}
 	s.SealedKey, err = first(query(ctx, r, scanValue[[]byte], `SELECT sealed_key FROM authorities WHERE sealed_key IS NOT NULL`))
 	if errors.Is(err, ErrNotFound) {
@@ -51,11 +65,16 @@ func (r Reader) schemaVersion(ctx context.Context) (int64, error) {
 	return first(query(ctx, r, scanValue[int64], `SELECT coalesce(max(version_id), 0) FROM `+goose.DefaultTablename))
 }
 
-// Migrate brings the schema up to date. Call it inside [Store.WithSetupLock].
-func (s *Store) Migrate(ctx context.Context) error { return s.migrateTo(ctx, math.MaxInt64) }
+// Migrate brings the schema up to date, which stops every older replica. Call it inside [Store.WithSetupLock].
+func (s *Store) Migrate(ctx context.Context) error { return s.migrateTo(ctx, SchemaVersion) }
 
 func (s *Store) migrateTo(ctx context.Context, version int64) error {
 	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	dialect := s.engine.dialect()
+	foreign, err := fs.Glob(files, dialect.foreignMigrations)
 	if err != nil {
 		return err
 	}
@@ -63,7 +82,7 @@ func (s *Store) migrateTo(ctx context.Context, version int64) error {
 	if err != nil {
 		return s.engine.classify(err)
 	}
-	provider, err := goose.NewProvider(s.engine.dialect().goose, db, files, goose.WithDisableGlobalRegistry(true))
+	provider, err := goose.NewProvider(dialect.goose, db, files, goose.WithDisableGlobalRegistry(true), goose.WithExcludeNames(foreign))
 	if err != nil {
 		return s.engine.classify(err)
 	}

@@ -40,6 +40,8 @@ var postgresDialect = dialect{
 	clock:      "(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
 	hasTable:   `SELECT to_regclass($1) IS NOT NULL`,
 	rowsAtOnce: 128,
+
+	foreignMigrations: "*.sqlite.sql",
 }
 
 // sessionSettings are those of every connection, unless the URL has others.

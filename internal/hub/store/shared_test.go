@@ -54,7 +54,7 @@ func TestAFailoverThatLosesCommitsIsNoticed(t *testing.T) {
 		return tx.PutCluster(t.Context(), named("lost"))
 	})
 	<-changes
-	_, err := s.postgres.ExecContext(t.Context(), `DELETE FROM changes WHERE version > 1; UPDATE hub SET version = 1, counter = 0`)
+	_, err := s.postgres.ExecContext(t.Context(), `DELETE FROM changes WHERE version > 1; UPDATE head SET version = 1, counter = 0`)
 	check(t, err)
 	write(t, s, func(tx *Tx) error {
 		tx.NextStamp()
@@ -73,7 +73,7 @@ func TestALostCommitThatNobodyHasReadIsNoticed(t *testing.T) {
 	at, err := s.Position(t.Context())
 	check(t, err)
 	write(t, s, func(tx *Tx) error { return tx.PutCluster(t.Context(), named("lost")) })
-	_, err = s.postgres.ExecContext(t.Context(), `DELETE FROM changes WHERE version > 1; UPDATE hub SET version = 1`)
+	_, err = s.postgres.ExecContext(t.Context(), `DELETE FROM changes WHERE version > 1; UPDATE head SET version = 1`)
 	check(t, err)
 	if _, err := s.catchUp(t.Context(), &at); !errors.Is(err, ErrLostTrack) {
 		t.Errorf("got %v", err)

@@ -24,6 +24,8 @@ var sqliteDialect = dialect{
 	hasTable: `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)`,
 	// A statement costs no round trip here, and the driver binds many arguments in quadratic time.
 	rowsAtOnce: 1,
+
+	foreignMigrations: "*.postgres.sql",
 }
 
 // sqliteFile is a database in one file.

@@ -52,6 +52,8 @@ type engineTx interface {
 // dialect is the few pieces of SQL that differ.
 type dialect struct {
 	goose goose.Dialect
+	// foreignMigrations matches the files that are for the other engine alone.
+	foreignMigrations string
 	// in follows a column, and has a %d for the number of an argument that is a list of strings.
 	in string
 	// lock follows a SELECT, and keeps other writers out until the transaction ends.

@@ -137,7 +137,7 @@ func TestOnlyACommitIsSeenAndAnnounced(t *testing.T) {
 func TestNothingIsWrittenAfterAStatementHasFailed(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *Store) {
 		err := s.Update(t.Context(), func(tx *Tx) error {
-			_ = tx.exec(t.Context(), `INSERT INTO hub VALUES (1, 0, 0, 0)`)
+			_ = tx.exec(t.Context(), `INSERT INTO head VALUES (1, 0, 0, 0, 0)`)
 			_ = tx.PutUser(t.Context(), &towlinev1.User{Name: "ann"})
 			return nil
 		})

@@ -16,12 +16,12 @@ import (
 // ErrUncertain is in the error of a commit that may have happened all the same.
 var ErrUncertain = errors.New("the write may or may not have been stored")
 
-// head is the one row of the table hub.
+// head is the one row of the table head.
 type head struct {
 	epoch, counter, version int64
 }
 
-const selectHead = `SELECT epoch, counter, version FROM hub WHERE id = 1`
+const selectHead = `SELECT epoch, counter, version FROM head WHERE id = 1`
 
 func scanHead(rows *sql.Rows) (h head, err error) {
 	err = rows.Scan(&h.epoch, &h.counter, &h.version)
@@ -105,13 +105,23 @@ func (s *Store) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 }
 
 // lockHead keeps other writers out, and reads the head. It returns when the database's server started.
+// A migration takes the same lock, so nothing is written to a schema that this program does not know.
 func (t *Tx) lockHead(ctx context.Context) (int64, error) {
+	var schema int64
 	scan := func(rows *sql.Rows) (server int64, err error) {
-		err = rows.Scan(&t.head.epoch, &t.head.counter, &t.head.version, &server)
+		err = rows.Scan(&t.head.epoch, &t.head.counter, &t.head.version, &schema, &server)
 		return server, err
 	}
 	dialect := t.engine.dialect()
-	return first(query(ctx, t.Reader, scan, `SELECT epoch, counter, version, `+dialect.started+` FROM hub WHERE id = 1`+dialect.lock))
+	text := `SELECT epoch, counter, version, schema_version, ` + dialect.started + ` FROM head WHERE id = 1` + dialect.lock
+	server, err := first(query(ctx, t.Reader, scan, text))
+	if err != nil {
+		return 0, err
+	}
+	if err := checkSchema(schema); err != nil {
+		return 0, fmt.Errorf("%w: %w", ErrUnavailable, err) // The caller should try again, and will reach another replica.
+	}
+	return server, nil
 }
 
 func (t *Tx) commit() error {
@@ -148,7 +158,7 @@ func (s *Store) finish(ctx context.Context, t *Tx, before head) error {
 	if t.head == before {
 		return nil
 	}
-	return t.exec(ctx, `UPDATE hub SET epoch = $1, counter = $2, version = $3 WHERE id = 1`, t.head.epoch, t.head.counter, t.head.version)
+	return t.exec(ctx, `UPDATE head SET epoch = $1, counter = $2, version = $3 WHERE id = 1`, t.head.epoch, t.head.counter, t.head.version)
 }
 
 // Writes grows with each write of the transaction. A step that leaves it as it was has changed nothing.
