@@ -37,6 +37,10 @@ func folderFlags(flags *pflag.FlagSet, location *datadir.Location) {
 			"which replicas can share (default: SQLite in the data folder)")
 	flags.StringVar(&location.DatabaseFile, "database-file", "",
 		"a file with that URL, which keeps its password off the command line")
+	flags.StringVar(&location.DatabaseTLS.CA, "database-ca", "",
+		"a PEM file with the CA of PostgreSQL's certificate (default: the URL's sslrootcert, or else the system's CAs)")
+	flags.StringVar(&location.DatabaseTLS.Mode, "database-sslmode", "",
+		"disable, allow, prefer, require, verify-ca or verify-full (default: verify-full with --database-ca, or else the URL's sslmode)")
 }
 
 func serveCommand() *cobra.Command {
@@ -76,6 +80,8 @@ all have the same key file.`,
 		`the CA file that kubeconfigs trust, or "system" (default: the hub's own; with --tls-cert, the root in that file, or else the system's)`)
 	flags.StringSliceVar(&config.TrustedProxies, "trusted-proxy", nil,
 		"the IP address or range of a proxy in front of the HTTPS port, whose X-Forwarded-For is believed; can be repeated")
+	flags.StringSliceVar(&config.ProxyProtocolFrom, "proxy-protocol-from", nil,
+		"the IP address or range of a load balancer whose PROXY protocol header is believed, on the gRPC and HTTPS ports; can be repeated")
 	flags.IntVar(&config.AnonymousRate, "anonymous-rate", 100,
 		"how many requests a second one address may make without a valid login")
 	flags.IntVar(&config.Tunnels.PerHub, "max-tunnels", 4096, "how many requests and forwards may be open through the tunnel")

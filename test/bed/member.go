@@ -1,6 +1,7 @@
 package bed
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -44,6 +45,8 @@ type MemberOptions struct {
 	StartDelay time.Duration
 	// AuditReads has the audit log record what agents read, too.
 	AuditReads bool
+	// Admission is the API server's AdmissionConfiguration, as YAML, if it has one.
+	Admission string
 }
 
 // Member is a managed cluster: a real Kubernetes control plane.
@@ -97,6 +100,7 @@ func (b *Bed) StartMember(ctx context.Context, options MemberOptions) (*Member, 
 		"--service-cluster-ip-range", "127.64.0.0/16", "--endpoint-reconciler-type", "none", "--enable-aggregator-routing",
 		"--kubelet-client-certificate", m.file("tls.crt"), "--kubelet-client-key", m.file("tls.key"),
 		"--allow-privileged", "--disable-admission-plugins", "TaintNodesByCondition",
+		"--admission-control-config-file", m.file("admission.yaml"),
 		"--audit-policy-file", m.file("audit.yaml"), "--audit-log-path", m.file("audit.log"))
 	if err != nil {
 		return nil, err
@@ -147,6 +151,8 @@ func (m *Member) writeFiles() error {
 		"sa.key":     signingKey,
 		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"),
 		"audit.yaml": fmt.Appendf(nil, auditPolicy, moreVerbs),
+
+		"admission.yaml": []byte(cmp.Or(m.Admission, "apiVersion: apiserver.config.k8s.io/v1\nkind: AdmissionConfiguration")),
 	})
 	if err != nil {
 		return err

@@ -140,7 +140,7 @@ func (m *Member) launch(ctx context.Context, pod *corev1.Pod, image Image) (*Pod
 	p := &Pod{
 		bed:   m.bed,
 		Ports: map[string]string{},
-		spec:  sandbox.Spec{Root: filepath.Join(dir, "root"), Sockets: dir, User: int(*pod.Spec.SecurityContext.RunAsUser)},
+		spec:  sandbox.Spec{Root: filepath.Join(dir, "root"), Sockets: dir, User: userOf(pod)},
 	}
 	if err := os.CopyFS(p.spec.Root, os.DirFS(image.Files)); err != nil {
 		return nil, err
@@ -177,6 +177,16 @@ func (m *Member) launch(ctx context.Context, pod *corev1.Pod, image Image) (*Pod
 	}
 	p.Process, err = m.bed.spawn(dir, &Process{path: command[0], Args: command[1:]})
 	return p, err
+}
+
+// assignedUser runs the pods that name no user. Like an ID that OpenShift assigns, it is in no image's /etc/passwd.
+const assignedUser = 1000650000
+
+func userOf(pod *corev1.Pod) int {
+	if id := pod.Spec.SecurityContext.RunAsUser; id != nil {
+		return int(*id)
+	}
+	return assignedUser
 }
 
 // connect bridges the pod's own ports, and those that it may dial.

@@ -109,3 +109,42 @@ func Exec(ctx context.Context, url, statement string, into ...any) error {
 	}
 	return errors.Join(err, conn.Close(ctx))
 }
+
+// Manage makes the server like a provider's. It takes connections only over TLS, with the certificate that WriteCertificate
+// has put in dir. It returns the URL of an empty database, for a role that has a password and is no superuser.
+func (p *Postgres) Manage(ctx context.Context, dir string) (string, error) {
+	for _, statement := range []string{"CREATE ROLE tenant LOGIN PASSWORD 'hunter2'", "CREATE DATABASE managed OWNER tenant"} {
+		if err := Exec(ctx, p.url("postgres"), statement); err != nil {
+			return "", err
+		}
+	}
+	// The first line is for the bed's own look at whether the server is ready.
+	files := map[string][]byte{"pg_hba.conf": []byte("host postgres towline 127.0.0.1/32 trust\nhostssl managed tenant 127.0.0.1/32 md5\n")}
+	for from, to := range map[string]string{"tls.crt": "server.crt", "tls.key": "server.key"} {
+		data, err := os.ReadFile(filepath.Join(dir, from))
+		if err != nil {
+			return "", err
+		}
+		files[to] = data
+	}
+	if err := p.writeData(files); err != nil {
+		return "", err
+	}
+	p.Kill()
+	p.Args = append(p.Args, "-c", "ssl=on")
+	return "postgres://tenant:hunter2@" + p.Address + "/managed", p.Resume(ctx)
+}
+
+// writeData writes files into the server's data folder, as its user's.
+func (p *Postgres) writeData(files map[string][]byte) error {
+	data := filepath.Join(p.dir, "data")
+	if err := writeFiles(data, files); err != nil || p.user == nil {
+		return err
+	}
+	for name := range files {
+		if err := os.Chown(filepath.Join(data, name), nobody, nobody); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -82,7 +82,7 @@ func TestTheAgentChartGivesWhatJoinGives(t *testing.T) {
 		delete(joined, "Namespace "+c.namespace) // Helm makes that itself.
 		rendered := helm(t, nil, "image: agent:v1\ntoken: "+token+"\n"+c.values, "template any "+chart("towline-agent")+" -n "+c.namespace)
 		check(t, rendered.Err())
-		equal(t, "the number of objects", len(joined), 9)
+		equal(t, "the number of objects", len(joined), 10)
 		if diff := gocmp.Diff(joined, objectsIn(t, rendered.Stdout)); diff != "" {
 			t.Errorf("with %s, from join to the chart:\n%s", c.flags, diff)
 		}

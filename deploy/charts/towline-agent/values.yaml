@@ -29,6 +29,10 @@ forwards: {}
 # Run an agent on every node, of which one is active, in place of a Deployment.
 daemonSet: false
 
+# The ID of the agent's user and group. With none it runs as the image's user, or as the one that OpenShift assigns.
+runAsUser: none
+
+# A class whose name starts with system- comes with the ResourceQuota that GKE asks for.
 priorityClassName: system-cluster-critical
 nodeSelector: {kubernetes.io/os: linux}
 tolerations:

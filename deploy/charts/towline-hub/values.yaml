@@ -4,7 +4,7 @@ imagePullSecrets: []  # [{name: registry}]
 # The image that `towline join` names.
 agentImage: ""
 
-# The host name or IP address by which agents and users reach the Service. Required, unless there is an Ingress.
+# The host name or IP address by which agents and users reach the Service. Required, unless there is an Ingress or a Gateway.
 advertise: ""
 
 # More than one needs PostgreSQL.
@@ -20,6 +20,10 @@ persistence:
 postgres:
   # A Secret with the database's URL under "url", and the hub's key under "hub.key". With it the hub is a Deployment.
   secret: ""
+  # PEM, with the CA of the server's certificate. Give it with --set-file.
+  ca: ""
+  # This overrides the URL's sslmode. The default is verify-full with a CA, and otherwise what the URL says.
+  sslmode: ""
 
 service:
   type: LoadBalancer
@@ -41,6 +45,20 @@ ingress:
     nginx.ingress.kubernetes.io/proxy-body-size: "0"
     nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
 
+# Two TLSRoutes of the Gateway API, one for each port. The Gateway needs a TLS listener in the mode Passthrough.
+gateway:
+  enabled: false
+  parentRefs: []  # [{name: edge, namespace: gateways, sectionName: passthrough}]
+  # The Gateway tells the ports apart by host name. Agents and the towline command dial the first, and browsers and kubectl the second.
+  grpcHost: ""
+  httpsHost: ""
+  # The listener's port.
+  port: 443
+
+proxyProtocol:
+  # The addresses or ranges of load balancers whose PROXY protocol header is believed, on both ports.
+  from: []
+
 https:
   # A TLS Secret for the HTTPS port, so that browsers trust it. The default is a certificate from the hub's own CA.
   secret: ""
@@ -57,6 +75,10 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+
+# The ID of the hub's user and group, and of its volume's group. With none, the cluster must assign them, as OpenShift does.
+# With auto it is none on OpenShift, and 65532 elsewhere.
+runAsUser: auto
 
 # Allow about 100 MiB for each 1,000 clusters.
 resources:

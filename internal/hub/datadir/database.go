@@ -19,6 +19,14 @@ const maxURL = 64 << 10
 
 // databaseURL returns PostgreSQL's URL, or "" for SQLite.
 func (l Location) databaseURL() (string, error) {
+	address, err := l.givenURL()
+	if err != nil {
+		return "", err
+	}
+	return l.DatabaseTLS.addTo(address)
+}
+
+func (l Location) givenURL() (string, error) {
 	if l.DatabaseFile == "" {
 		return l.Database, nil
 	}
@@ -47,7 +55,7 @@ type database struct {
 func (d *database) isNew() bool { return d.info.SealedKey == nil }
 
 func (d *database) cannotOpen(err error) error {
-	return fmt.Errorf("cannot open %s: %w", d.name, err)
+	return fmt.Errorf("cannot open %s: %w%s", d.name, err, certificateAdvice(err))
 }
 
 // openDatabase opens the database of a location. Unless mayBeNew is set, a hub must have used it.

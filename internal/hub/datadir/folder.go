@@ -44,6 +44,7 @@ type Location struct {
 	KeyFile string
 	// Database is PostgreSQL's URL, and DatabaseFile a file with it. With neither, it is SQLite in the data folder.
 	Database, DatabaseFile string
+	DatabaseTLS            DatabaseTLS
 }
 
 func (l Location) path(name string) string { return filepath.Join(l.DataDir, name) }

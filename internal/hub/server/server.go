@@ -22,7 +22,6 @@ import (
 	"github.com/towline-io/towline/internal/hub/ca"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/transport/socket"
 	"github.com/towline-io/towline/internal/tunnel"
 	"github.com/towline-io/towline/internal/version"
 )
@@ -37,6 +36,7 @@ type Settings struct {
 
 	TLSCert, TLSKey, HTTPSCA string
 	TrustedProxies           []string
+	ProxyProtocolFrom        []string
 	AnonymousRate            int
 	Window                   protocol.Window
 	MaxClusterSeries         int
@@ -51,6 +51,7 @@ type Server struct {
 	settings  Settings
 	log       hclog.Logger
 	listeners listeners
+	balancers []netip.Prefix
 	https     httpsIdentity
 	health    *health.Server
 	stopping  atomic.Bool
@@ -66,7 +67,12 @@ type Handlers struct {
 // Listen opens the ports. Close the server afterwards.
 func Listen(ctx context.Context, settings Settings, log hclog.Logger) (_ *Server, err error) {
 	s := &Server{settings: settings, log: log, health: health.NewServer()}
-	if s.Throttle, err = newThrottle(settings); err != nil {
+	proxies, err := parseRanges("--trusted-proxy", settings.TrustedProxies)
+	if err != nil {
+		return nil, err
+	}
+	s.Throttle = auth.NewThrottle(settings.AnonymousRate, proxies)
+	if s.balancers, err = parseRanges("--proxy-protocol-from", settings.ProxyProtocolFrom); err != nil {
 		return nil, err
 	}
 	if s.https, err = loadHTTPSIdentity(settings, log.Named("https")); err != nil {
@@ -114,7 +120,7 @@ func (s *Server) Serve(ctx context.Context, h Handlers) error {
 		"grpc", s.listeners.grpc.Addr().String(), "https", s.listeners.https.Addr().String(), "ops", s.listeners.ops.Addr().String())
 
 	ports.Go(func() error { return pages.serveAPI(ctx) })
-	ports.Go(func() error { return serveGRPC(ctx, rpc, socket.Listener{Listener: s.listeners.grpc}, webSockets) })
+	ports.Go(func() error { return serveGRPC(ctx, rpc, publicListener(s.listeners.grpc, s.balancers), webSockets) })
 	ports.Go(func() error { return s.serveHTTPS(ctx, h, certificate, httpsHandler(h, pages, webSockets)) })
 	ports.Go(func() error { return s.serveOps(ctx, h) })
 	return ports.Wait()
@@ -137,16 +143,17 @@ func (s *Server) checkReady(ctx context.Context, h Handlers) error {
 	return nil
 }
 
-func newThrottle(settings Settings) (*auth.Throttle, error) {
-	var trusted []netip.Prefix
-	for _, given := range settings.TrustedProxies {
+// parseRanges reads the values of a flag.
+func parseRanges(flag string, values []string) ([]netip.Prefix, error) {
+	var ranges []netip.Prefix
+	for _, given := range values {
 		prefix, err := parseRange(given)
 		if err != nil {
-			return nil, fmt.Errorf("--trusted-proxy %q is not an IP address or a range such as 10.0.0.0/8", given)
+			return nil, fmt.Errorf("%s %q is not an IP address or a range such as 10.0.0.0/8", flag, given)
 		}
-		trusted = append(trusted, prefix)
+		ranges = append(ranges, prefix)
 	}
-	return auth.NewThrottle(settings.AnonymousRate, trusted), nil
+	return ranges, nil
 }
 
 // parseRange reads a range of IP addresses, or a single one.

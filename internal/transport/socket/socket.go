@@ -12,15 +12,16 @@ import (
 const maxUnsent = 16 << 10
 
 // Tune returns a connection for TLS to run on, which lets little queue in the kernel.
+// raw is a socket, or a layer whose NetConn method leads to one.
 func Tune(raw net.Conn) net.Conn {
-	tcp, ok := raw.(*net.TCPConn)
-	if !ok {
+	tcp := under(raw)
+	if tcp == nil {
 		return raw
 	}
 	if control, err := tcp.SyscallConn(); err == nil {
 		_ = control.Control(limitUnsent) // The connection works without.
 	}
-	return &conn{Conn: tcp}
+	return &conn{Conn: raw}
 }
 
 // Listener tunes each connection that it accepts.

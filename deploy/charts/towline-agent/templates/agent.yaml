@@ -29,7 +29,14 @@ spec:
       {{ $field }}: {{ toJson $value }}
       {{- end }}
       {{- end }}
-      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+      securityContext:
+        runAsNonRoot: true
+        {{- /* The word none is 0 here. */}}
+        {{- with int64 .Values.runAsUser }}
+        runAsUser: {{ . }}
+        runAsGroup: {{ . }}
+        {{- end }}
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: agent
           image: {{ required "image is required; docs/install.md shows how to push one" .Values.image | quote }}

@@ -2,6 +2,12 @@
 {{- if and (not $postgres) (gt (int .Values.replicas) 1) }}
 {{- fail "more than one replica needs PostgreSQL; set postgres.secret" }}
 {{- end }}
+{{- if and (not $postgres) (or .Values.postgres.ca .Values.postgres.sslmode) }}
+{{- fail "postgres.ca and postgres.sslmode are for PostgreSQL; set postgres.secret" }}
+{{- end }}
+{{- if and .Values.postgres.ca (has .Values.postgres.sslmode (list "disable" "allow" "prefer")) }}
+{{- fail (printf "postgres.sslmode %s checks no certificate, so postgres.ca would do nothing; use verify-full" .Values.postgres.sslmode) }}
+{{- end }}
 apiVersion: apps/v1
 kind: {{ if $postgres }}Deployment{{ else }}StatefulSet{{ end }}
 metadata:
@@ -23,9 +29,14 @@ spec:
     metadata:
       labels:
         {{- include "hub.labels" . | nindent 8 }}
-      {{- with .Values.https.ca }}
+      {{- if or .Values.https.ca .Values.postgres.ca }}
       annotations:
+        {{- with .Values.https.ca }}
         towline.io/https-ca: {{ sha256sum . | quote }}
+        {{- end }}
+        {{- with .Values.postgres.ca }}
+        towline.io/postgres-ca: {{ sha256sum . | quote }}
+        {{- end }}
       {{- end }}
     spec:
       # The hub needs nothing of Kubernetes.
@@ -47,9 +58,11 @@ spec:
               {{- include "hub.labels" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
+        {{- with include "hub.user" . }}
+        runAsUser: {{ . }}
+        runAsGroup: {{ . }}
+        fsGroup: {{ . }}
+        {{- end }}
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
@@ -58,7 +71,7 @@ spec:
           image: {{ required "image is required; docs/install.md shows how to push one" .Values.image | quote }}
           args:
             - serve
-            - {{ printf "--grpc-advertise=%s:%d" (include "hub.host" .) (int .Values.service.grpcPort) | quote }}
+            - {{ print "--grpc-advertise=" (include "hub.grpcAddress" .) | quote }}
             - {{ print "--https-advertise=" (include "hub.httpsAddress" .) | quote }}
             - {{ print "--agent-hub=" (include "hub.address" .) | quote }}
             - "--peer-advertise=[$(POD_IP)]:7443"
@@ -78,6 +91,12 @@ spec:
             {{- range .Values.https.trustedProxies }}
             - {{ print "--trusted-proxy=" . | quote }}
             {{- end }}
+            {{- range (.Values.proxyProtocol).from }}
+            {{- if not (regexMatch "^([0-9]{1,3}([.][0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+)(/[0-9]{1,3})?$" .) }}
+            {{- fail (printf "proxyProtocol.from: %q is not an IP address or a range such as 10.0.0.0/8" .) }}
+            {{- end }}
+            - {{ print "--proxy-protocol-from=" . | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -96,6 +115,14 @@ spec:
               value: /etc/towline/postgres/url
             - name: TOWLINE_KEY_FILE
               value: /etc/towline/postgres/hub.key
+            {{- end }}
+            {{- if .Values.postgres.ca }}
+            - name: TOWLINE_DATABASE_CA
+              value: /etc/towline/postgres-ca/ca.crt
+            {{- end }}
+            {{- with .Values.postgres.sslmode }}
+            - name: TOWLINE_DATABASE_SSLMODE
+              value: {{ quote . }}
             {{- end }}
             - name: POD_IP
               valueFrom:
@@ -133,6 +160,9 @@ spec:
             {{- if $postgres }}
             - {name: postgres, mountPath: /etc/towline/postgres, readOnly: true}
             {{- end }}
+            {{- if .Values.postgres.ca }}
+            - {name: postgres-ca, mountPath: /etc/towline/postgres-ca, readOnly: true}
+            {{- end }}
             {{- if .Values.https.secret }}
             - {name: tls, mountPath: /etc/towline/tls, readOnly: true}
             {{- end }}
@@ -150,6 +180,9 @@ spec:
             items: [{key: url, path: url}, {key: hub.key, path: hub.key}]
         {{- else if .Values.persistence.existingClaim }}
         - {name: data, persistentVolumeClaim: {claimName: {{ quote .Values.persistence.existingClaim }}}}
+        {{- end }}
+        {{- if .Values.postgres.ca }}
+        - {name: postgres-ca, configMap: {name: {{ print .Release.Name "-postgres-ca" | quote }}}}
         {{- end }}
         {{- with .Values.https.secret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
@@ -176,6 +209,15 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "hub.metadata" (list $ "-https-ca") | nindent 2 }}
+data:
+  ca.crt: {{ quote . }}
+{{- end }}
+{{- with .Values.postgres.ca }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "hub.metadata" (list $ "-postgres-ca") | nindent 2 }}
 data:
   ca.crt: {{ quote . }}
 {{- end }}
