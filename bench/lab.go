@@ -131,13 +131,12 @@ func manifests(set string) (string, error) {
 	return dir, nil
 }
 
-// ship applies a set of third-party manifests, and waits for a state.
-func (l *lab) ship(ctx context.Context, set, state string) error {
-	dir, err := manifests(set)
-	if err != nil {
-		return err
-	}
-	return l.towline(ctx, "", "apply", set, "-f", dir, "--all-clusters", "--wait="+state)
+// shipHealthy applies the manifests in a folder as a set, and waits until it is healthy.
+// No APIService has a backend in the test bed, so those are not waited for.
+func (l *lab) shipHealthy(ctx context.Context, set, dir string) error {
+	const format = "{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: %s}, " +
+		"spec: {targets: {allClusters: true}, sources: [{path: %q}], health: [{kind: APIService, ignore: true}]}}"
+	return l.towline(ctx, fmt.Sprintf(format, set, dir), "apply", "-f", "-", "--wait")
 }
 
 func pause(ctx context.Context, d time.Duration) {

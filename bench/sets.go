@@ -61,7 +61,7 @@ func (l *lab) onNewMember(ctx context.Context, set string, byKubectl bool) (took
 		if byKubectl {
 			return l.kubectlApply(ctx, dir)
 		}
-		return l.ship(ctx, set, "applied")
+		return l.towline(ctx, "", "apply", set, "-f", dir, "--all-clusters", "--wait=applied")
 	})
 	if err != nil {
 		return 0, err
@@ -117,6 +117,10 @@ type metered struct {
 }
 
 func (l *lab) startMetered(ctx context.Context, set string) (m metered, err error) {
+	dir, err := manifests(set)
+	if err != nil {
+		return m, err
+	}
 	if err := l.start(ctx, bed.MemberOptions{Nodes: 1, AuditReads: true}); err != nil {
 		return m, err
 	}
@@ -128,7 +132,7 @@ func (l *lab) startMetered(ctx context.Context, set string) (m metered, err erro
 		m.relay.Close()
 		return m, err
 	}
-	if err := l.ship(ctx, set, "healthy"); err != nil {
+	if err := l.shipHealthy(ctx, set, dir); err != nil {
 		m.relay.Close()
 		return m, err
 	}
@@ -197,7 +201,7 @@ func largeSet(ctx context.Context, l *lab) error {
 	}
 	sent, requests, err := m.cost(func() error {
 		defer pause(ctx, 3*time.Second)
-		return l.towline(ctx, "", "apply", set, "-f", changed, "--all-clusters", "--wait")
+		return l.shipHealthy(ctx, set, changed)
 	})
 	if err != nil {
 		return err

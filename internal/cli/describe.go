@@ -195,6 +195,7 @@ func distributionFields(p *description, d *towlinev1.Distribution, rollout *towl
 		"Adopt", wordIf(spec.GetAdopt(), "yes"),
 		"Substitute", wordIf(spec.GetSubstitute(), "yes"),
 		"Drift", display.Drift(spec.GetDrift()),
+		"Health", strings.Join(display.HealthRules(spec.GetHealth()), "; "),
 		"Depends on", strings.Join(spec.GetDependsOn(), ", "),
 		"Window", display.Window(spec.GetRollout().GetWindow()),
 		"Created", display.When(d.GetCreateTime()),

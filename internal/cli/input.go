@@ -35,6 +35,11 @@ const fileHelp = `With no NAME, -f names a distribution file:
     drift:
       mode: correct                         # or report
       ignore: [{kind: Deployment, name: web, path: /spec/replicas}]
+    health:                                 # the first rule that matches; also group, namespace and name
+      - kind: Certificate
+        healthy: [{condition: Ready, in: ["True"]}, {path: /status/notAfter, exists: true}]    # all must be met
+        failed: [{path: /status/phase, in: [Error, Invalid]}]                                  # any one is enough
+      - {kind: Service, name: ingress, ignore: true}    # healthy once applied
     dependsOn: [cert-manager]               # healthy on each cluster first, and removed last
     rollout:
       waves:                                # the rest form the last wave

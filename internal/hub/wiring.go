@@ -61,6 +61,7 @@ func newSubjects(config Config, dir *datadir.Dir) (s subjects) {
 func (h *hub) newHandlers(serving context.Context) server.Handlers {
 	db, authority := h.dir.DB.Store, h.dir.Authority
 	metrics := daemon.NewRegistry()
+	metrics.MustRegister(h.delivery.Metrics())
 	guard := auth.Guard{Store: db, CA: authority.CA, Replica: h.replica, Now: time.Now, Throttle: h.server.Throttle}
 	linked := links.NewServer(serving, links.Config{
 		Store:      db,

@@ -37,6 +37,15 @@ const (
 	MaxMessage = 512
 )
 
+// Capabilities returns all that an agent of this version can do.
+func Capabilities() []agentv1.Capability {
+	return []agentv1.Capability{
+		agentv1.Capability_CAPABILITY_APPLY,
+		agentv1.Capability_CAPABILITY_TERMS,
+		agentv1.Capability_CAPABILITY_HEALTH_RULES,
+	}
+}
+
 // Replaces reports whether an agent takes an assignment in place of one with the stamp held.
 func Replaces(next *agentv1.Assignment, held *agentv1.Stamp) bool {
 	return next.GetStamp().GetCounter() > held.GetCounter() || Supersedes(next, held)

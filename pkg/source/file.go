@@ -28,14 +28,15 @@ type fileSpec struct {
 		ClusterNames    []string `json:"clusterNames"`
 		ClusterSelector string   `json:"clusterSelector" want:"text such as env=prod"`
 	} `json:"targets"`
-	Namespace  string         `json:"namespace"`
-	Adopt      bool           `json:"adopt"`
-	Substitute bool           `json:"substitute"`
-	Sources    []fileSource   `json:"sources"`
-	Overrides  []fileOverride `json:"overrides"`
-	Drift      fileDrift      `json:"drift"`
-	DependsOn  []string       `json:"dependsOn"`
-	Rollout    *fileRollout   `json:"rollout"`
+	Namespace  string           `json:"namespace"`
+	Adopt      bool             `json:"adopt"`
+	Substitute bool             `json:"substitute"`
+	Sources    []fileSource     `json:"sources"`
+	Overrides  []fileOverride   `json:"overrides"`
+	Drift      fileDrift        `json:"drift"`
+	Health     []fileHealthRule `json:"health"`
+	DependsOn  []string         `json:"dependsOn"`
+	Rollout    *fileRollout     `json:"rollout"`
 }
 
 type fileSource struct {
@@ -84,6 +85,7 @@ func (f *distributionFile) request() *towlinev1.ApplyDistributionRequest {
 			Adopt:      spec.Adopt,
 			Substitute: spec.Substitute,
 			Drift:      spec.Drift.proto(),
+			Health:     healthRules(spec.Health),
 			DependsOn:  spec.DependsOn,
 			Rollout:    rollout,
 		},

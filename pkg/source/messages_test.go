@@ -33,6 +33,10 @@ spec:
   overrides:
     - {clusterSelector: env=test, sources: *sources, target: {group: apps, kind: Deployment, namespace: shop, name: web}, patch: "a: b"}
   drift: {mode: report, ignore: [{group: apps, kind: Deployment, namespace: shop, name: web, path: /spec/replicas}]}
+  health:
+    - {group: "", kind: Service, namespace: shop, name: web, ignore: true}
+    - healthy: &checks [{condition: Ready, in: ["True"]}, {path: /status/url, exists: true}]
+      failed: *checks
   dependsOn: [database]
   rollout:
     waves: [{name: first, clusterSelector: env=test, size: 10%, manual: true}]
@@ -184,6 +188,8 @@ func TestWhatAMistakeIsCalled(t *testing.T) {
 		{"{rollout: {window: {days: [Mo]}}}", `spec.rollout.window.days[0] must be a day such as Mon or Monday, but it is "Mo"`},
 		{"{rollout: {soak: 120}}", "spec.rollout.soak must be a duration such as 90s, 10m or 48h, but it is the number 120"},
 		{"{rollout: {onFailure: stop}}", `spec.rollout.onFailure must be pause or rollback, but it is "stop"`},
+		{"{health: [{healthy: [{condition: Ready, in: [True]}]}]}", "spec.health[0].healthy[0].in[0] must be text, but it is read as true"},
+		{"{health: [{kind: Certificate}]}", "spec.health[0]: it says nothing; give it healthy, failed, or ignore: true"},
 		{"{drift: {mode: fix}}", `spec.drift.mode must be correct or report, but it is "fix"`},
 		{"{targets: {clusterSelector: {env: prod}}}", "spec.targets.clusterSelector must be text such as env=prod, but it is a map"},
 		{"{targets: {clusterNames: [se, no]}}", "spec.targets.clusterNames[1] must be text, but it is read as false; put it in quotes"},

@@ -10,6 +10,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol/healthrule"
 	"github.com/towline-io/towline/internal/text/shape"
 )
 
@@ -96,6 +97,10 @@ func valueOf(raw json.RawMessage) any {
 func (s fileSpec) check() error {
 	if _, known := DriftModes[s.Drift.Mode]; !known && s.Drift.Mode != "" {
 		return badValue("spec.drift.mode", "correct or report", s.Drift.Mode)
+	}
+	// The hub checks these too, but cannot name the file.
+	if wrong := healthrule.Check(healthRules(s.Health)); wrong != nil {
+		return wrong
 	}
 	if _, err := s.Rollout.proto(); err != nil {
 		return err

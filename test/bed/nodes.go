@@ -27,6 +27,8 @@ const (
 	ImageFailing = "failing"
 	// ImageEndless never completes.
 	ImageEndless = "endless"
+	// ImageManual gets a node and no status, so that a test can write one.
+	ImageManual = "manual"
 )
 
 // probeInterval is between the probes of a pod that really runs.
@@ -85,6 +87,7 @@ func (m *Member) startNodes(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var group sync.WaitGroup
 	group.Go(func() { informer.RunWithContext(ctx) })
+	group.Go(func() { m.runLoadBalancer(ctx) })
 	group.Go(func() {
 		for key, stopped := queue.Get(); !stopped; key, stopped = queue.Get() {
 			object, _, _ := pods.GetByKey(key)
@@ -124,7 +127,7 @@ func (m *Member) runPod(ctx context.Context, pod *corev1.Pod) error {
 		}, metav1.CreateOptions{})
 	case runs:
 		return m.runRealPod(ctx, pod, image.(Image))
-	case len(pod.Status.ContainerStatuses) == 0:
+	case len(pod.Status.ContainerStatuses) == 0 && !strings.Contains(pod.Spec.Containers[0].Image, ImageManual):
 		_, err := pods.UpdateStatus(ctx, started(pod), metav1.UpdateOptions{})
 		return err
 	}

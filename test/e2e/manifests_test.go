@@ -30,7 +30,9 @@ func TestRealManifests(t *testing.T) {
 			continue
 		}
 		shipped++
-		s.succeeds("", "apply", name, "-f", path, "-n", name, "--cluster", s.name, "--wait")
+		// No APIService has a backend in the test bed. All else must become healthy by the built-in rules.
+		const spec = "targets: {allClusters: true}\nnamespace: %s\nsources: [{path: %q}]\nhealth: [{kind: APIService, ignore: true}]"
+		s.towline("apply --wait -f " + distributionFile(t, name, fmt.Sprintf(spec, name, path)))
 		// kubectl says what the files hold, and that all of it is there. Jobs clean up after themselves.
 		objects := all(t, s.api.ListObjects(t.Context(), &towlinev1.ListObjectsRequest{Distribution: name, Cluster: s.name}))
 		s.ns = name

@@ -38,6 +38,17 @@ func TestReleasesWorkWithThisCheckout(t *testing.T) {
 				s := newMixedSite(t, mix{hub: testBed.Bin, command: released, agent: released})
 				s.runSDKExamples(released)
 			})
+			t.Run("health rules with its agent, and with its hub", func(t *testing.T) {
+				t.Parallel()
+				const rules = "health: [{kind: ConfigMap, ignore: true}]"
+				s := newMixedSite(t, mix{hub: testBed.Bin, command: testBed.Bin, agent: released})
+				s.towline("apply -f " + s.file("app", rules, configMap("a", "1")))
+				s.awaitDelivery("app", s.name, waiting, "too old for the rules in spec.health")
+				s.ship("app --wait", configMap("a", "2"))
+
+				s = newMixedSite(t, mix{hub: released, command: testBed.Bin, agent: released})
+				s.refuses("", "apply -f "+s.file("app", rules, configMap("a", "1")), "upgrade the hub")
+			})
 			t.Run("this command with its hub", func(t *testing.T) {
 				t.Parallel()
 				s := newMixedSite(t, mix{hub: released, command: testBed.Bin, agent: released})

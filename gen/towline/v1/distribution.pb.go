@@ -393,7 +393,10 @@ type DistributionSpec struct {
 	// leave a cluster only after this one has. At most 32. They must exist, and form no cycle.
 	DependsOn []string `protobuf:"bytes,6,rep,name=depends_on,json=dependsOn,proto3" json:"depends_on,omitempty"`
 	// How a new revision reaches the targets. Without it, all get it at once.
-	Rollout       *RolloutSpec `protobuf:"bytes,7,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	Rollout *RolloutSpec `protobuf:"bytes,7,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	// How to tell that objects are healthy, in place of the built-in rules. The first rule that matches an
+	// object decides. At most 100. A cluster whose agent is too old for them waits, with the reason AgentTooOld.
+	Health        []*HealthRule `protobuf:"bytes,8,rep,name=health,proto3" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +480,160 @@ func (x *DistributionSpec) GetRollout() *RolloutSpec {
 	return nil
 }
 
+func (x *DistributionSpec) GetHealth() []*HealthRule {
+	if x != nil {
+		return x.Health
+	}
+	return nil
+}
+
+// HealthRule says when some objects are healthy. Set ignore, or one or both of healthy and failed.
+// It is not used for a hook that is a Job or a Pod, which must always succeed.
+type HealthRule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The objects.
+	Objects *ObjectSelector `protobuf:"bytes,1,opt,name=objects,proto3" json:"objects,omitempty"`
+	// An object is healthy when all of these are met, and none of failed is.
+	Healthy []*HealthCheck `protobuf:"bytes,2,rep,name=healthy,proto3" json:"healthy,omitempty"`
+	// An object has failed when any of these is met.
+	Failed []*HealthCheck `protobuf:"bytes,3,rep,name=failed,proto3" json:"failed,omitempty"`
+	// An object is healthy once it is applied.
+	Ignore        bool `protobuf:"varint,4,opt,name=ignore,proto3" json:"ignore,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HealthRule) Reset() {
+	*x = HealthRule{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HealthRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HealthRule) ProtoMessage() {}
+
+func (x *HealthRule) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HealthRule.ProtoReflect.Descriptor instead.
+func (*HealthRule) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HealthRule) GetObjects() *ObjectSelector {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *HealthRule) GetHealthy() []*HealthCheck {
+	if x != nil {
+		return x.Healthy
+	}
+	return nil
+}
+
+func (x *HealthRule) GetFailed() []*HealthCheck {
+	if x != nil {
+		return x.Failed
+	}
+	return nil
+}
+
+func (x *HealthRule) GetIgnore() bool {
+	if x != nil {
+		return x.Ignore
+	}
+	return false
+}
+
+// HealthCheck tests one value of a live object. Set one of condition and path, and one of in and exists.
+type HealthCheck struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The type of an entry of status.conditions, such as "Ready". The value is that entry's status.
+	Condition string `protobuf:"bytes,1,opt,name=condition,proto3" json:"condition,omitempty"`
+	// A JSON pointer, such as "/status/phase". A number or a boolean there is compared as text.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// The check is met when the value is one of these.
+	In []string `protobuf:"bytes,3,rep,name=in,proto3" json:"in,omitempty"`
+	// The check is met when there is a value, and it is not empty.
+	Exists        bool `protobuf:"varint,4,opt,name=exists,proto3" json:"exists,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HealthCheck) Reset() {
+	*x = HealthCheck{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HealthCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HealthCheck) ProtoMessage() {}
+
+func (x *HealthCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HealthCheck.ProtoReflect.Descriptor instead.
+func (*HealthCheck) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *HealthCheck) GetCondition() string {
+	if x != nil {
+		return x.Condition
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetIn() []string {
+	if x != nil {
+		return x.In
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetExists() bool {
+	if x != nil {
+		return x.Exists
+	}
+	return false
+}
+
 // Drift says what an agent does when an object is deleted, or a field that its manifest sets is changed.
 type Drift struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -490,7 +647,7 @@ type Drift struct {
 
 func (x *Drift) Reset() {
 	*x = Drift{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[2]
+	mi := &file_towline_v1_distribution_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -502,7 +659,7 @@ func (x *Drift) String() string {
 func (*Drift) ProtoMessage() {}
 
 func (x *Drift) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[2]
+	mi := &file_towline_v1_distribution_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -515,7 +672,7 @@ func (x *Drift) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drift.ProtoReflect.Descriptor instead.
 func (*Drift) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{2}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Drift) GetMode() DriftMode {
@@ -545,7 +702,7 @@ type IgnoredField struct {
 
 func (x *IgnoredField) Reset() {
 	*x = IgnoredField{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[3]
+	mi := &file_towline_v1_distribution_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +714,7 @@ func (x *IgnoredField) String() string {
 func (*IgnoredField) ProtoMessage() {}
 
 func (x *IgnoredField) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[3]
+	mi := &file_towline_v1_distribution_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +727,7 @@ func (x *IgnoredField) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IgnoredField.ProtoReflect.Descriptor instead.
 func (*IgnoredField) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{3}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *IgnoredField) GetObjects() *ObjectSelector {
@@ -604,7 +761,7 @@ type ObjectSelector struct {
 
 func (x *ObjectSelector) Reset() {
 	*x = ObjectSelector{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[4]
+	mi := &file_towline_v1_distribution_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +773,7 @@ func (x *ObjectSelector) String() string {
 func (*ObjectSelector) ProtoMessage() {}
 
 func (x *ObjectSelector) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[4]
+	mi := &file_towline_v1_distribution_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +786,7 @@ func (x *ObjectSelector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectSelector.ProtoReflect.Descriptor instead.
 func (*ObjectSelector) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{4}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ObjectSelector) GetGroup() string {
@@ -679,7 +836,7 @@ type Override struct {
 
 func (x *Override) Reset() {
 	*x = Override{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[5]
+	mi := &file_towline_v1_distribution_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -691,7 +848,7 @@ func (x *Override) String() string {
 func (*Override) ProtoMessage() {}
 
 func (x *Override) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[5]
+	mi := &file_towline_v1_distribution_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -704,7 +861,7 @@ func (x *Override) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Override.ProtoReflect.Descriptor instead.
 func (*Override) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{5}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Override) GetClusterSelector() string {
@@ -750,7 +907,7 @@ type OverrideSummary struct {
 
 func (x *OverrideSummary) Reset() {
 	*x = OverrideSummary{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[6]
+	mi := &file_towline_v1_distribution_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +919,7 @@ func (x *OverrideSummary) String() string {
 func (*OverrideSummary) ProtoMessage() {}
 
 func (x *OverrideSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[6]
+	mi := &file_towline_v1_distribution_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +932,7 @@ func (x *OverrideSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OverrideSummary.ProtoReflect.Descriptor instead.
 func (*OverrideSummary) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{6}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *OverrideSummary) GetClusterSelector() string {
@@ -814,7 +971,7 @@ type Targets struct {
 
 func (x *Targets) Reset() {
 	*x = Targets{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[7]
+	mi := &file_towline_v1_distribution_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +983,7 @@ func (x *Targets) String() string {
 func (*Targets) ProtoMessage() {}
 
 func (x *Targets) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[7]
+	mi := &file_towline_v1_distribution_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +996,7 @@ func (x *Targets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Targets.ProtoReflect.Descriptor instead.
 func (*Targets) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{7}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Targets) GetAllClusters() bool {
@@ -895,7 +1052,7 @@ type DistributionStatus struct {
 
 func (x *DistributionStatus) Reset() {
 	*x = DistributionStatus{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[8]
+	mi := &file_towline_v1_distribution_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +1064,7 @@ func (x *DistributionStatus) String() string {
 func (*DistributionStatus) ProtoMessage() {}
 
 func (x *DistributionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[8]
+	mi := &file_towline_v1_distribution_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +1077,7 @@ func (x *DistributionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DistributionStatus.ProtoReflect.Descriptor instead.
 func (*DistributionStatus) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{8}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DistributionStatus) GetTotal() int32 {
@@ -1027,7 +1184,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[9]
+	mi := &file_towline_v1_distribution_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1039,7 +1196,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[9]
+	mi := &file_towline_v1_distribution_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1052,7 +1209,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{9}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -1158,7 +1315,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[10]
+	mi := &file_towline_v1_distribution_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1327,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[10]
+	mi := &file_towline_v1_distribution_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1340,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{10}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Delivery) GetDistribution() string {
@@ -1310,7 +1467,7 @@ type ObjectCounts struct {
 
 func (x *ObjectCounts) Reset() {
 	*x = ObjectCounts{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[11]
+	mi := &file_towline_v1_distribution_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1322,7 +1479,7 @@ func (x *ObjectCounts) String() string {
 func (*ObjectCounts) ProtoMessage() {}
 
 func (x *ObjectCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[11]
+	mi := &file_towline_v1_distribution_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1335,7 +1492,7 @@ func (x *ObjectCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectCounts.ProtoReflect.Descriptor instead.
 func (*ObjectCounts) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{11}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ObjectCounts) GetTotal() int32 {
@@ -1396,7 +1553,7 @@ type ObjectStatus struct {
 
 func (x *ObjectStatus) Reset() {
 	*x = ObjectStatus{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[12]
+	mi := &file_towline_v1_distribution_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1565,7 @@ func (x *ObjectStatus) String() string {
 func (*ObjectStatus) ProtoMessage() {}
 
 func (x *ObjectStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[12]
+	mi := &file_towline_v1_distribution_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1578,7 @@ func (x *ObjectStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectStatus.ProtoReflect.Descriptor instead.
 func (*ObjectStatus) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{12}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ObjectStatus) GetApiVersion() string {
@@ -1486,7 +1643,7 @@ type Manifests struct {
 
 func (x *Manifests) Reset() {
 	*x = Manifests{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[13]
+	mi := &file_towline_v1_distribution_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1498,7 +1655,7 @@ func (x *Manifests) String() string {
 func (*Manifests) ProtoMessage() {}
 
 func (x *Manifests) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[13]
+	mi := &file_towline_v1_distribution_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1511,7 +1668,7 @@ func (x *Manifests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifests.ProtoReflect.Descriptor instead.
 func (*Manifests) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{13}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Manifests) GetFiles() []*ManifestFile {
@@ -1546,7 +1703,7 @@ type ManifestFile struct {
 
 func (x *ManifestFile) Reset() {
 	*x = ManifestFile{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[14]
+	mi := &file_towline_v1_distribution_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1558,7 +1715,7 @@ func (x *ManifestFile) String() string {
 func (*ManifestFile) ProtoMessage() {}
 
 func (x *ManifestFile) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[14]
+	mi := &file_towline_v1_distribution_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1571,7 +1728,7 @@ func (x *ManifestFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManifestFile.ProtoReflect.Descriptor instead.
 func (*ManifestFile) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{14}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ManifestFile) GetName() string {
@@ -1635,7 +1792,7 @@ type GetDistributionRequest struct {
 
 func (x *GetDistributionRequest) Reset() {
 	*x = GetDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[15]
+	mi := &file_towline_v1_distribution_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1647,7 +1804,7 @@ func (x *GetDistributionRequest) String() string {
 func (*GetDistributionRequest) ProtoMessage() {}
 
 func (x *GetDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[15]
+	mi := &file_towline_v1_distribution_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1660,7 +1817,7 @@ func (x *GetDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDistributionRequest.ProtoReflect.Descriptor instead.
 func (*GetDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{15}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetDistributionRequest) GetName() string {
@@ -1685,7 +1842,7 @@ type ListDistributionsRequest struct {
 
 func (x *ListDistributionsRequest) Reset() {
 	*x = ListDistributionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[16]
+	mi := &file_towline_v1_distribution_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1697,7 +1854,7 @@ func (x *ListDistributionsRequest) String() string {
 func (*ListDistributionsRequest) ProtoMessage() {}
 
 func (x *ListDistributionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[16]
+	mi := &file_towline_v1_distribution_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1710,7 +1867,7 @@ func (x *ListDistributionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDistributionsRequest.ProtoReflect.Descriptor instead.
 func (*ListDistributionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{16}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListDistributionsRequest) GetLabelSelector() string {
@@ -1747,7 +1904,7 @@ type ListDistributionsResponse struct {
 
 func (x *ListDistributionsResponse) Reset() {
 	*x = ListDistributionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[17]
+	mi := &file_towline_v1_distribution_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +1916,7 @@ func (x *ListDistributionsResponse) String() string {
 func (*ListDistributionsResponse) ProtoMessage() {}
 
 func (x *ListDistributionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[17]
+	mi := &file_towline_v1_distribution_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +1929,7 @@ func (x *ListDistributionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDistributionsResponse.ProtoReflect.Descriptor instead.
 func (*ListDistributionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{17}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListDistributionsResponse) GetDistributions() []*Distribution {
@@ -1802,7 +1959,7 @@ type WatchDistributionsRequest struct {
 
 func (x *WatchDistributionsRequest) Reset() {
 	*x = WatchDistributionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[18]
+	mi := &file_towline_v1_distribution_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +1971,7 @@ func (x *WatchDistributionsRequest) String() string {
 func (*WatchDistributionsRequest) ProtoMessage() {}
 
 func (x *WatchDistributionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[18]
+	mi := &file_towline_v1_distribution_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +1984,7 @@ func (x *WatchDistributionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDistributionsRequest.ProtoReflect.Descriptor instead.
 func (*WatchDistributionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{18}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WatchDistributionsRequest) GetLabelSelector() string {
@@ -1857,7 +2014,7 @@ type WatchDistributionsResponse struct {
 
 func (x *WatchDistributionsResponse) Reset() {
 	*x = WatchDistributionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[19]
+	mi := &file_towline_v1_distribution_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +2026,7 @@ func (x *WatchDistributionsResponse) String() string {
 func (*WatchDistributionsResponse) ProtoMessage() {}
 
 func (x *WatchDistributionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[19]
+	mi := &file_towline_v1_distribution_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +2039,7 @@ func (x *WatchDistributionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDistributionsResponse.ProtoReflect.Descriptor instead.
 func (*WatchDistributionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{19}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WatchDistributionsResponse) GetType() WatchEventType {
@@ -1931,7 +2088,7 @@ type ApplyDistributionRequest struct {
 
 func (x *ApplyDistributionRequest) Reset() {
 	*x = ApplyDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[20]
+	mi := &file_towline_v1_distribution_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +2100,7 @@ func (x *ApplyDistributionRequest) String() string {
 func (*ApplyDistributionRequest) ProtoMessage() {}
 
 func (x *ApplyDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[20]
+	mi := &file_towline_v1_distribution_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +2113,7 @@ func (x *ApplyDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyDistributionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{20}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ApplyDistributionRequest) GetName() string {
@@ -2055,7 +2212,7 @@ type ApplyDistributionResponse struct {
 
 func (x *ApplyDistributionResponse) Reset() {
 	*x = ApplyDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[21]
+	mi := &file_towline_v1_distribution_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2067,7 +2224,7 @@ func (x *ApplyDistributionResponse) String() string {
 func (*ApplyDistributionResponse) ProtoMessage() {}
 
 func (x *ApplyDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[21]
+	mi := &file_towline_v1_distribution_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2080,7 +2237,7 @@ func (x *ApplyDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyDistributionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{21}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ApplyDistributionResponse) GetDistribution() *Distribution {
@@ -2129,7 +2286,7 @@ type DiffDistributionRequest struct {
 
 func (x *DiffDistributionRequest) Reset() {
 	*x = DiffDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[22]
+	mi := &file_towline_v1_distribution_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2298,7 @@ func (x *DiffDistributionRequest) String() string {
 func (*DiffDistributionRequest) ProtoMessage() {}
 
 func (x *DiffDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[22]
+	mi := &file_towline_v1_distribution_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2311,7 @@ func (x *DiffDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffDistributionRequest.ProtoReflect.Descriptor instead.
 func (*DiffDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{22}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DiffDistributionRequest) GetApply() *ApplyDistributionRequest {
@@ -2182,7 +2339,7 @@ type DiffRevisionsRequest struct {
 
 func (x *DiffRevisionsRequest) Reset() {
 	*x = DiffRevisionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	mi := &file_towline_v1_distribution_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2194,7 +2351,7 @@ func (x *DiffRevisionsRequest) String() string {
 func (*DiffRevisionsRequest) ProtoMessage() {}
 
 func (x *DiffRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	mi := &file_towline_v1_distribution_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2207,7 +2364,7 @@ func (x *DiffRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*DiffRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{23}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DiffRevisionsRequest) GetDistribution() string {
@@ -2255,7 +2412,7 @@ type DiffDistributionResponse struct {
 
 func (x *DiffDistributionResponse) Reset() {
 	*x = DiffDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	mi := &file_towline_v1_distribution_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2267,7 +2424,7 @@ func (x *DiffDistributionResponse) String() string {
 func (*DiffDistributionResponse) ProtoMessage() {}
 
 func (x *DiffDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	mi := &file_towline_v1_distribution_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2280,7 +2437,7 @@ func (x *DiffDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffDistributionResponse.ProtoReflect.Descriptor instead.
 func (*DiffDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{24}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DiffDistributionResponse) GetPart() isDiffDistributionResponse_Part {
@@ -2363,7 +2520,7 @@ type DiffSummary struct {
 
 func (x *DiffSummary) Reset() {
 	*x = DiffSummary{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	mi := &file_towline_v1_distribution_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2532,7 @@ func (x *DiffSummary) String() string {
 func (*DiffSummary) ProtoMessage() {}
 
 func (x *DiffSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	mi := &file_towline_v1_distribution_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2545,7 @@ func (x *DiffSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSummary.ProtoReflect.Descriptor instead.
 func (*DiffSummary) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{25}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DiffSummary) GetChanged() bool {
@@ -2446,7 +2603,7 @@ type DiffGroup struct {
 
 func (x *DiffGroup) Reset() {
 	*x = DiffGroup{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	mi := &file_towline_v1_distribution_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2458,7 +2615,7 @@ func (x *DiffGroup) String() string {
 func (*DiffGroup) ProtoMessage() {}
 
 func (x *DiffGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	mi := &file_towline_v1_distribution_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2471,7 +2628,7 @@ func (x *DiffGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffGroup.ProtoReflect.Descriptor instead.
 func (*DiffGroup) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{26}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DiffGroup) GetClusters() []string {
@@ -2505,7 +2662,7 @@ type ObjectDiff struct {
 
 func (x *ObjectDiff) Reset() {
 	*x = ObjectDiff{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	mi := &file_towline_v1_distribution_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2674,7 @@ func (x *ObjectDiff) String() string {
 func (*ObjectDiff) ProtoMessage() {}
 
 func (x *ObjectDiff) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	mi := &file_towline_v1_distribution_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2687,7 @@ func (x *ObjectDiff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectDiff.ProtoReflect.Descriptor instead.
 func (*ObjectDiff) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{27}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ObjectDiff) GetObject() string {
@@ -2579,7 +2736,7 @@ type RenderDistributionRequest struct {
 
 func (x *RenderDistributionRequest) Reset() {
 	*x = RenderDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	mi := &file_towline_v1_distribution_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2591,7 +2748,7 @@ func (x *RenderDistributionRequest) String() string {
 func (*RenderDistributionRequest) ProtoMessage() {}
 
 func (x *RenderDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	mi := &file_towline_v1_distribution_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2604,7 +2761,7 @@ func (x *RenderDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderDistributionRequest.ProtoReflect.Descriptor instead.
 func (*RenderDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{28}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RenderDistributionRequest) GetCluster() string {
@@ -2673,7 +2830,7 @@ type RenderDistributionResponse struct {
 
 func (x *RenderDistributionResponse) Reset() {
 	*x = RenderDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[29]
+	mi := &file_towline_v1_distribution_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2685,7 +2842,7 @@ func (x *RenderDistributionResponse) String() string {
 func (*RenderDistributionResponse) ProtoMessage() {}
 
 func (x *RenderDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[29]
+	mi := &file_towline_v1_distribution_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2698,7 +2855,7 @@ func (x *RenderDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderDistributionResponse.ProtoReflect.Descriptor instead.
 func (*RenderDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{29}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RenderDistributionResponse) GetPart() isRenderDistributionResponse_Part {
@@ -2757,7 +2914,7 @@ type UploadManifestsRequest struct {
 
 func (x *UploadManifestsRequest) Reset() {
 	*x = UploadManifestsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[30]
+	mi := &file_towline_v1_distribution_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2769,7 +2926,7 @@ func (x *UploadManifestsRequest) String() string {
 func (*UploadManifestsRequest) ProtoMessage() {}
 
 func (x *UploadManifestsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[30]
+	mi := &file_towline_v1_distribution_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2782,7 +2939,7 @@ func (x *UploadManifestsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadManifestsRequest.ProtoReflect.Descriptor instead.
 func (*UploadManifestsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{30}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *UploadManifestsRequest) GetName() string {
@@ -2810,7 +2967,7 @@ type UploadManifestsResponse struct {
 
 func (x *UploadManifestsResponse) Reset() {
 	*x = UploadManifestsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[31]
+	mi := &file_towline_v1_distribution_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2822,7 +2979,7 @@ func (x *UploadManifestsResponse) String() string {
 func (*UploadManifestsResponse) ProtoMessage() {}
 
 func (x *UploadManifestsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[31]
+	mi := &file_towline_v1_distribution_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2835,7 +2992,7 @@ func (x *UploadManifestsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadManifestsResponse.ProtoReflect.Descriptor instead.
 func (*UploadManifestsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{31}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *UploadManifestsResponse) GetUploadId() string {
@@ -2865,7 +3022,7 @@ type DeleteDistributionRequest struct {
 
 func (x *DeleteDistributionRequest) Reset() {
 	*x = DeleteDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[32]
+	mi := &file_towline_v1_distribution_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2877,7 +3034,7 @@ func (x *DeleteDistributionRequest) String() string {
 func (*DeleteDistributionRequest) ProtoMessage() {}
 
 func (x *DeleteDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[32]
+	mi := &file_towline_v1_distribution_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2890,7 +3047,7 @@ func (x *DeleteDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDistributionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{32}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeleteDistributionRequest) GetName() string {
@@ -2943,7 +3100,7 @@ type DeleteDistributionResponse struct {
 
 func (x *DeleteDistributionResponse) Reset() {
 	*x = DeleteDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[33]
+	mi := &file_towline_v1_distribution_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2955,7 +3112,7 @@ func (x *DeleteDistributionResponse) String() string {
 func (*DeleteDistributionResponse) ProtoMessage() {}
 
 func (x *DeleteDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[33]
+	mi := &file_towline_v1_distribution_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2968,7 +3125,7 @@ func (x *DeleteDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDistributionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{33}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DeleteDistributionResponse) GetRemainingClusters() []string {
@@ -3007,7 +3164,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[34]
+	mi := &file_towline_v1_distribution_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3019,7 +3176,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[34]
+	mi := &file_towline_v1_distribution_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3032,7 +3189,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{34}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListRevisionsRequest) GetDistribution() string {
@@ -3069,7 +3226,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[35]
+	mi := &file_towline_v1_distribution_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3081,7 +3238,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[35]
+	mi := &file_towline_v1_distribution_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3094,7 +3251,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{35}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -3132,7 +3289,7 @@ type ListDeliveriesRequest struct {
 
 func (x *ListDeliveriesRequest) Reset() {
 	*x = ListDeliveriesRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[36]
+	mi := &file_towline_v1_distribution_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3144,7 +3301,7 @@ func (x *ListDeliveriesRequest) String() string {
 func (*ListDeliveriesRequest) ProtoMessage() {}
 
 func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[36]
+	mi := &file_towline_v1_distribution_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3157,7 +3314,7 @@ func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{36}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListDeliveriesRequest) GetDistribution() string {
@@ -3215,7 +3372,7 @@ type ListDeliveriesResponse struct {
 
 func (x *ListDeliveriesResponse) Reset() {
 	*x = ListDeliveriesResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[37]
+	mi := &file_towline_v1_distribution_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3227,7 +3384,7 @@ func (x *ListDeliveriesResponse) String() string {
 func (*ListDeliveriesResponse) ProtoMessage() {}
 
 func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[37]
+	mi := &file_towline_v1_distribution_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3240,7 +3397,7 @@ func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{37}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListDeliveriesResponse) GetDeliveries() []*Delivery {
@@ -3272,7 +3429,7 @@ type WatchDeliveriesRequest struct {
 
 func (x *WatchDeliveriesRequest) Reset() {
 	*x = WatchDeliveriesRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[38]
+	mi := &file_towline_v1_distribution_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3284,7 +3441,7 @@ func (x *WatchDeliveriesRequest) String() string {
 func (*WatchDeliveriesRequest) ProtoMessage() {}
 
 func (x *WatchDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[38]
+	mi := &file_towline_v1_distribution_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3297,7 +3454,7 @@ func (x *WatchDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*WatchDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{38}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *WatchDeliveriesRequest) GetDistribution() string {
@@ -3334,7 +3491,7 @@ type WatchDeliveriesResponse struct {
 
 func (x *WatchDeliveriesResponse) Reset() {
 	*x = WatchDeliveriesResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[39]
+	mi := &file_towline_v1_distribution_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3346,7 +3503,7 @@ func (x *WatchDeliveriesResponse) String() string {
 func (*WatchDeliveriesResponse) ProtoMessage() {}
 
 func (x *WatchDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[39]
+	mi := &file_towline_v1_distribution_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3359,7 +3516,7 @@ func (x *WatchDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*WatchDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{39}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WatchDeliveriesResponse) GetType() WatchEventType {
@@ -3393,7 +3550,7 @@ type ListObjectsRequest struct {
 
 func (x *ListObjectsRequest) Reset() {
 	*x = ListObjectsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[40]
+	mi := &file_towline_v1_distribution_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3405,7 +3562,7 @@ func (x *ListObjectsRequest) String() string {
 func (*ListObjectsRequest) ProtoMessage() {}
 
 func (x *ListObjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[40]
+	mi := &file_towline_v1_distribution_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3418,7 +3575,7 @@ func (x *ListObjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListObjectsRequest.ProtoReflect.Descriptor instead.
 func (*ListObjectsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{40}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListObjectsRequest) GetDistribution() string {
@@ -3462,7 +3619,7 @@ type ListObjectsResponse struct {
 
 func (x *ListObjectsResponse) Reset() {
 	*x = ListObjectsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[41]
+	mi := &file_towline_v1_distribution_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3474,7 +3631,7 @@ func (x *ListObjectsResponse) String() string {
 func (*ListObjectsResponse) ProtoMessage() {}
 
 func (x *ListObjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[41]
+	mi := &file_towline_v1_distribution_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3487,7 +3644,7 @@ func (x *ListObjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListObjectsResponse.ProtoReflect.Descriptor instead.
 func (*ListObjectsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{41}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListObjectsResponse) GetObjects() []*ObjectStatus {
@@ -3528,7 +3685,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\toverrides\x18\f \x03(\v2\x1b.towline.v1.OverrideSummaryR\toverrides\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc0\x02\n" +
 	"\x10DistributionSpec\x12-\n" +
 	"\atargets\x18\x01 \x01(\v2\x13.towline.v1.TargetsR\atargets\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
@@ -3539,7 +3696,19 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x05drift\x18\x05 \x01(\v2\x11.towline.v1.DriftR\x05drift\x12\x1d\n" +
 	"\n" +
 	"depends_on\x18\x06 \x03(\tR\tdependsOn\x121\n" +
-	"\arollout\x18\a \x01(\v2\x17.towline.v1.RolloutSpecR\arollout\"d\n" +
+	"\arollout\x18\a \x01(\v2\x17.towline.v1.RolloutSpecR\arollout\x12.\n" +
+	"\x06health\x18\b \x03(\v2\x16.towline.v1.HealthRuleR\x06health\"\xbe\x01\n" +
+	"\n" +
+	"HealthRule\x124\n" +
+	"\aobjects\x18\x01 \x01(\v2\x1a.towline.v1.ObjectSelectorR\aobjects\x121\n" +
+	"\ahealthy\x18\x02 \x03(\v2\x17.towline.v1.HealthCheckR\ahealthy\x12/\n" +
+	"\x06failed\x18\x03 \x03(\v2\x17.towline.v1.HealthCheckR\x06failed\x12\x16\n" +
+	"\x06ignore\x18\x04 \x01(\bR\x06ignore\"g\n" +
+	"\vHealthCheck\x12\x1c\n" +
+	"\tcondition\x18\x01 \x01(\tR\tcondition\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x0e\n" +
+	"\x02in\x18\x03 \x03(\tR\x02in\x12\x16\n" +
+	"\x06exists\x18\x04 \x01(\bR\x06exists\"d\n" +
 	"\x05Drift\x12)\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x15.towline.v1.DriftModeR\x04mode\x120\n" +
 	"\x06ignore\x18\x02 \x03(\v2\x18.towline.v1.IgnoredFieldR\x06ignore\"X\n" +
@@ -3811,138 +3980,144 @@ func file_towline_v1_distribution_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_v1_distribution_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_towline_v1_distribution_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_towline_v1_distribution_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_towline_v1_distribution_proto_goTypes = []any{
 	(DriftMode)(0),                     // 0: towline.v1.DriftMode
 	(DeliveryState)(0),                 // 1: towline.v1.DeliveryState
 	(ObjectState)(0),                   // 2: towline.v1.ObjectState
 	(*Distribution)(nil),               // 3: towline.v1.Distribution
 	(*DistributionSpec)(nil),           // 4: towline.v1.DistributionSpec
-	(*Drift)(nil),                      // 5: towline.v1.Drift
-	(*IgnoredField)(nil),               // 6: towline.v1.IgnoredField
-	(*ObjectSelector)(nil),             // 7: towline.v1.ObjectSelector
-	(*Override)(nil),                   // 8: towline.v1.Override
-	(*OverrideSummary)(nil),            // 9: towline.v1.OverrideSummary
-	(*Targets)(nil),                    // 10: towline.v1.Targets
-	(*DistributionStatus)(nil),         // 11: towline.v1.DistributionStatus
-	(*Revision)(nil),                   // 12: towline.v1.Revision
-	(*Delivery)(nil),                   // 13: towline.v1.Delivery
-	(*ObjectCounts)(nil),               // 14: towline.v1.ObjectCounts
-	(*ObjectStatus)(nil),               // 15: towline.v1.ObjectStatus
-	(*Manifests)(nil),                  // 16: towline.v1.Manifests
-	(*ManifestFile)(nil),               // 17: towline.v1.ManifestFile
-	(*GetDistributionRequest)(nil),     // 18: towline.v1.GetDistributionRequest
-	(*ListDistributionsRequest)(nil),   // 19: towline.v1.ListDistributionsRequest
-	(*ListDistributionsResponse)(nil),  // 20: towline.v1.ListDistributionsResponse
-	(*WatchDistributionsRequest)(nil),  // 21: towline.v1.WatchDistributionsRequest
-	(*WatchDistributionsResponse)(nil), // 22: towline.v1.WatchDistributionsResponse
-	(*ApplyDistributionRequest)(nil),   // 23: towline.v1.ApplyDistributionRequest
-	(*ApplyDistributionResponse)(nil),  // 24: towline.v1.ApplyDistributionResponse
-	(*DiffDistributionRequest)(nil),    // 25: towline.v1.DiffDistributionRequest
-	(*DiffRevisionsRequest)(nil),       // 26: towline.v1.DiffRevisionsRequest
-	(*DiffDistributionResponse)(nil),   // 27: towline.v1.DiffDistributionResponse
-	(*DiffSummary)(nil),                // 28: towline.v1.DiffSummary
-	(*DiffGroup)(nil),                  // 29: towline.v1.DiffGroup
-	(*ObjectDiff)(nil),                 // 30: towline.v1.ObjectDiff
-	(*RenderDistributionRequest)(nil),  // 31: towline.v1.RenderDistributionRequest
-	(*RenderDistributionResponse)(nil), // 32: towline.v1.RenderDistributionResponse
-	(*UploadManifestsRequest)(nil),     // 33: towline.v1.UploadManifestsRequest
-	(*UploadManifestsResponse)(nil),    // 34: towline.v1.UploadManifestsResponse
-	(*DeleteDistributionRequest)(nil),  // 35: towline.v1.DeleteDistributionRequest
-	(*DeleteDistributionResponse)(nil), // 36: towline.v1.DeleteDistributionResponse
-	(*ListRevisionsRequest)(nil),       // 37: towline.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),      // 38: towline.v1.ListRevisionsResponse
-	(*ListDeliveriesRequest)(nil),      // 39: towline.v1.ListDeliveriesRequest
-	(*ListDeliveriesResponse)(nil),     // 40: towline.v1.ListDeliveriesResponse
-	(*WatchDeliveriesRequest)(nil),     // 41: towline.v1.WatchDeliveriesRequest
-	(*WatchDeliveriesResponse)(nil),    // 42: towline.v1.WatchDeliveriesResponse
-	(*ListObjectsRequest)(nil),         // 43: towline.v1.ListObjectsRequest
-	(*ListObjectsResponse)(nil),        // 44: towline.v1.ListObjectsResponse
-	nil,                                // 45: towline.v1.Distribution.LabelsEntry
-	nil,                                // 46: towline.v1.ApplyDistributionRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),      // 47: google.protobuf.Timestamp
-	(*RolloutSpec)(nil),                // 48: towline.v1.RolloutSpec
-	(RolloutState)(0),                  // 49: towline.v1.RolloutState
-	(ClusterMode)(0),                   // 50: towline.v1.ClusterMode
-	(WatchEventType)(0),                // 51: towline.v1.WatchEventType
+	(*HealthRule)(nil),                 // 5: towline.v1.HealthRule
+	(*HealthCheck)(nil),                // 6: towline.v1.HealthCheck
+	(*Drift)(nil),                      // 7: towline.v1.Drift
+	(*IgnoredField)(nil),               // 8: towline.v1.IgnoredField
+	(*ObjectSelector)(nil),             // 9: towline.v1.ObjectSelector
+	(*Override)(nil),                   // 10: towline.v1.Override
+	(*OverrideSummary)(nil),            // 11: towline.v1.OverrideSummary
+	(*Targets)(nil),                    // 12: towline.v1.Targets
+	(*DistributionStatus)(nil),         // 13: towline.v1.DistributionStatus
+	(*Revision)(nil),                   // 14: towline.v1.Revision
+	(*Delivery)(nil),                   // 15: towline.v1.Delivery
+	(*ObjectCounts)(nil),               // 16: towline.v1.ObjectCounts
+	(*ObjectStatus)(nil),               // 17: towline.v1.ObjectStatus
+	(*Manifests)(nil),                  // 18: towline.v1.Manifests
+	(*ManifestFile)(nil),               // 19: towline.v1.ManifestFile
+	(*GetDistributionRequest)(nil),     // 20: towline.v1.GetDistributionRequest
+	(*ListDistributionsRequest)(nil),   // 21: towline.v1.ListDistributionsRequest
+	(*ListDistributionsResponse)(nil),  // 22: towline.v1.ListDistributionsResponse
+	(*WatchDistributionsRequest)(nil),  // 23: towline.v1.WatchDistributionsRequest
+	(*WatchDistributionsResponse)(nil), // 24: towline.v1.WatchDistributionsResponse
+	(*ApplyDistributionRequest)(nil),   // 25: towline.v1.ApplyDistributionRequest
+	(*ApplyDistributionResponse)(nil),  // 26: towline.v1.ApplyDistributionResponse
+	(*DiffDistributionRequest)(nil),    // 27: towline.v1.DiffDistributionRequest
+	(*DiffRevisionsRequest)(nil),       // 28: towline.v1.DiffRevisionsRequest
+	(*DiffDistributionResponse)(nil),   // 29: towline.v1.DiffDistributionResponse
+	(*DiffSummary)(nil),                // 30: towline.v1.DiffSummary
+	(*DiffGroup)(nil),                  // 31: towline.v1.DiffGroup
+	(*ObjectDiff)(nil),                 // 32: towline.v1.ObjectDiff
+	(*RenderDistributionRequest)(nil),  // 33: towline.v1.RenderDistributionRequest
+	(*RenderDistributionResponse)(nil), // 34: towline.v1.RenderDistributionResponse
+	(*UploadManifestsRequest)(nil),     // 35: towline.v1.UploadManifestsRequest
+	(*UploadManifestsResponse)(nil),    // 36: towline.v1.UploadManifestsResponse
+	(*DeleteDistributionRequest)(nil),  // 37: towline.v1.DeleteDistributionRequest
+	(*DeleteDistributionResponse)(nil), // 38: towline.v1.DeleteDistributionResponse
+	(*ListRevisionsRequest)(nil),       // 39: towline.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),      // 40: towline.v1.ListRevisionsResponse
+	(*ListDeliveriesRequest)(nil),      // 41: towline.v1.ListDeliveriesRequest
+	(*ListDeliveriesResponse)(nil),     // 42: towline.v1.ListDeliveriesResponse
+	(*WatchDeliveriesRequest)(nil),     // 43: towline.v1.WatchDeliveriesRequest
+	(*WatchDeliveriesResponse)(nil),    // 44: towline.v1.WatchDeliveriesResponse
+	(*ListObjectsRequest)(nil),         // 45: towline.v1.ListObjectsRequest
+	(*ListObjectsResponse)(nil),        // 46: towline.v1.ListObjectsResponse
+	nil,                                // 47: towline.v1.Distribution.LabelsEntry
+	nil,                                // 48: towline.v1.ApplyDistributionRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),      // 49: google.protobuf.Timestamp
+	(*RolloutSpec)(nil),                // 50: towline.v1.RolloutSpec
+	(RolloutState)(0),                  // 51: towline.v1.RolloutState
+	(ClusterMode)(0),                   // 52: towline.v1.ClusterMode
+	(WatchEventType)(0),                // 53: towline.v1.WatchEventType
 }
 var file_towline_v1_distribution_proto_depIdxs = []int32{
-	47, // 0: towline.v1.Distribution.create_time:type_name -> google.protobuf.Timestamp
-	47, // 1: towline.v1.Distribution.delete_time:type_name -> google.protobuf.Timestamp
-	45, // 2: towline.v1.Distribution.labels:type_name -> towline.v1.Distribution.LabelsEntry
+	49, // 0: towline.v1.Distribution.create_time:type_name -> google.protobuf.Timestamp
+	49, // 1: towline.v1.Distribution.delete_time:type_name -> google.protobuf.Timestamp
+	47, // 2: towline.v1.Distribution.labels:type_name -> towline.v1.Distribution.LabelsEntry
 	4,  // 3: towline.v1.Distribution.spec:type_name -> towline.v1.DistributionSpec
-	11, // 4: towline.v1.Distribution.status:type_name -> towline.v1.DistributionStatus
-	9,  // 5: towline.v1.Distribution.overrides:type_name -> towline.v1.OverrideSummary
-	10, // 6: towline.v1.DistributionSpec.targets:type_name -> towline.v1.Targets
-	5,  // 7: towline.v1.DistributionSpec.drift:type_name -> towline.v1.Drift
-	48, // 8: towline.v1.DistributionSpec.rollout:type_name -> towline.v1.RolloutSpec
-	0,  // 9: towline.v1.Drift.mode:type_name -> towline.v1.DriftMode
-	6,  // 10: towline.v1.Drift.ignore:type_name -> towline.v1.IgnoredField
-	7,  // 11: towline.v1.IgnoredField.objects:type_name -> towline.v1.ObjectSelector
-	16, // 12: towline.v1.Override.manifests:type_name -> towline.v1.Manifests
-	7,  // 13: towline.v1.Override.target:type_name -> towline.v1.ObjectSelector
-	7,  // 14: towline.v1.OverrideSummary.target:type_name -> towline.v1.ObjectSelector
-	4,  // 15: towline.v1.Revision.spec:type_name -> towline.v1.DistributionSpec
-	47, // 16: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
-	9,  // 17: towline.v1.Revision.overrides:type_name -> towline.v1.OverrideSummary
-	49, // 18: towline.v1.Revision.rollout_state:type_name -> towline.v1.RolloutState
-	1,  // 19: towline.v1.Delivery.state:type_name -> towline.v1.DeliveryState
-	47, // 20: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
-	50, // 21: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
-	14, // 22: towline.v1.Delivery.objects:type_name -> towline.v1.ObjectCounts
-	15, // 23: towline.v1.Delivery.problems:type_name -> towline.v1.ObjectStatus
-	2,  // 24: towline.v1.ObjectStatus.state:type_name -> towline.v1.ObjectState
-	17, // 25: towline.v1.Manifests.files:type_name -> towline.v1.ManifestFile
-	3,  // 26: towline.v1.ListDistributionsResponse.distributions:type_name -> towline.v1.Distribution
-	51, // 27: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
-	3,  // 28: towline.v1.WatchDistributionsResponse.distribution:type_name -> towline.v1.Distribution
-	46, // 29: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
-	4,  // 30: towline.v1.ApplyDistributionRequest.spec:type_name -> towline.v1.DistributionSpec
-	16, // 31: towline.v1.ApplyDistributionRequest.manifests:type_name -> towline.v1.Manifests
-	8,  // 32: towline.v1.ApplyDistributionRequest.overrides:type_name -> towline.v1.Override
-	3,  // 33: towline.v1.ApplyDistributionResponse.distribution:type_name -> towline.v1.Distribution
-	23, // 34: towline.v1.DiffDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
-	28, // 35: towline.v1.DiffDistributionResponse.summary:type_name -> towline.v1.DiffSummary
-	29, // 36: towline.v1.DiffDistributionResponse.group:type_name -> towline.v1.DiffGroup
-	30, // 37: towline.v1.DiffDistributionResponse.object:type_name -> towline.v1.ObjectDiff
-	23, // 38: towline.v1.RenderDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
-	12, // 39: towline.v1.ListRevisionsResponse.revisions:type_name -> towline.v1.Revision
-	1,  // 40: towline.v1.ListDeliveriesRequest.states:type_name -> towline.v1.DeliveryState
-	13, // 41: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
-	51, // 42: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
-	13, // 43: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
-	15, // 44: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
-	18, // 45: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
-	19, // 46: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
-	21, // 47: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
-	23, // 48: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
-	25, // 49: towline.v1.DistributionService.DiffDistribution:input_type -> towline.v1.DiffDistributionRequest
-	26, // 50: towline.v1.DistributionService.DiffRevisions:input_type -> towline.v1.DiffRevisionsRequest
-	31, // 51: towline.v1.DistributionService.RenderDistribution:input_type -> towline.v1.RenderDistributionRequest
-	33, // 52: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
-	35, // 53: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
-	37, // 54: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
-	39, // 55: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
-	41, // 56: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
-	43, // 57: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
-	3,  // 58: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
-	20, // 59: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
-	22, // 60: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
-	24, // 61: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
-	27, // 62: towline.v1.DistributionService.DiffDistribution:output_type -> towline.v1.DiffDistributionResponse
-	27, // 63: towline.v1.DistributionService.DiffRevisions:output_type -> towline.v1.DiffDistributionResponse
-	32, // 64: towline.v1.DistributionService.RenderDistribution:output_type -> towline.v1.RenderDistributionResponse
-	34, // 65: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
-	36, // 66: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
-	38, // 67: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
-	40, // 68: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
-	42, // 69: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
-	44, // 70: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
-	58, // [58:71] is the sub-list for method output_type
-	45, // [45:58] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	13, // 4: towline.v1.Distribution.status:type_name -> towline.v1.DistributionStatus
+	11, // 5: towline.v1.Distribution.overrides:type_name -> towline.v1.OverrideSummary
+	12, // 6: towline.v1.DistributionSpec.targets:type_name -> towline.v1.Targets
+	7,  // 7: towline.v1.DistributionSpec.drift:type_name -> towline.v1.Drift
+	50, // 8: towline.v1.DistributionSpec.rollout:type_name -> towline.v1.RolloutSpec
+	5,  // 9: towline.v1.DistributionSpec.health:type_name -> towline.v1.HealthRule
+	9,  // 10: towline.v1.HealthRule.objects:type_name -> towline.v1.ObjectSelector
+	6,  // 11: towline.v1.HealthRule.healthy:type_name -> towline.v1.HealthCheck
+	6,  // 12: towline.v1.HealthRule.failed:type_name -> towline.v1.HealthCheck
+	0,  // 13: towline.v1.Drift.mode:type_name -> towline.v1.DriftMode
+	8,  // 14: towline.v1.Drift.ignore:type_name -> towline.v1.IgnoredField
+	9,  // 15: towline.v1.IgnoredField.objects:type_name -> towline.v1.ObjectSelector
+	18, // 16: towline.v1.Override.manifests:type_name -> towline.v1.Manifests
+	9,  // 17: towline.v1.Override.target:type_name -> towline.v1.ObjectSelector
+	9,  // 18: towline.v1.OverrideSummary.target:type_name -> towline.v1.ObjectSelector
+	4,  // 19: towline.v1.Revision.spec:type_name -> towline.v1.DistributionSpec
+	49, // 20: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	11, // 21: towline.v1.Revision.overrides:type_name -> towline.v1.OverrideSummary
+	51, // 22: towline.v1.Revision.rollout_state:type_name -> towline.v1.RolloutState
+	1,  // 23: towline.v1.Delivery.state:type_name -> towline.v1.DeliveryState
+	49, // 24: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
+	52, // 25: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
+	16, // 26: towline.v1.Delivery.objects:type_name -> towline.v1.ObjectCounts
+	17, // 27: towline.v1.Delivery.problems:type_name -> towline.v1.ObjectStatus
+	2,  // 28: towline.v1.ObjectStatus.state:type_name -> towline.v1.ObjectState
+	19, // 29: towline.v1.Manifests.files:type_name -> towline.v1.ManifestFile
+	3,  // 30: towline.v1.ListDistributionsResponse.distributions:type_name -> towline.v1.Distribution
+	53, // 31: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
+	3,  // 32: towline.v1.WatchDistributionsResponse.distribution:type_name -> towline.v1.Distribution
+	48, // 33: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
+	4,  // 34: towline.v1.ApplyDistributionRequest.spec:type_name -> towline.v1.DistributionSpec
+	18, // 35: towline.v1.ApplyDistributionRequest.manifests:type_name -> towline.v1.Manifests
+	10, // 36: towline.v1.ApplyDistributionRequest.overrides:type_name -> towline.v1.Override
+	3,  // 37: towline.v1.ApplyDistributionResponse.distribution:type_name -> towline.v1.Distribution
+	25, // 38: towline.v1.DiffDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
+	30, // 39: towline.v1.DiffDistributionResponse.summary:type_name -> towline.v1.DiffSummary
+	31, // 40: towline.v1.DiffDistributionResponse.group:type_name -> towline.v1.DiffGroup
+	32, // 41: towline.v1.DiffDistributionResponse.object:type_name -> towline.v1.ObjectDiff
+	25, // 42: towline.v1.RenderDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
+	14, // 43: towline.v1.ListRevisionsResponse.revisions:type_name -> towline.v1.Revision
+	1,  // 44: towline.v1.ListDeliveriesRequest.states:type_name -> towline.v1.DeliveryState
+	15, // 45: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
+	53, // 46: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
+	15, // 47: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
+	17, // 48: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
+	20, // 49: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
+	21, // 50: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
+	23, // 51: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
+	25, // 52: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
+	27, // 53: towline.v1.DistributionService.DiffDistribution:input_type -> towline.v1.DiffDistributionRequest
+	28, // 54: towline.v1.DistributionService.DiffRevisions:input_type -> towline.v1.DiffRevisionsRequest
+	33, // 55: towline.v1.DistributionService.RenderDistribution:input_type -> towline.v1.RenderDistributionRequest
+	35, // 56: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
+	37, // 57: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
+	39, // 58: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
+	41, // 59: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
+	43, // 60: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
+	45, // 61: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
+	3,  // 62: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
+	22, // 63: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
+	24, // 64: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
+	26, // 65: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
+	29, // 66: towline.v1.DistributionService.DiffDistribution:output_type -> towline.v1.DiffDistributionResponse
+	29, // 67: towline.v1.DistributionService.DiffRevisions:output_type -> towline.v1.DiffDistributionResponse
+	34, // 68: towline.v1.DistributionService.RenderDistribution:output_type -> towline.v1.RenderDistributionResponse
+	36, // 69: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
+	38, // 70: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
+	40, // 71: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
+	42, // 72: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
+	44, // 73: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
+	46, // 74: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
+	62, // [62:75] is the sub-list for method output_type
+	49, // [49:62] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_distribution_proto_init() }
@@ -3953,21 +4128,21 @@ func file_towline_v1_distribution_proto_init() {
 	file_towline_v1_cluster_proto_init()
 	file_towline_v1_common_proto_init()
 	file_towline_v1_rollout_proto_init()
-	file_towline_v1_distribution_proto_msgTypes[6].OneofWrappers = []any{}
-	file_towline_v1_distribution_proto_msgTypes[14].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[8].OneofWrappers = []any{}
+	file_towline_v1_distribution_proto_msgTypes[16].OneofWrappers = []any{
 		(*ManifestFile_Text)(nil),
 		(*ManifestFile_Data)(nil),
 	}
-	file_towline_v1_distribution_proto_msgTypes[24].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[26].OneofWrappers = []any{
 		(*DiffDistributionResponse_Summary)(nil),
 		(*DiffDistributionResponse_Group)(nil),
 		(*DiffDistributionResponse_Object)(nil),
 	}
-	file_towline_v1_distribution_proto_msgTypes[28].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[30].OneofWrappers = []any{
 		(*RenderDistributionRequest_Name)(nil),
 		(*RenderDistributionRequest_Apply)(nil),
 	}
-	file_towline_v1_distribution_proto_msgTypes[29].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[31].OneofWrappers = []any{
 		(*RenderDistributionResponse_Object)(nil),
 		(*RenderDistributionResponse_Warning)(nil),
 	}
@@ -3977,7 +4152,7 @@ func file_towline_v1_distribution_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_distribution_proto_rawDesc), len(file_towline_v1_distribution_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   44,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,6 +42,7 @@ func newReconcile(lifetime context.Context, w *worker, in input, retryDue bool) 
 			Distribution:   w.name,
 			AgentNamespace: w.applier.Namespace,
 			Permission:     decide.Permission{Writable: in.writes.Err() == nil, Suspended: in.suspended},
+			Now:            time.Now(),
 			RetryDue:       retryDue,
 		},
 		resolver: &resolver{

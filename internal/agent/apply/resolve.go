@@ -35,6 +35,7 @@ func (rs *resolver) resolve(ctx context.Context, o *object, hold *agentv1.Hold, 
 	default:
 		o.Problem = nil
 		o.Resource = kind.Resource
+		o.HasStatus = kind.HasStatus
 		o.Key = o.wanted.KeyIn(hold, kind.Namespaced)
 	}
 }

@@ -82,7 +82,7 @@ func (r *reconcile) observe(ctx context.Context, objects []*object) {
 	var unwatched []*object
 	for _, o := range written {
 		cached := r.cluster.Cache.Get(o.Key)
-		if !cached.Known || !cached.IsHealthy() && !r.cluster.Watches.HasListed(o.Resource) {
+		if !cached.Known || r.facts(o).AwaitsRule() || !cached.IsHealthy() && !r.cluster.Watches.HasListed(o.Resource) {
 			unwatched = append(unwatched, o)
 		}
 	}

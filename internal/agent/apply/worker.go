@@ -145,6 +145,7 @@ func (w *worker) setCurrent(current decide.Current) {
 	}
 	w.wanted = current.Revision.Wanted(current.Assignment.GetHold())
 	w.applier.owners.setWanted(w.handle, w.wanted)
+	w.applier.Cluster.Cache.SetRules(w.wake, current.Assignment.GetHold())
 }
 
 // commit stores an assignment with its content and the entries that it inherits, and then makes it the current one.

@@ -40,7 +40,7 @@ func (e executor) write(ctx context.Context, o *object, facts decide.Facts, verb
 		e.cluster.Kinds.Forget(o.wanted.GVK.GroupVersion())
 		o.unresolve()
 	}
-	return decide.WriteResult{}, decide.Classify(o.Key, err)
+	return decide.WriteResult{}, decide.ClassifyWrite(o.Key, want, err)
 }
 
 // manifestOf returns what to write for an object.

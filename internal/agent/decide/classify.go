@@ -37,6 +37,8 @@ func Classify(key manifest.Key, err error) *Problem {
 			message = detail
 		}
 		return Refusal("Invalid", message)
+	case isUnreadable(status), isTooLarge(status), isDenied(status):
+		return Refusal("Invalid", message)
 	case isMissingNamespace(err):
 		return Refusal("NamespaceMissing", message+"; add the Namespace to the manifests")
 	case isTransientCode(status.Code), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):

@@ -76,6 +76,8 @@ type Progress struct {
 	Examined drift.Checksum
 	Repairs  drift.Backoff
 
+	// HasStatus says that the object's kind has a status.
+	HasStatus bool
 	Diagnosis health.Diagnosis
 }
 
@@ -88,8 +90,14 @@ type Cached struct {
 	Known bool
 	Gone  bool
 	UID   string
+	// Health is what the object itself says. [Facts.Health] adds the rules, the time and the Finding.
 	health.Health
 	drift.Fingerprint
+	// ByRule has its health by the rule of each distribution that has one for it.
+	ByRule map[health.RuleID]health.Health
+	// Finding is what has been read beside the object since its Health last changed. HealthChanges counts those changes.
+	Finding       health.Finding
+	HealthChanges uint32
 }
 
 // CachedOf returns what is to be remembered of a live object.
@@ -142,11 +150,6 @@ func (f Facts) Outcome() statev1.Outcome {
 // StartsRepair reports whether a write would be a new repair of drift, which counts toward the backoff.
 // One that has failed is paced as any retry is.
 func (f Facts) StartsRepair() bool { return f.Written() && f.Drift != nil && f.Problem == nil }
-
-// NeedsDiagnosis reports whether the object is a workload whose pods may say why it is not healthy.
-func (f Facts) NeedsDiagnosis() bool {
-	return f.Cached.PodSelector != "" && !f.Cached.Gone && f.Applied()
-}
 
 // isCachedAsOwn reports whether the object was last seen to be the very one that the entry names.
 func (f Facts) isCachedAsOwn() bool {

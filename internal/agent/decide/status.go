@@ -36,16 +36,20 @@ func (f Facts) Status() *towlinev1.ObjectStatus {
 		return f.driftStatus()
 	case !f.Applied():
 		return f.status(objectPending, "Missing", "it seems to have been deleted, which the agent is checking")
-	case !f.Cached.Known:
+	case !f.Cached.Known, f.AwaitsRule():
 		return f.status(objectProgressing, "Unknown", "the agent has not been able to read it yet")
+	case f.healthRule().GetIgnore():
+		return f.status(objectHealthy, "", "its health is ignored")
 	case f.Cached.Gone && f.Outcome() == statev1.Outcome_OUTCOME_FAILED:
 		return f.status(objectFailed, health.ReasonUnhealthy, "the Job failed, and has been cleaned up")
 	case f.Cached.Gone:
 		return f.status(objectHealthy, "", "the Job has ended, and has been cleaned up")
-	case f.Diagnosis.Cause != nil && f.Cached.PodSelector != "":
-		return f.status(f.Cached.State, f.Diagnosis.Cause.Reason, f.Diagnosis.Cause.Message)
 	}
-	return f.status(f.Cached.State, f.Cached.Reason, f.Cached.Message)
+	h := f.Health()
+	if cause := f.Diagnosis.Cause; cause != nil && h.CanBeDiagnosed() {
+		return f.status(h.State, cause.Reason, cause.Message)
+	}
+	return f.status(h.State, h.Reason, h.Message)
 }
 
 // driftStatus says why drift has not been repaired.

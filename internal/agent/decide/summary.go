@@ -95,9 +95,9 @@ func (r Result) pruningStatuses() []*towlinev1.ObjectStatus {
 func worstOf(objects []*towlinev1.ObjectStatus) *agentv1.HoldingStatus {
 	status := &agentv1.HoldingStatus{State: towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY}
 	for _, level := range severity {
-		for _, o := range objects {
-			if o.GetState() != level.object || len(status.GetProblems()) == protocol.MaxProblems {
-				continue
+		for _, o := range inState(objects, level.object) {
+			if len(status.GetProblems()) == protocol.MaxProblems {
+				break
 			}
 			if len(status.GetProblems()) == 0 && level.delivery != status.GetState() {
 				key := manifest.Key{Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName()}
@@ -109,6 +109,21 @@ func worstOf(objects []*towlinev1.ObjectStatus) *agentv1.HoldingStatus {
 		}
 	}
 	return status
+}
+
+// inState returns the objects that are in a state. Of those that are progressing, the ones that name an obstacle come first.
+func inState(objects []*towlinev1.ObjectStatus, state towlinev1.ObjectState) []*towlinev1.ObjectStatus {
+	var first, rest []*towlinev1.ObjectStatus
+	for _, o := range objects {
+		switch {
+		case o.GetState() != state:
+		case state == objectProgressing && protocol.IsRoutine(o.GetReason()):
+			rest = append(rest, o)
+		default:
+			first = append(first, o)
+		}
+	}
+	return append(first, rest...)
 }
 
 // JustTaken returns the status of a revision that is stored, and of which nothing is applied yet.

@@ -1,11 +1,14 @@
-// Package health says how a live object is doing, and what keeps a pod from running.
-// It does no I/O. Only kstatus reads the clock, to tell how long a pod has been unschedulable.
+// Package health says whether a live object does its job, and if it does not, why. It does no I/O and reads no clock.
+//
+// [Of] judges an object by itself, and [ByRule] by a distribution's rule. Some answers also depend on other objects,
+// which the caller reads for [Health.With], or on the time, which it gives to [Health.At].
 package health
 
 import (
-	corev1 "k8s.io/api/core/v1"
+	"time"
+
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -14,11 +17,14 @@ import (
 	"github.com/towline-io/towline/internal/text"
 )
 
-// The reasons of an object that is not healthy, unless a pod gives a better one.
+// The reasons of an object that is not healthy, unless it, a pod or an event gives a better one.
 const (
 	ReasonUnhealthy = "Unhealthy"
 	ReasonNotReady  = "NotReady"
 )
+
+// statusWait is how long a controller gets to write a first status. Many never write one.
+const statusWait = 15 * time.Second
 
 // Health is how a live object is doing.
 type Health struct {
@@ -26,8 +32,18 @@ type Health struct {
 	Reason, Message string
 	// Outcome is set for a Job, or a Pod that is a hook, once it has ended.
 	Outcome statev1.Outcome
-	// PodSelector selects the pods of a workload that is not healthy.
+
+	// From and Until, where they are set, bound the time in which the object is not healthy.
+	From, Until time.Time
+	// AwaitsStatus says that the object lacks only a first status. It is healthy at once if its kind has none.
+	AwaitsStatus bool
+
+	// PodSelector selects the pods of a workload. They may say why it is not healthy, or that it only seems to be.
 	PodSelector string
+	// StorageClass is that of a claim that is not bound, and that may only be waiting for a pod.
+	StorageClass string
+	// HasEvents says that the object's own events may say why it is not healthy.
+	HasEvents bool
 }
 
 // IsHealthy reports whether the object is ready, or has completed.
@@ -38,79 +54,68 @@ func (h Health) IsProgressing() bool {
 	return h.State == towlinev1.ObjectState_OBJECT_STATE_PROGRESSING
 }
 
-// Of returns the health of a live object.
-func Of(key manifest.Key, live *unstructured.Unstructured) Health {
-	h := fromStatus(key, live)
-	if h.IsHealthy() {
-		return h
-	}
-	if key.IsPod() {
-		if cause := PodCause(live); cause != nil {
-			h.Reason = cause.Reason
-			h.Message = clip(cause.Message)
-		}
-	}
-	if key.Group == "apps" || key.IsJob() {
-		h.PodSelector = PodSelector(live)
+// CanBeDiagnosed reports whether the object is not healthy, and has pods or events that may say why.
+func (h Health) CanBeDiagnosed() bool { return !h.IsHealthy() && (h.PodSelector != "" || h.HasEvents) }
+
+// At returns the health at a time.
+func (h Health) At(now time.Time) Health {
+	if now.Before(h.From) || !h.Until.IsZero() && hasPassed(h.Until, now) {
+		return Healthy("")
 	}
 	return h
 }
 
-func fromStatus(key manifest.Key, live *unstructured.Unstructured) Health {
-	if key.IsJob() {
-		return ofJob(live)
-	}
-	if key.IsPod() && live.GetAnnotations()[manifest.HookAnnotation] != "" {
-		return ofHookPod(live)
-	}
-	result, err := kstatus.Compute(live)
-	switch {
-	case err != nil:
-		return progressing("its status has an unusual form")
-	case result.Status == kstatus.CurrentStatus:
-		return Health{State: towlinev1.ObjectState_OBJECT_STATE_HEALTHY}
-	case result.Status == kstatus.FailedStatus:
-		return failed(result.Message)
-	}
-	return progressing(result.Message)
+// hasPassed reports whether a wait is over. Its end is by the cluster's clocks. One that lies much further ahead than
+// any wait is long comes from a wrong clock, and is not waited for.
+func hasPassed(end, now time.Time) bool { return !now.Before(end) || end.Sub(now) > 2*steadyRun }
+
+// builtIn has the kinds that do not follow the conventions, or not only those.
+var builtIn = map[schema.GroupKind]func(object) Health{
+	{Kind: "Pod"}:                   ofPod,
+	{Kind: "ReplicationController"}: ofReplicaSet,
+	{Kind: "Service"}:               ofService,
+	{Kind: "PersistentVolumeClaim"}: ofClaim,
+	{Kind: "PersistentVolume"}:      ofVolume,
+
+	{Group: "apps", Kind: "Deployment"}:  ofDeployment,
+	{Group: "apps", Kind: "StatefulSet"}: ofStatefulSet,
+	{Group: "apps", Kind: "DaemonSet"}:   ofDaemonSet,
+	{Group: "apps", Kind: "ReplicaSet"}:  ofReplicaSet,
+	{Group: "batch", Kind: "Job"}:        ofJob,
+	{Group: "batch", Kind: "CronJob"}:    ofCronJob,
+
+	{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}: ofCRD,
+	{Group: "apiregistration.k8s.io", Kind: "APIService"}:             ofAPIService,
+	{Group: "autoscaling", Kind: "HorizontalPodAutoscaler"}:           ofAutoscaler,
+	{Group: "certificates.k8s.io", Kind: "CertificateSigningRequest"}: ofSigningRequest,
+	{Group: "flowcontrol.apiserver.k8s.io", Kind: "FlowSchema"}:       ofFlowSchema,
+	{Group: "networking.k8s.io", Kind: "Ingress"}:                     ofIngress,
+	{Group: "policy", Kind: "PodDisruptionBudget"}:                    ofBudget,
 }
 
-// ofJob differs from kstatus, for which a Job that has merely started is done.
-func ofJob(job *unstructured.Unstructured) Health {
-	for _, condition := range trueConditions(job) {
-		switch condition.Type {
-		case "Complete":
-			return succeeded()
-		case "Failed":
-			return endedInFailure(condition.Message)
-		}
+// Of returns the health of a live object, as far as it says by itself.
+func Of(key manifest.Key, live *unstructured.Unstructured) Health {
+	o := object(live.Object)
+	h := byKind(key, o)
+	if o.isBeingDeleted() && h.Outcome == statev1.Outcome_OUTCOME_UNSPECIFIED {
+		return beingDeleted()
 	}
-	return progressing("the Job has not completed yet")
+	return h
 }
 
-func ofHookPod(pod *unstructured.Unstructured) Health {
-	switch phaseOf(pod) {
-	case corev1.PodSucceeded:
-		return succeeded()
-	case corev1.PodFailed:
-		return endedInFailure("the Pod failed")
+func byKind(key manifest.Key, o object) Health {
+	if of := builtIn[schema.GroupKind{Group: key.Group, Kind: key.Kind}]; of != nil {
+		return of(o)
 	}
-	return progressing("the Pod has not completed yet")
+	if key.Phase() == manifest.PhaseCustom && !o.hasStatus() {
+		return awaitingStatus(o, "its controller has yet to give it a status")
+	}
+	return byConventions(o)
 }
 
-// trueConditions returns the conditions of an object that are true. One that cannot be read has none.
-func trueConditions(live *unstructured.Unstructured) []kstatus.BasicCondition {
-	object, err := kstatus.GetObjectWithConditions(live.Object)
-	if err != nil {
-		return nil
-	}
-	var conditions []kstatus.BasicCondition
-	for _, condition := range object.Status.Conditions {
-		if condition.Status == corev1.ConditionTrue {
-			conditions = append(conditions, condition)
-		}
-	}
-	return conditions
+// Healthy returns the health of an object that does its job. The message may be empty.
+func Healthy(message string) Health {
+	return Health{State: towlinev1.ObjectState_OBJECT_STATE_HEALTHY, Message: message}
 }
 
 func progressing(message string) Health {
@@ -119,6 +124,35 @@ func progressing(message string) Health {
 
 func failed(message string) Health {
 	return Health{State: towlinev1.ObjectState_OBJECT_STATE_FAILED, Reason: ReasonUnhealthy, Message: clip(message)}
+}
+
+// heldUp is the health of an object that has run into an obstacle which may go away.
+func heldUp(cause *Cause) Health { return progressing("").because(cause) }
+
+// because returns the health with the reason and the message of a cause, if there is one.
+func (h Health) because(cause *Cause) Health {
+	if cause != nil {
+		h.Reason = clip(cause.Reason)
+		h.Message = clip(cause.Message)
+	}
+	return h
+}
+
+func (h Health) withEvents() Health {
+	h.HasEvents = true
+	return h
+}
+
+func beingDeleted() Health { return progressing("it is being deleted") }
+
+func notObserved() Health { return progressing("its controller has yet to see the latest change") }
+
+// awaitingStatus is the health of an object that is given a short while to get a status, and is healthy without one after that.
+func awaitingStatus(o object, message string) Health {
+	h := progressing(message)
+	h.AwaitsStatus = true
+	h.Until = o.time("metadata", "creationTimestamp").Add(statusWait)
+	return h
 }
 
 func succeeded() Health {

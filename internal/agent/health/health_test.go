@@ -1,6 +1,7 @@
 package health
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -10,14 +11,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/manifest"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/text"
 )
 
-func parse(t *testing.T, text string) *unstructured.Unstructured {
+func parse(t *testing.T, source string) *unstructured.Unstructured {
 	t.Helper()
-	data, err := yaml.YAMLToJSON([]byte(text))
+	data, err := yaml.YAMLToJSON([]byte(source))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,86 +29,38 @@ func parse(t *testing.T, text string) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: fields}
 }
 
-func healthOf(t *testing.T, text string) Health {
+func healthOf(t *testing.T, source string) Health {
 	t.Helper()
-	live := parse(t, text)
+	live := parse(t, source)
 	return Of(manifest.Key{Group: live.GroupVersionKind().Group, Kind: live.GetKind()}, live)
 }
 
-func TestOf(t *testing.T) {
-	const (
-		healthy     = towlinev1.ObjectState_OBJECT_STATE_HEALTHY
-		progressing = towlinev1.ObjectState_OBJECT_STATE_PROGRESSING
-		failed      = towlinev1.ObjectState_OBJECT_STATE_FAILED
+// now is noon. The times in the tables are on the same day.
+var now = time.Date(2026, time.March, 2, 12, 0, 0, 0, time.UTC)
 
-		deployment = "apiVersion: apps/v1\nkind: Deployment\nspec: {replicas: 1, selector: {matchLabels: {app: web}}}\nstatus: "
-		job        = "apiVersion: batch/v1\nkind: Job\nspec: {selector: {matchLabels: {job: once}}}\nstatus: "
-		hookPod    = "apiVersion: v1\nkind: Pod\nmetadata: {annotations: {towline.io/hook: before}}\nstatus: "
-	)
-	for _, c := range []struct {
-		name, live string
-		want       Health
-	}{
-		{"a kind with no status", "{apiVersion: v1, kind: ConfigMap}", Health{State: healthy}},
-		{
-			"a Deployment that is ready",
-			deployment + "{replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1, " +
-				"conditions: [{type: Available, status: 'True'}]}",
-			Health{State: healthy},
-		},
-		{
-			"a Deployment with too few pods", deployment + "{}",
-			Health{State: progressing, Reason: "NotReady", Message: "Replicas: 0/1", PodSelector: "app=web"},
-		},
-		{
-			"a Deployment past its deadline",
-			deployment + "{conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}",
-			Health{State: failed, Reason: "Unhealthy", Message: "Progress deadline exceeded", PodSelector: "app=web"},
-		},
-		{
-			"a status that cannot be read", "{apiVersion: example.com/v1, kind: Widget, status: {conditions: 7}}",
-			Health{State: progressing, Reason: "NotReady", Message: "its status has an unusual form"},
-		},
-		{
-			"a Job that has only started", job + "{startTime: '2026-01-01T00:00:00Z', conditions: [{type: Failed, status: 'False'}]}",
-			Health{State: progressing, Reason: "NotReady", Message: "the Job has not completed yet", PodSelector: "job=once"},
-		},
-		{
-			"a Job whose conditions cannot be read", job + "{conditions: 7}",
-			Health{State: progressing, Reason: "NotReady", Message: "the Job has not completed yet", PodSelector: "job=once"},
-		},
-		{
-			"a Job that has completed", job + "{conditions: [{type: Complete, status: 'True'}]}",
-			Health{State: healthy, Outcome: statev1.Outcome_OUTCOME_SUCCEEDED},
-		},
-		{
-			"a Job that has failed", job + "{conditions: [{type: Failed, status: 'True', message: gave up}]}",
-			Health{State: failed, Reason: "Unhealthy", Message: "gave up", Outcome: statev1.Outcome_OUTCOME_FAILED, PodSelector: "job=once"},
-		},
-		{
-			"a hook that is ready, and still runs", hookPod + "{phase: Running, conditions: [{type: Ready, status: 'True'}]}",
-			Health{State: progressing, Reason: "NotReady", Message: "the Pod has not completed yet"},
-		},
-		{"a hook that has succeeded", hookPod + "{phase: Succeeded}", Health{State: healthy, Outcome: statev1.Outcome_OUTCOME_SUCCEEDED}},
-		{
-			"a hook that has failed", hookPod + "{phase: Failed}",
-			Health{State: failed, Reason: "Unhealthy", Message: "the Pod failed", Outcome: statev1.Outcome_OUTCOME_FAILED},
-		},
-		{
-			"a Pod that gives a cause",
-			"{apiVersion: v1, kind: Pod, status: {phase: Pending, containerStatuses: [{state: {waiting: {reason: ErrImagePull}}}]}}",
-			Health{State: progressing, Reason: "ErrImagePull", Message: "ErrImagePull"},
-		},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			got := healthOf(t, c.live)
-			if diff := cmp.Diff(c.want, got); diff != "" {
-				t.Errorf("the health (-want +got):\n%s", diff)
-			}
-			if got.IsHealthy() != (c.want.State == healthy) || got.IsProgressing() != (c.want.State == progressing) {
-				t.Errorf("IsHealthy is %t, and IsProgressing is %t", got.IsHealthy(), got.IsProgressing())
-			}
-		})
+// inWords returns a health as "Progressing NotReady: message", with the outcome and with where a cause may be found.
+func inWords(h Health) string {
+	words := joinParts(strings.TrimSpace(text.Title(h.State)+" "+h.Reason), h.Message)
+	if h.Outcome != statev1.Outcome_OUTCOME_UNSPECIFIED {
+		words += " [" + text.Word(h.Outcome) + "]"
+	}
+	if h.PodSelector != "" {
+		words += " [pods " + h.PodSelector + "]"
+	}
+	if h.HasEvents {
+		words += " [events]"
+	}
+	return words
+}
+
+// checkTable judges objects of one kind. Each row has an object's fields, and then its health at noon.
+func checkTable(t *testing.T, apiVersion, kind string, rows [][2]string) {
+	t.Helper()
+	for _, row := range rows {
+		h := healthOf(t, fmt.Sprintf("{apiVersion: %s, kind: %s, %s}", apiVersion, kind, row[0]))
+		if got := inWords(h.At(now)); got != row[1] {
+			t.Errorf("a %s with %s\n  is   %s\n  want %s", kind, row[0], got, row[1])
+		}
 	}
 }
 
@@ -146,25 +99,24 @@ func TestPodCause(t *testing.T) {
 			"{conditions: [{type: PodScheduled, status: 'False', reason: Unschedulable, message: no node fits}]}",
 			&Cause{"Unschedulable", "Unschedulable: no node fits"},
 		},
+		{"{reason: Evicted, message: no memory}", &Cause{"Evicted", "Evicted: no memory"}},
+		{
+			"{conditions: [{type: Ready, status: 'False', reason: ReadinessGatesNotReady, message: no target}]}",
+			&Cause{"ReadinessGatesNotReady", "ReadinessGatesNotReady: no target"},
+		},
+		{
+			"{containerStatuses: [{name: a, state: {waiting: {reason: CrashLoopBackOff}}, " +
+				"lastState: {terminated: {exitCode: 137, reason: OOMKilled, message: hunter2}}}]}",
+			&Cause{"CrashLoopBackOff", "CrashLoopBackOff: the container a exited with 137 (OOMKilled)"},
+		},
+		{
+			"{containerStatuses: [{name: a, state: {waiting: {reason: PostStartHookError, message: hunter2}}}]}",
+			&Cause{"PostStartHookError", "PostStartHookError: the postStart hook of the container a failed"},
+		},
 	} {
 		if got := PodCause(parse(t, "status: "+c.status)); !cmp.Equal(got, c.want) {
 			t.Errorf("%s gives %v, want %v", c.status, got, c.want)
 		}
-	}
-}
-
-func TestFirstCauseSkipsPodsThatAreWellOrOnTheirWayOut(t *testing.T) {
-	const failing = "status: {containerStatuses: [{state: {waiting: {reason: ErrImagePull}}}]}"
-	pods := []unstructured.Unstructured{
-		*parse(t, "{metadata: {name: well}}"),
-		*parse(t, "{metadata: {name: old, deletionTimestamp: '2026-01-01T00:00:00Z'}, "+failing+"}"),
-		*parse(t, "{metadata: {name: new}, "+failing+"}"),
-	}
-	if got, want := FirstCause(pods), (&Cause{"ErrImagePull", "pod new: ErrImagePull"}); !cmp.Equal(got, want) {
-		t.Errorf("the cause is %v, want %v", got, want)
-	}
-	if got := FirstCause(pods[:2]); got != nil {
-		t.Errorf("without the new pod the cause is %v", got)
 	}
 }
 

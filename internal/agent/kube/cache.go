@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"maps"
 	"strconv"
 	"sync"
 	"time"
@@ -9,8 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/agent/decide"
 	"github.com/towline-io/towline/internal/agent/drift"
+	"github.com/towline-io/towline/internal/agent/health"
 	"github.com/towline-io/towline/internal/daemon/wake"
 	"github.com/towline-io/towline/internal/manifest"
 )
@@ -24,6 +27,8 @@ type Cache struct {
 	mu        sync.Mutex
 	items     map[manifest.Key]cacheItem
 	followers map[manifest.Key]sets.Set[wake.Signal]
+	// holds has the hold of each follower that has health rules.
+	holds map[wake.Signal]*agentv1.Hold
 }
 
 type cacheItem struct {
@@ -33,7 +38,31 @@ type cacheItem struct {
 }
 
 func newCache() *Cache {
-	return &Cache{items: map[manifest.Key]cacheItem{}, followers: map[manifest.Key]sets.Set[wake.Signal]{}}
+	return &Cache{
+		items:     map[manifest.Key]cacheItem{},
+		followers: map[manifest.Key]sets.Set[wake.Signal]{},
+		holds:     map[wake.Signal]*agentv1.Hold{},
+	}
+}
+
+// SetRules has the objects of a follower judged by the health rules of a hold, from the next time that each is seen.
+func (c *Cache) SetRules(follower wake.Signal, hold *agentv1.Hold) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.holds, follower)
+	if len(hold.GetHealth()) > 0 {
+		c.holds[follower] = hold
+	}
+}
+
+// SetFinding keeps a finding about an object, unless its health has changed since it was as in seen.
+func (c *Cache) SetFinding(key manifest.Key, seen decide.Cached, finding health.Finding) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if item, ok := c.items[key]; ok && item.HealthChanges == seen.HealthChanges {
+		item.Finding = finding
+		c.items[key] = item
+	}
 }
 
 // Follow raises signal whenever an object's health or checksum changes.
@@ -70,7 +99,24 @@ func (c *Cache) put(key manifest.Key, live *unstructured.Unstructured, gone bool
 	item.Gone = gone
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	item.ByRule = c.judge(key, live)
 	c.store(key, item)
+}
+
+// judge returns an object's health by the rule of each follower that has one for it. The caller has locked mu.
+func (c *Cache) judge(key manifest.Key, live *unstructured.Unstructured) map[health.RuleID]health.Health {
+	var byRule map[health.RuleID]health.Health
+	for follower := range c.followers[key] {
+		rule := health.RuleFor(key, c.holds[follower])
+		if rule == nil {
+			continue
+		}
+		if byRule == nil {
+			byRule = map[health.RuleID]health.Health{}
+		}
+		byRule[health.IDOf(rule)] = health.ByRule(key, live, rule)
+	}
+	return byRule
 }
 
 // markGone takes the news that a request did not find an object.
@@ -109,8 +155,15 @@ func (c *Cache) store(key manifest.Key, item cacheItem) {
 	if item.Gone {
 		item.Checksum = drift.ChecksumGone
 	}
+	sameHealth := before.Known && before.UID == item.UID && before.Health == item.Health
+	item.Finding = before.Finding
+	item.HealthChanges = before.HealthChanges
+	if !sameHealth {
+		item.Finding = health.Finding{}
+		item.HealthChanges++
+	}
 	c.items[key] = item
-	if before.Known && before.Health == item.Health && before.Checksum == item.Checksum {
+	if sameHealth && before.Checksum == item.Checksum && maps.Equal(before.ByRule, item.ByRule) {
 		return
 	}
 	for signal := range c.followers[key] {

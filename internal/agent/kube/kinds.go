@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 
@@ -20,6 +21,8 @@ var ErrUnknownKind = errors.New("the cluster has no such kind")
 type Kind struct {
 	Resource   schema.GroupVersionResource
 	Namespaced bool
+	// HasStatus says that it has the subresource through which a controller reports.
+	HasStatus bool
 }
 
 // Kinds looks up one API version at a time, when it is first needed. Full discovery would cost a
@@ -110,7 +113,8 @@ func (k *Kinds) ask(ctx context.Context, gv schema.GroupVersion) error {
 	served := map[string]Kind{}
 	for _, r := range list.APIResources {
 		if isSubresource := strings.Contains(r.Name, "/"); !isSubresource {
-			served[r.Kind] = Kind{Resource: gv.WithResource(r.Name), Namespaced: r.Namespaced}
+			hasStatus := slices.ContainsFunc(list.APIResources, func(sub metav1.APIResource) bool { return sub.Name == r.Name+"/status" })
+			served[r.Kind] = Kind{Resource: gv.WithResource(r.Name), Namespaced: r.Namespaced, HasStatus: hasStatus}
 		}
 	}
 	k.mu.Lock()

@@ -118,7 +118,7 @@ func (s *session) open(ctx context.Context) (*agentv1.Hello, error) {
 func (s *session) hello() *agentv1.Hello {
 	hello := &agentv1.Hello{
 		AgentVersion: version.String(),
-		Capabilities: []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY, agentv1.Capability_CAPABILITY_TERMS},
+		Capabilities: protocol.Capabilities(),
 		ReplicaId:    s.ReplicaID,
 		LeaseTerm:    s.LeaseTerm,
 		Time:         timestamppb.New(s.Now()),

@@ -93,6 +93,11 @@ func (c *Content) Check(spec *towlinev1.DistributionSpec) (warnings []string, _ 
 			warnings = append(warnings, fmt.Sprintf("drift.ignore[%d] is about no object of the distribution", i))
 		}
 	}
+	for i, rule := range spec.GetHealth() {
+		if !matchesAny(rule.GetObjects()) {
+			warnings = append(warnings, fmt.Sprintf("health[%d] is about no object of the distribution", i))
+		}
+	}
 	if needs := revision.Needs(items...); len(needs) > 0 && !spec.GetSubstitute() {
 		warnings = append(warnings, fmt.Sprintf("${cluster.%s} is shipped as it is written, since substitute is off", needs[0].GetPath()))
 	}

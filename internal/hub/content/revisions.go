@@ -46,7 +46,13 @@ func SameObjects(a, b *store.Distribution) bool {
 
 // newHold returns what a cluster is told, but for the digest of its objects. needs are their placeholders.
 func newHold(spec *towlinev1.DistributionSpec, needs []*storev1.Need, cluster plan.Cluster) *agentv1.Hold {
-	hold := &agentv1.Hold{Namespace: spec.GetNamespace(), Adopt: spec.GetAdopt(), Drift: spec.GetDrift(), Substitute: spec.GetSubstitute()}
+	hold := &agentv1.Hold{
+		Namespace:  spec.GetNamespace(),
+		Adopt:      spec.GetAdopt(),
+		Drift:      spec.GetDrift(),
+		Substitute: spec.GetSubstitute(),
+		Health:     spec.GetHealth(),
+	}
 	if hold.GetSubstitute() {
 		revision.SetValues(hold, needs, revision.Cluster{
 			Name: cluster.Name, Labels: cluster.Labels, Values: cluster.Values, Secrets: cluster.Secrets,

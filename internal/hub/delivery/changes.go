@@ -45,7 +45,23 @@ func (c Change) concernsAgent() bool {
 	return noLongerHeld || c.Current.Order != c.Next.Order || !slices.Equal(c.Current.DependsOn, c.Next.DependsOn)
 }
 
-// recordTransition records the states that end a delivery's work. Those on the way would only be noise.
+// leavesHealthy reports whether a delivery that was healthy no longer is, although it has been given nothing new.
+func (c Change) leavesHealthy() bool {
+	if c.Current == nil || c.Next == nil || c.Current.Delivery.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY {
+		return false
+	}
+	return slices.Contains(unhealthyStates, c.Next.Delivery.GetState())
+}
+
+// unhealthyStates are those that an agent reports in place of Healthy. A new order starts as Waiting or Removing.
+var unhealthyStates = []towlinev1.DeliveryState{
+	towlinev1.DeliveryState_DELIVERY_STATE_APPLYING,
+	towlinev1.DeliveryState_DELIVERY_STATE_PROGRESSING,
+	towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED,
+	towlinev1.DeliveryState_DELIVERY_STATE_FAILED,
+}
+
+// recordTransition records the states that end a delivery's work, and the loss of its health. Those on the way would only be noise.
 func (p *Planner) recordTransition(change Change) {
 	d := change.Next.Delivery
 	if change.Current != nil && change.Current.Delivery.GetState() == d.GetState() {
@@ -59,6 +75,9 @@ func (p *Planner) recordTransition(change Change) {
 	case towlinev1.DeliveryState_DELIVERY_STATE_HELD:
 		p.tx.Warn(about, "Held", "%s", d.GetMessage())
 	default:
+		if change.leavesHealthy() {
+			p.tx.Warn(about, "NoLongerHealthy", "revision %d: %s", d.GetRevision(), d.GetMessage())
+		}
 	}
 }
 

@@ -7,11 +7,14 @@ package delivery
 import (
 	"context"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/content"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/txn"
+	"github.com/towline-io/towline/internal/text"
 )
 
 // Service plans assignments, and serves the agents that carry them out.
@@ -19,12 +22,24 @@ type Service struct {
 	db      *txn.DB
 	content *content.Service
 	inlined inlineCache
+
+	leftHealthy *prometheus.CounterVec
 }
 
 // New returns a Service.
 func New(db *txn.DB, contents *content.Service) *Service {
-	return &Service{db: db, content: contents}
+	leftHealthy := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "towline_deliveries_left_healthy_total",
+		Help: "Times that a healthy delivery stopped being so without a new revision, by the state that it went to.",
+	}, []string{"state"})
+	for _, state := range unhealthyStates {
+		leftHealthy.WithLabelValues(text.Word(state))
+	}
+	return &Service{db: db, content: contents, leftHealthy: leftHealthy}
 }
+
+// Metrics returns what the service counts.
+func (s *Service) Metrics() prometheus.Collector { return s.leftHealthy }
 
 // ByCluster returns the assignments under a distribution's name, by cluster.
 func ByCluster(ctx context.Context, db store.Reader, distribution string) (map[string]*plan.Assignment, error) {

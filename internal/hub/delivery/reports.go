@@ -28,17 +28,28 @@ func (s *Service) ReportHolding(ctx context.Context, link agents.Link, holding *
 		reported.Message = agents.ClipMessage(reported.GetMessage())
 		reported.Problems = agents.ClipObjects(reported.GetProblems(), protocol.MaxProblems)
 	}
-	return link.Write(ctx, s.db, pair.Distribution, func(ctx context.Context, tx *txn.Tx) error {
+	var change Change
+	err := link.Write(ctx, s.db, pair.Distribution, func(ctx context.Context, tx *txn.Tx) error {
 		current, err := tx.Assignment(ctx, pair)
 		if err != nil {
 			return err
 		}
 		planner := s.Planner(tx)
 		if next := plan.Reinstate(current, holding); next != current {
-			return planner.giveTurnBack(ctx, link.Cluster, Change{Current: current, Next: next})
+			change = Change{Current: current, Next: next}
+			return planner.giveTurnBack(ctx, link.Cluster, change)
 		}
-		return planner.Store(ctx, Change{Current: current, Next: plan.Report(current, holding, tx.Now)})
+		change = Change{Current: current, Next: plan.Report(current, holding, tx.Now)}
+		return planner.Store(ctx, change)
 	})
+	if err != nil {
+		return err
+	}
+	// This waits for the commit, since a write may be tried more than once.
+	if change.leavesHealthy() {
+		s.leftHealthy.WithLabelValues(text.Word(change.Next.Delivery.GetState())).Inc()
+	}
+	return nil
 }
 
 // giveTurnBack is for a cluster that turns out to have started on a revision before its turn was taken away.

@@ -11,7 +11,9 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/request"
+	"github.com/towline-io/towline/internal/install"
 	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol/healthrule"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/revision"
 )
@@ -56,6 +58,9 @@ func checkApply(req *towlinev1.ApplyDistributionRequest) error {
 		return err
 	}
 	if err := checkDrift(spec); err != nil {
+		return err
+	}
+	if err := checkHealth(req); err != nil {
 		return err
 	}
 	if err := checkOverrides(req); err != nil {
@@ -110,6 +115,22 @@ func checkDrift(spec *towlinev1.DistributionSpec) error {
 	}
 	if proto.Size(drift) == 0 {
 		spec.Drift = nil
+	}
+	return nil
+}
+
+func checkHealth(req *towlinev1.ApplyDistributionRequest) error {
+	rules := req.GetSpec().GetHealth()
+	if len(rules) > 0 && req.GetName() == install.AgentName {
+		return badSetting("spec.health", "%s cannot have rules, since it must reach agents that are too old for them", install.AgentName)
+	}
+	if wrong := healthrule.Check(rules); wrong != nil {
+		return badSetting(wrong.Field, "%s", wrong.Problem)
+	}
+	for _, rule := range rules {
+		if proto.Size(rule.GetObjects()) == 0 {
+			rule.Objects = nil
+		}
 	}
 	return nil
 }

@@ -83,7 +83,18 @@ func (s *Service) newDraft(
 	if err := checkDependencies(ctx, db, req.GetName(), req.GetSpec().GetDependsOn(), d.scope); err != nil {
 		return nil, err
 	}
+	d.warnOfMissingSoak()
 	return d, d.checkNamespaceChange()
+}
+
+// warnOfMissingSoak says what a rollback does not guard against, when a cluster passes as soon as it is healthy.
+func (d *draft) warnOfMissingSoak() {
+	rollout := d.after.GetSpec().GetRollout()
+	rollsBack := rollout.GetOnFailure() == towlinev1.FailureAction_FAILURE_ACTION_ROLLBACK
+	if d.isNewRevision() && rollsBack && rollout.GetSoak().AsDuration() == 0 {
+		d.warn("with no soak, a cluster passes as soon as it is healthy, so a pod that crashes a moment later is not rolled back; " +
+			"set rollout.soak, such as 2m")
+	}
 }
 
 // checkNamespaceChange guards against moving objects by forgetting -n, and warns of any other move.

@@ -14,6 +14,7 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
 )
 
 // Agent is a simulated agent and its cluster. By default it takes every assignment at once, whatever its
@@ -79,7 +80,7 @@ func (h *Hub) NewAgent(name string) *Agent {
 		Hello: &agentv1.Hello{
 			AgentVersion: "test",
 			ReplicaId:    "simulated",
-			Capabilities: []agentv1.Capability{agentv1.Capability_CAPABILITY_APPLY, agentv1.Capability_CAPABILITY_TERMS},
+			Capabilities: protocol.Capabilities(),
 			Facts:        &agentv1.Facts{KubernetesVersion: "v1.34.0", ClusterId: "id-" + name, NodeCount: 1, ReadyNodeCount: 1},
 		},
 		t:           h.t,

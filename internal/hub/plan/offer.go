@@ -53,6 +53,8 @@ func whyNotSend(a *Assignment, all []*Assignment, can []agentv1.Capability, full
 		return reasonTooOld, "the agent is too old to apply distributions; upgrade it"
 	case a.Order.GetTerms() != nil && !slices.Contains(can, agentv1.Capability_CAPABILITY_TERMS):
 		return reasonTooOld, "the agent is too old for waves, windows, rollbacks and revertIfCutOff; upgrade it"
+	case len(a.Order.GetHold().GetHealth()) > 0 && !slices.Contains(can, agentv1.Capability_CAPABILITY_HEALTH_RULES):
+		return reasonTooOld, "the agent is too old for the rules in spec.health; upgrade it"
 	case a.Order.GetRemove() != nil:
 		return waitForDependents(a, all)
 	default:

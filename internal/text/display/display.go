@@ -14,6 +14,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/manifest"
 	"github.com/towline-io/towline/internal/protocol/condition"
+	"github.com/towline-io/towline/internal/protocol/healthrule"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -102,6 +103,33 @@ func Drift(drift *towlinev1.Drift) string {
 		words += "; ignore " + rule.GetPath() + " of " + Objects(rule.GetObjects())
 	}
 	return words
+}
+
+// HealthRules returns a line for each rule, as in "Certificate: healthy if Ready is True".
+func HealthRules(rules []*towlinev1.HealthRule) []string {
+	var lines []string
+	for _, rule := range rules {
+		var parts []string
+		if rule.GetIgnore() {
+			parts = append(parts, "healthy once applied")
+		}
+		if checks := rule.GetHealthy(); len(checks) > 0 {
+			parts = append(parts, "healthy if "+healthChecks(checks, " and "))
+		}
+		if checks := rule.GetFailed(); len(checks) > 0 {
+			parts = append(parts, "failed if "+healthChecks(checks, ", or if "))
+		}
+		lines = append(lines, Objects(rule.GetObjects())+": "+strings.Join(parts, ", "))
+	}
+	return lines
+}
+
+func healthChecks(checks []*towlinev1.HealthCheck, separator string) string {
+	var words []string
+	for _, check := range checks {
+		words = append(words, healthrule.Subject(check)+" is "+healthrule.Wanted(check))
+	}
+	return strings.Join(words, separator)
 }
 
 // Window returns a window, as in "Mon,Tue 01:00-05:00".

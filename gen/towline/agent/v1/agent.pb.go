@@ -34,6 +34,8 @@ const (
 	Capability_CAPABILITY_APPLY Capability = 1
 	// Keeps to an assignment's Terms.
 	Capability_CAPABILITY_TERMS Capability = 2
+	// Judges objects by a hold's health rules.
+	Capability_CAPABILITY_HEALTH_RULES Capability = 3
 )
 
 // Enum value maps for Capability.
@@ -42,11 +44,13 @@ var (
 		0: "CAPABILITY_UNSPECIFIED",
 		1: "CAPABILITY_APPLY",
 		2: "CAPABILITY_TERMS",
+		3: "CAPABILITY_HEALTH_RULES",
 	}
 	Capability_value = map[string]int32{
-		"CAPABILITY_UNSPECIFIED": 0,
-		"CAPABILITY_APPLY":       1,
-		"CAPABILITY_TERMS":       2,
+		"CAPABILITY_UNSPECIFIED":  0,
+		"CAPABILITY_APPLY":        1,
+		"CAPABILITY_TERMS":        2,
+		"CAPABILITY_HEALTH_RULES": 3,
 	}
 )
 
@@ -1908,7 +1912,9 @@ type Hold struct {
 	// The digest of the blob of each secret that the content uses, by paths such as "secrets.db".
 	Secrets map[string][]byte `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Why this cluster cannot have the revision. The agent reports that, and keeps what it holds.
-	Problem       string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
+	// How to tell that objects are healthy. It needs CAPABILITY_HEALTH_RULES.
+	Health        []*v1.HealthRule `protobuf:"bytes,9,rep,name=health,proto3" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1997,6 +2003,13 @@ func (x *Hold) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *Hold) GetHealth() []*v1.HealthRule {
+	if x != nil {
+		return x.Health
+	}
+	return nil
 }
 
 // Remove asks for a distribution to go.
@@ -2844,7 +2857,7 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\ttime_zone\x18\x03 \x01(\tR\btimeZone\x12<\n" +
 	"\frevert_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vrevertAfter\x12\x1a\n" +
 	"\brollback\x18\x05 \x01(\bR\brollback\x12'\n" +
-	"\x0frelease_adopted\x18\x06 \x01(\bR\x0ereleaseAdopted\"\xbc\x03\n" +
+	"\x0frelease_adopted\x18\x06 \x01(\bR\x0ereleaseAdopted\"\xec\x03\n" +
 	"\x04Hold\x12\x18\n" +
 	"\acontent\x18\x01 \x01(\fR\acontent\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
@@ -2855,7 +2868,8 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"substitute\x12:\n" +
 	"\x06values\x18\x06 \x03(\v2\".towline.agent.v1.Hold.ValuesEntryR\x06values\x12=\n" +
 	"\asecrets\x18\a \x03(\v2#.towline.agent.v1.Hold.SecretsEntryR\asecrets\x12\x18\n" +
-	"\aproblem\x18\b \x01(\tR\aproblem\x1aL\n" +
+	"\aproblem\x18\b \x01(\tR\aproblem\x12.\n" +
+	"\x06health\x18\t \x03(\v2\x16.towline.v1.HealthRuleR\x06health\x1aL\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
 	"\x05value\x18\x02 \x01(\v2\x11.towline.v1.ValueR\x05value:\x028\x01\x1a:\n" +
@@ -2907,12 +2921,13 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\"(\n" +
 	"\fContentIndex\x12\x18\n" +
-	"\aobjects\x18\x01 \x03(\fR\aobjects*T\n" +
+	"\aobjects\x18\x01 \x03(\fR\aobjects*q\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10CAPABILITY_APPLY\x10\x01\x12\x14\n" +
-	"\x10CAPABILITY_TERMS\x10\x022\xc3\x04\n" +
+	"\x10CAPABILITY_TERMS\x10\x02\x12\x1b\n" +
+	"\x17CAPABILITY_HEALTH_RULES\x10\x032\xc3\x04\n" +
 	"\fAgentService\x12K\n" +
 	"\x06Enroll\x12\x1f.towline.agent.v1.EnrollRequest\x1a .towline.agent.v1.EnrollResponse\x12H\n" +
 	"\x05Renew\x12\x1e.towline.agent.v1.RenewRequest\x1a\x1f.towline.agent.v1.RenewResponse\x12R\n" +
@@ -2984,11 +2999,12 @@ var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(*v1.Node)(nil),               // 43: towline.v1.Node
 	(*v1.Window)(nil),             // 44: towline.v1.Window
 	(*v1.Drift)(nil),              // 45: towline.v1.Drift
-	(v1.DeliveryState)(0),         // 46: towline.v1.DeliveryState
-	(*v1.ObjectCounts)(nil),       // 47: towline.v1.ObjectCounts
-	(*v1.ObjectStatus)(nil),       // 48: towline.v1.ObjectStatus
-	(*v1.Value)(nil),              // 49: towline.v1.Value
-	(*TunnelFrame)(nil),           // 50: towline.agent.v1.TunnelFrame
+	(*v1.HealthRule)(nil),         // 46: towline.v1.HealthRule
+	(v1.DeliveryState)(0),         // 47: towline.v1.DeliveryState
+	(*v1.ObjectCounts)(nil),       // 48: towline.v1.ObjectCounts
+	(*v1.ObjectStatus)(nil),       // 49: towline.v1.ObjectStatus
+	(*v1.Value)(nil),              // 50: towline.v1.Value
+	(*TunnelFrame)(nil),           // 51: towline.agent.v1.TunnelFrame
 }
 var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	37, // 0: towline.agent.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
@@ -3037,36 +3053,37 @@ var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	45, // 43: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
 	35, // 44: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
 	36, // 45: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
-	20, // 46: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
-	26, // 47: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
-	46, // 48: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
-	47, // 49: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
-	48, // 50: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
-	20, // 51: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
-	48, // 52: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
-	29, // 53: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
-	48, // 54: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
-	48, // 55: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
-	49, // 56: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
-	1,  // 57: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
-	3,  // 58: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
-	5,  // 59: towline.agent.v1.AgentService.CheckToken:input_type -> towline.agent.v1.CheckTokenRequest
-	6,  // 60: towline.agent.v1.AgentService.CheckKey:input_type -> towline.agent.v1.CheckKeyRequest
-	8,  // 61: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
-	32, // 62: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
-	50, // 63: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
-	2,  // 64: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
-	4,  // 65: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
-	7,  // 66: towline.agent.v1.AgentService.CheckToken:output_type -> towline.agent.v1.CheckResponse
-	7,  // 67: towline.agent.v1.AgentService.CheckKey:output_type -> towline.agent.v1.CheckResponse
-	9,  // 68: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
-	33, // 69: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
-	50, // 70: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
-	64, // [64:71] is the sub-list for method output_type
-	57, // [57:64] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	46, // 46: towline.agent.v1.Hold.health:type_name -> towline.v1.HealthRule
+	20, // 47: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
+	26, // 48: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
+	47, // 49: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
+	48, // 50: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
+	49, // 51: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
+	20, // 52: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
+	49, // 53: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
+	29, // 54: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
+	49, // 55: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
+	49, // 56: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
+	50, // 57: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
+	1,  // 58: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
+	3,  // 59: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
+	5,  // 60: towline.agent.v1.AgentService.CheckToken:input_type -> towline.agent.v1.CheckTokenRequest
+	6,  // 61: towline.agent.v1.AgentService.CheckKey:input_type -> towline.agent.v1.CheckKeyRequest
+	8,  // 62: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
+	32, // 63: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
+	51, // 64: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
+	2,  // 65: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
+	4,  // 66: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
+	7,  // 67: towline.agent.v1.AgentService.CheckToken:output_type -> towline.agent.v1.CheckResponse
+	7,  // 68: towline.agent.v1.AgentService.CheckKey:output_type -> towline.agent.v1.CheckResponse
+	9,  // 69: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
+	33, // 70: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
+	51, // 71: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
+	65, // [65:72] is the sub-list for method output_type
+	58, // [58:65] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_towline_agent_v1_agent_proto_init() }
