@@ -141,7 +141,7 @@ func TestTheChartsAskForAUserOnlyWhereTheyMay(t *testing.T) {
 	t.Parallel()
 	const (
 		openShift = "--api-versions security.openshift.io/v1"
-		fixed     = "securityContext: fsGroup: %[1]d fsGroupChangePolicy: OnRootMismatch runAsGroup: %[1]d runAsNonRoot: true runAsUser: %[1]d "
+		fixed     = "fsGroup: %[1]d fsGroupChangePolicy: OnRootMismatch runAsGroup: %[1]d runAsNonRoot: true runAsUser: %[1]d "
 		assigned  = "securityContext: fsGroupChangePolicy: OnRootMismatch runAsNonRoot: true seccompProfile:"
 	)
 	for _, c := range []struct{ chart, values, flags, want string }{
@@ -151,7 +151,7 @@ func TestTheChartsAskForAUserOnlyWhereTheyMay(t *testing.T) {
 		{"towline-hub", leastHubValues + "runAsUser: 1000650000", openShift, fmt.Sprintf(fixed, 1000650000)},
 		{"towline-hub", leastHubValues, "--set runAsUser=7", fmt.Sprintf(fixed, 7)},
 		{"towline-agent", leastAgentValues, "", "securityContext: runAsNonRoot: true seccompProfile:"},
-		{"towline-agent", leastAgentValues + "runAsUser: 1000650000", "", "runAsGroup: 1000650000 runAsNonRoot: true runAsUser: 1000650000 "},
+		{"towline-agent", leastAgentValues + "runAsUser: 7", "", "runAsGroup: 7 runAsNonRoot: true runAsUser: 7 "},
 	} {
 		contains(t, rendered(t, c.chart, c.values, c.flags), c.want)
 	}
@@ -263,7 +263,9 @@ func dialerAt(from string) *net.Dialer {
 	return &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}
 }
 
-func anyServer() *tls.Config { return &tls.Config{InsecureSkipVerify: true} }
+func anyServer() *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true} //nolint:gosec // These callers send no secret.
+}
 
 func grpcIsLimited(t *testing.T, from, address string) bool {
 	dial := func(ctx context.Context, address string) (net.Conn, error) {

@@ -7,17 +7,18 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
-	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/towline-io/towline/test/bed"
 )
 
 func writeCA(t *testing.T) string {
 	t.Helper()
-	cert, _, err := certutil.GenerateSelfSignedCertKey("db", nil, nil)
+	written, err := bed.WriteCertificate(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
 	path := filepath.Join(t.TempDir(), "odd &?+% name.pem")
-	if err := os.WriteFile(path, cert, 0o600); err != nil {
+	if err := os.Rename(written, path); err != nil {
 		t.Fatal(err)
 	}
 	return path
