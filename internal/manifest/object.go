@@ -115,6 +115,9 @@ func (k Key) IsPod() bool { return k.Group == "" && k.Kind == "Pod" }
 // IsJob reports whether the object is a Job.
 func (k Key) IsJob() bool { return k.Group == "batch" && k.Kind == "Job" }
 
+// IsStatefulSet reports whether the object is a StatefulSet.
+func (k Key) IsStatefulSet() bool { return k.Group == "apps" && k.Kind == "StatefulSet" }
+
 // PruneAnnotation overrides whether an object is deleted once it is no longer wanted.
 const PruneAnnotation = "towline.io/prune"
 

@@ -45,10 +45,10 @@ func TestImmutableFields(t *testing.T) {
 	claim := func(mode string) string { return annotated(volumeClaim(mode), recreate) }
 	reselected := strings.ReplaceAll(deployment("web", "web:1"), "app: web", "app: other")
 	for _, c := range []struct{ name, object, before, after, field string }{
-		{"job", "job/once", lastingJob("once", "once:1"), lastingJob("once", "once:2"), "spec.template"},
+		{"job", "job/once", lastingJob("once", bed.ImageEndless), lastingJob("once", "once:2"), "spec.template"},
 		{"selector", "deployment/web", deployment("web", "web:1"), reselected, "spec.selector"},
 	} {
-		s.ship(c.name+" --wait", c.before)
+		s.ship(c.name+" --wait=applied", c.before)
 		uid := s.uid(c.object)
 		s.refuses(c.after, "apply "+c.name+" -f - --wait"+s.here(), c.field+" is immutable", recreate)
 		equal(t, "the UID of "+c.object, s.uid(c.object), uid)

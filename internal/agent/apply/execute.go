@@ -53,6 +53,9 @@ func (e executor) prune(ctx context.Context, facts decide.Facts) decide.Action {
 	if action.Verb != decide.Prune {
 		return action
 	}
+	if action.Problem = e.spareClaims(ctx, decide.Prune, ref, live); action.Problem != nil {
+		return action
+	}
 	remaining, err := e.cluster.Delete(ctx, ref, live)
 	if err != nil {
 		action.Problem = decide.Classify(facts.Key, err)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
 	"github.com/towline-io/towline/internal/agent/decide"
@@ -25,6 +26,8 @@ type inventory struct {
 	entries map[manifest.Key]*statev1.Entry
 	// kept has the entries that were dropped under the current assignment, and whose objects stay.
 	kept []*statev1.Entry
+	// pruned has the objects that were deleted under the current assignment. Their pods may outlast them a little.
+	pruned sets.Set[manifest.Key]
 	// pruneProblems says why entries that are no longer wanted are still there.
 	pruneProblems map[manifest.Key]*decide.Problem
 
@@ -40,6 +43,7 @@ func newInventory(worker *handle, owners *owners, cache *kube.Cache) *inventory 
 		owners:        owners,
 		cache:         cache,
 		entries:       map[manifest.Key]*statev1.Entry{},
+		pruned:        sets.New[manifest.Key](),
 		pruneProblems: map[manifest.Key]*decide.Problem{},
 	}
 }
@@ -66,6 +70,7 @@ func (inv *inventory) replace(entries []*statev1.Entry) {
 	}
 	inv.entries = next
 	inv.kept = nil
+	clear(inv.pruned)
 	clear(inv.pruneProblems)
 	inv.markSaved()
 }

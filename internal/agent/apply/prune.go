@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -31,6 +32,7 @@ func (r *reconcile) prune(ctx context.Context) {
 	if !decision.Allowed {
 		return
 	}
+	r.recheckNeedsOnceHealthy()
 	for _, batch := range decide.PruneOrder(unwanted) {
 		r.pruneBatch(ctx, batch.Entries)
 		remain := slices.ContainsFunc(batch.Entries, w.inventory.has)
@@ -38,6 +40,15 @@ func (r *reconcile) prune(ctx context.Context) {
 		if remain && batch.MustFinish {
 			return
 		}
+	}
+}
+
+// recheckNeedsOnceHealthy has the pods asked again as the workloads become healthy, since the old ones have then been replaced.
+func (r *reconcile) recheckNeedsOnceHealthy() {
+	wasHealthy := r.w.wasHealthy
+	r.w.wasHealthy = !slices.ContainsFunc(r.w.objects, func(o *object) bool { return r.facts(o).NeedsDiagnosis() })
+	if r.w.wasHealthy && !wasHealthy {
+		maps.DeleteFunc(r.w.inventory.pruneProblems, func(_ manifest.Key, problem *decide.Problem) bool { return problem.IsInUse() })
 	}
 }
 
@@ -49,6 +60,13 @@ func (r *reconcile) pruneBatch(ctx context.Context, entries []*statev1.Entry) {
 			unread = append(unread, facts)
 		} else {
 			r.recordPruning(facts.Key, action)
+		}
+	}
+	needs, err := r.findNeeds(ctx, unread)
+	for i := range unread {
+		unread[i].Needed = needs[unread[i].Key]
+		if err != nil {
+			unread[i].Needed = decide.Transient("asking whether a pod needs it: " + err.Error())
 		}
 	}
 	actions := make([]decide.Action, len(unread))
@@ -93,6 +111,7 @@ func (r *reconcile) recordPruning(key manifest.Key, action decide.Action) {
 	case action.Verb == decide.Keep:
 		r.w.inventory.keep(key)
 	default:
+		r.w.inventory.pruned.Insert(key)
 		r.w.inventory.drop(key)
 	}
 }

@@ -73,11 +73,13 @@ func (r *reconcile) run(ctx context.Context) {
 		offerWaits = !w.considerOffer(ctx, r.in.offer, r.conditions, &r.next)
 	}
 	r.conditions.Hold = w.current.Assignment.GetHold()
+	r.conditions.GoingBack = w.current.Reverted != "" || w.current.Assignment.GetTerms().GetReleaseAdopted()
 	// A removal must not go on once the hub has changed its mind.
 	removalOverruled := offerWaits && r.conditions.Hold == nil
 	if w.current.Assignment != nil && !removalOverruled {
 		r.converge(ctx)
 		r.diagnose(ctx)
+		r.replaceStuckPods(ctx)
 	}
 	if ctx.Err() != nil {
 		return // What failed for that reason is no news.

@@ -55,6 +55,8 @@ type worker struct {
 	wanted  map[manifest.Key]*decide.Object
 	// mayHaveCandidate says that a pod may be left from trying a new image of the agent's.
 	mayHaveCandidate bool
+	// wasHealthy says that all workloads were healthy when there was last something to prune.
+	wasHealthy bool
 
 	blobs blobCache
 	// lastOffer is the last offer that was tried, and offerProblem is why it is not stored yet.

@@ -74,18 +74,23 @@ func (e executor) applyRetrying(
 func (e executor) apply(
 	ctx context.Context, o *object, facts decide.Facts, verb decide.Verb, want map[string]any,
 ) (decide.WriteResult, error) {
-	var (
-		yielded bool
-		err     error
-	)
+	var live *unstructured.Unstructured
 	if facts.ReadsBeforeWrite(verb) {
-		yielded, err = e.yield(ctx, o, facts, want)
-		if err != nil {
+		var err error
+		if live, err = e.get(ctx, o); err != nil {
 			return decide.WriteResult{}, err
 		}
 	}
+	write := facts.WriteOf(want, live)
+	yielded, err := e.yield(ctx, facts, write, live)
+	if err != nil {
+		return decide.WriteResult{}, err
+	}
 	drift.Mark(want)
-	live, err := e.applyInNamespace(ctx, o, facts, want)
+	if !o.wanted.IsAgentImage() {
+		write.SetTwins()
+	}
+	live, err = e.applyWhole(ctx, o, facts, write, live)
 	if err != nil {
 		return decide.WriteResult{}, err
 	}
@@ -99,21 +104,71 @@ func (e executor) apply(
 	return decide.WriteResult{UID: string(live.GetUID()), Fields: fields, Yielded: yielded}, nil
 }
 
-// yield reads an object, and gives its manifest the values that are other writers' to set. It reports whether there may be any.
-func (e executor) yield(ctx context.Context, o *object, facts decide.Facts, want map[string]any) (bool, error) {
-	live, err := e.get(ctx, o)
-	if err != nil || live == nil {
-		return false, err
+// applyWhole applies a manifest so that nothing stays of an earlier one. live is nil if the object was not read.
+// An ordinary change takes one request.
+func (e executor) applyWhole(
+	ctx context.Context, o *object, facts decide.Facts, write drift.Write, live *unstructured.Unstructured,
+) (*unstructured.Unstructured, error) {
+	reclaimed, err := e.reclaimLeftovers(ctx, o, write, live)
+	if err != nil {
+		return nil, err
 	}
-	toScalers := true
-	if facts.OverridesScaler(live) {
-		autoscalers, err := e.cluster.ListAutoscalers(ctx, o.Key.Namespace)
-		if err != nil {
+	written, err := e.applyInNamespace(ctx, o, facts, write.Want)
+	mayExist := live != nil || facts.Entry.GetUid() != ""
+	if mayExist && len(decide.Conflicts(err)) > 0 && !o.wanted.IsAgentImage() {
+		written, err = e.applyPastObstacles(ctx, o, write, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if write.StaysHeadless(written) {
+		return nil, decide.ErrStaysHeadless
+	}
+	if !mayExist || reclaimed {
+		return written, nil
+	}
+
+	// Without a read, only the answer shows what was left behind.
+	reclaimed, err = e.reclaimLeftovers(ctx, o, write, written)
+	if err != nil || !reclaimed {
+		return written, err
+	}
+	return e.cluster.Apply(ctx, o.ref(), write.Manager, write.Want)
+}
+
+// yield gives a manifest the values that are other writers' to set, and reports whether there may be any.
+func (e executor) yield(ctx context.Context, facts decide.Facts, write drift.Write, live *unstructured.Unstructured) (bool, error) {
+	if live == nil {
+		return false, nil
+	}
+	dropsReplicas := write.DropsReplicas(live, facts.TakesOverFields())
+	autoscaled := true
+	if dropsReplicas || facts.OverridesScaler(live) {
+		var err error
+		if autoscaled, err = e.isAutoscaled(ctx, facts); err != nil {
 			return false, err
 		}
-		toScalers = drift.HasAutoscaler(o.Key, autoscalers)
 	}
-	return facts.Yield(want, live, toScalers), nil
+	yielded := facts.Yield(write.Want, live, autoscaled)
+	if dropsReplicas && autoscaled {
+		// The autoscaler takes the field only when it first scales. Until then the count would fall to one.
+		write.KeepReplicas(live)
+		decide.RequireUnchanged(write.Want, live)
+		return true, nil
+	}
+	return yielded, nil
+}
+
+// isAutoscaled reports whether the revision or the cluster has an autoscaler for a workload.
+func (e executor) isAutoscaled(ctx context.Context, facts decide.Facts) (bool, error) {
+	if e.revision.HasAutoscaler(facts.Key, facts.Hold) {
+		return true, nil
+	}
+	autoscalers, err := e.cluster.ListAutoscalers(ctx, facts.Key.Namespace)
+	if apierrors.IsForbidden(err) {
+		return facts.Wanted.Replicas == nil, nil // In doubt, a number in the manifest counts, and without one the count stays.
+	}
+	return drift.HasAutoscaler(facts.Key, autoscalers), err
 }
 
 // applyInNamespace applies a manifest, and makes the distribution's default namespace if that is missing.
@@ -148,43 +203,4 @@ func (e executor) takeOverFields(
 	}
 	decide.RequireUnchanged(want, live)
 	return e.cluster.Apply(ctx, o.ref(), manager, want)
-}
-
-// recreate deletes an object whose write was rejected, if that is allowed and the cluster would take the new one.
-// It always returns a problem, since the object is not written yet.
-func (e executor) recreate(ctx context.Context, o *object, facts decide.Facts, want map[string]any) *decide.Problem {
-	action := decide.Next(facts)
-	if action.Verb == decide.Read {
-		live, err := e.get(ctx, o)
-		facts.Live = e.deletionFacts(o.Key, live, err)
-		action = decide.Next(facts)
-	}
-	if action.Verb != decide.Recreate {
-		return action.Problem
-	}
-	drift.Mark(want)
-	dryRunErr := e.cluster.DryRunCreate(ctx, o.ref(), want)
-	if problem := decide.DryRunProblem(o.Key, dryRunErr); problem != nil {
-		return problem
-	}
-	return e.deleteToReplace(ctx, o, facts)
-}
-
-// deleteToReplace deletes an object so that the next reconcile can make it again. It always returns a problem.
-func (e executor) deleteToReplace(ctx context.Context, o *object, facts decide.Facts) *decide.Problem {
-	live, err := e.get(ctx, o)
-	if err != nil {
-		return decide.Classify(o.Key, err)
-	}
-	if live != nil && decide.MayBeOwn(facts.Entry, live) {
-		remaining, err := e.cluster.Delete(ctx, o.ref(), live)
-		if err != nil {
-			return decide.Classify(o.Key, err)
-		}
-		if remaining != nil {
-			return decide.Replacing(remaining)
-		}
-	}
-	e.worker.wake.Raise()
-	return decide.Replacing(nil)
 }

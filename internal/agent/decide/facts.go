@@ -38,6 +38,8 @@ type Facts struct {
 
 	// WantedBy is another distribution that wants it or has taken it, if there is one.
 	WantedBy string
+	// Needed is why it must stay for now, if a pod needs it or the pods could not be asked.
+	Needed *Problem
 	// KindGone says that the cluster serves its kind in no version, and KindErr is why that could not be asked.
 	KindGone bool
 	KindErr  error
@@ -50,6 +52,8 @@ type Conditions struct {
 	Hold *agentv1.Hold
 	Now  time.Time
 	Permission
+	// GoingBack says that the revision is an earlier one, which a rollback or a revert has brought back.
+	GoingBack bool
 	// RetryDue says that what has failed may be tried again.
 	RetryDue bool
 	// EarlierStep is why objects that are not written yet must wait for an earlier step, if they must.
@@ -120,6 +124,10 @@ type Live struct {
 	Err    error
 	// InUse says that some distribution has an object among its Dependents.
 	InUse bool
+	// CannotRun says that the object is a Job none of whose pods can run.
+	CannotRun bool
+	// OwnedClaim names a PersistentVolumeClaim that would be deleted along with a custom resource.
+	OwnedClaim string
 }
 
 // Written reports whether this very version of the object has been written.

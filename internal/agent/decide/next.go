@@ -33,7 +33,7 @@ const (
 	// Adopt writes an object that was there before, and that no distribution owns.
 	Adopt Verb = "adopt"
 	// Recreate deletes an object that cannot be changed, if a dry run shows that the cluster would take
-	// the new one. A later reconcile creates it.
+	// the new one. A later reconcile creates it. A StatefulSet first lets go of its claims: see [SparesClaims].
 	Recreate Verb = "recreate"
 	// Rerun deletes a hook that ran for an earlier revision. A later reconcile creates it.
 	Rerun Verb = "rerun"
@@ -109,6 +109,8 @@ func Next(f Facts) Action {
 			return Action{Verb: Forget} // No write is on record, and none went through just before a crash.
 		case !MayBeOwn(f.Entry, f.Live.Object), f.Entry.GetBorrowed(), f.isProtected(f.Live.Object.GetAnnotations()):
 			return Action{Verb: Keep}
+		case f.Needed != nil:
+			return stop(f.Needed)
 		default:
 			return Action{Verb: Prune}
 		}
@@ -117,10 +119,11 @@ func Next(f Facts) Action {
 	// The API server has rejected a write, because it changes a field that is immutable.
 	// A Recreate deletes only after a dry run has shown that the new object would be accepted, and only by the entry's UID.
 	if r := f.Rejection; r != nil {
+		asked := f.Wanted.RunsToEnd() || allowsRecreation(r.Annotations)
 		switch {
 		case isAgent(f.Key, f.AgentNamespace):
 			return r.stop(immutableAgent)
-		case !f.Wanted.RunsToEnd() && !r.allowsRecreation():
+		case !asked && !f.mayRecreateUnasked():
 			return r.stop(immutableUnannotated)
 		case !f.Wanted.RunsToEnd() && f.Key.Kept(r.Annotations):
 			return r.stop(immutableKept)
@@ -128,8 +131,12 @@ func Next(f Facts) Action {
 			return Action{Verb: Read}
 		case f.Live.Err != nil:
 			return r.stop(Classify(f.Key, f.Live.Err))
+		case !asked && !f.recreatesUnasked():
+			return r.stop(immutableUnannotated)
 		case f.Live.Object != nil && !f.Wanted.RunsToEnd() && f.isProtected(r.annotationsOf(f.Live.Object)):
 			return r.stop(immutableProtected)
+		case f.Live.OwnedClaim != "":
+			return r.stop(immutableWithClaim(f.Live.OwnedClaim))
 		default:
 			return Action{Verb: Recreate}
 		}

@@ -141,7 +141,12 @@ func TestWhetherAnObjectIsMadeAgain(t *testing.T) {
 		recreate  = "towline.io/recreate: 'true'"
 		andDelete = recreate + ", towline.io/prune: delete"
 		protected = "the live object is protected from deletion"
+		recreated = ", annotations: {" + recreate + "}"
 	)
+	ended := func(f *Facts) { f.Cached.Outcome = statev1.Outcome_OUTCOME_FAILED }
+	unable := func(f *Facts) { f.Live.CannotRun = true }
+	goingBack := func(f *Facts) { f.GoingBack = true }
+	ownsClaim := func(f *Facts) { f.Live.OwnedClaim = "data" }
 	for _, c := range []struct {
 		name  string
 		facts given
@@ -155,6 +160,16 @@ func TestWhetherAnObjectIsMadeAgain(t *testing.T) {
 		{"it has gone meanwhile", given{rejected(recreate), absent}, Recreate, ""},
 		{"it cannot be read", given{rejected(recreate), unreadable}, Wait, "connection reset"},
 		{"it is a hook", given{aJob, asHook, rejected(""), live(ours + keepIt)}, Recreate, ""},
+		{"it is a Job", given{aJob, rejected("")}, Read, ""},
+		{"it is a Job that runs", given{aJob, cached, rejected(""), live(ours)}, Refuse, "to have the object deleted"},
+		{"it is a Job that has ended", given{aJob, cached, ended, rejected(""), live(ours)}, Recreate, ""},
+		{"it is a Job that has ended, and is to be kept", given{aJob, cached, ended, rejected(""), live(ours + keepIt)}, Refuse, protected},
+		{"it is a Job that cannot start", given{aJob, cached, rejected(""), live(ours), unable}, Recreate, ""},
+		{"a rollback undoes a recreate", given{goingBack, rejected(""), live(ours + recreated)}, Recreate, ""},
+		{"a rollback finds no annotation", given{goingBack, rejected(""), live(ours)}, Refuse, "to have the object deleted"},
+		{"a rollback finds a volume", given{aVolume, goingBack, rejected(""), live(ours + recreated)}, Refuse, "it is protected"},
+		{"only the earlier revision was annotated", given{rejected(""), live(ours + recreated)}, Refuse, "to have the object deleted"},
+		{"it owns a claim", given{rejected(andDelete), live(ours), ownsClaim}, Refuse, "to make it again would delete the Persis"},
 		{"it is the agent's", given{theAgent, rejected(andDelete)}, Refuse, "the agent does not delete its own objects"},
 		{"it is a volume", given{aVolume, rejected(recreate)}, Refuse, "it is protected from deletion"},
 		{"it is a volume that may be deleted", given{aVolume, rejected(andDelete), live(ours)}, Recreate, ""},
@@ -174,6 +189,7 @@ func TestWhetherAnObjectIsMadeAgain(t *testing.T) {
 
 func TestWhetherAnObjectIsPruned(t *testing.T) {
 	kindGone := func(f *Facts) { f.KindGone = true }
+	needed := func(f *Facts) { f.Needed = &Problem{Reason: reasonInUse} }
 	kindErr := func(f *Facts) { f.KindErr = errNetwork }
 	rbac := func(name string) fact { return is("rbac.authorization.k8s.io", "ClusterRoleBinding", "", name) }
 	releasedHere := live(ours + pruneIt + annotatedBy("towline/app"))
@@ -194,6 +210,11 @@ func TestWhetherAnObjectIsPruned(t *testing.T) {
 		{"it has failed, and no retry is due", given{outdated, failedBefore}, "wait Retrying"},
 		{"it has failed, and a retry is due", given{outdated, failedBefore, retryDue}, "read"},
 		{"it has failed, and then gone", given{outdated, failedBefore, cachedGone}, "read"},
+
+		{"a pod needs it", given{outdated, live(ours), needed}, "wait InUse"},
+		{"a pod needs it, and it is to be kept", given{outdated, live(ours + keepIt), needed}, "keep"},
+		{"a pod needs it, and it is gone", given{outdated, absent, needed}, "forget"},
+		{"a pod needs a volume that may be deleted", given{aVolume, outdated, live(ours + pruneIt), needed}, "wait InUse"},
 
 		{"it is annotated to be kept", given{outdated, live(ours + keepIt)}, "keep"},
 		{"it is a volume", given{aVolume, outdated, live(ours)}, "keep"},

@@ -37,6 +37,8 @@ type Object struct {
 	JobSpec []byte
 	// Replicas is spec.replicas, if the manifest has it.
 	Replicas *int64
+	// Scales is the workload that an autoscaler scales, if the object is one.
+	Scales *ScaleTarget
 	// AgentImage is the JSON of an AgentImage. GVK and ManifestKey are then those of the agent's own workload.
 	AgentImage []byte
 
@@ -44,6 +46,9 @@ type Object struct {
 	digest    []byte
 	templated bool
 }
+
+// ScaleTarget is the spec.scaleTargetRef of a HorizontalPodAutoscaler, or of a custom kind that follows it.
+type ScaleTarget struct{ Kind, Name string }
 
 // IsAgentImage reports whether the object stands for the image of the agent's own workload.
 func (o *Object) IsAgentImage() bool { return o.AgentImage != nil }
@@ -71,10 +76,11 @@ type header struct {
 		Annotations     map[string]string
 	}
 	Spec struct {
-		Replicas *int64
-		Group    string
-		Names    struct{ Kind string }
-		Versions []struct {
+		Replicas       *int64
+		ScaleTargetRef *ScaleTarget
+		Group          string
+		Names          struct{ Kind string }
+		Versions       []struct {
 			Name   string
 			Served bool
 		}
@@ -125,6 +131,7 @@ func readObject(blob *statev1.Blob, values manifest.Values, agentWorkload manife
 	o.GVK = h.GroupVersionKind()
 	o.ManifestKey = manifest.Key{Group: o.GVK.Group, Kind: o.GVK.Kind, Namespace: h.Metadata.Namespace, Name: h.Metadata.Name}
 	o.Replicas = h.Spec.Replicas
+	o.Scales = h.Spec.ScaleTargetRef
 	switch {
 	case o.GVK == agentImageKind:
 		o.AgentImage = data

@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -9,7 +8,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
 	"github.com/towline-io/towline/internal/manifest"
 )
 
@@ -27,6 +29,15 @@ var (
 		"the live object is protected from deletion: it is annotated to be kept, or a distribution has objects in it")
 )
 
+func immutableWithClaim(claim string) *Problem {
+	return Refusal("Immutable", "to make it again would delete the PersistentVolumeClaim "+claim+", which it owns")
+}
+
+// ErrStaysHeadless stands for the rejection that an API server leaves out when a Service drops clusterIP: None.
+var ErrStaysHeadless error = apierrors.NewInvalid(schema.GroupKind{Kind: "Service"}, "", field.ErrorList{
+	field.Forbidden(field.NewPath("spec", "clusterIP"), "field is immutable"),
+})
+
 // immutable matches how API servers say that a field cannot change. They give that no type of its own.
 var immutable = regexp.MustCompile(
 	`immutable|may not change|may not be changed|cannot change|cannot be changed|updates to .* (are|is) forbidden`)
@@ -40,12 +51,8 @@ type Rejection struct {
 
 // RejectionOf returns the rejection that the error of a write is, or nil if it is about anything else.
 func RejectionOf(want map[string]any, err error) *Rejection {
-	var apiErr apierrors.APIStatus
-	if !apierrors.IsInvalid(err) || !errors.As(err, &apiErr) || apiErr.Status().Details == nil {
-		return nil
-	}
 	var fields []string
-	for _, cause := range apiErr.Status().Details.Causes {
+	for _, cause := range invalidFields(err) {
 		if !immutable.MatchString(cause.Message) {
 			return nil
 		}
@@ -58,8 +65,21 @@ func RejectionOf(want map[string]any, err error) *Rejection {
 	return &Rejection{Fields: slices.Compact(fields), Annotations: written.GetAnnotations()}
 }
 
-func (r *Rejection) allowsRecreation() bool {
-	return r.Annotations[manifest.RecreateAnnotation] == "true"
+func allowsRecreation(annotations map[string]string) bool {
+	return annotations[manifest.RecreateAnnotation] == "true"
+}
+
+// mayRecreateUnasked reports whether the live object may allow what the manifest does not ask for.
+func (f Facts) mayRecreateUnasked() bool { return f.Key.IsJob() || f.GoingBack }
+
+// recreatesUnasked reports whether it does. A Job that has ended or cannot start has no work to lose.
+// A rollback may undo what the failed revision was allowed to do.
+func (f Facts) recreatesUnasked() bool {
+	if f.Live.Object == nil || f.GoingBack && allowsRecreation(f.Live.Object.GetAnnotations()) {
+		return true
+	}
+	ended := f.Cached.Outcome != statev1.Outcome_OUTCOME_UNSPECIFIED
+	return f.Key.IsJob() && (ended || f.Live.CannotRun)
 }
 
 // annotationsOf returns the annotations by which the live object is judged. It cannot have the new manifest's

@@ -98,6 +98,16 @@ func (r Revision) Wanted(hold *agentv1.Hold) map[manifest.Key]*Object {
 	return wanted
 }
 
+// HasAutoscaler reports whether the revision has an autoscaler for a workload.
+func (r Revision) HasAutoscaler(workload manifest.Key, hold *agentv1.Hold) bool {
+	return slices.ContainsFunc(r.Objects, func(o *Object) bool {
+		if o.Scales == nil || o.KeyIn(hold, true).Namespace != workload.Namespace {
+			return false
+		}
+		return o.Scales.Name == workload.Name && cmp.Or(o.Scales.Kind, "Deployment") == workload.Kind
+	})
+}
+
 // Manifest returns an object as it is to be on this cluster, where it has a key.
 func (r Revision) Manifest(o *Object, key manifest.Key) (map[string]any, error) {
 	data, err := compress.Decode(o.Blob.GetData())

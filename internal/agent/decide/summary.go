@@ -86,7 +86,11 @@ func (r Result) pruningStatuses() []*towlinev1.ObjectStatus {
 	for _, entry := range slices.Backward(r.Unwanted) {
 		key := KeyOf(entry)
 		why := cmp.Or(r.PruneProblems[key], r.PrunePostponed, waiting("to be pruned, once the objects before it are done"))
-		statuses = append(statuses, objectStatus(key, entry.GetVersion(), objectPruning, why.Reason, why.Message))
+		state := objectPruning
+		if why.IsInUse() {
+			state = objectKept
+		}
+		statuses = append(statuses, objectStatus(key, entry.GetVersion(), state, why.Reason, why.Message))
 	}
 	return statuses
 }

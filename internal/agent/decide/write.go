@@ -27,7 +27,19 @@ func (f Facts) ReadsBeforeWrite(verb Verb) bool {
 	if f.Entry.GetUid() == "" {
 		return verb != Create
 	}
-	return f.Wanted.Replicas != nil || f.Entry.GetYielded() || len(f.Ignored()) > 0 || !f.stillOwnsFields()
+	hasReplicas := f.Wanted.Replicas != nil || f.Entry.GetReplicas() != 0
+	return hasReplicas || f.Entry.GetYielded() || len(f.Ignored()) > 0 || !f.stillOwnsFields()
+}
+
+// WriteOf describes the write of a manifest. live is nil if the object was not read, or is not there.
+func (f Facts) WriteOf(want map[string]any, live *unstructured.Unstructured) drift.Write {
+	return drift.Write{
+		Manager: f.Manager(),
+		Want:    want,
+		Had:     drift.FieldsBefore(f.Entry.GetFields(), live, f.Manager(), f.TakesOverFields()),
+		Ignored: f.Ignored(),
+		Yielded: f.Entry.GetYielded() || f.Entry.GetUid() == "",
+	}
 }
 
 // OverridesScaler reports whether the manifest has a new number of replicas for an object that a controller

@@ -25,6 +25,7 @@ func TestAnObjectIsReadBeforeAWriteOnlyIfOthersMayHaveFieldsInIt(t *testing.T) {
 		{"adopted", given{neverWritten}, Adopt, true},
 		{"untouched", given{outdated, cached}, Patch, false},
 		{"with replicas", given{outdated, cached, withReplicas}, Patch, true},
+		{"with replicas before", given{outdated, cached, func(f *Facts) { f.Entry.Replicas = 3 }}, Patch, true},
 		{"yielded before", given{outdated, cached, yielded}, Patch, true},
 		{"with ignored fields", given{outdated, cached, ignoringData}, Patch, true},
 		{"with lost fields", given{outdated, cached, lostFields}, Patch, true},

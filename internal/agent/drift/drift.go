@@ -43,9 +43,13 @@ func OfIdentity(entry *statev1.Entry, live *unstructured.Unstructured) *Drift {
 func OfFields(want map[string]any, live *unstructured.Unstructured, entry *statev1.Entry, manager string, ignored []string) *Drift {
 	yielded := Yield(want, live, ignored, true)
 	Mark(want)
+	Write{Want: want, Had: &fieldpath.Set{}}.SetTwins()
 
 	applied := fieldSet(entry.GetFields()).Leaves()
 	lost := applied.Difference(fieldSet(AppliedFields(live, manager)))
+	for _, c := range managedSetsOf(live) {
+		lost = lost.Union(applied.Intersection(c.writtenAsText()))
+	}
 	if found := differences(want, live, lost, !yielded); found != nil {
 		return found
 	}
@@ -66,7 +70,7 @@ func differences(want map[string]any, live *unstructured.Unstructured, fields *f
 	changed := &fieldpath.Set{}
 	var paths []string
 	for path := range fields.All() {
-		if differsAt(want, live, path, exact) {
+		if differsAt(want, live, path, exact) && !isAppendedTo(want, live, path) {
 			changed.Insert(path)
 			paths = append(paths, path.String())
 		}

@@ -37,7 +37,11 @@ type Fingerprint struct {
 // FingerprintOf returns the fingerprint of a live object.
 func FingerprintOf(live *unstructured.Unstructured) Fingerprint {
 	f := Fingerprint{Checksum: ChecksumOf(live)}
-	for _, c := range managedSetsOf(live) {
+	managed := managedSetsOf(live)
+	if slices.ContainsFunc(managed, managedSet.hasStringData) {
+		return f // To own a field then says nothing of its value.
+	}
+	for _, c := range managed {
 		if c.isTowline() && c.isApply() {
 			f.applied = append(f.applied, hashFields(c.manager, c.fields()))
 		}

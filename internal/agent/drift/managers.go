@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -44,6 +45,16 @@ func AppliedFields(live *unstructured.Unstructured, manager string) []byte {
 		}
 	}
 	return nil
+}
+
+// AppliedAt returns when Towline last changed an object, to the second.
+func AppliedAt(live *unstructured.Unstructured) time.Time {
+	for _, entry := range live.GetManagedFields() {
+		if entry.Manager == FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Time != nil {
+			return entry.Time.Time
+		}
+	}
+	return time.Time{}
 }
 
 // OwnsAnnotation reports whether a manager has set an annotation of an object.
@@ -86,7 +97,31 @@ func (c managedSet) fields() []byte {
 	return data
 }
 
-func (c managedSet) fieldSet() *fieldpath.Set { return fieldSet(c.fields()) }
+func (c managedSet) fieldSet() *fieldpath.Set {
+	if c.hasStringData() {
+		return fieldSet(c.fields()).Union(c.writtenAsText())
+	}
+	return fieldSet(c.fields())
+}
+
+// hasStringData reports whether the manager has applied a Secret's stringData.
+// That changes the Secret's data, and yet takes no field from whoever owns that.
+func (c managedSet) hasStringData() bool {
+	fields, _ := c.fieldsV1.(map[string]any)
+	return fields["f:stringData"] != nil && !c.isTowline()
+}
+
+// writtenAsText returns the fields of a Secret's data that the manager has set through stringData.
+func (c managedSet) writtenAsText() *fieldpath.Set {
+	written := &fieldpath.Set{}
+	if !c.hasStringData() {
+		return written
+	}
+	for key := range within(fieldSet(c.fields()), pathOf("stringData")).All() {
+		written.Insert(append(pathOf("data"), key...))
+	}
+	return written
+}
 
 func (c managedSet) isApply() bool { return c.operation == string(metav1.ManagedFieldsOperationApply) }
 

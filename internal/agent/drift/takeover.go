@@ -1,7 +1,6 @@
 package drift
 
 import (
-	"encoding/json"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,8 +46,7 @@ func TakeOverPatch(live *unstructured.Unstructured) ([]byte, error) {
 		return nil, err
 	}
 	entries[at].FieldsV1 = metav1.NewFieldsV1(string(fields))
-	metadata := map[string]any{"managedFields": entries, "resourceVersion": live.GetResourceVersion()}
-	return json.Marshal(map[string]any{"metadata": metadata})
+	return OwnersPatch(live, entries)
 }
 
 func isToolEntry(entry metav1.ManagedFieldsEntry) bool {

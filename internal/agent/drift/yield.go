@@ -67,3 +67,19 @@ func HasAutoscaler(key manifest.Key, autoscalers []unstructured.Unstructured) bo
 		return target["kind"] == key.Kind && target["name"] == key.Name
 	})
 }
+
+var replicasPath = pathOf("spec", "replicas")
+
+// DropsReplicas reports whether the write would put a live object's replicas back to their default.
+// If adopting, it does so whoever deployed the object.
+func (w Write) DropsReplicas(live *unstructured.Unstructured, adopting bool) bool {
+	if has(w.Want, replicasPath) || !has(live.Object, replicasPath) || ScaledByController(live) {
+		return false
+	}
+	return adopting || w.Had.Has(replicasPath)
+}
+
+// KeepReplicas gives the manifest the live object's replicas.
+func (w Write) KeepReplicas(live *unstructured.Unstructured) {
+	keepLive(w.Want, live, "/spec/replicas")
+}

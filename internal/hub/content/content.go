@@ -53,6 +53,8 @@ type Content struct {
 	recipe *storev1.Recipe
 	// blobs has whatever of it is not stored yet.
 	blobs *Blobs
+	// warnings are those of the manifests, if they have just been parsed.
+	warnings []string
 }
 
 // Load returns the stored content of a distribution, which is empty for one that is new.
@@ -104,7 +106,7 @@ func (c *Content) Check(spec *towlinev1.DistributionSpec) (warnings []string, _ 
 	if err := revision.CheckPlaceholders(items, spec); err != nil {
 		return nil, InvalidManifest("%v", err)
 	}
-	return warnings, nil
+	return append(warnings, c.warnings...), nil
 }
 
 // InvalidManifest is the refusal of manifests that cannot be read, or cannot work.

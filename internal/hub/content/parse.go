@@ -3,6 +3,8 @@ package content
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 
@@ -11,10 +13,14 @@ import (
 	"github.com/towline-io/towline/internal/manifest"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/revision"
+	"github.com/towline-io/towline/internal/text"
 )
 
 // maxRequestBytes bounds the manifests of one request and those of its overrides together.
 const maxRequestBytes = 4 * manifest.MaxBytes
+
+// maxWarnings bounds how many objects are warned of by name.
+const maxWarnings = 10
 
 // Parse reads the manifests and the overrides of a request, or returns nil if it has none.
 // It is slow, so call it outside any transaction.
@@ -37,7 +43,7 @@ func (s *Service) Parse(ctx context.Context, user string, req *towlinev1.ApplyDi
 	if err != nil {
 		return nil, err
 	}
-	return &Content{Digest: digest, recipe: recipe, blobs: p.blobs}, nil
+	return &Content{Digest: digest, recipe: recipe, blobs: p.blobs, warnings: p.warnings()}, nil
 }
 
 // parser reads one request.
@@ -48,6 +54,29 @@ type parser struct {
 	blobs   *Blobs
 	// size is that of the objects so far.
 	size int
+	// exported has a warning for each object so far that has fields which a cluster has assigned.
+	exported []string
+}
+
+// noteAssignedFields warns of an object that seems to have been exported from a cluster.
+func (p *parser) noteAssignedFields(object manifest.Object) {
+	fields := manifest.AssignedFields(object)
+	if len(fields) == 0 {
+		return
+	}
+	const format = "%s sets %s, which each cluster assigns for itself; remove that, unless every target is to get the same value"
+	p.exported = append(p.exported, fmt.Sprintf(format, object.Key, strings.Join(fields, ", ")))
+}
+
+// warnings returns the first few warnings, each once, and counts the rest.
+func (p *parser) warnings() []string {
+	slices.Sort(p.exported)
+	all := slices.Compact(p.exported)
+	if len(all) <= maxWarnings {
+		return all
+	}
+	rest := text.Count(len(all)-maxWarnings, "more object")
+	return append(all[:maxWarnings], "fields that each cluster assigns for itself are also set in "+rest)
 }
 
 func (p *parser) recipe(ctx context.Context) (*storev1.Recipe, error) {
@@ -95,6 +124,7 @@ func (p *parser) objects(ctx context.Context, what string, manifests *towlinev1.
 	}
 	for _, object := range objects {
 		p.size += len(object.JSON)
+		p.noteAssignedFields(object)
 	}
 	if p.size > maxRequestBytes {
 		return nil, InvalidManifest("the manifests and those of the overrides are over the limit of 128 MiB together; " +

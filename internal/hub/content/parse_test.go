@@ -93,3 +93,18 @@ func TestWhatMayBeAMistakeGetsAWarning(t *testing.T) {
 		)
 	})
 }
+
+func TestAnExportedObjectGetsAWarning(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		h.Join("a")
+		var services []string
+		for i := range 12 {
+			services = append(services, fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: s%02d}, spec: {clusterIP: 10.0.0.1}}", i))
+		}
+		warnings := h.Apply(app(t, "", services...)).GetWarnings()
+		hubtest.Equal(t, len(warnings), 11)
+		hubtest.Equal(t, warnings[0], "Service s00 sets spec.clusterIP, which each cluster assigns for itself; "+
+			"remove that, unless every target is to get the same value")
+		hubtest.Equal(t, warnings[10], "fields that each cluster assigns for itself are also set in 2 more objects")
+	})
+}
