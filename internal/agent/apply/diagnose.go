@@ -30,7 +30,7 @@ func (r *reconcile) diagnose(ctx context.Context) {
 	r.findCauses(ctx)
 	for _, o := range r.w.objects {
 		cached := r.cluster.Cache.Get(o.Key)
-		r.next.wakeAt(cached.From, cached.Until, cached.Finding.Expires)
+		r.next.wakeAt(cached.Until, cached.Finding.Expires)
 	}
 }
 

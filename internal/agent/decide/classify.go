@@ -37,7 +37,7 @@ func Classify(key manifest.Key, err error) *Problem {
 			message = detail
 		}
 		return Refusal("Invalid", message)
-	case isUnreadable(status), isTooLarge(status), isDenied(status):
+	case isUnreadable(status), isTooLarge(status):
 		return Refusal("Invalid", message)
 	case isMissingNamespace(err):
 		return Refusal("NamespaceMissing", message+"; add the Namespace to the manifests")

@@ -77,12 +77,12 @@ func TestAWriteThatCanNeverPassIsRefused(t *testing.T) {
 		{"Secret", "data: {a: YQ==, b: hunter2!}", convert + "illegal base64 data at input byte 7", ".data.b is not valid base64"},
 		{"Secret", large, "etcdserver: request is too large", tooLarge},
 		{"Widget", large, "rpc error: code = ResourceExhausted desc = trying to send message larger than max (3 vs. 2)", tooLarge},
-		{"Pod", "{}", webhook, webhook},
 	} {
 		got := ClassifyWrite(manifest.Key{Kind: c.kind}, parse(c.manifest).Object, apiError(http.StatusInternalServerError, c.answer))
 		equal(t, "the problem after "+c.answer, got, Refusal("Invalid", c.want))
 	}
-	for _, answer := range []string{"etcdserver: leader changed", convert + "conversion webhook for a failed", "failed calling webhook"} {
+	passing := []string{"etcdserver: leader changed", convert + "conversion webhook for a failed", "failed calling webhook", webhook}
+	for _, answer := range passing {
 		got := ClassifyWrite(manifest.Key{}, nil, apiError(http.StatusInternalServerError, answer))
 		equal(t, "the problem after "+answer, got, Transient(answer))
 	}

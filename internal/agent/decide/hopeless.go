@@ -27,8 +27,6 @@ var (
 	cannotRead = regexp.MustCompile(`^failed to (convert new (typed )?object|create typed live object) `)
 	// tooLarge comes from etcd, or from the API server's client for it.
 	tooLarge = regexp.MustCompile(`^etcdserver: request is too large|^rpc error: code = ResourceExhausted .* larger than max`)
-	// denied is a webhook's own decision, to which it may give any code.
-	denied = regexp.MustCompile(`^admission webhook "[^"]*" denied the request`)
 )
 
 func isUnreadable(status metav1.Status) bool {
@@ -37,11 +35,6 @@ func isUnreadable(status metav1.Status) bool {
 
 func isTooLarge(status metav1.Status) bool {
 	return status.Reason == metav1.StatusReasonRequestEntityTooLarge || tooLarge.MatchString(status.Message)
-}
-
-func isDenied(status metav1.Status) bool {
-	const firstServerError = 500
-	return status.Code >= firstServerError && denied.MatchString(status.Message)
 }
 
 // ClassifyWrite is [Classify] for the write of a manifest. It adds the size or the field, where the API server leaves that out.

@@ -33,8 +33,8 @@ type Health struct {
 	// Outcome is set for a Job, or a Pod that is a hook, once it has ended.
 	Outcome statev1.Outcome
 
-	// From and Until, where they are set, bound the time in which the object is not healthy.
-	From, Until time.Time
+	// Until, if it is set, ends the time in which the object is not healthy.
+	Until time.Time
 	// AwaitsStatus says that the object lacks only a first status. It is healthy at once if its kind has none.
 	AwaitsStatus bool
 
@@ -59,7 +59,7 @@ func (h Health) CanBeDiagnosed() bool { return !h.IsHealthy() && (h.PodSelector 
 
 // At returns the health at a time.
 func (h Health) At(now time.Time) Health {
-	if now.Before(h.From) || !h.Until.IsZero() && hasPassed(h.Until, now) {
+	if !h.Until.IsZero() && hasPassed(h.Until, now) {
 		return Healthy("")
 	}
 	return h

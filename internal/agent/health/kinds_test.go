@@ -43,7 +43,7 @@ func TestDeployment(t *testing.T) {
 		{workload("replicas: 2, paused: true", "replicas: 2, availableReplicas: 2"), running},
 		{workload("replicas: 2, paused: true", "replicas: 3, updatedReplicas: 1, availableReplicas: 3"), running},
 		{workload("replicas: 2, paused: true", "replicas: 3, availableReplicas: 2"), unready("pods that are available: 2 of 3")},
-		{workload("replicas: 2, paused: true", ""), "Healthy: it is to have no pods"},
+		{workload("replicas: 2, paused: true", ""), "Healthy: it is paused, and has no pods"},
 		{workload("replicas: 2, paused: true", quota), "Progressing FailedCreate: FailedCreate: exceeded quota [pods app=web]"},
 	})
 }
@@ -139,13 +139,13 @@ func TestCronJob(t *testing.T) {
 			"spec: {%s}, status: {%s}"
 		return fmt.Sprintf(format, changed, reported, spec, status)
 	}
-	const didNotSucceed = "Failed Unhealthy: its last run, for 2026-03-02T11:00:00Z, did not succeed"
+	const didNotSucceed = "Healthy: its last run, for 2026-03-02T11:00:00Z, has not succeeded"
 	checkTable(t, "batch/v1", "CronJob", [][2]string{
 		{"status: {}", "Healthy"},
 		{cronJob("09:00:00", "11:01:00", "", lastRun+", lastSuccessfulTime: '2026-03-02T11:01:00Z'"), "Healthy"},
 		{cronJob("09:00:00", "11:01:00", "", lastRun+", lastSuccessfulTime: '2026-03-02T10:01:00Z'"), didNotSucceed},
 		{cronJob("09:00:00", "11:01:00", "", lastRun), didNotSucceed},
-		{cronJob("09:00:00", "11:59:59", "", lastRun), "Healthy"},
+		{cronJob("09:00:00", "11:59:59", "", lastRun), didNotSucceed},
 		{cronJob("09:00:00", "11:00:00", "", lastRun+", active: [{name: a}]"), "Healthy"},
 		{cronJob("11:30:00", "11:01:00", "", lastRun), "Healthy"},
 		{cronJob("09:00:00", "11:01:00", "jobTemplate: {spec: {ttlSecondsAfterFinished: 0}}", lastRun), "Healthy"},

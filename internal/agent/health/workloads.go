@@ -70,6 +70,9 @@ func ofDeployment(o object) Health {
 		pods.toUpdate = 0
 	}
 	h := ofCounts(o, pods)
+	if h.IsHealthy() && pods.present == 0 && o.isTrue("spec", "paused") {
+		return Healthy("it is paused, and has no pods")
+	}
 	h.HasEvents = false // Those of its ReplicaSets come to it as the condition ReplicaFailure.
 	if h.IsHealthy() || !isObserved(o) || o.condition("Progressing").reason != "ProgressDeadlineExceeded" {
 		return h
@@ -129,7 +132,8 @@ func ofJob(o object) Health {
 // successLag is how long a CronJob's controller gets to record the success of a run that is no longer active.
 const successLag = 15 * time.Second
 
-// ofCronJob goes by the last run, if that began after the CronJob was last changed. A fix thus need not wait for the next.
+// ofCronJob only tells of a last run that has not succeeded, if that began after the CronJob was last changed.
+// To be Failed for it would roll back every release until the next run, the one that mends the cause included.
 func ofCronJob(o object) Health {
 	if o.isTrue("spec", "suspend") {
 		return Healthy("it is suspended")
@@ -139,9 +143,7 @@ func ofCronJob(o object) Health {
 	if !hasEnded || !o.time("status", "lastSuccessfulTime").Before(began) || mayMissSuccess(o) {
 		return Healthy("")
 	}
-	h := failed("its last run, for " + began.Format(time.RFC3339) + ", did not succeed")
-	h.From = o.lastWrite("status").Add(successLag)
-	return h
+	return Healthy("its last run, for " + began.Format(time.RFC3339) + ", has not succeeded")
 }
 
 // mayMissSuccess reports whether a CronJob's Jobs are deleted so soon that its controller may not see how they ended.
