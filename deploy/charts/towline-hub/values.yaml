@@ -27,6 +27,8 @@ postgres:
 
 service:
   type: LoadBalancer
+  # Local keeps the address that a connection comes from, which proxyProtocol.from needs.
+  externalTrafficPolicy: ""
   annotations: {}
   grpcPort: 7443
   httpsPort: 7444

@@ -6,6 +6,9 @@
 
 -- +goose Up
 
+-- While this waits for a table, as behind a pg_dump, the writes of the replicas that serve wait behind it.
+SET LOCAL lock_timeout = '10s';
+
 -- Each of their writes starts by locking hub, and each call of a user's by reading user_tokens.
 ALTER TABLE hub RENAME TO head;
 ALTER TABLE head ADD COLUMN schema_version BIGINT NOT NULL DEFAULT 2;
