@@ -134,6 +134,7 @@ func TestWhichPodsAreStuck(t *testing.T) {
 		{"given up, and never started", podOf("bad", podBackOff, recent), rolling, true},
 		{"given up, and never ready", podOf("bad", podUnready, recent), rolling, true},
 		{"given up, and ready", podOf("bad", podReady, recent), rolling, false},
+		{"given up, and unready below the partition", podOf("bad", podUnready, recent), partitioned, false},
 		{"the controller has not seen the spec", podOf("bad", podBackOff, recent), lagging, false},
 		{"another set's", podOf("bad", podBackOff, recent), another, false},
 		{"of the wanted revision", podOf("update", podBackOff, old), rolling, false},

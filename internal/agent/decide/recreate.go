@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"bytes"
 	"regexp"
 	"slices"
 	"strings"
@@ -79,7 +80,9 @@ func (f Facts) recreatesUnasked() bool {
 		return true
 	}
 	ended := f.Cached.Outcome != statev1.Outcome_OUTCOME_UNSPECIFIED
-	return f.Key.IsJob() && (ended || f.Live.CannotRun)
+	// A webhook can make an unchanged spec look changed, and a migration must not run twice for that.
+	hasNewSpec := !bytes.Equal(f.Entry.GetSpec(), f.Wanted.JobSpec)
+	return f.Key.IsJob() && hasNewSpec && (ended || f.Live.CannotRun)
 }
 
 // annotationsOf returns the annotations by which the live object is judged. It cannot have the new manifest's

@@ -50,7 +50,7 @@ func IsStuck(pod, workload *unstructured.Unstructured, now time.Time) bool {
 		return strategy == "RollingUpdate" && isInPartition(pod, workload) && isEarlier && cannotRun(pod, now)
 	}
 	// It is of a revision that was given up before it had reached all pods.
-	return strategy == "RollingUpdate" || cannotRun(pod, now)
+	return strategy == "RollingUpdate" && isInPartition(pod, workload) || cannotRun(pod, now)
 }
 
 // NoneCanRun reports whether there are pods, and none of them can run. To delete their Job then interrupts nothing.

@@ -60,6 +60,13 @@ func (w Write) Leftovers(live *unstructured.Unstructured) *fieldpath.Set {
 	return w.withoutIgnored(left, live)
 }
 
+// After returns the write as it is to be judged against its own answer. A field that is missing there may have been
+// removed by the write itself, so that is no sign that a person has put something in its place.
+func (w Write) After(written *unstructured.Unstructured) Write {
+	w.Had = filter(w.Had, func(path fieldpath.Path) bool { return has(written.Object, path) })
+	return w
+}
+
 // dropped returns those of another writer's fields that the last manifest had, and that this one has not.
 func (w Write) dropped(theirs *fieldpath.Set) *fieldpath.Set {
 	return filter(theirs.Intersection(w.Had), func(path fieldpath.Path) bool { return !has(w.Want, path) })

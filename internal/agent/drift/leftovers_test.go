@@ -52,6 +52,24 @@ func TestLeftovers(t *testing.T) {
 	}
 }
 
+func TestWhatTheWriteItselfRemovedIsNoSignOfAChangeByHand(t *testing.T) {
+	written := liveObject(t, "ports: [{port: 81}]", updated("kubectl", port81))
+	write := Write{Manager: FieldManager, Want: decode(t, "{}"), Had: fieldSet([]byte(port80))}
+	if got := pathsOf(write.After(written).Leftovers(written)); got != "" {
+		t.Errorf("a port that was merely added goes: %s", got)
+	}
+}
+
+func TestADuplicateBlamesOnlyTheItemThatCollides(t *testing.T) {
+	const both = `{"f:ports":{"k:{\"port\":81}":{".":{},"f:name":{}},"k:{\"port\":82}":{".":{},"f:name":{}}}}`
+	live := liveObject(t, "ports: [{port: 81, name: web}, {port: 82, name: debug}]", updated("vi", both))
+	write := Write{Manager: FieldManager, Want: decode(t, "ports: [{port: 80, name: web}]")}
+	causes := []metav1.StatusCause{{Type: metav1.CauseTypeFieldValueDuplicate, Field: "ports[1].name"}}
+	if got := pathsOf(write.Obstacles(live, causes)); got != ".ports[port=81]" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestObstacles(t *testing.T) {
 	const wantHTTP, liveTCP = "spec: {probe: {http: {port: 1}}}", "spec: {probe: {tcp: {port: 1}, period: 3}}"
 	for _, c := range []struct{ name, field, want, live, managed, obstacles string }{
@@ -59,7 +77,8 @@ func TestObstacles(t *testing.T) {
 		{"the newcomer is named", "spec.probe.http", wantHTTP, liveTCP, updated("vi", byTCP), ".spec.probe.tcp"},
 		{"their parent is named", "spec.probe", wantHTTP, liveTCP, updated("kubectl", byTCP), ".spec.probe.tcp"},
 		{"it goes anyway", "spec.probe.tcp", wantHTTP, liveTCP, applied("towline", byTCP), ""},
-		{"an item", "ports[1].name", "ports: [{port: 80}]", "ports: [{port: 81}]", updated("vi", port81), ".ports[port=81]"},
+		{"an item", "ports[1].name", "ports: [{port: 80}]", "ports: [{port: 81}]", updated("kubectl", port81), ".ports[port=81]"},
+		{"a controller's item", "ports[1].name", "ports: [{port: 80}]", "ports: [{port: 81}]", updated("operator", port81), ""},
 		{"the manifest has it", "ports[0].name", "ports: [{port: 81}]", "ports: [{port: 81}]", updated("vi", port81), ""},
 		{"no field is named", "", wantHTTP, liveTCP, updated("kubectl", byTCP), ""},
 	} {

@@ -2,6 +2,7 @@ package drift
 
 import (
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 
@@ -60,7 +61,9 @@ func newSearch(w Write, live *unstructured.Unstructured) search {
 
 func (s search) guessesFor(cause metav1.CauseType) []guess {
 	switch cause {
-	case metav1.CauseTypeFieldValueDuplicate, metav1.CauseTypeFieldValueRequired, metav1.CauseTypeFieldValueNotFound:
+	case metav1.CauseTypeFieldValueDuplicate:
+		return []guess{s.collidingItem, s.otherItems, s.addedBeside}
+	case metav1.CauseTypeFieldValueRequired, metav1.CauseTypeFieldValueNotFound:
 		return []guess{s.otherItems, s.addedBeside}
 	}
 	return []guess{s.itself, s.displaced, s.addedWithin, s.otherItems, s.addedBeside}
@@ -125,11 +128,37 @@ func (s search) displaced(place fieldpath.Path) []fieldpath.Path {
 	return neighbours
 }
 
-// otherItems blames the item of a list that the field is in, as with a port that has the name of another.
-func (search) otherItems(place fieldpath.Path) []fieldpath.Path {
+// collidingItem blames an item whose field has the value that one of the manifest's has, as with a port that has the name of another.
+func (s search) collidingItem(place fieldpath.Path) []fieldpath.Path {
+	item := itemOf(place)
+	actual, exists := valueAt(s.live.Object, place)
+	if item == nil || !exists {
+		return nil
+	}
+	list, _ := valueAt(s.Want, item[:len(item)-1])
+	wanted, _ := list.([]any)
+	for _, other := range wanted {
+		fields, _ := other.(map[string]any)
+		if value, _ := valueAt(fields, place[len(item):]); reflect.DeepEqual(value, actual) {
+			return []fieldpath.Path{item}
+		}
+	}
+	return nil
+}
+
+// otherItems blames the item of a list that the field is in, if people have had a hand in it.
+func (s search) otherItems(place fieldpath.Path) []fieldpath.Path {
+	if item := itemOf(place); item != nil && touches(s.people, item) {
+		return []fieldpath.Path{item}
+	}
+	return nil
+}
+
+// itemOf returns the path of the innermost item of a keyed list that a field is in, or nil.
+func itemOf(place fieldpath.Path) fieldpath.Path {
 	for end := len(place); end > 0; end-- {
 		if place[end-1].Key != nil {
-			return []fieldpath.Path{place[:end]}
+			return place[:end]
 		}
 	}
 	return nil
