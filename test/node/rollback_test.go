@@ -7,13 +7,20 @@ import (
 	"testing"
 )
 
-// rollBack leaves a pod the time to start and to fail, also on a busy machine.
-const rollBack = "{timeout: 30s, onFailure: rollback}"
+// rollBack leaves a pod the time to start and to fail, also on a busy machine. The way back has the same timeout.
+const rollBack = "{timeout: 1m, onFailure: rollback}"
 
 // awaitRollback waits until the second revision has failed for a cause, and the first is healthy again.
 func (s *site) awaitRollback(cause string) {
 	s.t.Helper()
-	if message := s.awaitEvent("RolledBack"); !regexp.MustCompile(cause).MatchString(message) {
+	message := eventually(s.t, "the rollback to end", func() ([]string, bool) {
+		if failures := s.events("RollbackFailed"); len(failures) > 0 {
+			s.t.Fatal(failures[0])
+		}
+		messages := s.events("RolledBack")
+		return messages, len(messages) > 0
+	})[0]
+	if !regexp.MustCompile(cause).MatchString(message) {
 		s.t.Fatalf("the event does not name %s: %s", cause, message)
 	}
 	s.awaitHealthy(1)
@@ -21,7 +28,7 @@ func (s *site) awaitRollback(cause string) {
 
 const (
 	cannotPull = "ErrImagePull|ImagePullBackOff"
-	crashes    = "CrashLoopBackOff|code 3"
+	crashes    = "CrashLoopBackOff|exited with 3"
 )
 
 func TestARollbackLeavesTheServingPodAlone(t *testing.T) {
