@@ -129,7 +129,7 @@ func (e executor) applyWhole(
 	}
 
 	// Without a read, only the answer shows what was left behind.
-	reclaimed, err = e.reclaimLeftovers(ctx, o, write.After(written), written)
+	reclaimed, err = e.reclaimLeftovers(ctx, o, write.After(), written)
 	if err != nil || !reclaimed {
 		return written, err
 	}

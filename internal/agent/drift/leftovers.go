@@ -25,6 +25,8 @@ type Write struct {
 	Ignored []string
 	// Yielded says that some of Had was there only to keep another writer's value.
 	Yielded bool
+
+	isDone bool
 }
 
 // FieldsBefore returns the fields that an object's last manifest set. recorded is what the inventory has of them,
@@ -52,7 +54,9 @@ func (w Write) Leftovers(live *unstructured.Unstructured) *fieldpath.Set {
 		case isTool(c.manager):
 			theirs := c.fieldSet()
 			left = left.Union(w.dropped(theirs)).Union(w.droppedSections(theirs, live))
-			left = left.Union(w.substitutes(theirs, live)).Union(w.otherSources(theirs, live))
+			if !w.isDone {
+				left = left.Union(w.substitutes(theirs, live)).Union(w.otherSources(theirs, live))
+			}
 		case !w.Yielded:
 			left = left.Union(w.droppedLists(c.fieldSet(), live))
 		}
@@ -60,10 +64,10 @@ func (w Write) Leftovers(live *unstructured.Unstructured) *fieldpath.Set {
 	return w.withoutIgnored(left, live)
 }
 
-// After returns the write as it is to be judged against its own answer. A field that is missing there may have been
-// removed by the write itself, so that is no sign that a person has put something in its place.
-func (w Write) After(written *unstructured.Unstructured) Write {
-	w.Had = filter(w.Had, func(path fieldpath.Path) bool { return has(written.Object, path) })
+// After returns the write as it is to be judged against its own answer. An item or a source that is missing there may have
+// been removed by the write itself, so that is no sign that a person has put another in its place.
+func (w Write) After() Write {
+	w.isDone = true
 	return w
 }
 

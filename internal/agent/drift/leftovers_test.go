@@ -55,7 +55,7 @@ func TestLeftovers(t *testing.T) {
 func TestWhatTheWriteItselfRemovedIsNoSignOfAChangeByHand(t *testing.T) {
 	written := liveObject(t, "ports: [{port: 81}]", updated("kubectl", port81))
 	write := Write{Manager: FieldManager, Want: decode(t, "{}"), Had: fieldSet([]byte(port80))}
-	if got := pathsOf(write.After(written).Leftovers(written)); got != "" {
+	if got := pathsOf(write.After().Leftovers(written)); got != "" {
 		t.Errorf("a port that was merely added goes: %s", got)
 	}
 }
