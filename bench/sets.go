@@ -207,7 +207,7 @@ func largeSet(ctx context.Context, l *lab) error {
 		return err
 	}
 	writes := slices.DeleteFunc(slices.Clone(requests), func(e bed.AuditEvent) bool {
-		return e.Verb == "get" || e.ObjectRef.Namespace == install.DefaultNamespace
+		return e.Verb == "get" || e.Verb == "list" || e.ObjectRef.Namespace == install.DefaultNamespace
 	})
 	if len(writes) == 0 {
 		return errors.New("the change of the image was not written")
