@@ -62,47 +62,56 @@ linters:
         order-rollouts:
           files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/rollouts, desc: it is above this package}]
-        order-distributions:
+        order-freezes:
           files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts}/*.go", "!$test"]
+          deny: [{pkg: github.com/towline-io/towline/internal/hub/freezes, desc: it is above this package}]
+        order-distributions:
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/distributions, desc: it is above this package}]
         order-clusters:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/clusters, desc: it is above this package}]
         order-sets:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/sets, desc: it is above this package}]
         order-enrollment:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/enrollment, desc: it is above this package}]
         order-recovery:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/recovery, desc: it is above this package}]
         order-syncs:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment,recovery}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/syncs, desc: it is above this package}]
+        order-images:
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs}/*.go", "!$test"]
+          deny: [{pkg: github.com/towline-io/towline/internal/hub/images, desc: it is above this package}]
+        order-notify:
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs,images}/*.go", "!$test"]
+          deny: [{pkg: github.com/towline-io/towline/internal/hub/notify, desc: it is above this package}]
         order-replica:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment,recovery,syncs}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs,images,notify}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/replica, desc: it is above this package}]
         order-auth:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment,recovery,syncs,replica}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs,images,notify,replica}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/auth, desc: it is above this package}]
         order-datadir:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment,recovery,syncs,replica,auth}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs,images,notify,replica,auth}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/datadir, desc: it is above this package}]
         order-links:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment,recovery,syncs,replica,auth,datadir}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs,images,notify,replica,auth,datadir}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/links, desc: it is above this package}]
         order-proxy:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment,recovery,syncs,replica,auth,datadir,links}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs,images,notify,replica,auth,datadir,links}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/proxy, desc: it is above this package}]
         order-web:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment,recovery,syncs,replica,auth,datadir,links,proxy}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs,images,notify,replica,auth,datadir,links,proxy}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/web, desc: it is above this package}]
         order-api:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment,recovery,syncs,replica,auth,datadir,links,proxy,web}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs,images,notify,replica,auth,datadir,links,proxy,web}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/api, desc: it is above this package}]
         order-server:
-          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,distributions,clusters,sets,enrollment,recovery,syncs,replica,auth,datadir,links,proxy,web,api}/*.go", "!$test"]
+          files: ["**/internal/hub/{plan,ca,vault,wire,budget,store,txn,audit,request,agents,access,signin,content,delivery,rollouts,freezes,distributions,clusters,sets,enrollment,recovery,syncs,images,notify,replica,auth,datadir,links,proxy,web,api}/*.go", "!$test"]
           deny: [{pkg: github.com/towline-io/towline/internal/hub/server, desc: it is above this package}]
         agent:
           files: ["**/internal/agent/**", "**/cmd/agent/**"]

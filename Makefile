@@ -27,7 +27,7 @@ endef
 release = CGO_ENABLED=0 go run -trimpath ./deploy/release -version '$(VERSION)' $(if $(PLATFORMS),-platforms '$(PLATFORMS)')
 
 # The packages that have the rules. The quick tests must cover this percentage of the statements of each.
-RULES := $(addprefix ./internal/hub/,access signin signin/oidc enrollment clusters content distributions sets delivery rollouts recovery syncs txn audit agents request budget) \
+RULES := $(addprefix ./internal/hub/,access signin signin/oidc enrollment clusters content distributions sets delivery rollouts freezes images notify recovery syncs txn audit agents request budget) \
 	$(addprefix ./internal/agent/,decide drift health)
 COVERAGE := 80
 

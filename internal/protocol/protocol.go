@@ -48,6 +48,9 @@ func Capabilities() []agentv1.Capability {
 		agentv1.Capability_CAPABILITY_RECHECK,
 		agentv1.Capability_CAPABILITY_KEEP,
 		agentv1.Capability_CAPABILITY_CONFINE,
+		agentv1.Capability_CAPABILITY_WINDOWS,
+		agentv1.Capability_CAPABILITY_PRE_PULL,
+		agentv1.Capability_CAPABILITY_RESTART,
 	}
 }
 
@@ -83,6 +86,16 @@ const (
 	ReasonDependents = "AwaitingDependents"
 	// ReasonHandover waits for another distribution to take some of its objects.
 	ReasonHandover = "AwaitingHandover"
+	// ReasonFreeze waits for the end of a freeze. "Frozen" is the reason for the mode suspended.
+	ReasonFreeze = "ChangeFreeze"
+	// ReasonPinned is why a cluster stays on a revision that a pin names.
+	ReasonPinned = "Pinned"
+	// ReasonSiteFreeze is why an agent waits, while a freeze is set in its cluster.
+	ReasonSiteFreeze = "SiteFreeze"
+	// ReasonPulling is why an agent waits, while the nodes pull a hold's images.
+	ReasonPulling = "PullingImages"
+	// ReasonPullFailed is the failure of a hold with an image that cannot be pulled. No workload has been touched.
+	ReasonPullFailed = "PrePullFailed"
 	// ReasonOwnedByOther is the failure of an object that another distribution has.
 	ReasonOwnedByOther = "OwnedByOther"
 	// ReasonReverted is the failure of a hold that cut the cluster off.

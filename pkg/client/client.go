@@ -40,6 +40,9 @@ type Client struct {
 	Distributions towlinev1.DistributionServiceClient
 	Sets          towlinev1.SetServiceClient
 	Syncs         towlinev1.SyncServiceClient
+	Freezes       towlinev1.FreezeServiceClient
+	Notifiers     towlinev1.NotifierServiceClient
+	Images        towlinev1.ImageServiceClient
 	Rollouts      towlinev1.RolloutServiceClient
 	Access        towlinev1.AccessServiceClient
 	Events        towlinev1.EventServiceClient
@@ -107,6 +110,9 @@ func connect(config Config) (*Client, error) {
 	c.Distributions = towlinev1.NewDistributionServiceClient(c.conn)
 	c.Sets = towlinev1.NewSetServiceClient(c.conn)
 	c.Syncs = towlinev1.NewSyncServiceClient(c.conn)
+	c.Freezes = towlinev1.NewFreezeServiceClient(c.conn)
+	c.Notifiers = towlinev1.NewNotifierServiceClient(c.conn)
+	c.Images = towlinev1.NewImageServiceClient(c.conn)
 	c.Rollouts = towlinev1.NewRolloutServiceClient(c.conn)
 	c.Access = towlinev1.NewAccessServiceClient(c.conn)
 	c.Events = towlinev1.NewEventServiceClient(c.conn)

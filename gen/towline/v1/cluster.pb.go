@@ -315,7 +315,9 @@ type Cluster struct {
 	// Set by the hub. The keys of the cluster's secrets, whose values cannot be read back.
 	SecretKeys []string `protobuf:"bytes,11,rep,name=secret_keys,json=secretKeys,proto3" json:"secret_keys,omitempty"`
 	// Set by the hub. What the cluster's file named at its last apply. Not set if no file has named anything.
-	OwnedByFile   *OwnedKeys `protobuf:"bytes,12,opt,name=owned_by_file,json=ownedByFile,proto3" json:"owned_by_file,omitempty"`
+	OwnedByFile *OwnedKeys `protobuf:"bytes,12,opt,name=owned_by_file,json=ownedByFile,proto3" json:"owned_by_file,omitempty"`
+	// When its agent may start on a change of a distribution that has cluster_windows. At most 16.
+	Windows       []*Window `protobuf:"bytes,13,rep,name=windows,proto3" json:"windows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -434,6 +436,13 @@ func (x *Cluster) GetOwnedByFile() *OwnedKeys {
 	return nil
 }
 
+func (x *Cluster) GetWindows() []*Window {
+	if x != nil {
+		return x.Windows
+	}
+	return nil
+}
+
 // OwnedKeys is what a Cluster file owns. Its next apply sets these back to what it says, or removes those that it names no more.
 type OwnedKeys struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -444,7 +453,9 @@ type OwnedKeys struct {
 	// The keys of secrets, in order.
 	Secrets []string `protobuf:"bytes,3,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// Whether it owns the time zone.
-	TimeZone      bool `protobuf:"varint,4,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	TimeZone bool `protobuf:"varint,4,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	// Whether it owns the windows.
+	Windows       bool `protobuf:"varint,5,opt,name=windows,proto3" json:"windows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -503,6 +514,13 @@ func (x *OwnedKeys) GetSecrets() []string {
 func (x *OwnedKeys) GetTimeZone() bool {
 	if x != nil {
 		return x.TimeZone
+	}
+	return false
+}
+
+func (x *OwnedKeys) GetWindows() bool {
+	if x != nil {
+		return x.Windows
 	}
 	return false
 }
@@ -690,8 +708,10 @@ type ClusterStatus struct {
 	AgentKnowsHookEvents bool `protobuf:"varint,26,opt,name=agent_knows_hook_events,json=agentKnowsHookEvents,proto3" json:"agent_knows_hook_events,omitempty"`
 	// The agent can confine a team to its namespaces. An older one is sent nothing of a team's.
 	AgentConfinesTeams bool `protobuf:"varint,30,opt,name=agent_confines_teams,json=agentConfinesTeams,proto3" json:"agent_confines_teams,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The freeze that somebody has set in the cluster itself, as last reported.
+	SiteFreeze    *SiteFreeze `protobuf:"bytes,31,opt,name=site_freeze,json=siteFreeze,proto3" json:"site_freeze,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatus) Reset() {
@@ -913,6 +933,77 @@ func (x *ClusterStatus) GetAgentConfinesTeams() bool {
 	return false
 }
 
+func (x *ClusterStatus) GetSiteFreeze() *SiteFreeze {
+	if x != nil {
+		return x.SiteFreeze
+	}
+	return nil
+}
+
+// SiteFreeze is the annotation towline.io/freeze-until on the agent's namespace. Nothing at the hub passes it.
+type SiteFreeze struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it ends, by the agent's clock. Not set with problem.
+	EndTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// The annotation towline.io/freeze-reason, if there is one.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Why the time cannot be read. The freeze then lasts until the annotation is corrected or removed.
+	Problem       string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SiteFreeze) Reset() {
+	*x = SiteFreeze{}
+	mi := &file_towline_v1_cluster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SiteFreeze) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SiteFreeze) ProtoMessage() {}
+
+func (x *SiteFreeze) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_cluster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SiteFreeze.ProtoReflect.Descriptor instead.
+func (*SiteFreeze) Descriptor() ([]byte, []int) {
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SiteFreeze) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+func (x *SiteFreeze) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *SiteFreeze) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 // Resources is an amount of compute.
 type Resources struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -930,7 +1021,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[4]
+	mi := &file_towline_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1033,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[4]
+	mi := &file_towline_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1046,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Resources) GetCpuMillis() int64 {
@@ -1005,7 +1096,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[5]
+	mi := &file_towline_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1108,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[5]
+	mi := &file_towline_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1121,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Condition) GetType() string {
@@ -1097,7 +1188,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[6]
+	mi := &file_towline_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1109,7 +1200,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[6]
+	mi := &file_towline_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1122,7 +1213,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Node) GetName() string {
@@ -1214,13 +1305,17 @@ type ClusterChange struct {
 	SetSecrets map[string][]byte `protobuf:"bytes,7,rep,name=set_secrets,json=setSecrets,proto3" json:"set_secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Keys of secrets to remove.
 	RemoveSecrets []string `protobuf:"bytes,8,rep,name=remove_secrets,json=removeSecrets,proto3" json:"remove_secrets,omitempty"`
+	// Replaces the windows. A list with none removes them.
+	Windows *WindowList `protobuf:"bytes,9,opt,name=windows,proto3" json:"windows,omitempty"`
+	// What waits for a window on the cluster at this moment, this change included, goes out now.
+	IgnoreWindows bool `protobuf:"varint,10,opt,name=ignore_windows,json=ignoreWindows,proto3" json:"ignore_windows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterChange) Reset() {
 	*x = ClusterChange{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[7]
+	mi := &file_towline_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1327,7 @@ func (x *ClusterChange) String() string {
 func (*ClusterChange) ProtoMessage() {}
 
 func (x *ClusterChange) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[7]
+	mi := &file_towline_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1340,7 @@ func (x *ClusterChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterChange.ProtoReflect.Descriptor instead.
 func (*ClusterChange) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ClusterChange) GetSetLabels() map[string]string {
@@ -1304,6 +1399,66 @@ func (x *ClusterChange) GetRemoveSecrets() []string {
 	return nil
 }
 
+func (x *ClusterChange) GetWindows() *WindowList {
+	if x != nil {
+		return x.Windows
+	}
+	return nil
+}
+
+func (x *ClusterChange) GetIgnoreWindows() bool {
+	if x != nil {
+		return x.IgnoreWindows
+	}
+	return false
+}
+
+// WindowList is some windows, where none differs from not given.
+type WindowList struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The windows.
+	Windows       []*Window `protobuf:"bytes,1,rep,name=windows,proto3" json:"windows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WindowList) Reset() {
+	*x = WindowList{}
+	mi := &file_towline_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WindowList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WindowList) ProtoMessage() {}
+
+func (x *WindowList) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WindowList.ProtoReflect.Descriptor instead.
+func (*WindowList) Descriptor() ([]byte, []int) {
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *WindowList) GetWindows() []*Window {
+	if x != nil {
+		return x.Windows
+	}
+	return nil
+}
+
 // GetClusterRequest names a cluster.
 type GetClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1315,7 +1470,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[8]
+	mi := &file_towline_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1482,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[8]
+	mi := &file_towline_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +1495,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetClusterRequest) GetName() string {
@@ -1365,7 +1520,7 @@ type ListClustersRequest struct {
 
 func (x *ListClustersRequest) Reset() {
 	*x = ListClustersRequest{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[9]
+	mi := &file_towline_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1532,7 @@ func (x *ListClustersRequest) String() string {
 func (*ListClustersRequest) ProtoMessage() {}
 
 func (x *ListClustersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[9]
+	mi := &file_towline_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1545,7 @@ func (x *ListClustersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClustersRequest.ProtoReflect.Descriptor instead.
 func (*ListClustersRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListClustersRequest) GetLabelSelector() string {
@@ -1427,7 +1582,7 @@ type ListClustersResponse struct {
 
 func (x *ListClustersResponse) Reset() {
 	*x = ListClustersResponse{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[10]
+	mi := &file_towline_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1439,7 +1594,7 @@ func (x *ListClustersResponse) String() string {
 func (*ListClustersResponse) ProtoMessage() {}
 
 func (x *ListClustersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[10]
+	mi := &file_towline_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1452,7 +1607,7 @@ func (x *ListClustersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClustersResponse.ProtoReflect.Descriptor instead.
 func (*ListClustersResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListClustersResponse) GetClusters() []*Cluster {
@@ -1482,7 +1637,7 @@ type WatchClustersRequest struct {
 
 func (x *WatchClustersRequest) Reset() {
 	*x = WatchClustersRequest{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[11]
+	mi := &file_towline_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1649,7 @@ func (x *WatchClustersRequest) String() string {
 func (*WatchClustersRequest) ProtoMessage() {}
 
 func (x *WatchClustersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[11]
+	mi := &file_towline_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1662,7 @@ func (x *WatchClustersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchClustersRequest.ProtoReflect.Descriptor instead.
 func (*WatchClustersRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchClustersRequest) GetLabelSelector() string {
@@ -1537,7 +1692,7 @@ type WatchClustersResponse struct {
 
 func (x *WatchClustersResponse) Reset() {
 	*x = WatchClustersResponse{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[12]
+	mi := &file_towline_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1549,7 +1704,7 @@ func (x *WatchClustersResponse) String() string {
 func (*WatchClustersResponse) ProtoMessage() {}
 
 func (x *WatchClustersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[12]
+	mi := &file_towline_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1717,7 @@ func (x *WatchClustersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchClustersResponse.ProtoReflect.Descriptor instead.
 func (*WatchClustersResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchClustersResponse) GetType() WatchEventType {
@@ -1582,7 +1737,7 @@ func (x *WatchClustersResponse) GetCluster() *Cluster {
 // CreateClusterRequest describes a cluster whose agent is yet to come.
 type CreateClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its name, and any of labels, mode, time_zone and values.
+	// Its name, and any of labels, mode, time_zone, windows and values.
 	Cluster *Cluster `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// Check the request, and change nothing.
 	ValidateOnly  bool `protobuf:"varint,2,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
@@ -1592,7 +1747,7 @@ type CreateClusterRequest struct {
 
 func (x *CreateClusterRequest) Reset() {
 	*x = CreateClusterRequest{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[13]
+	mi := &file_towline_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1604,7 +1759,7 @@ func (x *CreateClusterRequest) String() string {
 func (*CreateClusterRequest) ProtoMessage() {}
 
 func (x *CreateClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[13]
+	mi := &file_towline_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1617,7 +1772,7 @@ func (x *CreateClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateClusterRequest.ProtoReflect.Descriptor instead.
 func (*CreateClusterRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CreateClusterRequest) GetCluster() *Cluster {
@@ -1653,7 +1808,7 @@ type UpdateClusterRequest struct {
 
 func (x *UpdateClusterRequest) Reset() {
 	*x = UpdateClusterRequest{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[14]
+	mi := &file_towline_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +1820,7 @@ func (x *UpdateClusterRequest) String() string {
 func (*UpdateClusterRequest) ProtoMessage() {}
 
 func (x *UpdateClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[14]
+	mi := &file_towline_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +1833,7 @@ func (x *UpdateClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateClusterRequest.ProtoReflect.Descriptor instead.
 func (*UpdateClusterRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *UpdateClusterRequest) GetName() string {
@@ -1735,7 +1890,7 @@ type BatchUpdateClustersRequest struct {
 
 func (x *BatchUpdateClustersRequest) Reset() {
 	*x = BatchUpdateClustersRequest{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[15]
+	mi := &file_towline_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1902,7 @@ func (x *BatchUpdateClustersRequest) String() string {
 func (*BatchUpdateClustersRequest) ProtoMessage() {}
 
 func (x *BatchUpdateClustersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[15]
+	mi := &file_towline_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1915,7 @@ func (x *BatchUpdateClustersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchUpdateClustersRequest.ProtoReflect.Descriptor instead.
 func (*BatchUpdateClustersRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *BatchUpdateClustersRequest) GetLabelSelector() string {
@@ -1809,14 +1964,16 @@ type BatchUpdateClustersResponse struct {
 	// They are not in names.
 	PendingNames []string `protobuf:"bytes,3,rep,name=pending_names,json=pendingNames,proto3" json:"pending_names,omitempty"`
 	// What the clusters gain and lose, and what changes on them, in order of distribution.
-	Effects       []*ClusterEffect `protobuf:"bytes,4,rep,name=effects,proto3" json:"effects,omitempty"`
+	Effects []*ClusterEffect `protobuf:"bytes,4,rep,name=effects,proto3" json:"effects,omitempty"`
+	// How many deliveries were waiting for a window, and with ignore_windows go out now.
+	HastenedCount int32 `protobuf:"varint,5,opt,name=hastened_count,json=hastenedCount,proto3" json:"hastened_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BatchUpdateClustersResponse) Reset() {
 	*x = BatchUpdateClustersResponse{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[16]
+	mi := &file_towline_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1828,7 +1985,7 @@ func (x *BatchUpdateClustersResponse) String() string {
 func (*BatchUpdateClustersResponse) ProtoMessage() {}
 
 func (x *BatchUpdateClustersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[16]
+	mi := &file_towline_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1841,7 +1998,7 @@ func (x *BatchUpdateClustersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchUpdateClustersResponse.ProtoReflect.Descriptor instead.
 func (*BatchUpdateClustersResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BatchUpdateClustersResponse) GetNames() []string {
@@ -1872,6 +2029,13 @@ func (x *BatchUpdateClustersResponse) GetEffects() []*ClusterEffect {
 	return nil
 }
 
+func (x *BatchUpdateClustersResponse) GetHastenedCount() int32 {
+	if x != nil {
+		return x.HastenedCount
+	}
+	return 0
+}
+
 // ClusterEffect is one thing that a change of clusters does to one distribution on some of them.
 type ClusterEffect struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1879,8 +2043,8 @@ type ClusterEffect struct {
 	Distribution string `protobuf:"bytes,1,opt,name=distribution,proto3" json:"distribution,omitempty"`
 	// What happens to it.
 	Kind ClusterEffectKind `protobuf:"varint,2,opt,name=kind,proto3,enum=towline.v1.ClusterEffectKind" json:"kind,omitempty"`
-	// "AwaitingWave" if the clusters first wait for their wave, "AwaitingWindow" if they start only in the
-	// rollout's window, and otherwise empty.
+	// "ChangeFreeze", "Pinned" or "SiteFreeze" if the clusters are frozen, "AwaitingWave" if they first wait for
+	// their wave, "AwaitingWindow" if they start only in a window, and otherwise empty.
 	WaitReason string `protobuf:"bytes,3,opt,name=wait_reason,json=waitReason,proto3" json:"wait_reason,omitempty"`
 	// On how many clusters it happens.
 	ClusterCount int32 `protobuf:"varint,4,opt,name=cluster_count,json=clusterCount,proto3" json:"cluster_count,omitempty"`
@@ -1892,7 +2056,7 @@ type ClusterEffect struct {
 
 func (x *ClusterEffect) Reset() {
 	*x = ClusterEffect{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[17]
+	mi := &file_towline_v1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1904,7 +2068,7 @@ func (x *ClusterEffect) String() string {
 func (*ClusterEffect) ProtoMessage() {}
 
 func (x *ClusterEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[17]
+	mi := &file_towline_v1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1917,7 +2081,7 @@ func (x *ClusterEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterEffect.ProtoReflect.Descriptor instead.
 func (*ClusterEffect) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ClusterEffect) GetDistribution() string {
@@ -1968,7 +2132,7 @@ type ApproveClusterRequest struct {
 
 func (x *ApproveClusterRequest) Reset() {
 	*x = ApproveClusterRequest{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[18]
+	mi := &file_towline_v1_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2144,7 @@ func (x *ApproveClusterRequest) String() string {
 func (*ApproveClusterRequest) ProtoMessage() {}
 
 func (x *ApproveClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[18]
+	mi := &file_towline_v1_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2157,7 @@ func (x *ApproveClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveClusterRequest.ProtoReflect.Descriptor instead.
 func (*ApproveClusterRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ApproveClusterRequest) GetName() string {
@@ -2033,7 +2197,7 @@ type DeleteClusterRequest struct {
 
 func (x *DeleteClusterRequest) Reset() {
 	*x = DeleteClusterRequest{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[19]
+	mi := &file_towline_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2045,7 +2209,7 @@ func (x *DeleteClusterRequest) String() string {
 func (*DeleteClusterRequest) ProtoMessage() {}
 
 func (x *DeleteClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[19]
+	mi := &file_towline_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2058,7 +2222,7 @@ func (x *DeleteClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteClusterRequest.ProtoReflect.Descriptor instead.
 func (*DeleteClusterRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeleteClusterRequest) GetName() string {
@@ -2114,7 +2278,7 @@ type DeleteClusterResponse struct {
 
 func (x *DeleteClusterResponse) Reset() {
 	*x = DeleteClusterResponse{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[20]
+	mi := &file_towline_v1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2290,7 @@ func (x *DeleteClusterResponse) String() string {
 func (*DeleteClusterResponse) ProtoMessage() {}
 
 func (x *DeleteClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[20]
+	mi := &file_towline_v1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2303,7 @@ func (x *DeleteClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteClusterResponse.ProtoReflect.Descriptor instead.
 func (*DeleteClusterResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeleteClusterResponse) GetLeftDistributions() []string {
@@ -2166,7 +2330,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[21]
+	mi := &file_towline_v1_cluster_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2178,7 +2342,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[21]
+	mi := &file_towline_v1_cluster_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2191,7 +2355,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{21}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListNodesRequest) GetCluster() string {
@@ -2237,7 +2401,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_towline_v1_cluster_proto_msgTypes[22]
+	mi := &file_towline_v1_cluster_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2249,7 +2413,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_cluster_proto_msgTypes[22]
+	mi := &file_towline_v1_cluster_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2262,7 +2426,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{22}
+	return file_towline_v1_cluster_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -2291,7 +2455,7 @@ var File_towline_v1_cluster_proto protoreflect.FileDescriptor
 const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x18towline/v1/cluster.proto\x12\n" +
-	"towline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17towline/v1/common.proto\"\xee\x04\n" +
+	"towline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17towline/v1/common.proto\x1a\x18towline/v1/rollout.proto\"\x9c\x05\n" +
 	"\aCluster\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n" +
@@ -2307,25 +2471,28 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	" \x01(\v2\x19.towline.v1.ClusterStatusR\x06status\x12\x1f\n" +
 	"\vsecret_keys\x18\v \x03(\tR\n" +
 	"secretKeys\x129\n" +
-	"\rowned_by_file\x18\f \x01(\v2\x15.towline.v1.OwnedKeysR\vownedByFile\x1a9\n" +
+	"\rowned_by_file\x18\f \x01(\v2\x15.towline.v1.OwnedKeysR\vownedByFile\x12,\n" +
+	"\awindows\x18\r \x03(\v2\x12.towline.v1.WindowR\awindows\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aL\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
-	"\x05value\x18\x02 \x01(\v2\x11.towline.v1.ValueR\x05value:\x028\x01\"r\n" +
+	"\x05value\x18\x02 \x01(\v2\x11.towline.v1.ValueR\x05value:\x028\x01\"\x8c\x01\n" +
 	"\tOwnedKeys\x12\x16\n" +
 	"\x06labels\x18\x01 \x03(\tR\x06labels\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\tR\x06values\x12\x18\n" +
 	"\asecrets\x18\x03 \x03(\tR\asecrets\x12\x1b\n" +
-	"\ttime_zone\x18\x04 \x01(\bR\btimeZone\"\x99\x01\n" +
+	"\ttime_zone\x18\x04 \x01(\bR\btimeZone\x12\x18\n" +
+	"\awindows\x18\x05 \x01(\bR\awindows\"\x99\x01\n" +
 	"\x05Value\x12#\n" +
 	"\fstring_value\x18\x01 \x01(\tH\x00R\vstringValue\x12\x1d\n" +
 	"\tint_value\x18\x02 \x01(\x03H\x00R\bintValue\x12\x1f\n" +
 	"\n" +
 	"bool_value\x18\x03 \x01(\bH\x00R\tboolValue\x12#\n" +
 	"\fdouble_value\x18\x04 \x01(\x01H\x00R\vdoubleValueB\x06\n" +
-	"\x04kind\"\xdc\t\n" +
+	"\x04kind\"\x95\n" +
+	"\n" +
 	"\rClusterStatus\x12-\n" +
 	"\x12kubernetes_version\x18\x01 \x01(\tR\x11kubernetesVersion\x12\x1d\n" +
 	"\n" +
@@ -2360,7 +2527,14 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"facts_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\tfactsTime\x125\n" +
 	"\x17agent_knows_hook_events\x18\x1a \x01(\bR\x14agentKnowsHookEvents\x120\n" +
-	"\x14agent_confines_teams\x18\x1e \x01(\bR\x12agentConfinesTeams\"\x99\x01\n" +
+	"\x14agent_confines_teams\x18\x1e \x01(\bR\x12agentConfinesTeams\x127\n" +
+	"\vsite_freeze\x18\x1f \x01(\v2\x16.towline.v1.SiteFreezeR\n" +
+	"siteFreeze\"u\n" +
+	"\n" +
+	"SiteFreeze\x125\n" +
+	"\bend_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\"\x99\x01\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
@@ -2389,7 +2563,7 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	" \x01(\tR\farchitecture\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe2\x05\n" +
 	"\rClusterChange\x12G\n" +
 	"\n" +
 	"set_labels\x18\x01 \x03(\v2(.towline.v1.ClusterChange.SetLabelsEntryR\tsetLabels\x12#\n" +
@@ -2401,7 +2575,10 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\ttime_zone\x18\x06 \x01(\tH\x00R\btimeZone\x88\x01\x01\x12J\n" +
 	"\vset_secrets\x18\a \x03(\v2).towline.v1.ClusterChange.SetSecretsEntryR\n" +
 	"setSecrets\x12%\n" +
-	"\x0eremove_secrets\x18\b \x03(\tR\rremoveSecrets\x1a<\n" +
+	"\x0eremove_secrets\x18\b \x03(\tR\rremoveSecrets\x120\n" +
+	"\awindows\x18\t \x01(\v2\x16.towline.v1.WindowListR\awindows\x12%\n" +
+	"\x0eignore_windows\x18\n" +
+	" \x01(\bR\rignoreWindows\x1a<\n" +
 	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aO\n" +
@@ -2412,7 +2589,10 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_time_zone\"'\n" +
+	"_time_zone\":\n" +
+	"\n" +
+	"WindowList\x12,\n" +
+	"\awindows\x18\x01 \x03(\v2\x12.towline.v1.WindowR\awindows\"'\n" +
 	"\x11GetClusterRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"x\n" +
 	"\x13ListClustersRequest\x12%\n" +
@@ -2443,12 +2623,13 @@ const file_towline_v1_cluster_proto_rawDesc = "" +
 	"\x06change\x18\x02 \x01(\v2\x19.towline.v1.ClusterChangeR\x06change\x12!\n" +
 	"\fmax_removals\x18\x03 \x01(\x05R\vmaxRemovals\x12#\n" +
 	"\rvalidate_only\x18\x04 \x01(\bR\fvalidateOnly\x12\x12\n" +
-	"\x04name\x18\x05 \x01(\tR\x04name\"\xa9\x01\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\"\xd0\x01\n" +
 	"\x1bBatchUpdateClustersResponse\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12\x1a\n" +
 	"\bremovals\x18\x02 \x03(\tR\bremovals\x12#\n" +
 	"\rpending_names\x18\x03 \x03(\tR\fpendingNames\x123\n" +
-	"\aeffects\x18\x04 \x03(\v2\x19.towline.v1.ClusterEffectR\aeffects\"\xc8\x01\n" +
+	"\aeffects\x18\x04 \x03(\v2\x19.towline.v1.ClusterEffectR\aeffects\x12%\n" +
+	"\x0ehastened_count\x18\x05 \x01(\x05R\rhastenedCount\"\xc8\x01\n" +
 	"\rClusterEffect\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x121\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x1d.towline.v1.ClusterEffectKindR\x04kind\x12\x1f\n" +
@@ -2533,7 +2714,7 @@ func file_towline_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_towline_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_towline_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_towline_v1_cluster_proto_goTypes = []any{
 	(ClusterMode)(0),                    // 0: towline.v1.ClusterMode
 	(ClusterState)(0),                   // 1: towline.v1.ClusterState
@@ -2543,96 +2724,104 @@ var file_towline_v1_cluster_proto_goTypes = []any{
 	(*OwnedKeys)(nil),                   // 5: towline.v1.OwnedKeys
 	(*Value)(nil),                       // 6: towline.v1.Value
 	(*ClusterStatus)(nil),               // 7: towline.v1.ClusterStatus
-	(*Resources)(nil),                   // 8: towline.v1.Resources
-	(*Condition)(nil),                   // 9: towline.v1.Condition
-	(*Node)(nil),                        // 10: towline.v1.Node
-	(*ClusterChange)(nil),               // 11: towline.v1.ClusterChange
-	(*GetClusterRequest)(nil),           // 12: towline.v1.GetClusterRequest
-	(*ListClustersRequest)(nil),         // 13: towline.v1.ListClustersRequest
-	(*ListClustersResponse)(nil),        // 14: towline.v1.ListClustersResponse
-	(*WatchClustersRequest)(nil),        // 15: towline.v1.WatchClustersRequest
-	(*WatchClustersResponse)(nil),       // 16: towline.v1.WatchClustersResponse
-	(*CreateClusterRequest)(nil),        // 17: towline.v1.CreateClusterRequest
-	(*UpdateClusterRequest)(nil),        // 18: towline.v1.UpdateClusterRequest
-	(*BatchUpdateClustersRequest)(nil),  // 19: towline.v1.BatchUpdateClustersRequest
-	(*BatchUpdateClustersResponse)(nil), // 20: towline.v1.BatchUpdateClustersResponse
-	(*ClusterEffect)(nil),               // 21: towline.v1.ClusterEffect
-	(*ApproveClusterRequest)(nil),       // 22: towline.v1.ApproveClusterRequest
-	(*DeleteClusterRequest)(nil),        // 23: towline.v1.DeleteClusterRequest
-	(*DeleteClusterResponse)(nil),       // 24: towline.v1.DeleteClusterResponse
-	(*ListNodesRequest)(nil),            // 25: towline.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),           // 26: towline.v1.ListNodesResponse
-	nil,                                 // 27: towline.v1.Cluster.LabelsEntry
-	nil,                                 // 28: towline.v1.Cluster.ValuesEntry
-	nil,                                 // 29: towline.v1.Node.LabelsEntry
-	nil,                                 // 30: towline.v1.ClusterChange.SetLabelsEntry
-	nil,                                 // 31: towline.v1.ClusterChange.SetValuesEntry
-	nil,                                 // 32: towline.v1.ClusterChange.SetSecretsEntry
-	(*timestamppb.Timestamp)(nil),       // 33: google.protobuf.Timestamp
-	(WatchEventType)(0),                 // 34: towline.v1.WatchEventType
-	(*durationpb.Duration)(nil),         // 35: google.protobuf.Duration
+	(*SiteFreeze)(nil),                  // 8: towline.v1.SiteFreeze
+	(*Resources)(nil),                   // 9: towline.v1.Resources
+	(*Condition)(nil),                   // 10: towline.v1.Condition
+	(*Node)(nil),                        // 11: towline.v1.Node
+	(*ClusterChange)(nil),               // 12: towline.v1.ClusterChange
+	(*WindowList)(nil),                  // 13: towline.v1.WindowList
+	(*GetClusterRequest)(nil),           // 14: towline.v1.GetClusterRequest
+	(*ListClustersRequest)(nil),         // 15: towline.v1.ListClustersRequest
+	(*ListClustersResponse)(nil),        // 16: towline.v1.ListClustersResponse
+	(*WatchClustersRequest)(nil),        // 17: towline.v1.WatchClustersRequest
+	(*WatchClustersResponse)(nil),       // 18: towline.v1.WatchClustersResponse
+	(*CreateClusterRequest)(nil),        // 19: towline.v1.CreateClusterRequest
+	(*UpdateClusterRequest)(nil),        // 20: towline.v1.UpdateClusterRequest
+	(*BatchUpdateClustersRequest)(nil),  // 21: towline.v1.BatchUpdateClustersRequest
+	(*BatchUpdateClustersResponse)(nil), // 22: towline.v1.BatchUpdateClustersResponse
+	(*ClusterEffect)(nil),               // 23: towline.v1.ClusterEffect
+	(*ApproveClusterRequest)(nil),       // 24: towline.v1.ApproveClusterRequest
+	(*DeleteClusterRequest)(nil),        // 25: towline.v1.DeleteClusterRequest
+	(*DeleteClusterResponse)(nil),       // 26: towline.v1.DeleteClusterResponse
+	(*ListNodesRequest)(nil),            // 27: towline.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),           // 28: towline.v1.ListNodesResponse
+	nil,                                 // 29: towline.v1.Cluster.LabelsEntry
+	nil,                                 // 30: towline.v1.Cluster.ValuesEntry
+	nil,                                 // 31: towline.v1.Node.LabelsEntry
+	nil,                                 // 32: towline.v1.ClusterChange.SetLabelsEntry
+	nil,                                 // 33: towline.v1.ClusterChange.SetValuesEntry
+	nil,                                 // 34: towline.v1.ClusterChange.SetSecretsEntry
+	(*timestamppb.Timestamp)(nil),       // 35: google.protobuf.Timestamp
+	(*Window)(nil),                      // 36: towline.v1.Window
+	(WatchEventType)(0),                 // 37: towline.v1.WatchEventType
+	(*durationpb.Duration)(nil),         // 38: google.protobuf.Duration
 }
 var file_towline_v1_cluster_proto_depIdxs = []int32{
-	33, // 0: towline.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
-	27, // 1: towline.v1.Cluster.labels:type_name -> towline.v1.Cluster.LabelsEntry
+	35, // 0: towline.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
+	29, // 1: towline.v1.Cluster.labels:type_name -> towline.v1.Cluster.LabelsEntry
 	0,  // 2: towline.v1.Cluster.mode:type_name -> towline.v1.ClusterMode
-	28, // 3: towline.v1.Cluster.values:type_name -> towline.v1.Cluster.ValuesEntry
+	30, // 3: towline.v1.Cluster.values:type_name -> towline.v1.Cluster.ValuesEntry
 	7,  // 4: towline.v1.Cluster.status:type_name -> towline.v1.ClusterStatus
 	5,  // 5: towline.v1.Cluster.owned_by_file:type_name -> towline.v1.OwnedKeys
-	8,  // 6: towline.v1.ClusterStatus.capacity:type_name -> towline.v1.Resources
-	8,  // 7: towline.v1.ClusterStatus.allocatable:type_name -> towline.v1.Resources
-	8,  // 8: towline.v1.ClusterStatus.worker_capacity:type_name -> towline.v1.Resources
-	8,  // 9: towline.v1.ClusterStatus.worker_allocatable:type_name -> towline.v1.Resources
-	33, // 10: towline.v1.ClusterStatus.last_seen_time:type_name -> google.protobuf.Timestamp
-	9,  // 11: towline.v1.ClusterStatus.conditions:type_name -> towline.v1.Condition
-	33, // 12: towline.v1.ClusterStatus.certificate_expire_time:type_name -> google.protobuf.Timestamp
-	2,  // 13: towline.v1.ClusterStatus.tunnel:type_name -> towline.v1.TunnelAccess
-	1,  // 14: towline.v1.ClusterStatus.state:type_name -> towline.v1.ClusterState
-	33, // 15: towline.v1.ClusterStatus.facts_time:type_name -> google.protobuf.Timestamp
-	33, // 16: towline.v1.Condition.last_transition_time:type_name -> google.protobuf.Timestamp
-	29, // 17: towline.v1.Node.labels:type_name -> towline.v1.Node.LabelsEntry
-	8,  // 18: towline.v1.Node.capacity:type_name -> towline.v1.Resources
-	8,  // 19: towline.v1.Node.allocatable:type_name -> towline.v1.Resources
-	9,  // 20: towline.v1.Node.conditions:type_name -> towline.v1.Condition
-	30, // 21: towline.v1.ClusterChange.set_labels:type_name -> towline.v1.ClusterChange.SetLabelsEntry
-	31, // 22: towline.v1.ClusterChange.set_values:type_name -> towline.v1.ClusterChange.SetValuesEntry
-	0,  // 23: towline.v1.ClusterChange.mode:type_name -> towline.v1.ClusterMode
-	32, // 24: towline.v1.ClusterChange.set_secrets:type_name -> towline.v1.ClusterChange.SetSecretsEntry
-	4,  // 25: towline.v1.ListClustersResponse.clusters:type_name -> towline.v1.Cluster
-	34, // 26: towline.v1.WatchClustersResponse.type:type_name -> towline.v1.WatchEventType
-	4,  // 27: towline.v1.WatchClustersResponse.cluster:type_name -> towline.v1.Cluster
-	4,  // 28: towline.v1.CreateClusterRequest.cluster:type_name -> towline.v1.Cluster
-	11, // 29: towline.v1.UpdateClusterRequest.change:type_name -> towline.v1.ClusterChange
-	11, // 30: towline.v1.BatchUpdateClustersRequest.change:type_name -> towline.v1.ClusterChange
-	21, // 31: towline.v1.BatchUpdateClustersResponse.effects:type_name -> towline.v1.ClusterEffect
-	3,  // 32: towline.v1.ClusterEffect.kind:type_name -> towline.v1.ClusterEffectKind
-	35, // 33: towline.v1.DeleteClusterRequest.purge_timeout:type_name -> google.protobuf.Duration
-	10, // 34: towline.v1.ListNodesResponse.nodes:type_name -> towline.v1.Node
-	6,  // 35: towline.v1.Cluster.ValuesEntry.value:type_name -> towline.v1.Value
-	6,  // 36: towline.v1.ClusterChange.SetValuesEntry.value:type_name -> towline.v1.Value
-	12, // 37: towline.v1.ClusterService.GetCluster:input_type -> towline.v1.GetClusterRequest
-	13, // 38: towline.v1.ClusterService.ListClusters:input_type -> towline.v1.ListClustersRequest
-	15, // 39: towline.v1.ClusterService.WatchClusters:input_type -> towline.v1.WatchClustersRequest
-	17, // 40: towline.v1.ClusterService.CreateCluster:input_type -> towline.v1.CreateClusterRequest
-	18, // 41: towline.v1.ClusterService.UpdateCluster:input_type -> towline.v1.UpdateClusterRequest
-	19, // 42: towline.v1.ClusterService.BatchUpdateClusters:input_type -> towline.v1.BatchUpdateClustersRequest
-	22, // 43: towline.v1.ClusterService.ApproveCluster:input_type -> towline.v1.ApproveClusterRequest
-	23, // 44: towline.v1.ClusterService.DeleteCluster:input_type -> towline.v1.DeleteClusterRequest
-	25, // 45: towline.v1.ClusterService.ListNodes:input_type -> towline.v1.ListNodesRequest
-	4,  // 46: towline.v1.ClusterService.GetCluster:output_type -> towline.v1.Cluster
-	14, // 47: towline.v1.ClusterService.ListClusters:output_type -> towline.v1.ListClustersResponse
-	16, // 48: towline.v1.ClusterService.WatchClusters:output_type -> towline.v1.WatchClustersResponse
-	4,  // 49: towline.v1.ClusterService.CreateCluster:output_type -> towline.v1.Cluster
-	4,  // 50: towline.v1.ClusterService.UpdateCluster:output_type -> towline.v1.Cluster
-	20, // 51: towline.v1.ClusterService.BatchUpdateClusters:output_type -> towline.v1.BatchUpdateClustersResponse
-	4,  // 52: towline.v1.ClusterService.ApproveCluster:output_type -> towline.v1.Cluster
-	24, // 53: towline.v1.ClusterService.DeleteCluster:output_type -> towline.v1.DeleteClusterResponse
-	26, // 54: towline.v1.ClusterService.ListNodes:output_type -> towline.v1.ListNodesResponse
-	46, // [46:55] is the sub-list for method output_type
-	37, // [37:46] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	36, // 6: towline.v1.Cluster.windows:type_name -> towline.v1.Window
+	9,  // 7: towline.v1.ClusterStatus.capacity:type_name -> towline.v1.Resources
+	9,  // 8: towline.v1.ClusterStatus.allocatable:type_name -> towline.v1.Resources
+	9,  // 9: towline.v1.ClusterStatus.worker_capacity:type_name -> towline.v1.Resources
+	9,  // 10: towline.v1.ClusterStatus.worker_allocatable:type_name -> towline.v1.Resources
+	35, // 11: towline.v1.ClusterStatus.last_seen_time:type_name -> google.protobuf.Timestamp
+	10, // 12: towline.v1.ClusterStatus.conditions:type_name -> towline.v1.Condition
+	35, // 13: towline.v1.ClusterStatus.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	2,  // 14: towline.v1.ClusterStatus.tunnel:type_name -> towline.v1.TunnelAccess
+	1,  // 15: towline.v1.ClusterStatus.state:type_name -> towline.v1.ClusterState
+	35, // 16: towline.v1.ClusterStatus.facts_time:type_name -> google.protobuf.Timestamp
+	8,  // 17: towline.v1.ClusterStatus.site_freeze:type_name -> towline.v1.SiteFreeze
+	35, // 18: towline.v1.SiteFreeze.end_time:type_name -> google.protobuf.Timestamp
+	35, // 19: towline.v1.Condition.last_transition_time:type_name -> google.protobuf.Timestamp
+	31, // 20: towline.v1.Node.labels:type_name -> towline.v1.Node.LabelsEntry
+	9,  // 21: towline.v1.Node.capacity:type_name -> towline.v1.Resources
+	9,  // 22: towline.v1.Node.allocatable:type_name -> towline.v1.Resources
+	10, // 23: towline.v1.Node.conditions:type_name -> towline.v1.Condition
+	32, // 24: towline.v1.ClusterChange.set_labels:type_name -> towline.v1.ClusterChange.SetLabelsEntry
+	33, // 25: towline.v1.ClusterChange.set_values:type_name -> towline.v1.ClusterChange.SetValuesEntry
+	0,  // 26: towline.v1.ClusterChange.mode:type_name -> towline.v1.ClusterMode
+	34, // 27: towline.v1.ClusterChange.set_secrets:type_name -> towline.v1.ClusterChange.SetSecretsEntry
+	13, // 28: towline.v1.ClusterChange.windows:type_name -> towline.v1.WindowList
+	36, // 29: towline.v1.WindowList.windows:type_name -> towline.v1.Window
+	4,  // 30: towline.v1.ListClustersResponse.clusters:type_name -> towline.v1.Cluster
+	37, // 31: towline.v1.WatchClustersResponse.type:type_name -> towline.v1.WatchEventType
+	4,  // 32: towline.v1.WatchClustersResponse.cluster:type_name -> towline.v1.Cluster
+	4,  // 33: towline.v1.CreateClusterRequest.cluster:type_name -> towline.v1.Cluster
+	12, // 34: towline.v1.UpdateClusterRequest.change:type_name -> towline.v1.ClusterChange
+	12, // 35: towline.v1.BatchUpdateClustersRequest.change:type_name -> towline.v1.ClusterChange
+	23, // 36: towline.v1.BatchUpdateClustersResponse.effects:type_name -> towline.v1.ClusterEffect
+	3,  // 37: towline.v1.ClusterEffect.kind:type_name -> towline.v1.ClusterEffectKind
+	38, // 38: towline.v1.DeleteClusterRequest.purge_timeout:type_name -> google.protobuf.Duration
+	11, // 39: towline.v1.ListNodesResponse.nodes:type_name -> towline.v1.Node
+	6,  // 40: towline.v1.Cluster.ValuesEntry.value:type_name -> towline.v1.Value
+	6,  // 41: towline.v1.ClusterChange.SetValuesEntry.value:type_name -> towline.v1.Value
+	14, // 42: towline.v1.ClusterService.GetCluster:input_type -> towline.v1.GetClusterRequest
+	15, // 43: towline.v1.ClusterService.ListClusters:input_type -> towline.v1.ListClustersRequest
+	17, // 44: towline.v1.ClusterService.WatchClusters:input_type -> towline.v1.WatchClustersRequest
+	19, // 45: towline.v1.ClusterService.CreateCluster:input_type -> towline.v1.CreateClusterRequest
+	20, // 46: towline.v1.ClusterService.UpdateCluster:input_type -> towline.v1.UpdateClusterRequest
+	21, // 47: towline.v1.ClusterService.BatchUpdateClusters:input_type -> towline.v1.BatchUpdateClustersRequest
+	24, // 48: towline.v1.ClusterService.ApproveCluster:input_type -> towline.v1.ApproveClusterRequest
+	25, // 49: towline.v1.ClusterService.DeleteCluster:input_type -> towline.v1.DeleteClusterRequest
+	27, // 50: towline.v1.ClusterService.ListNodes:input_type -> towline.v1.ListNodesRequest
+	4,  // 51: towline.v1.ClusterService.GetCluster:output_type -> towline.v1.Cluster
+	16, // 52: towline.v1.ClusterService.ListClusters:output_type -> towline.v1.ListClustersResponse
+	18, // 53: towline.v1.ClusterService.WatchClusters:output_type -> towline.v1.WatchClustersResponse
+	4,  // 54: towline.v1.ClusterService.CreateCluster:output_type -> towline.v1.Cluster
+	4,  // 55: towline.v1.ClusterService.UpdateCluster:output_type -> towline.v1.Cluster
+	22, // 56: towline.v1.ClusterService.BatchUpdateClusters:output_type -> towline.v1.BatchUpdateClustersResponse
+	4,  // 57: towline.v1.ClusterService.ApproveCluster:output_type -> towline.v1.Cluster
+	26, // 58: towline.v1.ClusterService.DeleteCluster:output_type -> towline.v1.DeleteClusterResponse
+	28, // 59: towline.v1.ClusterService.ListNodes:output_type -> towline.v1.ListNodesResponse
+	51, // [51:60] is the sub-list for method output_type
+	42, // [42:51] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_cluster_proto_init() }
@@ -2641,20 +2830,21 @@ func file_towline_v1_cluster_proto_init() {
 		return
 	}
 	file_towline_v1_common_proto_init()
+	file_towline_v1_rollout_proto_init()
 	file_towline_v1_cluster_proto_msgTypes[2].OneofWrappers = []any{
 		(*Value_StringValue)(nil),
 		(*Value_IntValue)(nil),
 		(*Value_BoolValue)(nil),
 		(*Value_DoubleValue)(nil),
 	}
-	file_towline_v1_cluster_proto_msgTypes[7].OneofWrappers = []any{}
+	file_towline_v1_cluster_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_cluster_proto_rawDesc), len(file_towline_v1_cluster_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -46,7 +46,7 @@ type ClusterServiceClient interface {
 	// CreateCluster records a cluster ahead of its agent, to hold labels and values. It is optional:
 	// an agent that enrols under a new name creates its cluster.
 	CreateCluster(ctx context.Context, in *CreateClusterRequest, opts ...grpc.CallOption) (*Cluster, error)
-	// UpdateCluster changes one cluster's labels, values, mode or time zone.
+	// UpdateCluster changes one cluster's labels, values, mode, time zone or windows.
 	UpdateCluster(ctx context.Context, in *UpdateClusterRequest, opts ...grpc.CallOption) (*Cluster, error)
 	// BatchUpdateClusters makes one change to every cluster that matches a selector, or to none.
 	BatchUpdateClusters(ctx context.Context, in *BatchUpdateClustersRequest, opts ...grpc.CallOption) (*BatchUpdateClustersResponse, error)
@@ -182,7 +182,7 @@ type ClusterServiceServer interface {
 	// CreateCluster records a cluster ahead of its agent, to hold labels and values. It is optional:
 	// an agent that enrols under a new name creates its cluster.
 	CreateCluster(context.Context, *CreateClusterRequest) (*Cluster, error)
-	// UpdateCluster changes one cluster's labels, values, mode or time zone.
+	// UpdateCluster changes one cluster's labels, values, mode, time zone or windows.
 	UpdateCluster(context.Context, *UpdateClusterRequest) (*Cluster, error)
 	// BatchUpdateClusters makes one change to every cluster that matches a selector, or to none.
 	BatchUpdateClusters(context.Context, *BatchUpdateClustersRequest) (*BatchUpdateClustersResponse, error)

@@ -81,7 +81,7 @@ type DeliveryState int32
 const (
 	// Never sent.
 	DeliveryState_DELIVERY_STATE_UNSPECIFIED DeliveryState = 0
-	// The agent has not taken the revision yet. It may wait for its wave, its window or a dependency.
+	// The agent has not taken the revision yet. It may wait for a freeze, its wave, its images, its window or a dependency.
 	DeliveryState_DELIVERY_STATE_WAITING DeliveryState = 1
 	// The agent is writing objects, or trying again after an error that should pass.
 	DeliveryState_DELIVERY_STATE_APPLYING DeliveryState = 2
@@ -1480,8 +1480,12 @@ type Revision struct {
 	MostlyHealthy bool `protobuf:"varint,15,opt,name=mostly_healthy,json=mostlyHealthy,proto3" json:"mostly_healthy,omitempty"`
 	// The source revision of the apply that made it, if that named one.
 	SourceRevision string `protobuf:"bytes,16,opt,name=source_revision,json=sourceRevision,proto3" json:"source_revision,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// It is a restart: it has the objects and the spec of the one before. An undo never goes back to it.
+	Restart bool `protobuf:"varint,17,opt,name=restart,proto3" json:"restart,omitempty"`
+	// The freezes that it was let past.
+	PastFreezes   []string `protobuf:"bytes,18,rep,name=past_freezes,json=pastFreezes,proto3" json:"past_freezes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Revision) Reset() {
@@ -1626,6 +1630,20 @@ func (x *Revision) GetSourceRevision() string {
 	return ""
 }
 
+func (x *Revision) GetRestart() bool {
+	if x != nil {
+		return x.Restart
+	}
+	return false
+}
+
+func (x *Revision) GetPastFreezes() []string {
+	if x != nil {
+		return x.PastFreezes
+	}
+	return nil
+}
+
 // Failure is the record that a revision has failed on a cluster. There is one for each revision and cluster.
 type Failure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1759,8 +1777,12 @@ type Delivery struct {
 	UnhealthyTime *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=unhealthy_time,json=unhealthyTime,proto3" json:"unhealthy_time,omitempty"`
 	// The revision that the cluster had before this one, until it is healthy. Otherwise zero.
 	PreviousRevision int64 `protobuf:"varint,19,opt,name=previous_revision,json=previousRevision,proto3" json:"previous_revision,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The freezes that a change waits for, if one does. The reason is then ChangeFreeze or Pinned.
+	Freezes []string `protobuf:"bytes,20,rep,name=freezes,proto3" json:"freezes,omitempty"`
+	// How far the nodes have come with the revision's images, while the delivery waits.
+	Pull          *PullProgress `protobuf:"bytes,21,opt,name=pull,proto3" json:"pull,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
@@ -1926,6 +1948,75 @@ func (x *Delivery) GetPreviousRevision() int64 {
 	return 0
 }
 
+func (x *Delivery) GetFreezes() []string {
+	if x != nil {
+		return x.Freezes
+	}
+	return nil
+}
+
+func (x *Delivery) GetPull() *PullProgress {
+	if x != nil {
+		return x.Pull
+	}
+	return nil
+}
+
+// PullProgress counts a pre-pull. Each image is counted once for each node that needs it.
+type PullProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many there are to pull.
+	Total int32 `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
+	// How many of them are there.
+	Pulled        int32 `protobuf:"varint,2,opt,name=pulled,proto3" json:"pulled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PullProgress) Reset() {
+	*x = PullProgress{}
+	mi := &file_towline_v1_distribution_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PullProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PullProgress) ProtoMessage() {}
+
+func (x *PullProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_distribution_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PullProgress.ProtoReflect.Descriptor instead.
+func (*PullProgress) Descriptor() ([]byte, []int) {
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *PullProgress) GetTotal() int32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *PullProgress) GetPulled() int32 {
+	if x != nil {
+		return x.Pulled
+	}
+	return 0
+}
+
 // ObjectCounts counts the objects of a delivery.
 type ObjectCounts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1945,7 +2036,7 @@ type ObjectCounts struct {
 
 func (x *ObjectCounts) Reset() {
 	*x = ObjectCounts{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[16]
+	mi := &file_towline_v1_distribution_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2048,7 @@ func (x *ObjectCounts) String() string {
 func (*ObjectCounts) ProtoMessage() {}
 
 func (x *ObjectCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[16]
+	mi := &file_towline_v1_distribution_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2061,7 @@ func (x *ObjectCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectCounts.ProtoReflect.Descriptor instead.
 func (*ObjectCounts) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{16}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ObjectCounts) GetTotal() int32 {
@@ -2033,7 +2124,7 @@ type ObjectStatus struct {
 
 func (x *ObjectStatus) Reset() {
 	*x = ObjectStatus{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[17]
+	mi := &file_towline_v1_distribution_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2045,7 +2136,7 @@ func (x *ObjectStatus) String() string {
 func (*ObjectStatus) ProtoMessage() {}
 
 func (x *ObjectStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[17]
+	mi := &file_towline_v1_distribution_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2058,7 +2149,7 @@ func (x *ObjectStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectStatus.ProtoReflect.Descriptor instead.
 func (*ObjectStatus) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{17}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ObjectStatus) GetApiVersion() string {
@@ -2133,7 +2224,7 @@ type Manifests struct {
 
 func (x *Manifests) Reset() {
 	*x = Manifests{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[18]
+	mi := &file_towline_v1_distribution_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2236,7 @@ func (x *Manifests) String() string {
 func (*Manifests) ProtoMessage() {}
 
 func (x *Manifests) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[18]
+	mi := &file_towline_v1_distribution_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2249,7 @@ func (x *Manifests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Manifests.ProtoReflect.Descriptor instead.
 func (*Manifests) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{18}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Manifests) GetFiles() []*ManifestFile {
@@ -2198,7 +2289,7 @@ type UnreadSource struct {
 
 func (x *UnreadSource) Reset() {
 	*x = UnreadSource{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[19]
+	mi := &file_towline_v1_distribution_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2210,7 +2301,7 @@ func (x *UnreadSource) String() string {
 func (*UnreadSource) ProtoMessage() {}
 
 func (x *UnreadSource) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[19]
+	mi := &file_towline_v1_distribution_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2223,7 +2314,7 @@ func (x *UnreadSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnreadSource.ProtoReflect.Descriptor instead.
 func (*UnreadSource) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{19}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *UnreadSource) GetName() string {
@@ -2267,7 +2358,7 @@ type ManifestFile struct {
 
 func (x *ManifestFile) Reset() {
 	*x = ManifestFile{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[20]
+	mi := &file_towline_v1_distribution_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2370,7 @@ func (x *ManifestFile) String() string {
 func (*ManifestFile) ProtoMessage() {}
 
 func (x *ManifestFile) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[20]
+	mi := &file_towline_v1_distribution_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2383,7 @@ func (x *ManifestFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManifestFile.ProtoReflect.Descriptor instead.
 func (*ManifestFile) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{20}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ManifestFile) GetName() string {
@@ -2363,7 +2454,7 @@ type GetDistributionRequest struct {
 
 func (x *GetDistributionRequest) Reset() {
 	*x = GetDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[21]
+	mi := &file_towline_v1_distribution_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2466,7 @@ func (x *GetDistributionRequest) String() string {
 func (*GetDistributionRequest) ProtoMessage() {}
 
 func (x *GetDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[21]
+	mi := &file_towline_v1_distribution_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2479,7 @@ func (x *GetDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDistributionRequest.ProtoReflect.Descriptor instead.
 func (*GetDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{21}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetDistributionRequest) GetName() string {
@@ -2413,7 +2504,7 @@ type ListDistributionsRequest struct {
 
 func (x *ListDistributionsRequest) Reset() {
 	*x = ListDistributionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[22]
+	mi := &file_towline_v1_distribution_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2425,7 +2516,7 @@ func (x *ListDistributionsRequest) String() string {
 func (*ListDistributionsRequest) ProtoMessage() {}
 
 func (x *ListDistributionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[22]
+	mi := &file_towline_v1_distribution_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2438,7 +2529,7 @@ func (x *ListDistributionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDistributionsRequest.ProtoReflect.Descriptor instead.
 func (*ListDistributionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{22}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListDistributionsRequest) GetLabelSelector() string {
@@ -2475,7 +2566,7 @@ type ListDistributionsResponse struct {
 
 func (x *ListDistributionsResponse) Reset() {
 	*x = ListDistributionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	mi := &file_towline_v1_distribution_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2487,7 +2578,7 @@ func (x *ListDistributionsResponse) String() string {
 func (*ListDistributionsResponse) ProtoMessage() {}
 
 func (x *ListDistributionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[23]
+	mi := &file_towline_v1_distribution_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2500,7 +2591,7 @@ func (x *ListDistributionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDistributionsResponse.ProtoReflect.Descriptor instead.
 func (*ListDistributionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{23}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListDistributionsResponse) GetDistributions() []*Distribution {
@@ -2530,7 +2621,7 @@ type WatchDistributionsRequest struct {
 
 func (x *WatchDistributionsRequest) Reset() {
 	*x = WatchDistributionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	mi := &file_towline_v1_distribution_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2542,7 +2633,7 @@ func (x *WatchDistributionsRequest) String() string {
 func (*WatchDistributionsRequest) ProtoMessage() {}
 
 func (x *WatchDistributionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[24]
+	mi := &file_towline_v1_distribution_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2555,7 +2646,7 @@ func (x *WatchDistributionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDistributionsRequest.ProtoReflect.Descriptor instead.
 func (*WatchDistributionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{24}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WatchDistributionsRequest) GetLabelSelector() string {
@@ -2585,7 +2676,7 @@ type WatchDistributionsResponse struct {
 
 func (x *WatchDistributionsResponse) Reset() {
 	*x = WatchDistributionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	mi := &file_towline_v1_distribution_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +2688,7 @@ func (x *WatchDistributionsResponse) String() string {
 func (*WatchDistributionsResponse) ProtoMessage() {}
 
 func (x *WatchDistributionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[25]
+	mi := &file_towline_v1_distribution_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +2701,7 @@ func (x *WatchDistributionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDistributionsResponse.ProtoReflect.Descriptor instead.
 func (*WatchDistributionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{25}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WatchDistributionsResponse) GetType() WatchEventType {
@@ -2663,14 +2754,17 @@ type ApplyDistributionRequest struct {
 	// gets full rights. Only an admin may set them, and a change makes a revision. Without this field, they stay.
 	Namespaces *NameList `protobuf:"bytes,20,opt,name=namespaces,proto3" json:"namespaces,omitempty"`
 	// The new keys of the secrets that a team's distribution may use. Only an admin may set them, and a change makes a revision.
-	Secrets       *NameList `protobuf:"bytes,21,opt,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets *NameList `protobuf:"bytes,21,opt,name=secrets,proto3" json:"secrets,omitempty"`
+	// The names of freezes that the revision does not wait for. Neither do the changes of clusters' labels, values and
+	// secrets that wait at that moment. Only a freeze's author or an admin may name it. The hub records this.
+	PastFreezes   []string `protobuf:"bytes,22,rep,name=past_freezes,json=pastFreezes,proto3" json:"past_freezes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ApplyDistributionRequest) Reset() {
 	*x = ApplyDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	mi := &file_towline_v1_distribution_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2682,7 +2776,7 @@ func (x *ApplyDistributionRequest) String() string {
 func (*ApplyDistributionRequest) ProtoMessage() {}
 
 func (x *ApplyDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[26]
+	mi := &file_towline_v1_distribution_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2695,7 +2789,7 @@ func (x *ApplyDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyDistributionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{26}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ApplyDistributionRequest) GetName() string {
@@ -2803,6 +2897,13 @@ func (x *ApplyDistributionRequest) GetSecrets() *NameList {
 	return nil
 }
 
+func (x *ApplyDistributionRequest) GetPastFreezes() []string {
+	if x != nil {
+		return x.PastFreezes
+	}
+	return nil
+}
+
 // ApplyDistributionResponse says what an apply did.
 type ApplyDistributionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2824,7 +2925,7 @@ type ApplyDistributionResponse struct {
 
 func (x *ApplyDistributionResponse) Reset() {
 	*x = ApplyDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	mi := &file_towline_v1_distribution_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2836,7 +2937,7 @@ func (x *ApplyDistributionResponse) String() string {
 func (*ApplyDistributionResponse) ProtoMessage() {}
 
 func (x *ApplyDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[27]
+	mi := &file_towline_v1_distribution_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2849,7 +2950,7 @@ func (x *ApplyDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyDistributionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{27}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ApplyDistributionResponse) GetDistribution() *Distribution {
@@ -2905,7 +3006,7 @@ type DiffDistributionRequest struct {
 
 func (x *DiffDistributionRequest) Reset() {
 	*x = DiffDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	mi := &file_towline_v1_distribution_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2917,7 +3018,7 @@ func (x *DiffDistributionRequest) String() string {
 func (*DiffDistributionRequest) ProtoMessage() {}
 
 func (x *DiffDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[28]
+	mi := &file_towline_v1_distribution_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2930,7 +3031,7 @@ func (x *DiffDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffDistributionRequest.ProtoReflect.Descriptor instead.
 func (*DiffDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{28}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DiffDistributionRequest) GetApply() *ApplyDistributionRequest {
@@ -2953,7 +3054,7 @@ type DiffLiveRequest struct {
 
 func (x *DiffLiveRequest) Reset() {
 	*x = DiffLiveRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[29]
+	mi := &file_towline_v1_distribution_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2965,7 +3066,7 @@ func (x *DiffLiveRequest) String() string {
 func (*DiffLiveRequest) ProtoMessage() {}
 
 func (x *DiffLiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[29]
+	mi := &file_towline_v1_distribution_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2978,7 +3079,7 @@ func (x *DiffLiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffLiveRequest.ProtoReflect.Descriptor instead.
 func (*DiffLiveRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{29}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DiffLiveRequest) GetApply() *ApplyDistributionRequest {
@@ -3013,7 +3114,7 @@ type DiffRevisionsRequest struct {
 
 func (x *DiffRevisionsRequest) Reset() {
 	*x = DiffRevisionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[30]
+	mi := &file_towline_v1_distribution_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3025,7 +3126,7 @@ func (x *DiffRevisionsRequest) String() string {
 func (*DiffRevisionsRequest) ProtoMessage() {}
 
 func (x *DiffRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[30]
+	mi := &file_towline_v1_distribution_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3038,7 +3139,7 @@ func (x *DiffRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*DiffRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{30}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DiffRevisionsRequest) GetDistribution() string {
@@ -3086,7 +3187,7 @@ type DiffDistributionResponse struct {
 
 func (x *DiffDistributionResponse) Reset() {
 	*x = DiffDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[31]
+	mi := &file_towline_v1_distribution_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3098,7 +3199,7 @@ func (x *DiffDistributionResponse) String() string {
 func (*DiffDistributionResponse) ProtoMessage() {}
 
 func (x *DiffDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[31]
+	mi := &file_towline_v1_distribution_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3111,7 +3212,7 @@ func (x *DiffDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffDistributionResponse.ProtoReflect.Descriptor instead.
 func (*DiffDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{31}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DiffDistributionResponse) GetPart() isDiffDistributionResponse_Part {
@@ -3196,7 +3297,7 @@ type DiffSummary struct {
 
 func (x *DiffSummary) Reset() {
 	*x = DiffSummary{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[32]
+	mi := &file_towline_v1_distribution_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3208,7 +3309,7 @@ func (x *DiffSummary) String() string {
 func (*DiffSummary) ProtoMessage() {}
 
 func (x *DiffSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[32]
+	mi := &file_towline_v1_distribution_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3221,7 +3322,7 @@ func (x *DiffSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSummary.ProtoReflect.Descriptor instead.
 func (*DiffSummary) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{32}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DiffSummary) GetChanged() bool {
@@ -3286,7 +3387,7 @@ type DiffGroup struct {
 
 func (x *DiffGroup) Reset() {
 	*x = DiffGroup{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[33]
+	mi := &file_towline_v1_distribution_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3298,7 +3399,7 @@ func (x *DiffGroup) String() string {
 func (*DiffGroup) ProtoMessage() {}
 
 func (x *DiffGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[33]
+	mi := &file_towline_v1_distribution_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3311,7 +3412,7 @@ func (x *DiffGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffGroup.ProtoReflect.Descriptor instead.
 func (*DiffGroup) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{33}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DiffGroup) GetClusters() []string {
@@ -3345,7 +3446,7 @@ type ObjectDiff struct {
 
 func (x *ObjectDiff) Reset() {
 	*x = ObjectDiff{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[34]
+	mi := &file_towline_v1_distribution_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3357,7 +3458,7 @@ func (x *ObjectDiff) String() string {
 func (*ObjectDiff) ProtoMessage() {}
 
 func (x *ObjectDiff) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[34]
+	mi := &file_towline_v1_distribution_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3370,7 +3471,7 @@ func (x *ObjectDiff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectDiff.ProtoReflect.Descriptor instead.
 func (*ObjectDiff) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{34}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ObjectDiff) GetObject() string {
@@ -3421,7 +3522,7 @@ type RenderDistributionRequest struct {
 
 func (x *RenderDistributionRequest) Reset() {
 	*x = RenderDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[35]
+	mi := &file_towline_v1_distribution_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3534,7 @@ func (x *RenderDistributionRequest) String() string {
 func (*RenderDistributionRequest) ProtoMessage() {}
 
 func (x *RenderDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[35]
+	mi := &file_towline_v1_distribution_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3547,7 @@ func (x *RenderDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderDistributionRequest.ProtoReflect.Descriptor instead.
 func (*RenderDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{35}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RenderDistributionRequest) GetCluster() string {
@@ -3524,7 +3625,7 @@ type RenderDistributionResponse struct {
 
 func (x *RenderDistributionResponse) Reset() {
 	*x = RenderDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[36]
+	mi := &file_towline_v1_distribution_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3536,7 +3637,7 @@ func (x *RenderDistributionResponse) String() string {
 func (*RenderDistributionResponse) ProtoMessage() {}
 
 func (x *RenderDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[36]
+	mi := &file_towline_v1_distribution_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3549,7 +3650,7 @@ func (x *RenderDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderDistributionResponse.ProtoReflect.Descriptor instead.
 func (*RenderDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{36}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RenderDistributionResponse) GetPart() isRenderDistributionResponse_Part {
@@ -3617,7 +3718,7 @@ type UploadManifestsRequest struct {
 
 func (x *UploadManifestsRequest) Reset() {
 	*x = UploadManifestsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[37]
+	mi := &file_towline_v1_distribution_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3629,7 +3730,7 @@ func (x *UploadManifestsRequest) String() string {
 func (*UploadManifestsRequest) ProtoMessage() {}
 
 func (x *UploadManifestsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[37]
+	mi := &file_towline_v1_distribution_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3642,7 +3743,7 @@ func (x *UploadManifestsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadManifestsRequest.ProtoReflect.Descriptor instead.
 func (*UploadManifestsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{37}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *UploadManifestsRequest) GetName() string {
@@ -3677,7 +3778,7 @@ type UploadManifestsResponse struct {
 
 func (x *UploadManifestsResponse) Reset() {
 	*x = UploadManifestsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[38]
+	mi := &file_towline_v1_distribution_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3689,7 +3790,7 @@ func (x *UploadManifestsResponse) String() string {
 func (*UploadManifestsResponse) ProtoMessage() {}
 
 func (x *UploadManifestsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[38]
+	mi := &file_towline_v1_distribution_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3702,7 +3803,7 @@ func (x *UploadManifestsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadManifestsResponse.ProtoReflect.Descriptor instead.
 func (*UploadManifestsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{38}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *UploadManifestsResponse) GetUploadId() string {
@@ -3727,7 +3828,7 @@ type PrepareChartRequest struct {
 
 func (x *PrepareChartRequest) Reset() {
 	*x = PrepareChartRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[39]
+	mi := &file_towline_v1_distribution_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3739,7 +3840,7 @@ func (x *PrepareChartRequest) String() string {
 func (*PrepareChartRequest) ProtoMessage() {}
 
 func (x *PrepareChartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[39]
+	mi := &file_towline_v1_distribution_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3752,7 +3853,7 @@ func (x *PrepareChartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareChartRequest.ProtoReflect.Descriptor instead.
 func (*PrepareChartRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{39}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *PrepareChartRequest) GetSource() *ChartSource {
@@ -3798,7 +3899,7 @@ type PrepareChartResponse struct {
 
 func (x *PrepareChartResponse) Reset() {
 	*x = PrepareChartResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[40]
+	mi := &file_towline_v1_distribution_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3810,7 +3911,7 @@ func (x *PrepareChartResponse) String() string {
 func (*PrepareChartResponse) ProtoMessage() {}
 
 func (x *PrepareChartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[40]
+	mi := &file_towline_v1_distribution_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3823,7 +3924,7 @@ func (x *PrepareChartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareChartResponse.ProtoReflect.Descriptor instead.
 func (*PrepareChartResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{40}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *PrepareChartResponse) GetRevision() int64 {
@@ -3879,7 +3980,7 @@ type LookupChartSecretsRequest struct {
 
 func (x *LookupChartSecretsRequest) Reset() {
 	*x = LookupChartSecretsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[41]
+	mi := &file_towline_v1_distribution_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3891,7 +3992,7 @@ func (x *LookupChartSecretsRequest) String() string {
 func (*LookupChartSecretsRequest) ProtoMessage() {}
 
 func (x *LookupChartSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[41]
+	mi := &file_towline_v1_distribution_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3904,7 +4005,7 @@ func (x *LookupChartSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupChartSecretsRequest.ProtoReflect.Descriptor instead.
 func (*LookupChartSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{41}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LookupChartSecretsRequest) GetSource() *ChartSource {
@@ -3925,7 +4026,7 @@ type LookupChartSecretsResponse struct {
 
 func (x *LookupChartSecretsResponse) Reset() {
 	*x = LookupChartSecretsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[42]
+	mi := &file_towline_v1_distribution_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3937,7 +4038,7 @@ func (x *LookupChartSecretsResponse) String() string {
 func (*LookupChartSecretsResponse) ProtoMessage() {}
 
 func (x *LookupChartSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[42]
+	mi := &file_towline_v1_distribution_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3950,7 +4051,7 @@ func (x *LookupChartSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupChartSecretsResponse.ProtoReflect.Descriptor instead.
 func (*LookupChartSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{42}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *LookupChartSecretsResponse) GetSecret() *ChartSecret {
@@ -3983,7 +4084,7 @@ type DeleteDistributionRequest struct {
 
 func (x *DeleteDistributionRequest) Reset() {
 	*x = DeleteDistributionRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[43]
+	mi := &file_towline_v1_distribution_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3995,7 +4096,7 @@ func (x *DeleteDistributionRequest) String() string {
 func (*DeleteDistributionRequest) ProtoMessage() {}
 
 func (x *DeleteDistributionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[43]
+	mi := &file_towline_v1_distribution_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4008,7 +4109,7 @@ func (x *DeleteDistributionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDistributionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteDistributionRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{43}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeleteDistributionRequest) GetName() string {
@@ -4070,7 +4171,7 @@ type DeleteDistributionResponse struct {
 
 func (x *DeleteDistributionResponse) Reset() {
 	*x = DeleteDistributionResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[44]
+	mi := &file_towline_v1_distribution_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4082,7 +4183,7 @@ func (x *DeleteDistributionResponse) String() string {
 func (*DeleteDistributionResponse) ProtoMessage() {}
 
 func (x *DeleteDistributionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[44]
+	mi := &file_towline_v1_distribution_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4095,7 +4196,7 @@ func (x *DeleteDistributionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDistributionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteDistributionResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{44}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *DeleteDistributionResponse) GetRemainingClusters() []string {
@@ -4141,7 +4242,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[45]
+	mi := &file_towline_v1_distribution_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4153,7 +4254,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[45]
+	mi := &file_towline_v1_distribution_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4166,7 +4267,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{45}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListRevisionsRequest) GetDistribution() string {
@@ -4203,7 +4304,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[46]
+	mi := &file_towline_v1_distribution_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4215,7 +4316,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[46]
+	mi := &file_towline_v1_distribution_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4228,7 +4329,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{46}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -4262,7 +4363,7 @@ type ListFailuresRequest struct {
 
 func (x *ListFailuresRequest) Reset() {
 	*x = ListFailuresRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[47]
+	mi := &file_towline_v1_distribution_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4274,7 +4375,7 @@ func (x *ListFailuresRequest) String() string {
 func (*ListFailuresRequest) ProtoMessage() {}
 
 func (x *ListFailuresRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[47]
+	mi := &file_towline_v1_distribution_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4287,7 +4388,7 @@ func (x *ListFailuresRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFailuresRequest.ProtoReflect.Descriptor instead.
 func (*ListFailuresRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{47}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListFailuresRequest) GetDistribution() string {
@@ -4331,7 +4432,7 @@ type ListFailuresResponse struct {
 
 func (x *ListFailuresResponse) Reset() {
 	*x = ListFailuresResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[48]
+	mi := &file_towline_v1_distribution_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4343,7 +4444,7 @@ func (x *ListFailuresResponse) String() string {
 func (*ListFailuresResponse) ProtoMessage() {}
 
 func (x *ListFailuresResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[48]
+	mi := &file_towline_v1_distribution_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4356,7 +4457,7 @@ func (x *ListFailuresResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFailuresResponse.ProtoReflect.Descriptor instead.
 func (*ListFailuresResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{48}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListFailuresResponse) GetFailures() []*Failure {
@@ -4396,7 +4497,7 @@ type ListDeliveriesRequest struct {
 
 func (x *ListDeliveriesRequest) Reset() {
 	*x = ListDeliveriesRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[49]
+	mi := &file_towline_v1_distribution_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4408,7 +4509,7 @@ func (x *ListDeliveriesRequest) String() string {
 func (*ListDeliveriesRequest) ProtoMessage() {}
 
 func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[49]
+	mi := &file_towline_v1_distribution_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4421,7 +4522,7 @@ func (x *ListDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{49}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListDeliveriesRequest) GetDistribution() string {
@@ -4486,7 +4587,7 @@ type ListDeliveriesResponse struct {
 
 func (x *ListDeliveriesResponse) Reset() {
 	*x = ListDeliveriesResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[50]
+	mi := &file_towline_v1_distribution_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4498,7 +4599,7 @@ func (x *ListDeliveriesResponse) String() string {
 func (*ListDeliveriesResponse) ProtoMessage() {}
 
 func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[50]
+	mi := &file_towline_v1_distribution_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4511,7 +4612,7 @@ func (x *ListDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*ListDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{50}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListDeliveriesResponse) GetDeliveries() []*Delivery {
@@ -4543,7 +4644,7 @@ type WatchDeliveriesRequest struct {
 
 func (x *WatchDeliveriesRequest) Reset() {
 	*x = WatchDeliveriesRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[51]
+	mi := &file_towline_v1_distribution_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4555,7 +4656,7 @@ func (x *WatchDeliveriesRequest) String() string {
 func (*WatchDeliveriesRequest) ProtoMessage() {}
 
 func (x *WatchDeliveriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[51]
+	mi := &file_towline_v1_distribution_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4568,7 +4669,7 @@ func (x *WatchDeliveriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDeliveriesRequest.ProtoReflect.Descriptor instead.
 func (*WatchDeliveriesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{51}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *WatchDeliveriesRequest) GetDistribution() string {
@@ -4605,7 +4706,7 @@ type WatchDeliveriesResponse struct {
 
 func (x *WatchDeliveriesResponse) Reset() {
 	*x = WatchDeliveriesResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[52]
+	mi := &file_towline_v1_distribution_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4617,7 +4718,7 @@ func (x *WatchDeliveriesResponse) String() string {
 func (*WatchDeliveriesResponse) ProtoMessage() {}
 
 func (x *WatchDeliveriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[52]
+	mi := &file_towline_v1_distribution_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4630,7 +4731,7 @@ func (x *WatchDeliveriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDeliveriesResponse.ProtoReflect.Descriptor instead.
 func (*WatchDeliveriesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{52}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *WatchDeliveriesResponse) GetType() WatchEventType {
@@ -4664,7 +4765,7 @@ type ListObjectsRequest struct {
 
 func (x *ListObjectsRequest) Reset() {
 	*x = ListObjectsRequest{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[53]
+	mi := &file_towline_v1_distribution_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4676,7 +4777,7 @@ func (x *ListObjectsRequest) String() string {
 func (*ListObjectsRequest) ProtoMessage() {}
 
 func (x *ListObjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[53]
+	mi := &file_towline_v1_distribution_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4689,7 +4790,7 @@ func (x *ListObjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListObjectsRequest.ProtoReflect.Descriptor instead.
 func (*ListObjectsRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{53}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListObjectsRequest) GetDistribution() string {
@@ -4733,7 +4834,7 @@ type ListObjectsResponse struct {
 
 func (x *ListObjectsResponse) Reset() {
 	*x = ListObjectsResponse{}
-	mi := &file_towline_v1_distribution_proto_msgTypes[54]
+	mi := &file_towline_v1_distribution_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4745,7 +4846,7 @@ func (x *ListObjectsResponse) String() string {
 func (*ListObjectsResponse) ProtoMessage() {}
 
 func (x *ListObjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_distribution_proto_msgTypes[54]
+	mi := &file_towline_v1_distribution_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4758,7 +4859,7 @@ func (x *ListObjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListObjectsResponse.ProtoReflect.Descriptor instead.
 func (*ListObjectsResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{54}
+	return file_towline_v1_distribution_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListObjectsResponse) GetObjects() []*ObjectStatus {
@@ -4877,7 +4978,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\rDeliveryCount\x125\n" +
 	"\asummary\x18\x01 \x01(\x0e2\x1b.towline.v1.DeliverySummaryR\asummary\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\x05R\x05count\"\xdd\x05\n" +
+	"\x05count\x18\x03 \x01(\x05R\x05count\"\x9a\x06\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.towline.v1.DistributionSpecR\x04spec\x12%\n" +
@@ -4896,14 +4997,16 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\fhealthy_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\vhealthyTime\x127\n" +
 	"\tfail_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\bfailTime\x12%\n" +
 	"\x0emostly_healthy\x18\x0f \x01(\bR\rmostlyHealthy\x12'\n" +
-	"\x0fsource_revision\x18\x10 \x01(\tR\x0esourceRevision\"\xe0\x01\n" +
+	"\x0fsource_revision\x18\x10 \x01(\tR\x0esourceRevision\x12\x18\n" +
+	"\arestart\x18\x11 \x01(\bR\arestart\x12!\n" +
+	"\fpast_freezes\x18\x12 \x03(\tR\vpastFreezes\"\xe0\x01\n" +
 	"\aFailure\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12.\n" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12=\n" +
-	"\frecover_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\vrecoverTime\"\xa6\x06\n" +
+	"\frecover_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\vrecoverTime\"\xee\x06\n" +
 	"\bDelivery\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
@@ -4924,7 +5027,12 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\asummary\x18\x10 \x01(\x0e2\x1b.towline.v1.DeliverySummaryR\asummary\x12\x18\n" +
 	"\aoverdue\x18\x11 \x01(\bR\aoverdue\x12A\n" +
 	"\x0eunhealthy_time\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\runhealthyTime\x12+\n" +
-	"\x11previous_revision\x18\x13 \x01(\x03R\x10previousRevision\"\x8a\x01\n" +
+	"\x11previous_revision\x18\x13 \x01(\x03R\x10previousRevision\x12\x18\n" +
+	"\afreezes\x18\x14 \x03(\tR\afreezes\x12,\n" +
+	"\x04pull\x18\x15 \x01(\v2\x18.towline.v1.PullProgressR\x04pull\"<\n" +
+	"\fPullProgress\x12\x14\n" +
+	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x16\n" +
+	"\x06pulled\x18\x02 \x01(\x05R\x06pulled\"\x8a\x01\n" +
 	"\fObjectCounts\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x05R\aapplied\x12\x18\n" +
@@ -4971,7 +5079,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x8a\x01\n" +
 	"\x1aWatchDistributionsResponse\x12.\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1a.towline.v1.WatchEventTypeR\x04type\x12<\n" +
-	"\fdistribution\x18\x02 \x01(\v2\x18.towline.v1.DistributionR\fdistribution\"\xbb\x05\n" +
+	"\fdistribution\x18\x02 \x01(\v2\x18.towline.v1.DistributionR\fdistribution\"\xde\x05\n" +
 	"\x18ApplyDistributionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12H\n" +
 	"\x06labels\x18\x02 \x03(\v20.towline.v1.ApplyDistributionRequest.LabelsEntryR\x06labels\x120\n" +
@@ -4991,7 +5099,8 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\n" +
 	"namespaces\x18\x14 \x01(\v2\x14.towline.v1.NameListR\n" +
 	"namespaces\x12.\n" +
-	"\asecrets\x18\x15 \x01(\v2\x14.towline.v1.NameListR\asecrets\x1a9\n" +
+	"\asecrets\x18\x15 \x01(\v2\x14.towline.v1.NameListR\asecrets\x12!\n" +
+	"\fpast_freezes\x18\x16 \x03(\tR\vpastFreezes\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -5199,7 +5308,7 @@ func file_towline_v1_distribution_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_v1_distribution_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_towline_v1_distribution_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
+var file_towline_v1_distribution_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_towline_v1_distribution_proto_goTypes = []any{
 	(DriftMode)(0),                     // 0: towline.v1.DriftMode
 	(DeliveryState)(0),                 // 1: towline.v1.DeliveryState
@@ -5221,72 +5330,73 @@ var file_towline_v1_distribution_proto_goTypes = []any{
 	(*Revision)(nil),                   // 17: towline.v1.Revision
 	(*Failure)(nil),                    // 18: towline.v1.Failure
 	(*Delivery)(nil),                   // 19: towline.v1.Delivery
-	(*ObjectCounts)(nil),               // 20: towline.v1.ObjectCounts
-	(*ObjectStatus)(nil),               // 21: towline.v1.ObjectStatus
-	(*Manifests)(nil),                  // 22: towline.v1.Manifests
-	(*UnreadSource)(nil),               // 23: towline.v1.UnreadSource
-	(*ManifestFile)(nil),               // 24: towline.v1.ManifestFile
-	(*GetDistributionRequest)(nil),     // 25: towline.v1.GetDistributionRequest
-	(*ListDistributionsRequest)(nil),   // 26: towline.v1.ListDistributionsRequest
-	(*ListDistributionsResponse)(nil),  // 27: towline.v1.ListDistributionsResponse
-	(*WatchDistributionsRequest)(nil),  // 28: towline.v1.WatchDistributionsRequest
-	(*WatchDistributionsResponse)(nil), // 29: towline.v1.WatchDistributionsResponse
-	(*ApplyDistributionRequest)(nil),   // 30: towline.v1.ApplyDistributionRequest
-	(*ApplyDistributionResponse)(nil),  // 31: towline.v1.ApplyDistributionResponse
-	(*DiffDistributionRequest)(nil),    // 32: towline.v1.DiffDistributionRequest
-	(*DiffLiveRequest)(nil),            // 33: towline.v1.DiffLiveRequest
-	(*DiffRevisionsRequest)(nil),       // 34: towline.v1.DiffRevisionsRequest
-	(*DiffDistributionResponse)(nil),   // 35: towline.v1.DiffDistributionResponse
-	(*DiffSummary)(nil),                // 36: towline.v1.DiffSummary
-	(*DiffGroup)(nil),                  // 37: towline.v1.DiffGroup
-	(*ObjectDiff)(nil),                 // 38: towline.v1.ObjectDiff
-	(*RenderDistributionRequest)(nil),  // 39: towline.v1.RenderDistributionRequest
-	(*RenderDistributionResponse)(nil), // 40: towline.v1.RenderDistributionResponse
-	(*UploadManifestsRequest)(nil),     // 41: towline.v1.UploadManifestsRequest
-	(*UploadManifestsResponse)(nil),    // 42: towline.v1.UploadManifestsResponse
-	(*PrepareChartRequest)(nil),        // 43: towline.v1.PrepareChartRequest
-	(*PrepareChartResponse)(nil),       // 44: towline.v1.PrepareChartResponse
-	(*LookupChartSecretsRequest)(nil),  // 45: towline.v1.LookupChartSecretsRequest
-	(*LookupChartSecretsResponse)(nil), // 46: towline.v1.LookupChartSecretsResponse
-	(*DeleteDistributionRequest)(nil),  // 47: towline.v1.DeleteDistributionRequest
-	(*DeleteDistributionResponse)(nil), // 48: towline.v1.DeleteDistributionResponse
-	(*ListRevisionsRequest)(nil),       // 49: towline.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),      // 50: towline.v1.ListRevisionsResponse
-	(*ListFailuresRequest)(nil),        // 51: towline.v1.ListFailuresRequest
-	(*ListFailuresResponse)(nil),       // 52: towline.v1.ListFailuresResponse
-	(*ListDeliveriesRequest)(nil),      // 53: towline.v1.ListDeliveriesRequest
-	(*ListDeliveriesResponse)(nil),     // 54: towline.v1.ListDeliveriesResponse
-	(*WatchDeliveriesRequest)(nil),     // 55: towline.v1.WatchDeliveriesRequest
-	(*WatchDeliveriesResponse)(nil),    // 56: towline.v1.WatchDeliveriesResponse
-	(*ListObjectsRequest)(nil),         // 57: towline.v1.ListObjectsRequest
-	(*ListObjectsResponse)(nil),        // 58: towline.v1.ListObjectsResponse
-	nil,                                // 59: towline.v1.Distribution.LabelsEntry
-	nil,                                // 60: towline.v1.ApplyDistributionRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),      // 61: google.protobuf.Timestamp
-	(*Chart)(nil),                      // 62: towline.v1.Chart
-	(*RolloutSpec)(nil),                // 63: towline.v1.RolloutSpec
-	(RevisionState)(0),                 // 64: towline.v1.RevisionState
-	(RolloutState)(0),                  // 65: towline.v1.RolloutState
-	(*FailureSummary)(nil),             // 66: towline.v1.FailureSummary
-	(ClusterMode)(0),                   // 67: towline.v1.ClusterMode
-	(*ChartRender)(nil),                // 68: towline.v1.ChartRender
-	(WatchEventType)(0),                // 69: towline.v1.WatchEventType
-	(*NameList)(nil),                   // 70: towline.v1.NameList
-	(*ChartSource)(nil),                // 71: towline.v1.ChartSource
-	(*ChartSecret)(nil),                // 72: towline.v1.ChartSecret
-	(*DiffLiveResponse)(nil),           // 73: towline.v1.DiffLiveResponse
+	(*PullProgress)(nil),               // 20: towline.v1.PullProgress
+	(*ObjectCounts)(nil),               // 21: towline.v1.ObjectCounts
+	(*ObjectStatus)(nil),               // 22: towline.v1.ObjectStatus
+	(*Manifests)(nil),                  // 23: towline.v1.Manifests
+	(*UnreadSource)(nil),               // 24: towline.v1.UnreadSource
+	(*ManifestFile)(nil),               // 25: towline.v1.ManifestFile
+	(*GetDistributionRequest)(nil),     // 26: towline.v1.GetDistributionRequest
+	(*ListDistributionsRequest)(nil),   // 27: towline.v1.ListDistributionsRequest
+	(*ListDistributionsResponse)(nil),  // 28: towline.v1.ListDistributionsResponse
+	(*WatchDistributionsRequest)(nil),  // 29: towline.v1.WatchDistributionsRequest
+	(*WatchDistributionsResponse)(nil), // 30: towline.v1.WatchDistributionsResponse
+	(*ApplyDistributionRequest)(nil),   // 31: towline.v1.ApplyDistributionRequest
+	(*ApplyDistributionResponse)(nil),  // 32: towline.v1.ApplyDistributionResponse
+	(*DiffDistributionRequest)(nil),    // 33: towline.v1.DiffDistributionRequest
+	(*DiffLiveRequest)(nil),            // 34: towline.v1.DiffLiveRequest
+	(*DiffRevisionsRequest)(nil),       // 35: towline.v1.DiffRevisionsRequest
+	(*DiffDistributionResponse)(nil),   // 36: towline.v1.DiffDistributionResponse
+	(*DiffSummary)(nil),                // 37: towline.v1.DiffSummary
+	(*DiffGroup)(nil),                  // 38: towline.v1.DiffGroup
+	(*ObjectDiff)(nil),                 // 39: towline.v1.ObjectDiff
+	(*RenderDistributionRequest)(nil),  // 40: towline.v1.RenderDistributionRequest
+	(*RenderDistributionResponse)(nil), // 41: towline.v1.RenderDistributionResponse
+	(*UploadManifestsRequest)(nil),     // 42: towline.v1.UploadManifestsRequest
+	(*UploadManifestsResponse)(nil),    // 43: towline.v1.UploadManifestsResponse
+	(*PrepareChartRequest)(nil),        // 44: towline.v1.PrepareChartRequest
+	(*PrepareChartResponse)(nil),       // 45: towline.v1.PrepareChartResponse
+	(*LookupChartSecretsRequest)(nil),  // 46: towline.v1.LookupChartSecretsRequest
+	(*LookupChartSecretsResponse)(nil), // 47: towline.v1.LookupChartSecretsResponse
+	(*DeleteDistributionRequest)(nil),  // 48: towline.v1.DeleteDistributionRequest
+	(*DeleteDistributionResponse)(nil), // 49: towline.v1.DeleteDistributionResponse
+	(*ListRevisionsRequest)(nil),       // 50: towline.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),      // 51: towline.v1.ListRevisionsResponse
+	(*ListFailuresRequest)(nil),        // 52: towline.v1.ListFailuresRequest
+	(*ListFailuresResponse)(nil),       // 53: towline.v1.ListFailuresResponse
+	(*ListDeliveriesRequest)(nil),      // 54: towline.v1.ListDeliveriesRequest
+	(*ListDeliveriesResponse)(nil),     // 55: towline.v1.ListDeliveriesResponse
+	(*WatchDeliveriesRequest)(nil),     // 56: towline.v1.WatchDeliveriesRequest
+	(*WatchDeliveriesResponse)(nil),    // 57: towline.v1.WatchDeliveriesResponse
+	(*ListObjectsRequest)(nil),         // 58: towline.v1.ListObjectsRequest
+	(*ListObjectsResponse)(nil),        // 59: towline.v1.ListObjectsResponse
+	nil,                                // 60: towline.v1.Distribution.LabelsEntry
+	nil,                                // 61: towline.v1.ApplyDistributionRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),      // 62: google.protobuf.Timestamp
+	(*Chart)(nil),                      // 63: towline.v1.Chart
+	(*RolloutSpec)(nil),                // 64: towline.v1.RolloutSpec
+	(RevisionState)(0),                 // 65: towline.v1.RevisionState
+	(RolloutState)(0),                  // 66: towline.v1.RolloutState
+	(*FailureSummary)(nil),             // 67: towline.v1.FailureSummary
+	(ClusterMode)(0),                   // 68: towline.v1.ClusterMode
+	(*ChartRender)(nil),                // 69: towline.v1.ChartRender
+	(WatchEventType)(0),                // 70: towline.v1.WatchEventType
+	(*NameList)(nil),                   // 71: towline.v1.NameList
+	(*ChartSource)(nil),                // 72: towline.v1.ChartSource
+	(*ChartSecret)(nil),                // 73: towline.v1.ChartSecret
+	(*DiffLiveResponse)(nil),           // 74: towline.v1.DiffLiveResponse
 }
 var file_towline_v1_distribution_proto_depIdxs = []int32{
-	61, // 0: towline.v1.Distribution.create_time:type_name -> google.protobuf.Timestamp
-	61, // 1: towline.v1.Distribution.delete_time:type_name -> google.protobuf.Timestamp
-	59, // 2: towline.v1.Distribution.labels:type_name -> towline.v1.Distribution.LabelsEntry
+	62, // 0: towline.v1.Distribution.create_time:type_name -> google.protobuf.Timestamp
+	62, // 1: towline.v1.Distribution.delete_time:type_name -> google.protobuf.Timestamp
+	60, // 2: towline.v1.Distribution.labels:type_name -> towline.v1.Distribution.LabelsEntry
 	6,  // 3: towline.v1.Distribution.spec:type_name -> towline.v1.DistributionSpec
 	15, // 4: towline.v1.Distribution.status:type_name -> towline.v1.DistributionStatus
 	13, // 5: towline.v1.Distribution.overrides:type_name -> towline.v1.OverrideSummary
-	62, // 6: towline.v1.Distribution.charts:type_name -> towline.v1.Chart
+	63, // 6: towline.v1.Distribution.charts:type_name -> towline.v1.Chart
 	14, // 7: towline.v1.DistributionSpec.targets:type_name -> towline.v1.Targets
 	9,  // 8: towline.v1.DistributionSpec.drift:type_name -> towline.v1.Drift
-	63, // 9: towline.v1.DistributionSpec.rollout:type_name -> towline.v1.RolloutSpec
+	64, // 9: towline.v1.DistributionSpec.rollout:type_name -> towline.v1.RolloutSpec
 	7,  // 10: towline.v1.DistributionSpec.health:type_name -> towline.v1.HealthRule
 	11, // 11: towline.v1.HealthRule.objects:type_name -> towline.v1.ObjectSelector
 	8,  // 12: towline.v1.HealthRule.healthy:type_name -> towline.v1.HealthCheck
@@ -5294,107 +5404,108 @@ var file_towline_v1_distribution_proto_depIdxs = []int32{
 	0,  // 14: towline.v1.Drift.mode:type_name -> towline.v1.DriftMode
 	10, // 15: towline.v1.Drift.ignore:type_name -> towline.v1.IgnoredField
 	11, // 16: towline.v1.IgnoredField.objects:type_name -> towline.v1.ObjectSelector
-	22, // 17: towline.v1.Override.manifests:type_name -> towline.v1.Manifests
+	23, // 17: towline.v1.Override.manifests:type_name -> towline.v1.Manifests
 	11, // 18: towline.v1.Override.target:type_name -> towline.v1.ObjectSelector
 	11, // 19: towline.v1.OverrideSummary.target:type_name -> towline.v1.ObjectSelector
 	16, // 20: towline.v1.DistributionStatus.counts:type_name -> towline.v1.DeliveryCount
-	64, // 21: towline.v1.DistributionStatus.revision_state:type_name -> towline.v1.RevisionState
+	65, // 21: towline.v1.DistributionStatus.revision_state:type_name -> towline.v1.RevisionState
 	2,  // 22: towline.v1.DeliveryCount.summary:type_name -> towline.v1.DeliverySummary
 	6,  // 23: towline.v1.Revision.spec:type_name -> towline.v1.DistributionSpec
-	61, // 24: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	62, // 24: towline.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
 	13, // 25: towline.v1.Revision.overrides:type_name -> towline.v1.OverrideSummary
-	65, // 26: towline.v1.Revision.rollout_state:type_name -> towline.v1.RolloutState
-	62, // 27: towline.v1.Revision.charts:type_name -> towline.v1.Chart
-	64, // 28: towline.v1.Revision.state:type_name -> towline.v1.RevisionState
-	66, // 29: towline.v1.Revision.failures:type_name -> towline.v1.FailureSummary
-	61, // 30: towline.v1.Revision.healthy_time:type_name -> google.protobuf.Timestamp
-	61, // 31: towline.v1.Revision.fail_time:type_name -> google.protobuf.Timestamp
-	61, // 32: towline.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	61, // 33: towline.v1.Failure.recover_time:type_name -> google.protobuf.Timestamp
+	66, // 26: towline.v1.Revision.rollout_state:type_name -> towline.v1.RolloutState
+	63, // 27: towline.v1.Revision.charts:type_name -> towline.v1.Chart
+	65, // 28: towline.v1.Revision.state:type_name -> towline.v1.RevisionState
+	67, // 29: towline.v1.Revision.failures:type_name -> towline.v1.FailureSummary
+	62, // 30: towline.v1.Revision.healthy_time:type_name -> google.protobuf.Timestamp
+	62, // 31: towline.v1.Revision.fail_time:type_name -> google.protobuf.Timestamp
+	62, // 32: towline.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	62, // 33: towline.v1.Failure.recover_time:type_name -> google.protobuf.Timestamp
 	1,  // 34: towline.v1.Delivery.state:type_name -> towline.v1.DeliveryState
-	61, // 35: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
-	67, // 36: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
-	20, // 37: towline.v1.Delivery.objects:type_name -> towline.v1.ObjectCounts
-	21, // 38: towline.v1.Delivery.problems:type_name -> towline.v1.ObjectStatus
+	62, // 35: towline.v1.Delivery.last_transition_time:type_name -> google.protobuf.Timestamp
+	68, // 36: towline.v1.Delivery.cluster_mode:type_name -> towline.v1.ClusterMode
+	21, // 37: towline.v1.Delivery.objects:type_name -> towline.v1.ObjectCounts
+	22, // 38: towline.v1.Delivery.problems:type_name -> towline.v1.ObjectStatus
 	2,  // 39: towline.v1.Delivery.summary:type_name -> towline.v1.DeliverySummary
-	61, // 40: towline.v1.Delivery.unhealthy_time:type_name -> google.protobuf.Timestamp
-	3,  // 41: towline.v1.ObjectStatus.state:type_name -> towline.v1.ObjectState
-	24, // 42: towline.v1.Manifests.files:type_name -> towline.v1.ManifestFile
-	23, // 43: towline.v1.Manifests.unread:type_name -> towline.v1.UnreadSource
-	11, // 44: towline.v1.UnreadSource.objects:type_name -> towline.v1.ObjectSelector
-	62, // 45: towline.v1.UnreadSource.chart:type_name -> towline.v1.Chart
-	68, // 46: towline.v1.ManifestFile.render:type_name -> towline.v1.ChartRender
-	4,  // 47: towline.v1.ListDistributionsResponse.distributions:type_name -> towline.v1.Distribution
-	69, // 48: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
-	4,  // 49: towline.v1.WatchDistributionsResponse.distribution:type_name -> towline.v1.Distribution
-	60, // 50: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
-	6,  // 51: towline.v1.ApplyDistributionRequest.spec:type_name -> towline.v1.DistributionSpec
-	22, // 52: towline.v1.ApplyDistributionRequest.manifests:type_name -> towline.v1.Manifests
-	12, // 53: towline.v1.ApplyDistributionRequest.overrides:type_name -> towline.v1.Override
-	5,  // 54: towline.v1.ApplyDistributionRequest.source:type_name -> towline.v1.Source
-	70, // 55: towline.v1.ApplyDistributionRequest.namespaces:type_name -> towline.v1.NameList
-	70, // 56: towline.v1.ApplyDistributionRequest.secrets:type_name -> towline.v1.NameList
-	4,  // 57: towline.v1.ApplyDistributionResponse.distribution:type_name -> towline.v1.Distribution
-	30, // 58: towline.v1.DiffDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
-	30, // 59: towline.v1.DiffLiveRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
-	36, // 60: towline.v1.DiffDistributionResponse.summary:type_name -> towline.v1.DiffSummary
-	37, // 61: towline.v1.DiffDistributionResponse.group:type_name -> towline.v1.DiffGroup
-	38, // 62: towline.v1.DiffDistributionResponse.object:type_name -> towline.v1.ObjectDiff
-	30, // 63: towline.v1.RenderDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
-	68, // 64: towline.v1.UploadManifestsRequest.render:type_name -> towline.v1.ChartRender
-	71, // 65: towline.v1.PrepareChartRequest.source:type_name -> towline.v1.ChartSource
-	14, // 66: towline.v1.PrepareChartRequest.targets:type_name -> towline.v1.Targets
-	62, // 67: towline.v1.PrepareChartResponse.unchanged:type_name -> towline.v1.Chart
-	72, // 68: towline.v1.PrepareChartResponse.secrets:type_name -> towline.v1.ChartSecret
-	71, // 69: towline.v1.LookupChartSecretsRequest.source:type_name -> towline.v1.ChartSource
-	72, // 70: towline.v1.LookupChartSecretsResponse.secret:type_name -> towline.v1.ChartSecret
-	17, // 71: towline.v1.ListRevisionsResponse.revisions:type_name -> towline.v1.Revision
-	18, // 72: towline.v1.ListFailuresResponse.failures:type_name -> towline.v1.Failure
-	1,  // 73: towline.v1.ListDeliveriesRequest.states:type_name -> towline.v1.DeliveryState
-	2,  // 74: towline.v1.ListDeliveriesRequest.summaries:type_name -> towline.v1.DeliverySummary
-	19, // 75: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
-	69, // 76: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
-	19, // 77: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
-	21, // 78: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
-	25, // 79: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
-	26, // 80: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
-	28, // 81: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
-	30, // 82: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
-	32, // 83: towline.v1.DistributionService.DiffDistribution:input_type -> towline.v1.DiffDistributionRequest
-	34, // 84: towline.v1.DistributionService.DiffRevisions:input_type -> towline.v1.DiffRevisionsRequest
-	33, // 85: towline.v1.DistributionService.DiffLive:input_type -> towline.v1.DiffLiveRequest
-	39, // 86: towline.v1.DistributionService.RenderDistribution:input_type -> towline.v1.RenderDistributionRequest
-	41, // 87: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
-	43, // 88: towline.v1.DistributionService.PrepareChart:input_type -> towline.v1.PrepareChartRequest
-	45, // 89: towline.v1.DistributionService.LookupChartSecrets:input_type -> towline.v1.LookupChartSecretsRequest
-	47, // 90: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
-	49, // 91: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
-	51, // 92: towline.v1.DistributionService.ListFailures:input_type -> towline.v1.ListFailuresRequest
-	53, // 93: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
-	55, // 94: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
-	57, // 95: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
-	4,  // 96: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
-	27, // 97: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
-	29, // 98: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
-	31, // 99: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
-	35, // 100: towline.v1.DistributionService.DiffDistribution:output_type -> towline.v1.DiffDistributionResponse
-	35, // 101: towline.v1.DistributionService.DiffRevisions:output_type -> towline.v1.DiffDistributionResponse
-	73, // 102: towline.v1.DistributionService.DiffLive:output_type -> towline.v1.DiffLiveResponse
-	40, // 103: towline.v1.DistributionService.RenderDistribution:output_type -> towline.v1.RenderDistributionResponse
-	42, // 104: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
-	44, // 105: towline.v1.DistributionService.PrepareChart:output_type -> towline.v1.PrepareChartResponse
-	46, // 106: towline.v1.DistributionService.LookupChartSecrets:output_type -> towline.v1.LookupChartSecretsResponse
-	48, // 107: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
-	50, // 108: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
-	52, // 109: towline.v1.DistributionService.ListFailures:output_type -> towline.v1.ListFailuresResponse
-	54, // 110: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
-	56, // 111: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
-	58, // 112: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
-	96, // [96:113] is the sub-list for method output_type
-	79, // [79:96] is the sub-list for method input_type
-	79, // [79:79] is the sub-list for extension type_name
-	79, // [79:79] is the sub-list for extension extendee
-	0,  // [0:79] is the sub-list for field type_name
+	62, // 40: towline.v1.Delivery.unhealthy_time:type_name -> google.protobuf.Timestamp
+	20, // 41: towline.v1.Delivery.pull:type_name -> towline.v1.PullProgress
+	3,  // 42: towline.v1.ObjectStatus.state:type_name -> towline.v1.ObjectState
+	25, // 43: towline.v1.Manifests.files:type_name -> towline.v1.ManifestFile
+	24, // 44: towline.v1.Manifests.unread:type_name -> towline.v1.UnreadSource
+	11, // 45: towline.v1.UnreadSource.objects:type_name -> towline.v1.ObjectSelector
+	63, // 46: towline.v1.UnreadSource.chart:type_name -> towline.v1.Chart
+	69, // 47: towline.v1.ManifestFile.render:type_name -> towline.v1.ChartRender
+	4,  // 48: towline.v1.ListDistributionsResponse.distributions:type_name -> towline.v1.Distribution
+	70, // 49: towline.v1.WatchDistributionsResponse.type:type_name -> towline.v1.WatchEventType
+	4,  // 50: towline.v1.WatchDistributionsResponse.distribution:type_name -> towline.v1.Distribution
+	61, // 51: towline.v1.ApplyDistributionRequest.labels:type_name -> towline.v1.ApplyDistributionRequest.LabelsEntry
+	6,  // 52: towline.v1.ApplyDistributionRequest.spec:type_name -> towline.v1.DistributionSpec
+	23, // 53: towline.v1.ApplyDistributionRequest.manifests:type_name -> towline.v1.Manifests
+	12, // 54: towline.v1.ApplyDistributionRequest.overrides:type_name -> towline.v1.Override
+	5,  // 55: towline.v1.ApplyDistributionRequest.source:type_name -> towline.v1.Source
+	71, // 56: towline.v1.ApplyDistributionRequest.namespaces:type_name -> towline.v1.NameList
+	71, // 57: towline.v1.ApplyDistributionRequest.secrets:type_name -> towline.v1.NameList
+	4,  // 58: towline.v1.ApplyDistributionResponse.distribution:type_name -> towline.v1.Distribution
+	31, // 59: towline.v1.DiffDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
+	31, // 60: towline.v1.DiffLiveRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
+	37, // 61: towline.v1.DiffDistributionResponse.summary:type_name -> towline.v1.DiffSummary
+	38, // 62: towline.v1.DiffDistributionResponse.group:type_name -> towline.v1.DiffGroup
+	39, // 63: towline.v1.DiffDistributionResponse.object:type_name -> towline.v1.ObjectDiff
+	31, // 64: towline.v1.RenderDistributionRequest.apply:type_name -> towline.v1.ApplyDistributionRequest
+	69, // 65: towline.v1.UploadManifestsRequest.render:type_name -> towline.v1.ChartRender
+	72, // 66: towline.v1.PrepareChartRequest.source:type_name -> towline.v1.ChartSource
+	14, // 67: towline.v1.PrepareChartRequest.targets:type_name -> towline.v1.Targets
+	63, // 68: towline.v1.PrepareChartResponse.unchanged:type_name -> towline.v1.Chart
+	73, // 69: towline.v1.PrepareChartResponse.secrets:type_name -> towline.v1.ChartSecret
+	72, // 70: towline.v1.LookupChartSecretsRequest.source:type_name -> towline.v1.ChartSource
+	73, // 71: towline.v1.LookupChartSecretsResponse.secret:type_name -> towline.v1.ChartSecret
+	17, // 72: towline.v1.ListRevisionsResponse.revisions:type_name -> towline.v1.Revision
+	18, // 73: towline.v1.ListFailuresResponse.failures:type_name -> towline.v1.Failure
+	1,  // 74: towline.v1.ListDeliveriesRequest.states:type_name -> towline.v1.DeliveryState
+	2,  // 75: towline.v1.ListDeliveriesRequest.summaries:type_name -> towline.v1.DeliverySummary
+	19, // 76: towline.v1.ListDeliveriesResponse.deliveries:type_name -> towline.v1.Delivery
+	70, // 77: towline.v1.WatchDeliveriesResponse.type:type_name -> towline.v1.WatchEventType
+	19, // 78: towline.v1.WatchDeliveriesResponse.delivery:type_name -> towline.v1.Delivery
+	22, // 79: towline.v1.ListObjectsResponse.objects:type_name -> towline.v1.ObjectStatus
+	26, // 80: towline.v1.DistributionService.GetDistribution:input_type -> towline.v1.GetDistributionRequest
+	27, // 81: towline.v1.DistributionService.ListDistributions:input_type -> towline.v1.ListDistributionsRequest
+	29, // 82: towline.v1.DistributionService.WatchDistributions:input_type -> towline.v1.WatchDistributionsRequest
+	31, // 83: towline.v1.DistributionService.ApplyDistribution:input_type -> towline.v1.ApplyDistributionRequest
+	33, // 84: towline.v1.DistributionService.DiffDistribution:input_type -> towline.v1.DiffDistributionRequest
+	35, // 85: towline.v1.DistributionService.DiffRevisions:input_type -> towline.v1.DiffRevisionsRequest
+	34, // 86: towline.v1.DistributionService.DiffLive:input_type -> towline.v1.DiffLiveRequest
+	40, // 87: towline.v1.DistributionService.RenderDistribution:input_type -> towline.v1.RenderDistributionRequest
+	42, // 88: towline.v1.DistributionService.UploadManifests:input_type -> towline.v1.UploadManifestsRequest
+	44, // 89: towline.v1.DistributionService.PrepareChart:input_type -> towline.v1.PrepareChartRequest
+	46, // 90: towline.v1.DistributionService.LookupChartSecrets:input_type -> towline.v1.LookupChartSecretsRequest
+	48, // 91: towline.v1.DistributionService.DeleteDistribution:input_type -> towline.v1.DeleteDistributionRequest
+	50, // 92: towline.v1.DistributionService.ListRevisions:input_type -> towline.v1.ListRevisionsRequest
+	52, // 93: towline.v1.DistributionService.ListFailures:input_type -> towline.v1.ListFailuresRequest
+	54, // 94: towline.v1.DistributionService.ListDeliveries:input_type -> towline.v1.ListDeliveriesRequest
+	56, // 95: towline.v1.DistributionService.WatchDeliveries:input_type -> towline.v1.WatchDeliveriesRequest
+	58, // 96: towline.v1.DistributionService.ListObjects:input_type -> towline.v1.ListObjectsRequest
+	4,  // 97: towline.v1.DistributionService.GetDistribution:output_type -> towline.v1.Distribution
+	28, // 98: towline.v1.DistributionService.ListDistributions:output_type -> towline.v1.ListDistributionsResponse
+	30, // 99: towline.v1.DistributionService.WatchDistributions:output_type -> towline.v1.WatchDistributionsResponse
+	32, // 100: towline.v1.DistributionService.ApplyDistribution:output_type -> towline.v1.ApplyDistributionResponse
+	36, // 101: towline.v1.DistributionService.DiffDistribution:output_type -> towline.v1.DiffDistributionResponse
+	36, // 102: towline.v1.DistributionService.DiffRevisions:output_type -> towline.v1.DiffDistributionResponse
+	74, // 103: towline.v1.DistributionService.DiffLive:output_type -> towline.v1.DiffLiveResponse
+	41, // 104: towline.v1.DistributionService.RenderDistribution:output_type -> towline.v1.RenderDistributionResponse
+	43, // 105: towline.v1.DistributionService.UploadManifests:output_type -> towline.v1.UploadManifestsResponse
+	45, // 106: towline.v1.DistributionService.PrepareChart:output_type -> towline.v1.PrepareChartResponse
+	47, // 107: towline.v1.DistributionService.LookupChartSecrets:output_type -> towline.v1.LookupChartSecretsResponse
+	49, // 108: towline.v1.DistributionService.DeleteDistribution:output_type -> towline.v1.DeleteDistributionResponse
+	51, // 109: towline.v1.DistributionService.ListRevisions:output_type -> towline.v1.ListRevisionsResponse
+	53, // 110: towline.v1.DistributionService.ListFailures:output_type -> towline.v1.ListFailuresResponse
+	55, // 111: towline.v1.DistributionService.ListDeliveries:output_type -> towline.v1.ListDeliveriesResponse
+	57, // 112: towline.v1.DistributionService.WatchDeliveries:output_type -> towline.v1.WatchDeliveriesResponse
+	59, // 113: towline.v1.DistributionService.ListObjects:output_type -> towline.v1.ListObjectsResponse
+	97, // [97:114] is the sub-list for method output_type
+	80, // [80:97] is the sub-list for method input_type
+	80, // [80:80] is the sub-list for extension type_name
+	80, // [80:80] is the sub-list for extension extendee
+	0,  // [0:80] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_distribution_proto_init() }
@@ -5408,21 +5519,21 @@ func file_towline_v1_distribution_proto_init() {
 	file_towline_v1_live_proto_init()
 	file_towline_v1_rollout_proto_init()
 	file_towline_v1_distribution_proto_msgTypes[9].OneofWrappers = []any{}
-	file_towline_v1_distribution_proto_msgTypes[20].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[21].OneofWrappers = []any{
 		(*ManifestFile_Text)(nil),
 		(*ManifestFile_Data)(nil),
 	}
-	file_towline_v1_distribution_proto_msgTypes[26].OneofWrappers = []any{}
-	file_towline_v1_distribution_proto_msgTypes[31].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[27].OneofWrappers = []any{}
+	file_towline_v1_distribution_proto_msgTypes[32].OneofWrappers = []any{
 		(*DiffDistributionResponse_Summary)(nil),
 		(*DiffDistributionResponse_Group)(nil),
 		(*DiffDistributionResponse_Object)(nil),
 	}
-	file_towline_v1_distribution_proto_msgTypes[35].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[36].OneofWrappers = []any{
 		(*RenderDistributionRequest_Name)(nil),
 		(*RenderDistributionRequest_Apply)(nil),
 	}
-	file_towline_v1_distribution_proto_msgTypes[36].OneofWrappers = []any{
+	file_towline_v1_distribution_proto_msgTypes[37].OneofWrappers = []any{
 		(*RenderDistributionResponse_Object)(nil),
 		(*RenderDistributionResponse_Warning)(nil),
 	}
@@ -5432,7 +5543,7 @@ func file_towline_v1_distribution_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_distribution_proto_rawDesc), len(file_towline_v1_distribution_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   57,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -325,8 +325,12 @@ type RolloutSpec struct {
 	Window *Window `protobuf:"bytes,6,opt,name=window,proto3" json:"window,omitempty"`
 	// An agent that cannot reach the hub this long after taking a change goes back to what it had.
 	RevertIfCutOff *durationpb.Duration `protobuf:"bytes,7,opt,name=revert_if_cut_off,json=revertIfCutOff,proto3" json:"revert_if_cut_off,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// In place of window: each cluster's own windows. A cluster that has none may start at any time.
+	ClusterWindows bool `protobuf:"varint,8,opt,name=cluster_windows,json=clusterWindows,proto3" json:"cluster_windows,omitempty"`
+	// The nodes fetch a revision's images before any workload is touched, also ahead of the window.
+	PrePull       bool `protobuf:"varint,9,opt,name=pre_pull,json=prePull,proto3" json:"pre_pull,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RolloutSpec) Reset() {
@@ -406,6 +410,20 @@ func (x *RolloutSpec) GetRevertIfCutOff() *durationpb.Duration {
 		return x.RevertIfCutOff
 	}
 	return nil
+}
+
+func (x *RolloutSpec) GetClusterWindows() bool {
+	if x != nil {
+		return x.ClusterWindows
+	}
+	return false
+}
+
+func (x *RolloutSpec) GetPrePull() bool {
+	if x != nil {
+		return x.PrePull
+	}
+	return false
 }
 
 // Wave is some clusters that get a revision together.
@@ -668,6 +686,8 @@ type Rollout struct {
 	Failures *FailureSummary `protobuf:"bytes,14,opt,name=failures,proto3" json:"failures,omitempty"`
 	// The clusters that message names. A user with a cluster selector sees none that it no longer matches, here or there.
 	NamedClusters []string `protobuf:"bytes,15,rep,name=named_clusters,json=namedClusters,proto3" json:"named_clusters,omitempty"`
+	// The revision is a restart.
+	Restart       bool `protobuf:"varint,16,opt,name=restart,proto3" json:"restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -805,6 +825,13 @@ func (x *Rollout) GetNamedClusters() []string {
 		return x.NamedClusters
 	}
 	return nil
+}
+
+func (x *Rollout) GetRestart() bool {
+	if x != nil {
+		return x.Restart
+	}
+	return false
 }
 
 // FailureSummary counts the clusters on which a revision has failed. For a user with a cluster selector,
@@ -947,9 +974,9 @@ type WaveStatus struct {
 	Total int32 `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
 	// They have not been given the revision.
 	Waiting int32 `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	// They were offline, not active, held or too old when their turn came, and neither pass nor fail.
+	// They were offline, not active, frozen, held or too old when their turn came, and neither pass nor fail.
 	Offline int32 `protobuf:"varint,5,opt,name=offline,proto3" json:"offline,omitempty"`
-	// They wait for their window, or for a dependency.
+	// They wait for their window, their images or a dependency.
 	Deferred int32 `protobuf:"varint,6,opt,name=deferred,proto3" json:"deferred,omitempty"`
 	// They have been given the revision, and are not healthy yet.
 	Deploying int32 `protobuf:"varint,7,opt,name=deploying,proto3" json:"deploying,omitempty"`
@@ -1085,7 +1112,7 @@ func (x *WaveStatus) GetSkipped() []*SkippedClusters {
 type SkippedClusters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One word for programs: Offline, NotJoined, Reconnecting, NotReady, NeedsApproval, Suspended, Held, or the reason of
-	// a delivery that cannot be sent, such as AgentTooOld.
+	// a delivery that cannot start, such as AgentTooOld, ChangeFreeze, Pinned or SiteFreeze.
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
 	// How many clusters there are.
 	Count         int32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
@@ -1488,7 +1515,9 @@ type UndoRolloutRequest struct {
 	// other objects, and was healthy.
 	ToRevision int64 `protobuf:"varint,3,opt,name=to_revision,json=toRevision,proto3" json:"to_revision,omitempty"`
 	// Check the request and answer as usual, but change nothing.
-	ValidateOnly  bool `protobuf:"varint,4,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	ValidateOnly bool `protobuf:"varint,4,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// As in ApplyDistributionRequest.
+	PastFreezes   []string `protobuf:"bytes,5,rep,name=past_freezes,json=pastFreezes,proto3" json:"past_freezes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1551,12 +1580,110 @@ func (x *UndoRolloutRequest) GetValidateOnly() bool {
 	return false
 }
 
+func (x *UndoRolloutRequest) GetPastFreezes() []string {
+	if x != nil {
+		return x.PastFreezes
+	}
+	return nil
+}
+
+// RestartRolloutRequest names a distribution whose workloads are to restart.
+type RestartRolloutRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The distribution's name.
+	Distribution string `protobuf:"bytes,1,opt,name=distribution,proto3" json:"distribution,omitempty"`
+	// If set, the call fails with ABORTED unless this is still the newest revision.
+	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	// As in ApplyDistributionRequest.
+	IgnoreWindow bool `protobuf:"varint,3,opt,name=ignore_window,json=ignoreWindow,proto3" json:"ignore_window,omitempty"`
+	// As in ApplyDistributionRequest.
+	PastFreezes []string `protobuf:"bytes,4,rep,name=past_freezes,json=pastFreezes,proto3" json:"past_freezes,omitempty"`
+	// A note for the revision, of at most 1 KiB.
+	Note string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	// Check the request and answer as usual, but change nothing.
+	ValidateOnly  bool `protobuf:"varint,6,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartRolloutRequest) Reset() {
+	*x = RestartRolloutRequest{}
+	mi := &file_towline_v1_rollout_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartRolloutRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartRolloutRequest) ProtoMessage() {}
+
+func (x *RestartRolloutRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_rollout_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartRolloutRequest.ProtoReflect.Descriptor instead.
+func (*RestartRolloutRequest) Descriptor() ([]byte, []int) {
+	return file_towline_v1_rollout_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RestartRolloutRequest) GetDistribution() string {
+	if x != nil {
+		return x.Distribution
+	}
+	return ""
+}
+
+func (x *RestartRolloutRequest) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *RestartRolloutRequest) GetIgnoreWindow() bool {
+	if x != nil {
+		return x.IgnoreWindow
+	}
+	return false
+}
+
+func (x *RestartRolloutRequest) GetPastFreezes() []string {
+	if x != nil {
+		return x.PastFreezes
+	}
+	return nil
+}
+
+func (x *RestartRolloutRequest) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+func (x *RestartRolloutRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
 var File_towline_v1_rollout_proto protoreflect.FileDescriptor
 
 const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\n" +
 	"\x18towline/v1/rollout.proto\x12\n" +
-	"towline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17towline/v1/common.proto\"\xfb\x02\n" +
+	"towline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17towline/v1/common.proto\"\xbf\x03\n" +
 	"\vRolloutSpec\x12&\n" +
 	"\x05waves\x18\x01 \x03(\v2\x10.towline.v1.WaveR\x05waves\x12-\n" +
 	"\x04soak\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04soak\x123\n" +
@@ -1565,7 +1692,9 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\n" +
 	"on_failure\x18\x05 \x01(\x0e2\x19.towline.v1.FailureActionR\tonFailure\x12*\n" +
 	"\x06window\x18\x06 \x01(\v2\x12.towline.v1.WindowR\x06window\x12D\n" +
-	"\x11revert_if_cut_off\x18\a \x01(\v2\x19.google.protobuf.DurationR\x0erevertIfCutOff\"\x84\x01\n" +
+	"\x11revert_if_cut_off\x18\a \x01(\v2\x19.google.protobuf.DurationR\x0erevertIfCutOff\x12'\n" +
+	"\x0fcluster_windows\x18\b \x01(\bR\x0eclusterWindows\x12\x19\n" +
+	"\bpre_pull\x18\t \x01(\bR\aprePull\"\x84\x01\n" +
 	"\x04Wave\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x10cluster_selector\x18\x02 \x01(\tR\x0fclusterSelector\x12%\n" +
@@ -1578,7 +1707,7 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\x06Window\x12'\n" +
 	"\x04days\x18\x01 \x03(\x0e2\x13.towline.v1.WeekdayR\x04days\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
-	"\x02to\x18\x03 \x01(\tR\x02to\"\x84\x05\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\"\x9e\x05\n" +
 	"\aRollout\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12)\n" +
 	"\x10distribution_uid\x18\x02 \x01(\tR\x0fdistributionUid\x12\x1a\n" +
@@ -1596,7 +1725,8 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\x11restored_revision\x18\f \x01(\x03R\x10restoredRevision\x12@\n" +
 	"\x0erevision_state\x18\r \x01(\x0e2\x19.towline.v1.RevisionStateR\rrevisionState\x126\n" +
 	"\bfailures\x18\x0e \x01(\v2\x1a.towline.v1.FailureSummaryR\bfailures\x12%\n" +
-	"\x0enamed_clusters\x18\x0f \x03(\tR\rnamedClusters\"v\n" +
+	"\x0enamed_clusters\x18\x0f \x03(\tR\rnamedClusters\x12\x18\n" +
+	"\arestart\x18\x10 \x01(\bR\arestart\"v\n" +
 	"\x0eFailureSummary\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x1c\n" +
 	"\trecovered\x18\x02 \x01(\x05R\trecovered\x120\n" +
@@ -1641,13 +1771,21 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\x12\x12\n" +
 	"\x04wave\x18\x04 \x01(\tR\x04wave\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reason\"\x9a\x01\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"\xbd\x01\n" +
 	"\x12UndoRolloutRequest\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x1f\n" +
 	"\vto_revision\x18\x03 \x01(\x03R\n" +
 	"toRevision\x12#\n" +
-	"\rvalidate_only\x18\x04 \x01(\bR\fvalidateOnly*f\n" +
+	"\rvalidate_only\x18\x04 \x01(\bR\fvalidateOnly\x12!\n" +
+	"\fpast_freezes\x18\x05 \x03(\tR\vpastFreezes\"\xd8\x01\n" +
+	"\x15RestartRolloutRequest\x12\"\n" +
+	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12#\n" +
+	"\rignore_window\x18\x03 \x01(\bR\fignoreWindow\x12!\n" +
+	"\fpast_freezes\x18\x04 \x03(\tR\vpastFreezes\x12\x12\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\x12#\n" +
+	"\rvalidate_only\x18\x06 \x01(\bR\fvalidateOnly*f\n" +
 	"\rFailureAction\x12\x1e\n" +
 	"\x1aFAILURE_ACTION_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FAILURE_ACTION_PAUSE\x10\x01\x12\x1b\n" +
@@ -1681,7 +1819,7 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\x1bREVISION_STATE_ROLLING_BACK\x10\x06\x12\x1e\n" +
 	"\x1aREVISION_STATE_ROLLED_BACK\x10\a\x12\"\n" +
 	"\x1eREVISION_STATE_ROLLBACK_FAILED\x10\b\x12\x1d\n" +
-	"\x19REVISION_STATE_SUPERSEDED\x10\t2\xc3\x03\n" +
+	"\x19REVISION_STATE_SUPERSEDED\x10\t2\x8d\x04\n" +
 	"\x0eRolloutService\x12@\n" +
 	"\n" +
 	"GetRollout\x12\x1d.towline.v1.GetRolloutRequest\x1a\x13.towline.v1.Rollout\x12S\n" +
@@ -1689,7 +1827,8 @@ const file_towline_v1_rollout_proto_rawDesc = "" +
 	"\fPauseRollout\x12\x1f.towline.v1.PauseRolloutRequest\x1a\x13.towline.v1.Rollout\x12F\n" +
 	"\rResumeRollout\x12 .towline.v1.ResumeRolloutRequest\x1a\x13.towline.v1.Rollout\x12H\n" +
 	"\x0ePromoteRollout\x12!.towline.v1.PromoteRolloutRequest\x1a\x13.towline.v1.Rollout\x12B\n" +
-	"\vUndoRollout\x12\x1e.towline.v1.UndoRolloutRequest\x1a\x13.towline.v1.RolloutB8Z6github.com/towline-io/towline/gen/towline/v1;towlinev1b\x06proto3"
+	"\vUndoRollout\x12\x1e.towline.v1.UndoRolloutRequest\x1a\x13.towline.v1.Rollout\x12H\n" +
+	"\x0eRestartRollout\x12!.towline.v1.RestartRolloutRequest\x1a\x13.towline.v1.RolloutB8Z6github.com/towline-io/towline/gen/towline/v1;towlinev1b\x06proto3"
 
 var (
 	file_towline_v1_rollout_proto_rawDescOnce sync.Once
@@ -1704,7 +1843,7 @@ func file_towline_v1_rollout_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_v1_rollout_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_towline_v1_rollout_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_towline_v1_rollout_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_towline_v1_rollout_proto_goTypes = []any{
 	(FailureAction)(0),            // 0: towline.v1.FailureAction
 	(Weekday)(0),                  // 1: towline.v1.Weekday
@@ -1726,28 +1865,29 @@ var file_towline_v1_rollout_proto_goTypes = []any{
 	(*ResumeRolloutRequest)(nil),  // 17: towline.v1.ResumeRolloutRequest
 	(*PromoteRolloutRequest)(nil), // 18: towline.v1.PromoteRolloutRequest
 	(*UndoRolloutRequest)(nil),    // 19: towline.v1.UndoRolloutRequest
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(WatchEventType)(0),           // 22: towline.v1.WatchEventType
+	(*RestartRolloutRequest)(nil), // 20: towline.v1.RestartRolloutRequest
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(WatchEventType)(0),           // 23: towline.v1.WatchEventType
 }
 var file_towline_v1_rollout_proto_depIdxs = []int32{
 	5,  // 0: towline.v1.RolloutSpec.waves:type_name -> towline.v1.Wave
-	20, // 1: towline.v1.RolloutSpec.soak:type_name -> google.protobuf.Duration
-	20, // 2: towline.v1.RolloutSpec.timeout:type_name -> google.protobuf.Duration
+	21, // 1: towline.v1.RolloutSpec.soak:type_name -> google.protobuf.Duration
+	21, // 2: towline.v1.RolloutSpec.timeout:type_name -> google.protobuf.Duration
 	6,  // 3: towline.v1.RolloutSpec.max_failures:type_name -> towline.v1.Share
 	0,  // 4: towline.v1.RolloutSpec.on_failure:type_name -> towline.v1.FailureAction
 	7,  // 5: towline.v1.RolloutSpec.window:type_name -> towline.v1.Window
-	20, // 6: towline.v1.RolloutSpec.revert_if_cut_off:type_name -> google.protobuf.Duration
+	21, // 6: towline.v1.RolloutSpec.revert_if_cut_off:type_name -> google.protobuf.Duration
 	6,  // 7: towline.v1.Wave.size:type_name -> towline.v1.Share
 	1,  // 8: towline.v1.Window.days:type_name -> towline.v1.Weekday
 	2,  // 9: towline.v1.Rollout.state:type_name -> towline.v1.RolloutState
 	11, // 10: towline.v1.Rollout.waves:type_name -> towline.v1.WaveStatus
-	21, // 11: towline.v1.Rollout.start_time:type_name -> google.protobuf.Timestamp
+	22, // 11: towline.v1.Rollout.start_time:type_name -> google.protobuf.Timestamp
 	3,  // 12: towline.v1.Rollout.revision_state:type_name -> towline.v1.RevisionState
 	9,  // 13: towline.v1.Rollout.failures:type_name -> towline.v1.FailureSummary
 	10, // 14: towline.v1.FailureSummary.causes:type_name -> towline.v1.FailureCause
 	12, // 15: towline.v1.WaveStatus.skipped:type_name -> towline.v1.SkippedClusters
-	22, // 16: towline.v1.WatchRolloutResponse.type:type_name -> towline.v1.WatchEventType
+	23, // 16: towline.v1.WatchRolloutResponse.type:type_name -> towline.v1.WatchEventType
 	8,  // 17: towline.v1.WatchRolloutResponse.rollout:type_name -> towline.v1.Rollout
 	13, // 18: towline.v1.RolloutService.GetRollout:input_type -> towline.v1.GetRolloutRequest
 	14, // 19: towline.v1.RolloutService.WatchRollout:input_type -> towline.v1.WatchRolloutRequest
@@ -1755,14 +1895,16 @@ var file_towline_v1_rollout_proto_depIdxs = []int32{
 	17, // 21: towline.v1.RolloutService.ResumeRollout:input_type -> towline.v1.ResumeRolloutRequest
 	18, // 22: towline.v1.RolloutService.PromoteRollout:input_type -> towline.v1.PromoteRolloutRequest
 	19, // 23: towline.v1.RolloutService.UndoRollout:input_type -> towline.v1.UndoRolloutRequest
-	8,  // 24: towline.v1.RolloutService.GetRollout:output_type -> towline.v1.Rollout
-	15, // 25: towline.v1.RolloutService.WatchRollout:output_type -> towline.v1.WatchRolloutResponse
-	8,  // 26: towline.v1.RolloutService.PauseRollout:output_type -> towline.v1.Rollout
-	8,  // 27: towline.v1.RolloutService.ResumeRollout:output_type -> towline.v1.Rollout
-	8,  // 28: towline.v1.RolloutService.PromoteRollout:output_type -> towline.v1.Rollout
-	8,  // 29: towline.v1.RolloutService.UndoRollout:output_type -> towline.v1.Rollout
-	24, // [24:30] is the sub-list for method output_type
-	18, // [18:24] is the sub-list for method input_type
+	20, // 24: towline.v1.RolloutService.RestartRollout:input_type -> towline.v1.RestartRolloutRequest
+	8,  // 25: towline.v1.RolloutService.GetRollout:output_type -> towline.v1.Rollout
+	15, // 26: towline.v1.RolloutService.WatchRollout:output_type -> towline.v1.WatchRolloutResponse
+	8,  // 27: towline.v1.RolloutService.PauseRollout:output_type -> towline.v1.Rollout
+	8,  // 28: towline.v1.RolloutService.ResumeRollout:output_type -> towline.v1.Rollout
+	8,  // 29: towline.v1.RolloutService.PromoteRollout:output_type -> towline.v1.Rollout
+	8,  // 30: towline.v1.RolloutService.UndoRollout:output_type -> towline.v1.Rollout
+	8,  // 31: towline.v1.RolloutService.RestartRollout:output_type -> towline.v1.Rollout
+	25, // [25:32] is the sub-list for method output_type
+	18, // [18:25] is the sub-list for method input_type
 	18, // [18:18] is the sub-list for extension type_name
 	18, // [18:18] is the sub-list for extension extendee
 	0,  // [0:18] is the sub-list for field type_name
@@ -1784,7 +1926,7 @@ func file_towline_v1_rollout_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_rollout_proto_rawDesc), len(file_towline_v1_rollout_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	RolloutService_ResumeRollout_FullMethodName  = "/towline.v1.RolloutService/ResumeRollout"
 	RolloutService_PromoteRollout_FullMethodName = "/towline.v1.RolloutService/PromoteRollout"
 	RolloutService_UndoRollout_FullMethodName    = "/towline.v1.RolloutService/UndoRollout"
+	RolloutService_RestartRollout_FullMethodName = "/towline.v1.RolloutService/RestartRollout"
 )
 
 // RolloutServiceClient is the client API for RolloutService service.
@@ -48,6 +49,9 @@ type RolloutServiceClient interface {
 	// UndoRollout makes a new revision with the objects of an earlier one, and sends it to every
 	// target at once, whatever the window. The targets, dependencies and rollout settings stay.
 	UndoRollout(ctx context.Context, in *UndoRolloutRequest, opts ...grpc.CallOption) (*Rollout, error)
+	// RestartRollout makes a new revision with the same objects, which restarts their workloads through the waves
+	// and windows. It runs no hook. It is refused unless the newest revision's rollout is complete.
+	RestartRollout(ctx context.Context, in *RestartRolloutRequest, opts ...grpc.CallOption) (*Rollout, error)
 }
 
 type rolloutServiceClient struct {
@@ -127,6 +131,16 @@ func (c *rolloutServiceClient) UndoRollout(ctx context.Context, in *UndoRolloutR
 	return out, nil
 }
 
+func (c *rolloutServiceClient) RestartRollout(ctx context.Context, in *RestartRolloutRequest, opts ...grpc.CallOption) (*Rollout, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Rollout)
+	err := c.cc.Invoke(ctx, RolloutService_RestartRollout_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // RolloutServiceServer is the server API for RolloutService service.
 // All implementations must embed UnimplementedRolloutServiceServer
 // for forward compatibility.
@@ -148,6 +162,9 @@ type RolloutServiceServer interface {
 	// UndoRollout makes a new revision with the objects of an earlier one, and sends it to every
 	// target at once, whatever the window. The targets, dependencies and rollout settings stay.
 	UndoRollout(context.Context, *UndoRolloutRequest) (*Rollout, error)
+	// RestartRollout makes a new revision with the same objects, which restarts their workloads through the waves
+	// and windows. It runs no hook. It is refused unless the newest revision's rollout is complete.
+	RestartRollout(context.Context, *RestartRolloutRequest) (*Rollout, error)
 	mustEmbedUnimplementedRolloutServiceServer()
 }
 
@@ -175,6 +192,9 @@ func (UnimplementedRolloutServiceServer) PromoteRollout(context.Context, *Promot
 }
 func (UnimplementedRolloutServiceServer) UndoRollout(context.Context, *UndoRolloutRequest) (*Rollout, error) {
 	return nil, status.Error(codes.Unimplemented, "method UndoRollout not implemented")
+}
+func (UnimplementedRolloutServiceServer) RestartRollout(context.Context, *RestartRolloutRequest) (*Rollout, error) {
+	return nil, status.Error(codes.Unimplemented, "method RestartRollout not implemented")
 }
 func (UnimplementedRolloutServiceServer) mustEmbedUnimplementedRolloutServiceServer() {}
 func (UnimplementedRolloutServiceServer) testEmbeddedByValue()                        {}
@@ -298,6 +318,24 @@ func _RolloutService_UndoRollout_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RolloutService_RestartRollout_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestartRolloutRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RolloutServiceServer).RestartRollout(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RolloutService_RestartRollout_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RolloutServiceServer).RestartRollout(ctx, req.(*RestartRolloutRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // RolloutService_ServiceDesc is the grpc.ServiceDesc for RolloutService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -324,6 +362,10 @@ var RolloutService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "UndoRollout",
 			Handler:    _RolloutService_UndoRollout_Handler,
+		},
+		{
+			MethodName: "RestartRollout",
+			Handler:    _RolloutService_RestartRollout_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

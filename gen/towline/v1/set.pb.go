@@ -380,7 +380,9 @@ type SetOptions struct {
 	IgnoreWindow bool `protobuf:"varint,8,opt,name=ignore_window,json=ignoreWindow,proto3" json:"ignore_window,omitempty"`
 	// The name of the sync that sends the set, if one does. It claims the set's distributions, leaves alone those
 	// that another sync has claimed, and prunes only its own.
-	Sync          string `protobuf:"bytes,9,opt,name=sync,proto3" json:"sync,omitempty"`
+	Sync string `protobuf:"bytes,9,opt,name=sync,proto3" json:"sync,omitempty"`
+	// As in ApplyDistributionRequest, for the distributions that the set changes. A sync cannot have any.
+	PastFreezes   []string `protobuf:"bytes,10,rep,name=past_freezes,json=pastFreezes,proto3" json:"past_freezes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -478,6 +480,13 @@ func (x *SetOptions) GetSync() string {
 	return ""
 }
 
+func (x *SetOptions) GetPastFreezes() []string {
+	if x != nil {
+		return x.PastFreezes
+	}
+	return nil
+}
+
 // SetDistribution is one distribution of a set.
 type SetDistribution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -552,7 +561,9 @@ type ClusterFile struct {
 	// The keys of the secrets that it names, and whose values the caller could not decrypt. Only for DiffSet.
 	UnreadSecrets []string `protobuf:"bytes,7,rep,name=unread_secrets,json=unreadSecrets,proto3" json:"unread_secrets,omitempty"`
 	// The keys of the secrets that it names without a value. Each stays as the hub has it.
-	KeptSecrets   []string `protobuf:"bytes,8,rep,name=kept_secrets,json=keptSecrets,proto3" json:"kept_secrets,omitempty"`
+	KeptSecrets []string `protobuf:"bytes,8,rep,name=kept_secrets,json=keptSecrets,proto3" json:"kept_secrets,omitempty"`
+	// Its windows. They are owned together, as a label is.
+	Windows       []*Window `protobuf:"bytes,9,rep,name=windows,proto3" json:"windows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -639,6 +650,13 @@ func (x *ClusterFile) GetUnreadSecrets() []string {
 func (x *ClusterFile) GetKeptSecrets() []string {
 	if x != nil {
 		return x.KeptSecrets
+	}
+	return nil
+}
+
+func (x *ClusterFile) GetWindows() []*Window {
+	if x != nil {
+		return x.Windows
 	}
 	return nil
 }
@@ -1177,7 +1195,7 @@ var File_towline_v1_set_proto protoreflect.FileDescriptor
 const file_towline_v1_set_proto_rawDesc = "" +
 	"\n" +
 	"\x14towline/v1/set.proto\x12\n" +
-	"towline.v1\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\x1a\x1dtowline/v1/distribution.proto\"9\n" +
+	"towline.v1\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\x1a\x1dtowline/v1/distribution.proto\x1a\x18towline/v1/rollout.proto\"9\n" +
 	"\x0eDiffSetRequest\x12'\n" +
 	"\x04part\x18\x01 \x01(\v2\x13.towline.v1.SetPartR\x04part\":\n" +
 	"\x0fApplySetRequest\x12'\n" +
@@ -1186,7 +1204,7 @@ const file_towline_v1_set_proto_rawDesc = "" +
 	"\aoptions\x18\x01 \x01(\v2\x16.towline.v1.SetOptionsH\x00R\aoptions\x12A\n" +
 	"\fdistribution\x18\x02 \x01(\v2\x1b.towline.v1.SetDistributionH\x00R\fdistribution\x123\n" +
 	"\acluster\x18\x03 \x01(\v2\x17.towline.v1.ClusterFileH\x00R\aclusterB\x06\n" +
-	"\x04part\"\xa6\x02\n" +
+	"\x04part\"\xc9\x02\n" +
 	"\n" +
 	"SetOptions\x12\x14\n" +
 	"\x05prune\x18\x01 \x01(\bR\x05prune\x12%\n" +
@@ -1197,10 +1215,12 @@ const file_towline_v1_set_proto_rawDesc = "" +
 	"\x06source\x18\x06 \x01(\v2\x12.towline.v1.SourceR\x06source\x12\x12\n" +
 	"\x04note\x18\a \x01(\tR\x04note\x12#\n" +
 	"\rignore_window\x18\b \x01(\bR\fignoreWindow\x12\x12\n" +
-	"\x04sync\x18\t \x01(\tR\x04sync\"a\n" +
+	"\x04sync\x18\t \x01(\tR\x04sync\x12!\n" +
+	"\fpast_freezes\x18\n" +
+	" \x03(\tR\vpastFreezes\"a\n" +
 	"\x0fSetDistribution\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12:\n" +
-	"\x05apply\x18\x02 \x01(\v2$.towline.v1.ApplyDistributionRequestR\x05apply\"\x9b\x04\n" +
+	"\x05apply\x18\x02 \x01(\v2$.towline.v1.ApplyDistributionRequestR\x05apply\"\xc9\x04\n" +
 	"\vClusterFile\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12;\n" +
@@ -1209,7 +1229,8 @@ const file_towline_v1_set_proto_rawDesc = "" +
 	"\x06values\x18\x05 \x03(\v2#.towline.v1.ClusterFile.ValuesEntryR\x06values\x12>\n" +
 	"\asecrets\x18\x06 \x03(\v2$.towline.v1.ClusterFile.SecretsEntryR\asecrets\x12%\n" +
 	"\x0eunread_secrets\x18\a \x03(\tR\runreadSecrets\x12!\n" +
-	"\fkept_secrets\x18\b \x03(\tR\vkeptSecrets\x1a9\n" +
+	"\fkept_secrets\x18\b \x03(\tR\vkeptSecrets\x12,\n" +
+	"\awindows\x18\t \x03(\v2\x12.towline.v1.WindowR\awindows\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aL\n" +
@@ -1320,10 +1341,11 @@ var file_towline_v1_set_proto_goTypes = []any{
 	nil,                              // 15: towline.v1.ClusterFile.SecretsEntry
 	(*Source)(nil),                   // 16: towline.v1.Source
 	(*ApplyDistributionRequest)(nil), // 17: towline.v1.ApplyDistributionRequest
-	(*DiffGroup)(nil),                // 18: towline.v1.DiffGroup
-	(*ObjectDiff)(nil),               // 19: towline.v1.ObjectDiff
-	(*FieldChange)(nil),              // 20: towline.v1.FieldChange
-	(*Value)(nil),                    // 21: towline.v1.Value
+	(*Window)(nil),                   // 18: towline.v1.Window
+	(*DiffGroup)(nil),                // 19: towline.v1.DiffGroup
+	(*ObjectDiff)(nil),               // 20: towline.v1.ObjectDiff
+	(*FieldChange)(nil),              // 21: towline.v1.FieldChange
+	(*Value)(nil),                    // 22: towline.v1.Value
 }
 var file_towline_v1_set_proto_depIdxs = []int32{
 	4,  // 0: towline.v1.DiffSetRequest.part:type_name -> towline.v1.SetPart
@@ -1336,27 +1358,28 @@ var file_towline_v1_set_proto_depIdxs = []int32{
 	13, // 7: towline.v1.ClusterFile.labels:type_name -> towline.v1.ClusterFile.LabelsEntry
 	14, // 8: towline.v1.ClusterFile.values:type_name -> towline.v1.ClusterFile.ValuesEntry
 	15, // 9: towline.v1.ClusterFile.secrets:type_name -> towline.v1.ClusterFile.SecretsEntry
-	9,  // 10: towline.v1.SetResponse.summary:type_name -> towline.v1.SetSummary
-	10, // 11: towline.v1.SetResponse.cluster:type_name -> towline.v1.ClusterResult
-	11, // 12: towline.v1.SetResponse.distribution:type_name -> towline.v1.DistributionResult
-	18, // 13: towline.v1.SetResponse.group:type_name -> towline.v1.DiffGroup
-	19, // 14: towline.v1.SetResponse.object:type_name -> towline.v1.ObjectDiff
-	0,  // 15: towline.v1.ClusterResult.action:type_name -> towline.v1.SetAction
-	20, // 16: towline.v1.ClusterResult.changes:type_name -> towline.v1.FieldChange
-	12, // 17: towline.v1.ClusterResult.difference:type_name -> towline.v1.Difference
-	0,  // 18: towline.v1.DistributionResult.action:type_name -> towline.v1.SetAction
-	12, // 19: towline.v1.DistributionResult.difference:type_name -> towline.v1.Difference
-	1,  // 20: towline.v1.Difference.reason:type_name -> towline.v1.DifferenceReason
-	21, // 21: towline.v1.ClusterFile.ValuesEntry.value:type_name -> towline.v1.Value
-	2,  // 22: towline.v1.SetService.DiffSet:input_type -> towline.v1.DiffSetRequest
-	3,  // 23: towline.v1.SetService.ApplySet:input_type -> towline.v1.ApplySetRequest
-	8,  // 24: towline.v1.SetService.DiffSet:output_type -> towline.v1.SetResponse
-	8,  // 25: towline.v1.SetService.ApplySet:output_type -> towline.v1.SetResponse
-	24, // [24:26] is the sub-list for method output_type
-	22, // [22:24] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	18, // 10: towline.v1.ClusterFile.windows:type_name -> towline.v1.Window
+	9,  // 11: towline.v1.SetResponse.summary:type_name -> towline.v1.SetSummary
+	10, // 12: towline.v1.SetResponse.cluster:type_name -> towline.v1.ClusterResult
+	11, // 13: towline.v1.SetResponse.distribution:type_name -> towline.v1.DistributionResult
+	19, // 14: towline.v1.SetResponse.group:type_name -> towline.v1.DiffGroup
+	20, // 15: towline.v1.SetResponse.object:type_name -> towline.v1.ObjectDiff
+	0,  // 16: towline.v1.ClusterResult.action:type_name -> towline.v1.SetAction
+	21, // 17: towline.v1.ClusterResult.changes:type_name -> towline.v1.FieldChange
+	12, // 18: towline.v1.ClusterResult.difference:type_name -> towline.v1.Difference
+	0,  // 19: towline.v1.DistributionResult.action:type_name -> towline.v1.SetAction
+	12, // 20: towline.v1.DistributionResult.difference:type_name -> towline.v1.Difference
+	1,  // 21: towline.v1.Difference.reason:type_name -> towline.v1.DifferenceReason
+	22, // 22: towline.v1.ClusterFile.ValuesEntry.value:type_name -> towline.v1.Value
+	2,  // 23: towline.v1.SetService.DiffSet:input_type -> towline.v1.DiffSetRequest
+	3,  // 24: towline.v1.SetService.ApplySet:input_type -> towline.v1.ApplySetRequest
+	8,  // 25: towline.v1.SetService.DiffSet:output_type -> towline.v1.SetResponse
+	8,  // 26: towline.v1.SetService.ApplySet:output_type -> towline.v1.SetResponse
+	25, // [25:27] is the sub-list for method output_type
+	23, // [23:25] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_set_proto_init() }
@@ -1367,6 +1390,7 @@ func file_towline_v1_set_proto_init() {
 	file_towline_v1_cluster_proto_init()
 	file_towline_v1_common_proto_init()
 	file_towline_v1_distribution_proto_init()
+	file_towline_v1_rollout_proto_init()
 	file_towline_v1_set_proto_msgTypes[2].OneofWrappers = []any{
 		(*SetPart_Options)(nil),
 		(*SetPart_Distribution)(nil),

@@ -45,6 +45,11 @@ var policy = []struct{ callers, methods string }{
 	{"viewer editor admin", "GetSync ListSyncs"},
 	{"editor admin", "ReportSync DeleteSync"},
 
+	{"viewer editor admin", "GetFreeze ListFreezes ListImages"},
+	{"operator editor admin", "CreateFreeze DeleteFreeze"},
+	{"editor admin", "RestartRollout"},
+	{"admin", "CreateNotifier ListNotifiers DeleteNotifier TestNotifier"},
+
 	{"admin", "CreateCluster UpdateCluster BatchUpdateClusters ApproveCluster DeleteCluster"},
 	{"admin", "CreateJoinToken CreateJoinManifest ListJoinTokens DeleteJoinToken"},
 	{"admin", "CreateUser ListUsers UpdateUser DeleteUser CreateUserToken ListUserTokens DeleteUserToken ListAuditRecords"},

@@ -28,6 +28,7 @@ var effects = markMethods(map[effect][]string{
 		"UploadManifests",                   // An upload changes nothing until it is applied.
 		"Query DiffLive LookupChartSecrets", // These store records of their own.
 		"DiffSet GetSync ListSyncs ListGrants",
+		"GetFreeze ListFreezes ListNotifiers ListImages",
 		"StartLogin RenewSession", // Neither gives anybody a right that they did not have.
 	},
 	writes: {
@@ -38,6 +39,7 @@ var effects = markMethods(map[effect][]string{
 		"CreateUser UpdateUser DeleteUser CreateUserToken DeleteUserToken",
 		"ApplySet ReportSync DeleteSync",
 		"CreateGrant DeleteGrant PollLogin Logout ExchangeIDToken",
+		"RestartRollout CreateFreeze DeleteFreeze CreateNotifier DeleteNotifier TestNotifier",
 	},
 })
 

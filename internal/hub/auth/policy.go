@@ -35,6 +35,10 @@ var (
 	viewers      = audience{role: towlinev1.Role_ROLE_VIEWER, action: "using the hub"}
 )
 
+func operators(action string) audience {
+	return audience{role: towlinev1.Role_ROLE_OPERATOR, action: action}
+}
+
 func editors(action string) audience {
 	return audience{role: towlinev1.Role_ROLE_EDITOR, action: action}
 }
@@ -121,6 +125,19 @@ var policy = map[string]audience{
 	towlinev1.RolloutService_ResumeRollout_FullMethodName:  editors("resuming a rollout"),
 	towlinev1.RolloutService_PromoteRollout_FullMethodName: editors("promoting a rollout"),
 	towlinev1.RolloutService_UndoRollout_FullMethodName:    editors("undoing a rollout"),
+	towlinev1.RolloutService_RestartRollout_FullMethodName: editors("restarting a distribution's workloads"),
+
+	towlinev1.FreezeService_GetFreeze_FullMethodName:    viewers,
+	towlinev1.FreezeService_ListFreezes_FullMethodName:  viewers,
+	towlinev1.FreezeService_CreateFreeze_FullMethodName: operators("creating a freeze"),
+	towlinev1.FreezeService_DeleteFreeze_FullMethodName: operators("deleting a freeze"),
+
+	towlinev1.NotifierService_CreateNotifier_FullMethodName: admins("creating a notifier"),
+	towlinev1.NotifierService_ListNotifiers_FullMethodName:  admins("listing notifiers"),
+	towlinev1.NotifierService_DeleteNotifier_FullMethodName: admins("deleting a notifier"),
+	towlinev1.NotifierService_TestNotifier_FullMethodName:   admins("testing a notifier"),
+
+	towlinev1.ImageService_ListImages_FullMethodName: viewers,
 
 	towlinev1.AccessService_GetHub_FullMethodName:              viewers,
 	towlinev1.AccessService_CreateDashboardLink_FullMethodName: viewers,

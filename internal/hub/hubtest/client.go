@@ -25,6 +25,9 @@ type Client struct {
 	towlinev1.QueryServiceClient
 	towlinev1.RolloutServiceClient
 	towlinev1.SyncServiceClient
+	towlinev1.FreezeServiceClient
+	towlinev1.NotifierServiceClient
+	towlinev1.ImageServiceClient
 	// Conn sends Token with every call.
 	Conn  *grpc.ClientConn
 	Token string
@@ -46,6 +49,9 @@ func (h *Hub) As(token string) *Client {
 		QueryServiceClient:        towlinev1.NewQueryServiceClient(conn),
 		RolloutServiceClient:      towlinev1.NewRolloutServiceClient(conn),
 		SyncServiceClient:         towlinev1.NewSyncServiceClient(conn),
+		FreezeServiceClient:       towlinev1.NewFreezeServiceClient(conn),
+		NotifierServiceClient:     towlinev1.NewNotifierServiceClient(conn),
+		ImageServiceClient:        towlinev1.NewImageServiceClient(conn),
 		Conn:                      conn,
 		Token:                     token,
 		t:                         h.t,

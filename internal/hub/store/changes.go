@@ -16,6 +16,8 @@ const (
 	TopicReplica
 	TopicSync
 	TopicAudit
+	TopicFreeze
+	TopicNotifier
 )
 
 // Change names something that a commit may have changed.

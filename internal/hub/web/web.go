@@ -70,6 +70,9 @@ type Dashboard struct {
 	rollouts      towlinev1.RolloutServiceClient
 	events        towlinev1.EventServiceClient
 	syncs         towlinev1.SyncServiceClient
+	freezes       towlinev1.FreezeServiceClient
+	notifiers     towlinev1.NotifierServiceClient
+	images        towlinev1.ImageServiceClient
 
 	handler   http.Handler
 	streams   *streams
@@ -88,6 +91,9 @@ func New(config Config) *Dashboard {
 		rollouts:      towlinev1.NewRolloutServiceClient(config.API),
 		events:        towlinev1.NewEventServiceClient(config.API),
 		syncs:         towlinev1.NewSyncServiceClient(config.API),
+		freezes:       towlinev1.NewFreezeServiceClient(config.API),
+		notifiers:     towlinev1.NewNotifierServiceClient(config.API),
+		images:        towlinev1.NewImageServiceClient(config.API),
 		streams:       newStreams(),
 		snapshots:     newSnapshotCache(),
 	}

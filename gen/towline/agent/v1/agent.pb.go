@@ -47,20 +47,29 @@ const (
 	Capability_CAPABILITY_KEEP Capability = 7
 	// Confines an assignment to its namespaces, and a request through the tunnel to those in Towline-Namespace.
 	Capability_CAPABILITY_CONFINE Capability = 8
+	// Keeps to the more_windows of an assignment's Terms.
+	Capability_CAPABILITY_WINDOWS Capability = 9
+	// Has the nodes pull a hold's images first, if its Terms ask for that.
+	Capability_CAPABILITY_PRE_PULL Capability = 10
+	// Restarts workloads when a hold's restarts goes up, and those that have towline.io/restart-on-change.
+	Capability_CAPABILITY_RESTART Capability = 11
 )
 
 // Enum value maps for Capability.
 var (
 	Capability_name = map[int32]string{
-		0: "CAPABILITY_UNSPECIFIED",
-		1: "CAPABILITY_APPLY",
-		2: "CAPABILITY_TERMS",
-		3: "CAPABILITY_HEALTH_RULES",
-		4: "CAPABILITY_CHART_HOOKS",
-		5: "CAPABILITY_GENERATED_FIELDS",
-		6: "CAPABILITY_RECHECK",
-		7: "CAPABILITY_KEEP",
-		8: "CAPABILITY_CONFINE",
+		0:  "CAPABILITY_UNSPECIFIED",
+		1:  "CAPABILITY_APPLY",
+		2:  "CAPABILITY_TERMS",
+		3:  "CAPABILITY_HEALTH_RULES",
+		4:  "CAPABILITY_CHART_HOOKS",
+		5:  "CAPABILITY_GENERATED_FIELDS",
+		6:  "CAPABILITY_RECHECK",
+		7:  "CAPABILITY_KEEP",
+		8:  "CAPABILITY_CONFINE",
+		9:  "CAPABILITY_WINDOWS",
+		10: "CAPABILITY_PRE_PULL",
+		11: "CAPABILITY_RESTART",
 	}
 	Capability_value = map[string]int32{
 		"CAPABILITY_UNSPECIFIED":      0,
@@ -72,6 +81,9 @@ var (
 		"CAPABILITY_RECHECK":          6,
 		"CAPABILITY_KEEP":             7,
 		"CAPABILITY_CONFINE":          8,
+		"CAPABILITY_WINDOWS":          9,
+		"CAPABILITY_PRE_PULL":         10,
+		"CAPABILITY_RESTART":          11,
 	}
 )
 
@@ -1474,7 +1486,9 @@ type Facts struct {
 	// Where the nodes run.
 	Cloud string `protobuf:"bytes,14,opt,name=cloud,proto3" json:"cloud,omitempty"`
 	// The region that most nodes are in.
-	Region        string `protobuf:"bytes,15,opt,name=region,proto3" json:"region,omitempty"`
+	Region string `protobuf:"bytes,15,opt,name=region,proto3" json:"region,omitempty"`
+	// The freeze that is set in the cluster, until it ends.
+	SiteFreeze    *v1.SiteFreeze `protobuf:"bytes,16,opt,name=site_freeze,json=siteFreeze,proto3" json:"site_freeze,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1612,6 +1626,13 @@ func (x *Facts) GetRegion() string {
 		return x.Region
 	}
 	return ""
+}
+
+func (x *Facts) GetSiteFreeze() *v1.SiteFreeze {
+	if x != nil {
+		return x.SiteFreeze
+	}
+	return nil
 }
 
 // NodeReport is a difference in the list of nodes. A large one is split over several messages.
@@ -2032,8 +2053,12 @@ type Terms struct {
 	Rollback bool `protobuf:"varint,5,opt,name=rollback,proto3" json:"rollback,omitempty"`
 	// Leave running the objects that the hold lacks, and that were there before the distribution had them.
 	ReleaseAdopted bool `protobuf:"varint,6,opt,name=release_adopted,json=releaseAdopted,proto3" json:"release_adopted,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// With window: other windows, any of which will do as well. It needs CAPABILITY_WINDOWS.
+	MoreWindows []*v1.Window `protobuf:"bytes,7,rep,name=more_windows,json=moreWindows,proto3" json:"more_windows,omitempty"`
+	// Have the nodes pull the hold's images first, without waiting for the window. It needs CAPABILITY_PRE_PULL.
+	PrePull       bool `protobuf:"varint,8,opt,name=pre_pull,json=prePull,proto3" json:"pre_pull,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Terms) Reset() {
@@ -2108,6 +2133,20 @@ func (x *Terms) GetReleaseAdopted() bool {
 	return false
 }
 
+func (x *Terms) GetMoreWindows() []*v1.Window {
+	if x != nil {
+		return x.MoreWindows
+	}
+	return nil
+}
+
+func (x *Terms) GetPrePull() bool {
+	if x != nil {
+		return x.PrePull
+	}
+	return false
+}
+
 // Hold asks for a complete revision. Objects of earlier ones that it lacks are pruned.
 type Hold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2130,7 +2169,10 @@ type Hold struct {
 	// How to tell that objects are healthy. It needs CAPABILITY_HEALTH_RULES.
 	Health []*v1.HealthRule `protobuf:"bytes,9,rep,name=health,proto3" json:"health,omitempty"`
 	// What the content needs of the agent. The hub sends the hold to none that lacks any of it.
-	Requires      []Capability `protobuf:"varint,10,rep,packed,name=requires,proto3,enum=towline.agent.v1.Capability" json:"requires,omitempty"`
+	Requires []Capability `protobuf:"varint,10,rep,packed,name=requires,proto3,enum=towline.agent.v1.Capability" json:"requires,omitempty"`
+	// How often users have asked for a restart. When this is more than the agent has acted on, it restarts the
+	// workloads. A hold that differs in nothing else runs no hook. A lower number restarts nothing.
+	Restarts      int64 `protobuf:"varint,11,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2233,6 +2275,13 @@ func (x *Hold) GetRequires() []Capability {
 		return x.Requires
 	}
 	return nil
+}
+
+func (x *Hold) GetRestarts() int64 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
 }
 
 // Remove asks for a distribution to go.
@@ -2395,7 +2444,9 @@ type HoldingStatus struct {
 	// The objects, counted.
 	Objects *v1.ObjectCounts `protobuf:"bytes,5,opt,name=objects,proto3" json:"objects,omitempty"`
 	// The first few objects that need attention.
-	Problems      []*v1.ObjectStatus `protobuf:"bytes,6,rep,name=problems,proto3" json:"problems,omitempty"`
+	Problems []*v1.ObjectStatus `protobuf:"bytes,6,rep,name=problems,proto3" json:"problems,omitempty"`
+	// How far a pre-pull has come, until the agent starts on the hold.
+	Pull          *v1.PullProgress `protobuf:"bytes,7,opt,name=pull,proto3" json:"pull,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2468,6 +2519,13 @@ func (x *HoldingStatus) GetObjects() *v1.ObjectCounts {
 func (x *HoldingStatus) GetProblems() []*v1.ObjectStatus {
 	if x != nil {
 		return x.Problems
+	}
+	return nil
+}
+
+func (x *HoldingStatus) GetPull() *v1.PullProgress {
+	if x != nil {
+		return x.Pull
 	}
 	return nil
 }
@@ -3124,7 +3182,7 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05probe\x18\x02 \x01(\x04R\x05probe\"\x1f\n" +
 	"\x05Probe\x12\x16\n" +
-	"\x06number\x18\x01 \x01(\x04R\x06number\"\xde\x04\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\"\x97\x05\n" +
 	"\x05Facts\x12\x1b\n" +
 	"\tapi_error\x18\x01 \x01(\tR\bapiError\x12-\n" +
 	"\x12kubernetes_version\x18\x02 \x01(\tR\x11kubernetesVersion\x12\x1d\n" +
@@ -3144,7 +3202,9 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\vconsole_url\x18\r \x01(\tR\n" +
 	"consoleUrl\x12\x14\n" +
 	"\x05cloud\x18\x0e \x01(\tR\x05cloud\x12\x16\n" +
-	"\x06region\x18\x0f \x01(\tR\x06region\"\x9c\x01\n" +
+	"\x06region\x18\x0f \x01(\tR\x06region\x127\n" +
+	"\vsite_freeze\x18\x10 \x01(\v2\x16.towline.v1.SiteFreezeR\n" +
+	"siteFreeze\"\x9c\x01\n" +
 	"\n" +
 	"NodeReport\x12*\n" +
 	"\aupdated\x18\x01 \x03(\v2\x10.towline.v1.NodeR\aupdated\x12\x18\n" +
@@ -3182,14 +3242,16 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\tR\x04name\"\xef\x01\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"\xc1\x02\n" +
 	"\x05Terms\x12\x1a\n" +
 	"\bwithheld\x18\x01 \x01(\bR\bwithheld\x12*\n" +
 	"\x06window\x18\x02 \x01(\v2\x12.towline.v1.WindowR\x06window\x12\x1b\n" +
 	"\ttime_zone\x18\x03 \x01(\tR\btimeZone\x12<\n" +
 	"\frevert_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vrevertAfter\x12\x1a\n" +
 	"\brollback\x18\x05 \x01(\bR\brollback\x12'\n" +
-	"\x0frelease_adopted\x18\x06 \x01(\bR\x0ereleaseAdopted\"\xa6\x04\n" +
+	"\x0frelease_adopted\x18\x06 \x01(\bR\x0ereleaseAdopted\x125\n" +
+	"\fmore_windows\x18\a \x03(\v2\x12.towline.v1.WindowR\vmoreWindows\x12\x19\n" +
+	"\bpre_pull\x18\b \x01(\bR\aprePull\"\xc2\x04\n" +
 	"\x04Hold\x12\x18\n" +
 	"\acontent\x18\x01 \x01(\fR\acontent\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
@@ -3203,7 +3265,8 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\aproblem\x18\b \x01(\tR\aproblem\x12.\n" +
 	"\x06health\x18\t \x03(\v2\x16.towline.v1.HealthRuleR\x06health\x128\n" +
 	"\brequires\x18\n" +
-	" \x03(\x0e2\x1c.towline.agent.v1.CapabilityR\brequires\x1aL\n" +
+	" \x03(\x0e2\x1c.towline.agent.v1.CapabilityR\brequires\x12\x1a\n" +
+	"\brestarts\x18\v \x01(\x03R\brestarts\x1aL\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
 	"\x05value\x18\x02 \x01(\v2\x11.towline.v1.ValueR\x05value:\x028\x01\x1a:\n" +
@@ -3219,14 +3282,15 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12-\n" +
 	"\x05stamp\x18\x03 \x01(\v2\x17.towline.agent.v1.StampR\x05stamp\x12\x18\n" +
 	"\acontent\x18\x04 \x01(\fR\acontent\x127\n" +
-	"\x06status\x18\x05 \x01(\v2\x1f.towline.agent.v1.HoldingStatusR\x06status\"\xf6\x01\n" +
+	"\x06status\x18\x05 \x01(\v2\x1f.towline.agent.v1.HoldingStatusR\x06status\"\xa4\x02\n" +
 	"\rHoldingStatus\x12/\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x19.towline.v1.DeliveryStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x18\n" +
 	"\aapplied\x18\x04 \x01(\bR\aapplied\x122\n" +
 	"\aobjects\x18\x05 \x01(\v2\x18.towline.v1.ObjectCountsR\aobjects\x124\n" +
-	"\bproblems\x18\x06 \x03(\v2\x18.towline.v1.ObjectStatusR\bproblems\"\xbb\x01\n" +
+	"\bproblems\x18\x06 \x03(\v2\x18.towline.v1.ObjectStatusR\bproblems\x12,\n" +
+	"\x04pull\x18\a \x01(\v2\x18.towline.v1.PullProgressR\x04pull\"\xbb\x01\n" +
 	"\aRemoved\x12\"\n" +
 	"\fdistribution\x18\x01 \x01(\tR\fdistribution\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12-\n" +
@@ -3262,7 +3326,7 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x04last\x18\x02 \x01(\bR\x04last\">\n" +
 	"\fContentIndex\x12\x18\n" +
 	"\aobjects\x18\x01 \x03(\fR\aobjects\x12\x14\n" +
-	"\x05hooks\x18\x02 \x03(\fR\x05hooks*\xf3\x01\n" +
+	"\x05hooks\x18\x02 \x03(\fR\x05hooks*\xbc\x02\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x14\n" +
@@ -3273,7 +3337,11 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x1bCAPABILITY_GENERATED_FIELDS\x10\x05\x12\x16\n" +
 	"\x12CAPABILITY_RECHECK\x10\x06\x12\x13\n" +
 	"\x0fCAPABILITY_KEEP\x10\a\x12\x16\n" +
-	"\x12CAPABILITY_CONFINE\x10\b*S\n" +
+	"\x12CAPABILITY_CONFINE\x10\b\x12\x16\n" +
+	"\x12CAPABILITY_WINDOWS\x10\t\x12\x17\n" +
+	"\x13CAPABILITY_PRE_PULL\x10\n" +
+	"\x12\x16\n" +
+	"\x12CAPABILITY_RESTART\x10\v*S\n" +
 	"\bLossKind\x12\x19\n" +
 	"\x15LOSS_KIND_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10LOSS_KIND_SECRET\x10\x01\x12\x16\n" +
@@ -3349,15 +3417,17 @@ var file_towline_agent_v1_agent_proto_goTypes = []any{
 	(v1.TunnelAccess)(0),          // 43: towline.v1.TunnelAccess
 	(*durationpb.Duration)(nil),   // 44: google.protobuf.Duration
 	(*v1.Resources)(nil),          // 45: towline.v1.Resources
-	(*v1.Node)(nil),               // 46: towline.v1.Node
-	(*v1.Window)(nil),             // 47: towline.v1.Window
-	(*v1.Drift)(nil),              // 48: towline.v1.Drift
-	(*v1.HealthRule)(nil),         // 49: towline.v1.HealthRule
-	(v1.DeliveryState)(0),         // 50: towline.v1.DeliveryState
-	(*v1.ObjectCounts)(nil),       // 51: towline.v1.ObjectCounts
-	(*v1.ObjectStatus)(nil),       // 52: towline.v1.ObjectStatus
-	(*v1.Value)(nil),              // 53: towline.v1.Value
-	(*TunnelFrame)(nil),           // 54: towline.agent.v1.TunnelFrame
+	(*v1.SiteFreeze)(nil),         // 46: towline.v1.SiteFreeze
+	(*v1.Node)(nil),               // 47: towline.v1.Node
+	(*v1.Window)(nil),             // 48: towline.v1.Window
+	(*v1.Drift)(nil),              // 49: towline.v1.Drift
+	(*v1.HealthRule)(nil),         // 50: towline.v1.HealthRule
+	(v1.DeliveryState)(0),         // 51: towline.v1.DeliveryState
+	(*v1.ObjectCounts)(nil),       // 52: towline.v1.ObjectCounts
+	(*v1.ObjectStatus)(nil),       // 53: towline.v1.ObjectStatus
+	(*v1.PullProgress)(nil),       // 54: towline.v1.PullProgress
+	(*v1.Value)(nil),              // 55: towline.v1.Value
+	(*TunnelFrame)(nil),           // 56: towline.agent.v1.TunnelFrame
 }
 var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	40, // 0: towline.agent.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
@@ -3395,53 +3465,56 @@ var file_towline_agent_v1_agent_proto_depIdxs = []int32{
 	45, // 32: towline.agent.v1.Facts.allocatable:type_name -> towline.v1.Resources
 	45, // 33: towline.agent.v1.Facts.worker_capacity:type_name -> towline.v1.Resources
 	45, // 34: towline.agent.v1.Facts.worker_allocatable:type_name -> towline.v1.Resources
-	46, // 35: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
-	21, // 36: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
-	21, // 37: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
-	21, // 38: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
-	25, // 39: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
-	26, // 40: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
-	24, // 41: towline.agent.v1.Assignment.terms:type_name -> towline.agent.v1.Terms
-	23, // 42: towline.agent.v1.Assignment.keep:type_name -> towline.agent.v1.ObjectKey
-	47, // 43: towline.agent.v1.Terms.window:type_name -> towline.v1.Window
-	44, // 44: towline.agent.v1.Terms.revert_after:type_name -> google.protobuf.Duration
-	48, // 45: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
-	38, // 46: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
-	39, // 47: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
-	49, // 48: towline.agent.v1.Hold.health:type_name -> towline.v1.HealthRule
-	0,  // 49: towline.agent.v1.Hold.requires:type_name -> towline.agent.v1.Capability
-	25, // 50: towline.agent.v1.Remove.hold:type_name -> towline.agent.v1.Hold
-	21, // 51: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
-	28, // 52: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
-	50, // 53: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
-	51, // 54: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
-	52, // 55: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
-	21, // 56: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
-	52, // 57: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
-	31, // 58: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
-	52, // 59: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
-	1,  // 60: towline.agent.v1.Loss.kind:type_name -> towline.agent.v1.LossKind
-	52, // 61: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
-	53, // 62: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
-	2,  // 63: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
-	4,  // 64: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
-	6,  // 65: towline.agent.v1.AgentService.CheckToken:input_type -> towline.agent.v1.CheckTokenRequest
-	7,  // 66: towline.agent.v1.AgentService.CheckKey:input_type -> towline.agent.v1.CheckKeyRequest
-	9,  // 67: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
-	35, // 68: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
-	54, // 69: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
-	3,  // 70: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
-	5,  // 71: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
-	8,  // 72: towline.agent.v1.AgentService.CheckToken:output_type -> towline.agent.v1.CheckResponse
-	8,  // 73: towline.agent.v1.AgentService.CheckKey:output_type -> towline.agent.v1.CheckResponse
-	10, // 74: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
-	36, // 75: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
-	54, // 76: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
-	70, // [70:77] is the sub-list for method output_type
-	63, // [63:70] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	46, // 35: towline.agent.v1.Facts.site_freeze:type_name -> towline.v1.SiteFreeze
+	47, // 36: towline.agent.v1.NodeReport.updated:type_name -> towline.v1.Node
+	21, // 37: towline.agent.v1.Assignment.stamp:type_name -> towline.agent.v1.Stamp
+	21, // 38: towline.agent.v1.Assignment.supersedes:type_name -> towline.agent.v1.Stamp
+	21, // 39: towline.agent.v1.Assignment.release_through:type_name -> towline.agent.v1.Stamp
+	25, // 40: towline.agent.v1.Assignment.hold:type_name -> towline.agent.v1.Hold
+	26, // 41: towline.agent.v1.Assignment.remove:type_name -> towline.agent.v1.Remove
+	24, // 42: towline.agent.v1.Assignment.terms:type_name -> towline.agent.v1.Terms
+	23, // 43: towline.agent.v1.Assignment.keep:type_name -> towline.agent.v1.ObjectKey
+	48, // 44: towline.agent.v1.Terms.window:type_name -> towline.v1.Window
+	44, // 45: towline.agent.v1.Terms.revert_after:type_name -> google.protobuf.Duration
+	48, // 46: towline.agent.v1.Terms.more_windows:type_name -> towline.v1.Window
+	49, // 47: towline.agent.v1.Hold.drift:type_name -> towline.v1.Drift
+	38, // 48: towline.agent.v1.Hold.values:type_name -> towline.agent.v1.Hold.ValuesEntry
+	39, // 49: towline.agent.v1.Hold.secrets:type_name -> towline.agent.v1.Hold.SecretsEntry
+	50, // 50: towline.agent.v1.Hold.health:type_name -> towline.v1.HealthRule
+	0,  // 51: towline.agent.v1.Hold.requires:type_name -> towline.agent.v1.Capability
+	25, // 52: towline.agent.v1.Remove.hold:type_name -> towline.agent.v1.Hold
+	21, // 53: towline.agent.v1.Holding.stamp:type_name -> towline.agent.v1.Stamp
+	28, // 54: towline.agent.v1.Holding.status:type_name -> towline.agent.v1.HoldingStatus
+	51, // 55: towline.agent.v1.HoldingStatus.state:type_name -> towline.v1.DeliveryState
+	52, // 56: towline.agent.v1.HoldingStatus.objects:type_name -> towline.v1.ObjectCounts
+	53, // 57: towline.agent.v1.HoldingStatus.problems:type_name -> towline.v1.ObjectStatus
+	54, // 58: towline.agent.v1.HoldingStatus.pull:type_name -> towline.v1.PullProgress
+	21, // 59: towline.agent.v1.Removed.stamp:type_name -> towline.agent.v1.Stamp
+	53, // 60: towline.agent.v1.Removed.kept:type_name -> towline.v1.ObjectStatus
+	31, // 61: towline.agent.v1.Repairs.repairs:type_name -> towline.agent.v1.Repair
+	53, // 62: towline.agent.v1.Repair.object:type_name -> towline.v1.ObjectStatus
+	1,  // 63: towline.agent.v1.Loss.kind:type_name -> towline.agent.v1.LossKind
+	53, // 64: towline.agent.v1.ObjectsAnswer.objects:type_name -> towline.v1.ObjectStatus
+	55, // 65: towline.agent.v1.Hold.ValuesEntry.value:type_name -> towline.v1.Value
+	2,  // 66: towline.agent.v1.AgentService.Enroll:input_type -> towline.agent.v1.EnrollRequest
+	4,  // 67: towline.agent.v1.AgentService.Renew:input_type -> towline.agent.v1.RenewRequest
+	6,  // 68: towline.agent.v1.AgentService.CheckToken:input_type -> towline.agent.v1.CheckTokenRequest
+	7,  // 69: towline.agent.v1.AgentService.CheckKey:input_type -> towline.agent.v1.CheckKeyRequest
+	9,  // 70: towline.agent.v1.AgentService.Connect:input_type -> towline.agent.v1.AgentMessage
+	35, // 71: towline.agent.v1.AgentService.FetchContent:input_type -> towline.agent.v1.FetchContentRequest
+	56, // 72: towline.agent.v1.AgentService.Tunnel:input_type -> towline.agent.v1.TunnelFrame
+	3,  // 73: towline.agent.v1.AgentService.Enroll:output_type -> towline.agent.v1.EnrollResponse
+	5,  // 74: towline.agent.v1.AgentService.Renew:output_type -> towline.agent.v1.RenewResponse
+	8,  // 75: towline.agent.v1.AgentService.CheckToken:output_type -> towline.agent.v1.CheckResponse
+	8,  // 76: towline.agent.v1.AgentService.CheckKey:output_type -> towline.agent.v1.CheckResponse
+	10, // 77: towline.agent.v1.AgentService.Connect:output_type -> towline.agent.v1.HubMessage
+	36, // 78: towline.agent.v1.AgentService.FetchContent:output_type -> towline.agent.v1.FetchContentResponse
+	56, // 79: towline.agent.v1.AgentService.Tunnel:output_type -> towline.agent.v1.TunnelFrame
+	73, // [73:80] is the sub-list for method output_type
+	66, // [66:73] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_towline_agent_v1_agent_proto_init() }

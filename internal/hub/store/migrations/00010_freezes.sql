@@ -1,0 +1,5 @@
+-- Freezes and pins.
+
+-- +goose Up
+
+UPDATE head SET schema_version = 10;

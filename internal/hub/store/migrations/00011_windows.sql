@@ -1,0 +1,5 @@
+-- Clusters' windows, and restarts.
+
+-- +goose Up
+
+UPDATE head SET schema_version = 11;

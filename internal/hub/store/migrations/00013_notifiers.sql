@@ -1,0 +1,5 @@
+-- Notifiers.
+
+-- +goose Up
+
+UPDATE head SET schema_version = 13;
