@@ -76,11 +76,5 @@ func (w Window) Open(at time.Time) bool {
 	return w.opensOn[today] && w.from <= minute || w.opensOn[(today+6)%7] && minute < w.to
 }
 
-// Next returns the first time from at on at which the window is open. It tries each minute, since no
-// arithmetic on a wall clock is right in every zone.
-func (w Window) Next(at time.Time) time.Time {
-	for !w.Open(at) {
-		at = at.Truncate(time.Minute).Add(time.Minute)
-	}
-	return at
-}
+// Next returns the first time from at on at which the window is open.
+func (w Window) Next(at time.Time) time.Time { return Schedule{w}.Next(at) }
