@@ -358,7 +358,9 @@ type Distribution struct {
 	// It reaches nothing outside them. A team can read and change only those distributions whose namespaces lie within its own.
 	Namespaces []string `protobuf:"bytes,20,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
 	// With namespaces: the keys of the clusters' secrets that its placeholders may use.
-	Secrets       []string `protobuf:"bytes,21,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets []string `protobuf:"bytes,21,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The last revision that was a restart, or zero. Later revisions keep it, so it also reaches clusters that have missed that one.
+	LastRestart   int64 `protobuf:"varint,22,opt,name=last_restart,json=lastRestart,proto3" json:"last_restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -510,6 +512,13 @@ func (x *Distribution) GetSecrets() []string {
 		return x.Secrets
 	}
 	return nil
+}
+
+func (x *Distribution) GetLastRestart() int64 {
+	if x != nil {
+		return x.LastRestart
+	}
+	return 0
 }
 
 // Source says which version of a repository an apply's files come from. An apply is refused with
@@ -1483,7 +1492,9 @@ type Revision struct {
 	// It is a restart: it has the objects and the spec of the one before. An undo never goes back to it.
 	Restart bool `protobuf:"varint,17,opt,name=restart,proto3" json:"restart,omitempty"`
 	// The freezes that it was let past.
-	PastFreezes   []string `protobuf:"bytes,18,rep,name=past_freezes,json=pastFreezes,proto3" json:"past_freezes,omitempty"`
+	PastFreezes []string `protobuf:"bytes,18,rep,name=past_freezes,json=pastFreezes,proto3" json:"past_freezes,omitempty"`
+	// The distribution's last_restart as of this revision.
+	LastRestart   int64 `protobuf:"varint,30,opt,name=last_restart,json=lastRestart,proto3" json:"last_restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1642,6 +1653,13 @@ func (x *Revision) GetPastFreezes() []string {
 		return x.PastFreezes
 	}
 	return nil
+}
+
+func (x *Revision) GetLastRestart() int64 {
+	if x != nil {
+		return x.LastRestart
+	}
+	return 0
 }
 
 // Failure is the record that a revision has failed on a cluster. There is one for each revision and cluster.
@@ -4881,7 +4899,7 @@ var File_towline_v1_distribution_proto protoreflect.FileDescriptor
 const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\n" +
 	"\x1dtowline/v1/distribution.proto\x12\n" +
-	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16towline/v1/chart.proto\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\x1a\x15towline/v1/live.proto\x1a\x18towline/v1/rollout.proto\"\xd7\x05\n" +
+	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16towline/v1/chart.proto\x1a\x18towline/v1/cluster.proto\x1a\x17towline/v1/common.proto\x1a\x15towline/v1/live.proto\x1a\x18towline/v1/rollout.proto\"\xfa\x05\n" +
 	"\fDistribution\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n" +
@@ -4904,7 +4922,8 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\n" +
 	"namespaces\x18\x14 \x03(\tR\n" +
 	"namespaces\x12\x18\n" +
-	"\asecrets\x18\x15 \x03(\tR\asecrets\x1a9\n" +
+	"\asecrets\x18\x15 \x03(\tR\asecrets\x12!\n" +
+	"\flast_restart\x18\x16 \x01(\x03R\vlastRestart\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
@@ -4978,7 +4997,7 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\rDeliveryCount\x125\n" +
 	"\asummary\x18\x01 \x01(\x0e2\x1b.towline.v1.DeliverySummaryR\asummary\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\x05R\x05count\"\x9a\x06\n" +
+	"\x05count\x18\x03 \x01(\x05R\x05count\"\xbd\x06\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.towline.v1.DistributionSpecR\x04spec\x12%\n" +
@@ -4999,7 +5018,8 @@ const file_towline_v1_distribution_proto_rawDesc = "" +
 	"\x0emostly_healthy\x18\x0f \x01(\bR\rmostlyHealthy\x12'\n" +
 	"\x0fsource_revision\x18\x10 \x01(\tR\x0esourceRevision\x12\x18\n" +
 	"\arestart\x18\x11 \x01(\bR\arestart\x12!\n" +
-	"\fpast_freezes\x18\x12 \x03(\tR\vpastFreezes\"\xe0\x01\n" +
+	"\fpast_freezes\x18\x12 \x03(\tR\vpastFreezes\x12!\n" +
+	"\flast_restart\x18\x1e \x01(\x03R\vlastRestart\"\xe0\x01\n" +
 	"\aFailure\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +

@@ -17,8 +17,11 @@ type Cluster struct {
 	Name    string
 	Labels  map[string]string
 	Purging bool
-	// TimeZone is there if a distribution has a window.
+	// TimeZone and Windows are there if a distribution has rollout settings.
 	TimeZone string
+	Windows  []*towlinev1.Window
+	// IgnoreWindows says that a user lets what waits for a window there go out, at this moment.
+	IgnoreWindows bool
 	// Values, and the digests of Secrets, are there if a distribution substitutes.
 	Values  map[string]*towlinev1.Value
 	Secrets map[string][]byte

@@ -2056,7 +2056,11 @@ type Terms struct {
 	// With window: other windows, any of which will do as well. It needs CAPABILITY_WINDOWS.
 	MoreWindows []*v1.Window `protobuf:"bytes,7,rep,name=more_windows,json=moreWindows,proto3" json:"more_windows,omitempty"`
 	// Have the nodes pull the hold's images first, without waiting for the window. It needs CAPABILITY_PRE_PULL.
-	PrePull       bool `protobuf:"varint,8,opt,name=pre_pull,json=prePull,proto3" json:"pre_pull,omitempty"`
+	PrePull bool `protobuf:"varint,8,opt,name=pre_pull,json=prePull,proto3" json:"pre_pull,omitempty"`
+	// The hub's own note, which it does not send: a user has let this order past its cluster's windows.
+	WindowsIgnored bool `protobuf:"varint,20,opt,name=windows_ignored,json=windowsIgnored,proto3" json:"windows_ignored,omitempty"`
+	// The hub's own note, which it does not send: the hold differs only in restarts from the last that the agent took.
+	RestartOnly   bool `protobuf:"varint,21,opt,name=restart_only,json=restartOnly,proto3" json:"restart_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2147,6 +2151,20 @@ func (x *Terms) GetPrePull() bool {
 	return false
 }
 
+func (x *Terms) GetWindowsIgnored() bool {
+	if x != nil {
+		return x.WindowsIgnored
+	}
+	return false
+}
+
+func (x *Terms) GetRestartOnly() bool {
+	if x != nil {
+		return x.RestartOnly
+	}
+	return false
+}
+
 // Hold asks for a complete revision. Objects of earlier ones that it lacks are pruned.
 type Hold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2170,8 +2188,8 @@ type Hold struct {
 	Health []*v1.HealthRule `protobuf:"bytes,9,rep,name=health,proto3" json:"health,omitempty"`
 	// What the content needs of the agent. The hub sends the hold to none that lacks any of it.
 	Requires []Capability `protobuf:"varint,10,rep,packed,name=requires,proto3,enum=towline.agent.v1.Capability" json:"requires,omitempty"`
-	// How often users have asked for a restart. When this is more than the agent has acted on, it restarts the
-	// workloads. A hold that differs in nothing else runs no hook. A lower number restarts nothing.
+	// Goes up with each restart: it is the number of the last revision that was one. When this is more than the agent has
+	// acted on, it restarts the workloads. A hold that differs in nothing else runs no hook. A lower number restarts nothing.
 	Restarts      int64 `protobuf:"varint,11,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3242,7 +3260,7 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\tR\x04name\"\xc1\x02\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"\x8d\x03\n" +
 	"\x05Terms\x12\x1a\n" +
 	"\bwithheld\x18\x01 \x01(\bR\bwithheld\x12*\n" +
 	"\x06window\x18\x02 \x01(\v2\x12.towline.v1.WindowR\x06window\x12\x1b\n" +
@@ -3251,7 +3269,9 @@ const file_towline_agent_v1_agent_proto_rawDesc = "" +
 	"\brollback\x18\x05 \x01(\bR\brollback\x12'\n" +
 	"\x0frelease_adopted\x18\x06 \x01(\bR\x0ereleaseAdopted\x125\n" +
 	"\fmore_windows\x18\a \x03(\v2\x12.towline.v1.WindowR\vmoreWindows\x12\x19\n" +
-	"\bpre_pull\x18\b \x01(\bR\aprePull\"\xc2\x04\n" +
+	"\bpre_pull\x18\b \x01(\bR\aprePull\x12'\n" +
+	"\x0fwindows_ignored\x18\x14 \x01(\bR\x0ewindowsIgnored\x12!\n" +
+	"\frestart_only\x18\x15 \x01(\bR\vrestartOnly\"\xc2\x04\n" +
 	"\x04Hold\x12\x18\n" +
 	"\acontent\x18\x01 \x01(\fR\acontent\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x14\n" +
