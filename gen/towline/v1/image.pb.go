@@ -9,6 +9,7 @@ package towlinev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,16 +22,236 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// ImageState says how sure it is that a cluster has an image.
+type ImageState int32
+
+const (
+	// Never sent.
+	ImageState_IMAGE_STATE_UNSPECIFIED ImageState = 0
+	// It is in what the cluster last reported as applied in full.
+	ImageState_IMAGE_STATE_APPLIED ImageState = 1
+	// It is in a revision that the cluster has applied in part, or whose pods may not all have been replaced yet.
+	ImageState_IMAGE_STATE_POSSIBLE ImageState = 2
+	// The distribution is being taken off the cluster, which has not confirmed that.
+	ImageState_IMAGE_STATE_REMOVING ImageState = 3
+	// The cluster may run images that the hub cannot name, or that the caller may not see. The message says why.
+	ImageState_IMAGE_STATE_UNKNOWN ImageState = 4
+)
+
+// Enum value maps for ImageState.
+var (
+	ImageState_name = map[int32]string{
+		0: "IMAGE_STATE_UNSPECIFIED",
+		1: "IMAGE_STATE_APPLIED",
+		2: "IMAGE_STATE_POSSIBLE",
+		3: "IMAGE_STATE_REMOVING",
+		4: "IMAGE_STATE_UNKNOWN",
+	}
+	ImageState_value = map[string]int32{
+		"IMAGE_STATE_UNSPECIFIED": 0,
+		"IMAGE_STATE_APPLIED":     1,
+		"IMAGE_STATE_POSSIBLE":    2,
+		"IMAGE_STATE_REMOVING":    3,
+		"IMAGE_STATE_UNKNOWN":     4,
+	}
+)
+
+func (x ImageState) Enum() *ImageState {
+	p := new(ImageState)
+	*p = x
+	return p
+}
+
+func (x ImageState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ImageState) Descriptor() protoreflect.EnumDescriptor {
+	return file_towline_v1_image_proto_enumTypes[0].Descriptor()
+}
+
+func (ImageState) Type() protoreflect.EnumType {
+	return &file_towline_v1_image_proto_enumTypes[0]
+}
+
+func (x ImageState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ImageState.Descriptor instead.
+func (ImageState) EnumDescriptor() ([]byte, []int) {
+	return file_towline_v1_image_proto_rawDescGZIP(), []int{0}
+}
+
+// Image is one image of one distribution on one cluster.
+type Image struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The reference as the manifests have it, with placeholders replaced as they were on that cluster.
+	// In the state UNKNOWN it is empty, or still has its placeholders.
+	Image string `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// The reference in full: "nginx" is "docker.io/library/nginx:latest". Empty if the hub cannot tell.
+	FullName string `protobuf:"bytes,2,opt,name=full_name,json=fullName,proto3" json:"full_name,omitempty"`
+	// The cluster's name.
+	Cluster string `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The distribution's name.
+	Distribution string `protobuf:"bytes,4,opt,name=distribution,proto3" json:"distribution,omitempty"`
+	// The revision that has the image. Zero if that is not known, or is of an earlier distribution of this name.
+	Revision int64 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	// How sure it is that the cluster has the image.
+	State ImageState `protobuf:"varint,6,opt,name=state,proto3,enum=towline.v1.ImageState" json:"state,omitempty"`
+	// What else there is to know of it, for people.
+	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
+	// The first few objects that have the image, as in "Deployment shop/web".
+	Objects []string `protobuf:"bytes,8,rep,name=objects,proto3" json:"objects,omitempty"`
+	// Only hooks have the image, so it runs only while they do.
+	Hook bool `protobuf:"varint,9,opt,name=hook,proto3" json:"hook,omitempty"`
+	// The cluster is not connected, so this is the last that was known.
+	Offline bool `protobuf:"varint,10,opt,name=offline,proto3" json:"offline,omitempty"`
+	// This is only the last that was known: the cluster is offline, or its API does not answer.
+	Stale bool `protobuf:"varint,11,opt,name=stale,proto3" json:"stale,omitempty"`
+	// With offline, when the cluster was last heard from.
+	LastSeenTime  *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=last_seen_time,json=lastSeenTime,proto3" json:"last_seen_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Image) Reset() {
+	*x = Image{}
+	mi := &file_towline_v1_image_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Image) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Image) ProtoMessage() {}
+
+func (x *Image) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_image_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Image.ProtoReflect.Descriptor instead.
+func (*Image) Descriptor() ([]byte, []int) {
+	return file_towline_v1_image_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Image) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Image) GetFullName() string {
+	if x != nil {
+		return x.FullName
+	}
+	return ""
+}
+
+func (x *Image) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Image) GetDistribution() string {
+	if x != nil {
+		return x.Distribution
+	}
+	return ""
+}
+
+func (x *Image) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Image) GetState() ImageState {
+	if x != nil {
+		return x.State
+	}
+	return ImageState_IMAGE_STATE_UNSPECIFIED
+}
+
+func (x *Image) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Image) GetObjects() []string {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *Image) GetHook() bool {
+	if x != nil {
+		return x.Hook
+	}
+	return false
+}
+
+func (x *Image) GetOffline() bool {
+	if x != nil {
+		return x.Offline
+	}
+	return false
+}
+
+func (x *Image) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
+}
+
+func (x *Image) GetLastSeenTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastSeenTime
+	}
+	return nil
+}
+
 // ListImagesRequest asks for a page of images.
 type ListImagesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The most to return. The default is 100, and the limit 1,000.
+	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only images whose reference has this text, as it is written or in full. Capitals do not matter.
+	// Entries in the state UNKNOWN are always returned, since any of them may be that image.
+	Image string `protobuf:"bytes,3,opt,name=image,proto3" json:"image,omitempty"`
+	// Only those on clusters whose labels match.
+	ClusterSelector string `protobuf:"bytes,4,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
+	// Only those on this cluster.
+	Cluster string `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Only those of this distribution.
+	Distribution  string `protobuf:"bytes,6,opt,name=distribution,proto3" json:"distribution,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_towline_v1_image_proto_msgTypes[0]
+	mi := &file_towline_v1_image_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42,7 +263,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_image_proto_msgTypes[0]
+	mi := &file_towline_v1_image_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -55,19 +276,67 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_image_proto_rawDescGZIP(), []int{0}
+	return file_towline_v1_image_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ListImagesRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListImagesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListImagesRequest) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *ListImagesRequest) GetClusterSelector() string {
+	if x != nil {
+		return x.ClusterSelector
+	}
+	return ""
+}
+
+func (x *ListImagesRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ListImagesRequest) GetDistribution() string {
+	if x != nil {
+		return x.Distribution
+	}
+	return ""
 }
 
 // ListImagesResponse is a page of images.
 type ListImagesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The images.
+	Images []*Image `protobuf:"bytes,1,rep,name=images,proto3" json:"images,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The caller has a scope, so the list leaves out whatever is outside it.
+	Scoped        bool `protobuf:"varint,3,opt,name=scoped,proto3" json:"scoped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_towline_v1_image_proto_msgTypes[1]
+	mi := &file_towline_v1_image_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -79,7 +348,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_image_proto_msgTypes[1]
+	mi := &file_towline_v1_image_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -92,7 +361,28 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_image_proto_rawDescGZIP(), []int{1}
+	return file_towline_v1_image_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ListImagesResponse) GetImages() []*Image {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+func (x *ListImagesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *ListImagesResponse) GetScoped() bool {
+	if x != nil {
+		return x.Scoped
+	}
+	return false
 }
 
 var File_towline_v1_image_proto protoreflect.FileDescriptor
@@ -100,9 +390,40 @@ var File_towline_v1_image_proto protoreflect.FileDescriptor
 const file_towline_v1_image_proto_rawDesc = "" +
 	"\n" +
 	"\x16towline/v1/image.proto\x12\n" +
-	"towline.v1\"\x13\n" +
-	"\x11ListImagesRequest\"\x14\n" +
-	"\x12ListImagesResponse2[\n" +
+	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfc\x02\n" +
+	"\x05Image\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12\x1b\n" +
+	"\tfull_name\x18\x02 \x01(\tR\bfullName\x12\x18\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\x12\"\n" +
+	"\fdistribution\x18\x04 \x01(\tR\fdistribution\x12\x1a\n" +
+	"\brevision\x18\x05 \x01(\x03R\brevision\x12,\n" +
+	"\x05state\x18\x06 \x01(\x0e2\x16.towline.v1.ImageStateR\x05state\x12\x18\n" +
+	"\amessage\x18\a \x01(\tR\amessage\x12\x18\n" +
+	"\aobjects\x18\b \x03(\tR\aobjects\x12\x12\n" +
+	"\x04hook\x18\t \x01(\bR\x04hook\x12\x18\n" +
+	"\aoffline\x18\n" +
+	" \x01(\bR\aoffline\x12\x14\n" +
+	"\x05stale\x18\v \x01(\bR\x05stale\x12@\n" +
+	"\x0elast_seen_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\flastSeenTime\"\xce\x01\n" +
+	"\x11ListImagesRequest\x12\x1b\n" +
+	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x14\n" +
+	"\x05image\x18\x03 \x01(\tR\x05image\x12)\n" +
+	"\x10cluster_selector\x18\x04 \x01(\tR\x0fclusterSelector\x12\x18\n" +
+	"\acluster\x18\x05 \x01(\tR\acluster\x12\"\n" +
+	"\fdistribution\x18\x06 \x01(\tR\fdistribution\"\x7f\n" +
+	"\x12ListImagesResponse\x12)\n" +
+	"\x06images\x18\x01 \x03(\v2\x11.towline.v1.ImageR\x06images\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x16\n" +
+	"\x06scoped\x18\x03 \x01(\bR\x06scoped*\x8f\x01\n" +
+	"\n" +
+	"ImageState\x12\x1b\n" +
+	"\x17IMAGE_STATE_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13IMAGE_STATE_APPLIED\x10\x01\x12\x18\n" +
+	"\x14IMAGE_STATE_POSSIBLE\x10\x02\x12\x18\n" +
+	"\x14IMAGE_STATE_REMOVING\x10\x03\x12\x17\n" +
+	"\x13IMAGE_STATE_UNKNOWN\x10\x042[\n" +
 	"\fImageService\x12K\n" +
 	"\n" +
 	"ListImages\x12\x1d.towline.v1.ListImagesRequest\x1a\x1e.towline.v1.ListImagesResponseB8Z6github.com/towline-io/towline/gen/towline/v1;towlinev1b\x06proto3"
@@ -119,19 +440,26 @@ func file_towline_v1_image_proto_rawDescGZIP() []byte {
 	return file_towline_v1_image_proto_rawDescData
 }
 
-var file_towline_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_towline_v1_image_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_towline_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_towline_v1_image_proto_goTypes = []any{
-	(*ListImagesRequest)(nil),  // 0: towline.v1.ListImagesRequest
-	(*ListImagesResponse)(nil), // 1: towline.v1.ListImagesResponse
+	(ImageState)(0),               // 0: towline.v1.ImageState
+	(*Image)(nil),                 // 1: towline.v1.Image
+	(*ListImagesRequest)(nil),     // 2: towline.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),    // 3: towline.v1.ListImagesResponse
+	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
 }
 var file_towline_v1_image_proto_depIdxs = []int32{
-	0, // 0: towline.v1.ImageService.ListImages:input_type -> towline.v1.ListImagesRequest
-	1, // 1: towline.v1.ImageService.ListImages:output_type -> towline.v1.ListImagesResponse
-	1, // [1:2] is the sub-list for method output_type
-	0, // [0:1] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	0, // 0: towline.v1.Image.state:type_name -> towline.v1.ImageState
+	4, // 1: towline.v1.Image.last_seen_time:type_name -> google.protobuf.Timestamp
+	1, // 2: towline.v1.ListImagesResponse.images:type_name -> towline.v1.Image
+	2, // 3: towline.v1.ImageService.ListImages:input_type -> towline.v1.ListImagesRequest
+	3, // 4: towline.v1.ImageService.ListImages:output_type -> towline.v1.ListImagesResponse
+	4, // [4:5] is the sub-list for method output_type
+	3, // [3:4] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_image_proto_init() }
@@ -144,13 +472,14 @@ func file_towline_v1_image_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_image_proto_rawDesc), len(file_towline_v1_image_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   2,
+			NumEnums:      1,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_towline_v1_image_proto_goTypes,
 		DependencyIndexes: file_towline_v1_image_proto_depIdxs,
+		EnumInfos:         file_towline_v1_image_proto_enumTypes,
 		MessageInfos:      file_towline_v1_image_proto_msgTypes,
 	}.Build()
 	File_towline_v1_image_proto = out.File

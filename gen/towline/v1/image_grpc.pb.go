@@ -28,7 +28,9 @@ const (
 //
 // ImageService says which clusters run which container images. Viewers may call it.
 type ImageServiceClient interface {
-	// ListImages returns a page of the images in what each cluster last reported as applied.
+	// ListImages returns a page of the images in what each cluster last reported as applied, by distribution,
+	// cluster and image. It asks no cluster, so it also answers for those that are offline.
+	// It knows the manifests of distributions, and not pods: what an operator or a webhook adds is not listed.
 	ListImages(ctx context.Context, in *ListImagesRequest, opts ...grpc.CallOption) (*ListImagesResponse, error)
 }
 
@@ -56,7 +58,9 @@ func (c *imageServiceClient) ListImages(ctx context.Context, in *ListImagesReque
 //
 // ImageService says which clusters run which container images. Viewers may call it.
 type ImageServiceServer interface {
-	// ListImages returns a page of the images in what each cluster last reported as applied.
+	// ListImages returns a page of the images in what each cluster last reported as applied, by distribution,
+	// cluster and image. It asks no cluster, so it also answers for those that are offline.
+	// It knows the manifests of distributions, and not pods: what an operator or a webhook adds is not listed.
 	ListImages(context.Context, *ListImagesRequest) (*ListImagesResponse, error)
 	mustEmbedUnimplementedImageServiceServer()
 }
