@@ -3,13 +3,9 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol/seq"
@@ -68,10 +64,8 @@ func (a *app) printFailures(ctx context.Context, name string, revision int64, fo
 	failures, err := seq.Collect(a.hub.ListFailures(ctx, req), 0)
 	p := printer[*towlinev1.Failure]{app: a, format: format, columns: failureColumns, name: (*towlinev1.Failure).GetCluster}
 	switch {
-	case status.Code(err) == codes.Unimplemented:
-		return errors.New("this hub keeps no failures; upgrade the hub")
 	case err != nil:
-		return err
+		return explainTooOld(err, "a list of failures")
 	case p.structured():
 		return a.printMessage(format, &towlinev1.ListFailuresResponse{Failures: failures})
 	case len(failures) == 0:

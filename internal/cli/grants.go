@@ -3,15 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -48,7 +45,7 @@ func (a *app) createGrantCommand() *cobra.Command {
 			grant.Name = args[0]
 			created, err := a.hub.Grants.CreateGrant(ctx, &towlinev1.CreateGrantRequest{Grant: grant})
 			if err != nil {
-				return explainNoGrants(err)
+				return explainTooOld(err, "grants")
 			}
 			if job := created.GetJob(); job != nil {
 				a.say("grant %s created, for ID tokens with the audience %s", args[0], job.GetAudience())
@@ -116,13 +113,6 @@ func (f subjectFlags) job(cmd *cobra.Command) (*towlinev1.JobMatch, error) {
 	return job, nil
 }
 
-func explainNoGrants(err error) error {
-	if status.Code(err) == codes.Unimplemented {
-		return errors.New("the hub is too old to have grants; upgrade it")
-	}
-	return err
-}
-
 func (a *app) deleteGrantCommand() *cobra.Command {
 	return a.deletion("grant", "Delete a grant, and end the streams that it has allowed", "  towline delete grant platform",
 		func(name string) string {
@@ -130,7 +120,7 @@ func (a *app) deleteGrantCommand() *cobra.Command {
 		},
 		func(ctx context.Context, name string) error {
 			if _, err := a.hub.Grants.DeleteGrant(ctx, &towlinev1.DeleteGrantRequest{Name: name}); err != nil {
-				return explainNoGrants(err)
+				return explainTooOld(err, "grants")
 			}
 			a.say("grant %s deleted", name)
 			return nil
@@ -155,13 +145,7 @@ func (a *app) grantKind() kind[*towlinev1.Grant] {
 			{title: "AUDIENCE", value: func(g *towlinev1.Grant) string { return g.GetJob().GetAudience() }},
 		},
 		list: func(ctx context.Context, _ listFilter) iter.Seq2[*towlinev1.Grant, error] {
-			return func(yield func(*towlinev1.Grant, error) bool) {
-				for grant, err := range a.hub.ListGrants(ctx, nil) {
-					if !yield(grant, explainNoGrants(err)) {
-						return
-					}
-				}
-			}
+			return explainTooOldList(a.hub.ListGrants(ctx, nil), "grants")
 		},
 		wrap: func(items []*towlinev1.Grant) proto.Message { return &towlinev1.ListGrantsResponse{Grants: items} },
 	}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -13,8 +12,6 @@ const (
 	manageClustersFlag  = "manage-clusters"
 	manageClustersUsage = "let an editor apply Cluster files, within their cluster selector"
 )
-
-var errNoManageClusters = errors.New("the hub is too old to know of --manage-clusters; upgrade it")
 
 // manageClustersChange returns the value of --manage-clusters, or nil if it was not given.
 func manageClustersChange(cmd *cobra.Command) *bool {
@@ -33,7 +30,7 @@ func (a *app) checkManagesClusters(ctx context.Context, wanted, made *towlinev1.
 	if _, err := a.hub.Access.DeleteUser(ctx, &towlinev1.DeleteUserRequest{Name: made.GetName()}); err != nil {
 		a.warn("the user was created without that right; run `towline delete user " + made.GetName() + "`")
 	}
-	return errNoManageClusters
+	return hubTooOld("--" + manageClustersFlag)
 }
 
 func managesClusters(user *towlinev1.User) string {

@@ -92,7 +92,7 @@ func (a *app) recordedSourceRevisions(ctx context.Context) (recorded []string, _
 	// Source revisions came with sets. Whatever else a hub says of an empty set, it knows of both.
 	switch _, err := a.hub.DiffSet(ctx, nil, nil, nil); status.Code(err) {
 	case codes.Unimplemented:
-		return nil, outcomeRefused.errorf("the hub is too old for --source-revision, and would ignore it; upgrade the hub")
+		return nil, hubTooOld("--source-revision")
 	case codes.Unavailable:
 		return nil, err
 	default:

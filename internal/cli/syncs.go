@@ -2,14 +2,11 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -57,27 +54,13 @@ func syncInterval(s *towlinev1.Sync) string {
 	return s.GetInterval().AsDuration().String()
 }
 
-// explainNoSyncs rewords the refusal of a hub that has no SyncService.
-func explainNoSyncs(err error) error {
-	if status.Code(err) == codes.Unimplemented {
-		return errors.New("the hub is too old to know of syncs; upgrade it")
-	}
-	return err
-}
-
 func (a *app) listSyncs(ctx context.Context) iter.Seq2[*towlinev1.Sync, error] {
-	return func(yield func(*towlinev1.Sync, error) bool) {
-		for sync, err := range a.hub.ListSyncs(ctx, nil) {
-			if !yield(sync, explainNoSyncs(err)) {
-				return
-			}
-		}
-	}
+	return explainTooOldList(a.hub.ListSyncs(ctx, nil), "syncs")
 }
 
 func (a *app) getSync(ctx context.Context, name string) (*towlinev1.Sync, error) {
 	sync, err := a.hub.Syncs.GetSync(ctx, &towlinev1.GetSyncRequest{Name: name})
-	return sync, explainNoSyncs(err)
+	return sync, explainTooOld(err, "syncs")
 }
 
 func (a *app) syncKind() kind[*towlinev1.Sync] {
@@ -140,7 +123,7 @@ func (a *app) deleteSyncCommand() *cobra.Command {
 		func(ctx context.Context, name string) error {
 			resp, err := a.hub.Syncs.DeleteSync(ctx, &towlinev1.DeleteSyncRequest{Name: name})
 			if err != nil {
-				return explainNoSyncs(err)
+				return explainTooOld(err, "syncs")
 			}
 			a.say("sync %s deleted; if it still runs, it comes back with its next report", name)
 			if freed := resp.GetFreedDistributions(); len(freed) > 0 {

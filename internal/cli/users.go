@@ -127,7 +127,7 @@ func (a *app) setUserCommand() *cobra.Command {
 				return err
 			}
 			if req.GetManageClusters() && !updated.GetManageClusters() {
-				return errNoManageClusters
+				return hubTooOld("--" + manageClustersFlag)
 			}
 			a.say("user %s updated", args[0])
 			return nil
