@@ -74,7 +74,7 @@ func (a *agent) lead(lifetime context.Context, lease election.Status) error {
 
 	start(group, func() { observer.Run(ctx) })
 	group.Go(func() error {
-		applier := a.loadApplier(ctx, store)
+		applier := a.loadApplier(ctx, store, observer)
 		if applier == nil {
 			return nil
 		}
@@ -167,13 +167,14 @@ func (a *agent) runLink(ctx context.Context, l *link.Link, observer *facts.Obser
 }
 
 // loadApplier reads the stored state, however long that takes. It returns nil if ctx ends first.
-func (a *agent) loadApplier(ctx context.Context, store *state.Store) *apply.Applier {
+func (a *agent) loadApplier(ctx context.Context, store *state.Store, observer *facts.Observer) *apply.Applier {
 	config := apply.Config{
-		Cluster:   kube.New(a.dynamic, a.core.RESTClient()),
-		State:     store,
-		Teams:     a.teams,
-		Namespace: a.Namespace,
-		Log:       a.log.Named("apply"),
+		Cluster:          kube.New(a.dynamic, a.core.RESTClient()),
+		State:            store,
+		Teams:            a.teams,
+		Namespace:        a.Namespace,
+		ReportSiteFreeze: observer.SetSiteFreeze,
+		Log:              a.log.Named("apply"),
 	}
 	for {
 		applier, err := apply.Load(ctx, config)

@@ -14,6 +14,8 @@ const (
 	HookWeightAnnotation = "towline.io/hook-weight"
 	// RecreateAnnotation lets an object be deleted and made again, if a change is to a field that cannot change.
 	RecreateAnnotation = "towline.io/recreate"
+	// RestartOnChangeAnnotation has a workload restarted when a Secret or a ConfigMap that it uses changes.
+	RestartOnChangeAnnotation = "towline.io/restart-on-change"
 )
 
 // The values of HookAnnotation.
@@ -71,6 +73,7 @@ func checkAnnotations(annotations map[string]any) error {
 		{HookAnnotation, HookBefore, HookAfter},
 		{RecreateAnnotation, "true", "false"},
 		{HookWaitAnnotation, "true", "false"},
+		{RestartOnChangeAnnotation, "true", "false"},
 	} {
 		if value, ok := annotations[rule.annotation]; ok && value != rule.either && value != rule.or {
 			return fmt.Errorf("the annotation %s must be %q or %q", rule.annotation, rule.either, rule.or)
@@ -85,4 +88,9 @@ func checkAnnotations(annotations map[string]any) error {
 		return err
 	}
 	return checkChartHook(annotations)
+}
+
+// IsRestartable reports whether the object is a workload that replaces its pods when their template changes.
+func (k Key) IsRestartable() bool {
+	return k.Group == "apps" && (k.Kind == "Deployment" || k.Kind == "StatefulSet" || k.Kind == "DaemonSet")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/decide"
 	"github.com/towline-io/towline/internal/agent/kube"
 	"github.com/towline-io/towline/internal/agent/state"
@@ -39,7 +40,9 @@ type Config struct {
 	Teams   *team.Guard
 	// Namespace is the agent's own.
 	Namespace string
-	Log       hclog.Logger
+	// ReportSiteFreeze is told of each change of the freeze on site, and with nil of its end. It must not block.
+	ReportSiteFreeze func(*towlinev1.SiteFreeze)
+	Log              hclog.Logger
 }
 
 // Applier carries out assignments. It is where the link and the workers meet.
@@ -51,7 +54,7 @@ type Applier struct {
 	// probeHub tries the hub on a new connection.
 	probeHub func(context.Context) error
 
-	changed, added, reconfigured, worked wake.Signal
+	changed, added, reconfigured, worked, freezeChanged wake.Signal
 
 	mu        sync.Mutex
 	mailboxes map[string]*mailbox
@@ -63,6 +66,9 @@ type Applier struct {
 	lastRemoval *agentv1.Stamp
 	settings    *agentv1.Settings
 	leading     bool
+	// siteFreeze is the freeze on site that is in force, or nil. freezeSightings counts what the watch has told of it.
+	siteFreeze      *towlinev1.SiteFreeze
+	freezeSightings int
 	// writes is done whenever the agent may not write: its cluster is suspended, or it is unsure of its Lease.
 	writes     context.Context
 	stopWrites context.CancelFunc
@@ -94,11 +100,15 @@ func Load(ctx context.Context, config Config) (*Applier, error) {
 		added:         wake.New(),
 		reconfigured:  wake.New(),
 		worked:        wake.New(),
+		freezeChanged: wake.New(),
 		mailboxes:     map[string]*mailbox{},
 		arriving:      map[string]time.Time{beforeRestart: time.Now()},
 		removed:       map[string]*agentv1.Removed{},
 		lastRemoval:   lastRemoval,
 		settings:      settings,
+	}
+	if _, err := a.readSiteFreeze(ctx); err != nil {
+		return nil, err
 	}
 	a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(ctx))
 	a.stopWrites()
@@ -127,6 +137,8 @@ func (a *Applier) Run(ctx context.Context, probeHub func(context.Context) error)
 	defer group.Wait()
 	group.Go(func() { a.keepSettings(ctx) })
 	group.Go(func() { a.giveMemoryBack(ctx) })
+	group.Go(func() { a.watchSiteFreeze(ctx) })
+	group.Go(func() { a.endSiteFreezes(ctx) })
 	for {
 		select {
 		case <-ctx.Done():

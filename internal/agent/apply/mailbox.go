@@ -50,6 +50,13 @@ func (a *Applier) inputFor(name string) input {
 	return input{offer: a.mailboxes[name].offer, writes: a.writes, suspended: a.settings.GetFrozen(), leading: a.leading}
 }
 
+// knownSiteFreeze returns the freeze on site that is in force, as far as the agent has heard, or nil.
+func (a *Applier) knownSiteFreeze() *towlinev1.SiteFreeze {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.siteFreeze
+}
+
 // noteTaken says that an offer has been dealt with, and which assignment is stored since.
 func (a *Applier) noteTaken(name string, o *offer, stored *agentv1.Assignment) {
 	a.mu.Lock()

@@ -98,6 +98,7 @@ func (r *reconcile) run(ctx context.Context) {
 		return
 	}
 	status, objects := r.summarize()
+	w.noteFailing(decide.IsFailing(status), offerWaits)
 	if !offerWaits {
 		w.applier.publish(w.name, w.current.Assignment, status, objects)
 	}

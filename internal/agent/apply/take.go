@@ -30,7 +30,7 @@ func (w *worker) considerOffer(ctx context.Context, o *offer, conditions decide.
 		return true
 	case decide.Take:
 		w.applier.worked.Raise()
-		err := w.take(ctx, o, facts.TriedBefore)
+		err := w.take(ctx, o, facts)
 		if err == nil {
 			w.applier.noteTaken(w.name, o, w.current.Assignment)
 			w.applier.publish(w.name, w.current.Assignment, decide.JustTaken(w.current.Revision), nil)
@@ -54,6 +54,8 @@ func (w *worker) offerFacts(o *offer, conditions decide.Conditions) decide.Offer
 		Unreadable:  w.unreadable,
 		Problem:     w.offerProblem,
 		TriedBefore: w.lastOffer == o,
+		SiteFreeze:  w.applier.knownSiteFreeze(),
+		Failing:     w.failing,
 		Permission:  conditions.Permission,
 		RetryDue:    conditions.RetryDue,
 		Now:         time.Now(),
@@ -64,10 +66,18 @@ func (w *worker) offerFacts(o *offer, conditions decide.Conditions) decide.Offer
 	return facts
 }
 
+// noteFailing remembers whether the current revision is failing. A rollback under a freeze on site waits for just that.
+func (w *worker) noteFailing(failing, offerWaits bool) {
+	if failing && !w.failing && offerWaits {
+		w.retryNow()
+	}
+	w.failing = failing
+}
+
 // take fetches and stores an offer. Until that has worked, the worker is as it was.
 // An offer that has waited may have been withdrawn unheard, so the hub is asked first.
-func (w *worker) take(ctx context.Context, o *offer, hasWaited bool) error {
-	if hasWaited {
+func (w *worker) take(ctx context.Context, o *offer, facts decide.OfferFacts) error {
+	if facts.TriedBefore {
 		if err := w.recheck(ctx, o); err != nil {
 			return err
 		}
@@ -79,6 +89,13 @@ func (w *worker) take(ctx context.Context, o *offer, hasWaited bool) error {
 	revision, err := decide.ReadRevision(protocol.HoldOf(assignment), content, w.current.Revision, w.applier.agentWorkload)
 	if err != nil {
 		clear(w.blobs)
+		return err
+	}
+	// The watch may lag, and the fetch may have taken long.
+	if facts.SiteFreeze, err = w.applier.readSiteFreeze(ctx); err != nil {
+		return err
+	}
+	if err := facts.CheckSiteFreeze(); err != nil {
 		return err
 	}
 	assignment = w.current.StillConfined(assignment)

@@ -69,6 +69,8 @@ type worker struct {
 	mayHaveCandidate bool
 	// wasHealthy says that all workloads were healthy when there was last something to prune.
 	wasHealthy bool
+	// failing says that the current revision's last status told of a failure.
+	failing bool
 
 	blobs blobCache
 	// lastOffer is the last offer that was tried, and offerProblem is why it is not stored yet.
@@ -146,11 +148,13 @@ func (w *worker) readStored(stored state.Holding) (decide.Current, error) {
 		return decide.Current{}, err
 	}
 	return decide.Current{
-		Assignment: assignment,
-		Revision:   revision,
-		Trial:      decide.RestoreTrial(stored.Record.GetTrial(), stored.Content),
-		Reverted:   stored.Record.GetReverted(),
-		Taken:      stored.Record.GetTakeTime().AsTime(),
+		Assignment:   assignment,
+		Revision:     revision,
+		Trial:        decide.RestoreTrial(stored.Record.GetTrial(), stored.Content),
+		Reverted:     stored.Record.GetReverted(),
+		Taken:        stored.Record.GetTakeTime().AsTime(),
+		Restarts:     max(stored.Record.GetRestarts(), assignment.GetHold().GetRestarts()), // An older agent stored none.
+		EarlierHolds: stored.Record.GetEarlierHolds(),
 	}, nil
 }
 
@@ -160,6 +164,7 @@ func (w *worker) setCurrent(current decide.Current) {
 		current.Revision = current.Revision.WithoutRunningHooks()
 	}
 	w.current = current
+	w.failing = false
 	w.objects = make([]*object, len(current.Revision.Objects))
 	for i, wanted := range current.Revision.Objects {
 		w.objects[i] = &object{wanted: wanted}
@@ -176,6 +181,7 @@ func (w *worker) setCurrent(current decide.Current) {
 // If that fails, the worker is as it was.
 func (w *worker) commit(ctx context.Context, next decide.Current, inherited []*statev1.Entry) error {
 	next.Taken = time.Now()
+	next.EarlierHolds = w.current.EarlierHoldsAfter(next.Assignment)
 	inherited = decide.WithinReach(inherited, next.Namespaces())
 	record := recordOf(next)
 	record.Inventory = decide.CarryOver(decide.WithoutHooks(inherited, next), next.Assignment, next.Revision)
@@ -209,10 +215,12 @@ func (w *worker) save(ctx context.Context) error {
 
 func recordOf(current decide.Current) *statev1.Record {
 	return &statev1.Record{
-		Assignment: current.Assignment,
-		Trial:      current.Trial.Record(),
-		Reverted:   current.Reverted,
-		TakeTime:   timestamppb.New(current.Taken),
+		Assignment:   current.Assignment,
+		Trial:        current.Trial.Record(),
+		Reverted:     current.Reverted,
+		TakeTime:     timestamppb.New(current.Taken),
+		Restarts:     current.Restarts,
+		EarlierHolds: current.EarlierHolds,
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/window"
 )
@@ -31,6 +32,10 @@ type Current struct {
 	Reverted string
 	// Taken is when the agent took the assignment, or went back from it.
 	Taken time.Time
+	// Restarts is the highest restarts of any hold that it has taken.
+	Restarts int64
+	// EarlierHolds has digests of the last few holds before this one.
+	EarlierHolds [][]byte
 }
 
 // has reports whether a hold is the one that the distribution is at.
@@ -61,6 +66,10 @@ type OfferFacts struct {
 	// Problem is why the last offer was not taken, and TriedBefore says that it was this very one.
 	Problem     *Problem
 	TriedBefore bool
+	// SiteFreeze is the freeze that is in force in the cluster, or nil.
+	SiteFreeze *towlinev1.SiteFreeze
+	// Failing says that the agent has last seen the current revision as [IsFailing].
+	Failing bool
 
 	Permission
 	// RetryDue says that what has failed may be tried again.
@@ -108,7 +117,6 @@ func Offer(f OfferFacts) OfferAction {
 }
 
 func (f OfferFacts) choose(deferral *Problem) OfferAction {
-	current := f.Current.Assignment
 	switch {
 	case f.TriedBefore && f.Problem != nil && f.Problem.Refused:
 		return OfferAction{Verb: Postpone, Problem: f.Problem}
@@ -116,6 +124,8 @@ func (f OfferFacts) choose(deferral *Problem) OfferAction {
 		return OfferAction{Verb: Decline, Problem: Refusal("StateUnreadable", f.Unreadable.Error())}
 	case f.Current.IsOthers(f.Offered):
 		return OfferAction{Verb: Decline, Problem: NameTaken}
+	case f.waitsForSiteFreeze():
+		return OfferAction{Verb: Decline, Problem: frozenOnSite(f.SiteFreeze)}
 	case f.Offered.GetHold().GetProblem() != "":
 		return OfferAction{Verb: Decline, Problem: Refusal(reasonUnfit, f.Offered.GetHold().GetProblem())}
 	case deferral != nil:
@@ -124,14 +134,20 @@ func (f OfferFacts) choose(deferral *Problem) OfferAction {
 		return OfferAction{Verb: Postpone, Problem: f.WhyNotWritable()}
 	case !f.RetryDue:
 		return OfferAction{Verb: Postpone, Problem: f.Problem, Retry: true}
-	case current != nil && !protocol.Replaces(f.Offered, current.GetStamp()):
+	case f.isStale():
 		return OfferAction{Verb: Ignore}
 	}
 	return OfferAction{Verb: Take}
 }
 
+// isStale reports whether the assignment is not later than the current one.
+func (f OfferFacts) isStale() bool {
+	current := f.Current.Assignment
+	return current != nil && !protocol.Replaces(f.Offered, current.GetStamp())
+}
+
 // deferral returns why the assignment's Terms keep it from being taken now, if they do.
-// If its window is closed, it also returns when that opens.
+// If its windows are closed, it also returns when the first of them opens.
 func (f OfferFacts) deferral() (_ *Problem, opens time.Time) {
 	terms := f.Offered.GetTerms()
 	switch {
@@ -142,7 +158,7 @@ func (f OfferFacts) deferral() (_ *Problem, opens time.Time) {
 	case terms.GetWindow() == nil:
 		return nil, time.Time{}
 	}
-	hours, err := window.Parse(terms.GetWindow())
+	hours, err := window.ParseAll(window.OfTerms(terms))
 	if err != nil {
 		return windowUnreadable(err), time.Time{}
 	}
@@ -166,6 +182,9 @@ func windowUnreadable(err error) *Problem {
 func AfterFailedTake(err error) OfferAction {
 	if errors.Is(err, ErrNotRechecked) { // It still waits, or the hub would take the agent to have started.
 		return OfferAction{Verb: Postpone, Problem: &Problem{Reason: ReasonAwaitingHub, Message: err.Error(), Deferred: true}, Retry: true}
+	}
+	if frozen, ok := errors.AsType[frozenError](err); ok {
+		return OfferAction{Verb: Decline, Problem: frozen.problem, Retry: true}
 	}
 	if errors.Is(err, errUnfit) {
 		return OfferAction{Verb: Decline, Problem: Refusal(reasonUnfit, err.Error())}

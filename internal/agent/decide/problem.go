@@ -16,7 +16,7 @@ type Problem struct {
 	Reason, Message string
 	// Refused says that it will not go away by itself: somebody has to change something.
 	Refused bool
-	// Deferred says that an assignment waits for its window or its wave.
+	// Deferred says that an assignment waits for its window, its wave or the end of a freeze.
 	Deferred bool
 }
 

@@ -16,7 +16,7 @@ func RestartsPods(key manifest.Key, before, after *unstructured.Unstructured) bo
 	if key.IsPod() {
 		return HasPods(key, before) && !slices.Equal(imagesOf(before), imagesOf(after))
 	}
-	if key.Group != "apps" || !slices.Contains([]string{"Deployment", "StatefulSet", "DaemonSet"}, key.Kind) {
+	if !key.IsRestartable() {
 		return false
 	}
 	if heldBack(after) >= min(podCount(before), podCount(after)) {

@@ -41,6 +41,7 @@ type Observer struct {
 	server     server
 	contactErr error
 	readErr    error
+	siteFreeze *towlinev1.SiteFreeze
 }
 
 // New returns an observer of the cluster at host.
@@ -152,6 +153,20 @@ func (o *Observer) SetContact(err error) {
 	o.changed.Raise()
 }
 
+// SetSiteFreeze takes the freeze on site that is in force, or nil.
+func (o *Observer) SetSiteFreeze(freeze *towlinev1.SiteFreeze) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.siteFreeze = freeze
+	o.changed.Raise()
+}
+
+func (o *Observer) lastSiteFreeze() *towlinev1.SiteFreeze {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.siteFreeze
+}
+
 // Changed signals that Facts or Nodes may differ.
 func (o *Observer) Changed() <-chan struct{} { return o.changed }
 
@@ -172,7 +187,7 @@ func (o *Observer) byAge() []*node {
 // Facts returns the facts as they are now.
 func (o *Observer) Facts() *agentv1.Facts {
 	s, err := o.lastRead()
-	facts := &agentv1.Facts{ClusterId: s.clusterID}
+	facts := &agentv1.Facts{ClusterId: s.clusterID, SiteFreeze: o.lastSiteFreeze()}
 	if err != nil {
 		facts.ApiError = clip(err.Error())
 		return facts

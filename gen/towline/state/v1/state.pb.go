@@ -342,7 +342,11 @@ type Record struct {
 	// When the agent took the assignment, or went back from it. An older agent stored none.
 	TakeTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=take_time,json=takeTime,proto3" json:"take_time,omitempty"`
 	// How far the charts' hooks have come. Unset if there are none.
-	Hooks         *Hooks `protobuf:"bytes,7,opt,name=hooks,proto3" json:"hooks,omitempty"`
+	Hooks *Hooks `protobuf:"bytes,7,opt,name=hooks,proto3" json:"hooks,omitempty"`
+	// The highest restarts of any hold that the agent has taken. Each entry says whether its restart is still to come.
+	Restarts int64 `protobuf:"varint,8,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// Digests of the last few holds before this one, newest first. Under a freeze on site, a rollback must be to one of them.
+	EarlierHolds  [][]byte `protobuf:"bytes,9,rep,name=earlier_holds,json=earlierHolds,proto3" json:"earlier_holds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -422,6 +426,20 @@ func (x *Record) GetTakeTime() *timestamppb.Timestamp {
 func (x *Record) GetHooks() *Hooks {
 	if x != nil {
 		return x.Hooks
+	}
+	return nil
+}
+
+func (x *Record) GetRestarts() int64 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *Record) GetEarlierHolds() [][]byte {
+	if x != nil {
+		return x.EarlierHolds
 	}
 	return nil
 }
@@ -796,7 +814,11 @@ type Entry struct {
 	// The Helm release that the object was adopted from, until its record has been retired.
 	Retiring *HelmRelease `protobuf:"bytes,18,opt,name=retiring,proto3" json:"retiring,omitempty"`
 	// The object is left running, and Towline's marks have yet to come off. Such an entry is also borrowed.
-	LettingGo     bool `protobuf:"varint,19,opt,name=letting_go,json=lettingGo,proto3" json:"letting_go,omitempty"`
+	LettingGo bool `protobuf:"varint,19,opt,name=letting_go,json=lettingGo,proto3" json:"letting_go,omitempty"`
+	// Set while the workload is to be restarted. It is the value of the annotation that does that, so a second try restarts nothing.
+	Restart string `protobuf:"bytes,20,opt,name=restart,proto3" json:"restart,omitempty"`
+	// For a workload with towline.io/restart-on-change: the Secrets and ConfigMaps that it uses, as its pods have them.
+	Configs       []*UsedConfig `protobuf:"bytes,21,rep,name=configs,proto3" json:"configs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -964,6 +986,93 @@ func (x *Entry) GetLettingGo() bool {
 	return false
 }
 
+func (x *Entry) GetRestart() string {
+	if x != nil {
+		return x.Restart
+	}
+	return ""
+}
+
+func (x *Entry) GetConfigs() []*UsedConfig {
+	if x != nil {
+		return x.Configs
+	}
+	return nil
+}
+
+// UsedConfig is a Secret or a ConfigMap in the namespace of a workload, as it was last read.
+type UsedConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Secret or ConfigMap.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The object's name.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// What the object's own entry had as applied. It is read again once another version has been written.
+	Applied []byte `protobuf:"bytes,3,opt,name=applied,proto3" json:"applied,omitempty"`
+	// A digest of its data. Empty if it could not be read.
+	Digest        []byte `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsedConfig) Reset() {
+	*x = UsedConfig{}
+	mi := &file_towline_state_v1_state_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsedConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsedConfig) ProtoMessage() {}
+
+func (x *UsedConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_state_v1_state_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsedConfig.ProtoReflect.Descriptor instead.
+func (*UsedConfig) Descriptor() ([]byte, []int) {
+	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *UsedConfig) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *UsedConfig) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UsedConfig) GetApplied() []byte {
+	if x != nil {
+		return x.Applied
+	}
+	return nil
+}
+
+func (x *UsedConfig) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
 // Generated tells whether a chart has made a value anew since an object was written.
 type Generated struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -979,7 +1088,7 @@ type Generated struct {
 
 func (x *Generated) Reset() {
 	*x = Generated{}
-	mi := &file_towline_state_v1_state_proto_msgTypes[8]
+	mi := &file_towline_state_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1100,7 @@ func (x *Generated) String() string {
 func (*Generated) ProtoMessage() {}
 
 func (x *Generated) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_state_v1_state_proto_msgTypes[8]
+	mi := &file_towline_state_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1113,7 @@ func (x *Generated) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generated.ProtoReflect.Descriptor instead.
 func (*Generated) Descriptor() ([]byte, []int) {
-	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Generated) GetOrigin() []byte {
@@ -1041,7 +1150,7 @@ type HelmRelease struct {
 
 func (x *HelmRelease) Reset() {
 	*x = HelmRelease{}
-	mi := &file_towline_state_v1_state_proto_msgTypes[9]
+	mi := &file_towline_state_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1162,7 @@ func (x *HelmRelease) String() string {
 func (*HelmRelease) ProtoMessage() {}
 
 func (x *HelmRelease) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_state_v1_state_proto_msgTypes[9]
+	mi := &file_towline_state_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1175,7 @@ func (x *HelmRelease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HelmRelease.ProtoReflect.Descriptor instead.
 func (*HelmRelease) Descriptor() ([]byte, []int) {
-	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *HelmRelease) GetNamespace() string {
@@ -1102,7 +1211,7 @@ type Content struct {
 
 func (x *Content) Reset() {
 	*x = Content{}
-	mi := &file_towline_state_v1_state_proto_msgTypes[10]
+	mi := &file_towline_state_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1223,7 @@ func (x *Content) String() string {
 func (*Content) ProtoMessage() {}
 
 func (x *Content) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_state_v1_state_proto_msgTypes[10]
+	mi := &file_towline_state_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1236,7 @@ func (x *Content) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Content.ProtoReflect.Descriptor instead.
 func (*Content) Descriptor() ([]byte, []int) {
-	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Content) GetBlobs() []*Blob {
@@ -1178,7 +1287,7 @@ type Blob struct {
 
 func (x *Blob) Reset() {
 	*x = Blob{}
-	mi := &file_towline_state_v1_state_proto_msgTypes[11]
+	mi := &file_towline_state_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1299,7 @@ func (x *Blob) String() string {
 func (*Blob) ProtoMessage() {}
 
 func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_state_v1_state_proto_msgTypes[11]
+	mi := &file_towline_state_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1312,7 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blob.ProtoReflect.Descriptor instead.
 func (*Blob) Descriptor() ([]byte, []int) {
-	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_towline_state_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Blob) GetDigest() []byte {
@@ -1231,7 +1340,7 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\acontent\x18\x03 \x01(\v2\x16.towline.state.v1.PartR\acontent\"6\n" +
 	"\x04Part\x12\x16\n" +
 	"\x06inline\x18\x01 \x01(\fR\x06inline\x12\x16\n" +
-	"\x06chunks\x18\x02 \x03(\tR\x06chunks\"\xdd\x02\n" +
+	"\x06chunks\x18\x02 \x03(\tR\x06chunks\"\x9e\x03\n" +
 	"\x06Record\x12<\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x1c.towline.agent.v1.AssignmentR\n" +
@@ -1241,7 +1350,9 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\x05trial\x18\x04 \x01(\v2\x17.towline.state.v1.TrialR\x05trial\x12\x1a\n" +
 	"\breverted\x18\x05 \x01(\tR\breverted\x127\n" +
 	"\ttake_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\btakeTime\x12-\n" +
-	"\x05hooks\x18\a \x01(\v2\x17.towline.state.v1.HooksR\x05hooks\"\xa4\x01\n" +
+	"\x05hooks\x18\a \x01(\v2\x17.towline.state.v1.HooksR\x05hooks\x12\x1a\n" +
+	"\brestarts\x18\b \x01(\x03R\brestarts\x12#\n" +
+	"\rearlier_holds\x18\t \x03(\fR\fearlierHolds\"\xa4\x01\n" +
 	"\x05Hooks\x125\n" +
 	"\breleases\x18\x01 \x03(\v2\x19.towline.state.v1.ReleaseR\breleases\x12-\n" +
 	"\x05spent\x18\x02 \x03(\v2\x17.towline.state.v1.EntryR\x05spent\x125\n" +
@@ -1265,7 +1376,7 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\x05Trial\x122\n" +
 	"\bfallback\x18\x01 \x01(\v2\x16.towline.agent.v1.HoldR\bfallback\x126\n" +
 	"\bdeadline\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x121\n" +
-	"\x06period\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06period\"\xe7\x04\n" +
+	"\x06period\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06period\"\xb9\x05\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
@@ -1287,7 +1398,15 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\fhelm_release\x18\x11 \x01(\v2\x1d.towline.state.v1.HelmReleaseR\vhelmRelease\x129\n" +
 	"\bretiring\x18\x12 \x01(\v2\x1d.towline.state.v1.HelmReleaseR\bretiring\x12\x1d\n" +
 	"\n" +
-	"letting_go\x18\x13 \x01(\bR\tlettingGo\"K\n" +
+	"letting_go\x18\x13 \x01(\bR\tlettingGo\x12\x18\n" +
+	"\arestart\x18\x14 \x01(\tR\arestart\x126\n" +
+	"\aconfigs\x18\x15 \x03(\v2\x1c.towline.state.v1.UsedConfigR\aconfigs\"f\n" +
+	"\n" +
+	"UsedConfig\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\aapplied\x18\x03 \x01(\fR\aapplied\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\fR\x06digest\"K\n" +
 	"\tGenerated\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\fR\x06origin\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\fR\x06values\x12\x0e\n" +
@@ -1336,7 +1455,7 @@ func file_towline_state_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_towline_state_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_towline_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_towline_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_towline_state_v1_state_proto_goTypes = []any{
 	(Installation)(0),             // 0: towline.state.v1.Installation
 	(Operation)(0),                // 1: towline.state.v1.Operation
@@ -1349,23 +1468,24 @@ var file_towline_state_v1_state_proto_goTypes = []any{
 	(*HookRun)(nil),               // 8: towline.state.v1.HookRun
 	(*Trial)(nil),                 // 9: towline.state.v1.Trial
 	(*Entry)(nil),                 // 10: towline.state.v1.Entry
-	(*Generated)(nil),             // 11: towline.state.v1.Generated
-	(*HelmRelease)(nil),           // 12: towline.state.v1.HelmRelease
-	(*Content)(nil),               // 13: towline.state.v1.Content
-	(*Blob)(nil),                  // 14: towline.state.v1.Blob
-	(*v1.Assignment)(nil),         // 15: towline.agent.v1.Assignment
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*v1.Hold)(nil),               // 17: towline.agent.v1.Hold
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*UsedConfig)(nil),            // 11: towline.state.v1.UsedConfig
+	(*Generated)(nil),             // 12: towline.state.v1.Generated
+	(*HelmRelease)(nil),           // 13: towline.state.v1.HelmRelease
+	(*Content)(nil),               // 14: towline.state.v1.Content
+	(*Blob)(nil),                  // 15: towline.state.v1.Blob
+	(*v1.Assignment)(nil),         // 16: towline.agent.v1.Assignment
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*v1.Hold)(nil),               // 18: towline.agent.v1.Hold
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
 }
 var file_towline_state_v1_state_proto_depIdxs = []int32{
 	4,  // 0: towline.state.v1.Index.record:type_name -> towline.state.v1.Part
 	4,  // 1: towline.state.v1.Index.content:type_name -> towline.state.v1.Part
-	15, // 2: towline.state.v1.Record.assignment:type_name -> towline.agent.v1.Assignment
+	16, // 2: towline.state.v1.Record.assignment:type_name -> towline.agent.v1.Assignment
 	10, // 3: towline.state.v1.Record.inventory:type_name -> towline.state.v1.Entry
 	10, // 4: towline.state.v1.Record.kept:type_name -> towline.state.v1.Entry
 	9,  // 5: towline.state.v1.Record.trial:type_name -> towline.state.v1.Trial
-	16, // 6: towline.state.v1.Record.take_time:type_name -> google.protobuf.Timestamp
+	17, // 6: towline.state.v1.Record.take_time:type_name -> google.protobuf.Timestamp
 	6,  // 7: towline.state.v1.Record.hooks:type_name -> towline.state.v1.Hooks
 	7,  // 8: towline.state.v1.Hooks.releases:type_name -> towline.state.v1.Release
 	10, // 9: towline.state.v1.Hooks.spent:type_name -> towline.state.v1.Entry
@@ -1374,22 +1494,23 @@ var file_towline_state_v1_state_proto_depIdxs = []int32{
 	1,  // 12: towline.state.v1.Release.operation:type_name -> towline.state.v1.Operation
 	8,  // 13: towline.state.v1.Release.runs:type_name -> towline.state.v1.HookRun
 	10, // 14: towline.state.v1.HookRun.object:type_name -> towline.state.v1.Entry
-	17, // 15: towline.state.v1.Trial.fallback:type_name -> towline.agent.v1.Hold
-	16, // 16: towline.state.v1.Trial.deadline:type_name -> google.protobuf.Timestamp
-	18, // 17: towline.state.v1.Trial.period:type_name -> google.protobuf.Duration
+	18, // 15: towline.state.v1.Trial.fallback:type_name -> towline.agent.v1.Hold
+	17, // 16: towline.state.v1.Trial.deadline:type_name -> google.protobuf.Timestamp
+	19, // 17: towline.state.v1.Trial.period:type_name -> google.protobuf.Duration
 	2,  // 18: towline.state.v1.Entry.outcome:type_name -> towline.state.v1.Outcome
-	11, // 19: towline.state.v1.Entry.generated:type_name -> towline.state.v1.Generated
-	12, // 20: towline.state.v1.Entry.helm_release:type_name -> towline.state.v1.HelmRelease
-	12, // 21: towline.state.v1.Entry.retiring:type_name -> towline.state.v1.HelmRelease
-	14, // 22: towline.state.v1.Content.blobs:type_name -> towline.state.v1.Blob
-	14, // 23: towline.state.v1.Content.secrets:type_name -> towline.state.v1.Blob
-	13, // 24: towline.state.v1.Content.fallback:type_name -> towline.state.v1.Content
-	14, // 25: towline.state.v1.Content.hooks:type_name -> towline.state.v1.Blob
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	12, // 19: towline.state.v1.Entry.generated:type_name -> towline.state.v1.Generated
+	13, // 20: towline.state.v1.Entry.helm_release:type_name -> towline.state.v1.HelmRelease
+	13, // 21: towline.state.v1.Entry.retiring:type_name -> towline.state.v1.HelmRelease
+	11, // 22: towline.state.v1.Entry.configs:type_name -> towline.state.v1.UsedConfig
+	15, // 23: towline.state.v1.Content.blobs:type_name -> towline.state.v1.Blob
+	15, // 24: towline.state.v1.Content.secrets:type_name -> towline.state.v1.Blob
+	14, // 25: towline.state.v1.Content.fallback:type_name -> towline.state.v1.Content
+	15, // 26: towline.state.v1.Content.hooks:type_name -> towline.state.v1.Blob
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_towline_state_v1_state_proto_init() }
@@ -1403,7 +1524,7 @@ func file_towline_state_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_state_v1_state_proto_rawDesc), len(file_towline_state_v1_state_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
