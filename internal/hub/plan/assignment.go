@@ -35,6 +35,8 @@ type Assignment struct {
 	DependsOn []string
 	// Had is the content and the namespace of what the cluster has, if Order prunes some of that and the agent has yet to take it.
 	Had *agentv1.Hold
+	// Running is what the cluster may run. The store sets it at each write. Read it through RunningOf.
+	Running *storev1.Running
 }
 
 // GetTurn returns Turn, or nil if there is no assignment.

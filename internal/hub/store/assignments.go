@@ -33,7 +33,7 @@ func (p Pair) after(after Pair) *where {
 }
 
 const (
-	assignmentColumns = `offered, restored, agent_order, held_stamp, record, turn, depends_on, had, renewed`
+	assignmentColumns = `offered, restored, agent_order, held_stamp, record, turn, depends_on, had, renewed, running`
 	selectAssignments = `SELECT ` + assignmentColumns + ` FROM assignments a`
 )
 
@@ -44,7 +44,7 @@ func assignmentRow(a *plan.Assignment) []any {
 	d := a.Delivery
 	return []any{
 		d.GetDistribution(), d.GetCluster(), a.Offered, a.Restored, a.Order, a.Held, d, a.Turn, strings.Join(a.DependsOn, " "), a.Had,
-		a.Renewed, d.GetDistributionUid(), int64(d.GetState()), d.GetRevision(), d.GetOverdue(),
+		a.Renewed, a.Running, d.GetDistributionUid(), int64(d.GetState()), d.GetRevision(), d.GetOverdue(),
 	}
 }
 
@@ -52,7 +52,7 @@ func scanAssignment(rows *sql.Rows) (*plan.Assignment, error) {
 	a := &plan.Assignment{}
 	var dependsOn string
 	err := rows.Scan(&a.Offered, &a.Restored, record(&a.Order), record(&a.Held), record(&a.Delivery), record(&a.Turn),
-		&dependsOn, record(&a.Had), &a.Renewed)
+		&dependsOn, record(&a.Had), &a.Renewed, record(&a.Running))
 	a.DependsOn = strings.Fields(dependsOn)
 	return a, err
 }
