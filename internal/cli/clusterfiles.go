@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol/window"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -27,6 +28,7 @@ type clusterDocument struct {
 	} `yaml:"metadata"`
 	Spec struct {
 		TimeZone string                `yaml:"timeZone,omitempty"`
+		Windows  []string              `yaml:"windows,omitempty"`
 		Values   map[string]any        `yaml:"values,omitempty"`
 		Secrets  map[string]keptSecret `yaml:"secrets,omitempty,flow"`
 	} `yaml:"spec,omitempty"`
@@ -62,6 +64,9 @@ func documentOf(cluster *towlinev1.Cluster) (document clusterDocument, unnamed [
 	document.Metadata.Name = cluster.GetName()
 	document.Metadata.Labels = cluster.GetLabels()
 	document.Spec.TimeZone = cluster.GetTimeZone()
+	for _, w := range cluster.GetWindows() {
+		document.Spec.Windows = append(document.Spec.Windows, window.Format(w))
+	}
 	document.Spec.Values = map[string]any{}
 	for key, value := range cluster.GetValues() {
 		document.Spec.Values[key] = plainValue(value)
@@ -103,6 +108,9 @@ func pathsOf(keys *towlinev1.OwnedKeys) sets.Set[string] {
 	if keys.GetTimeZone() {
 		paths.Insert("timeZone")
 	}
+	if keys.GetWindows() {
+		paths.Insert("windows")
+	}
 	return paths
 }
 
@@ -117,6 +125,7 @@ func ownedAndTouched(cluster *towlinev1.Cluster, change *towlinev1.ClusterChange
 		Values:   slices.Concat(slices.Collect(maps.Keys(change.GetSetValues())), change.GetRemoveValues()),
 		Secrets:  slices.Concat(slices.Collect(maps.Keys(change.GetSetSecrets())), change.GetRemoveSecrets()),
 		TimeZone: change.TimeZone != nil,
+		Windows:  change.GetWindows() != nil,
 	})
 	return touched.Intersection(pathsOf(cluster.GetOwnedByFile()))
 }
@@ -139,7 +148,7 @@ func (a *app) warnOfFiles(clusters []*towlinev1.Cluster, change *towlinev1.Clust
 
 // clustersBefore reads the clusters that a change is about to touch, if it names anything that a file can own.
 func (a *app) clustersBefore(ctx context.Context, s selection, change *towlinev1.ClusterChange) []*towlinev1.Cluster {
-	if proto.Equal(change, &towlinev1.ClusterChange{Mode: change.GetMode()}) {
+	if proto.Equal(change, &towlinev1.ClusterChange{Mode: change.GetMode(), IgnoreWindows: change.GetIgnoreWindows()}) {
 		return nil
 	}
 	clusters, _ := a.selected(ctx, s) // They serve only a warning. The change itself says what is wrong.

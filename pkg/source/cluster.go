@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,8 +25,9 @@ type clusterFile struct {
 		Labels map[string]string `json:"labels"`
 	} `json:"metadata"`
 	Spec struct {
-		TimeZone string         `json:"timeZone" want:"text such as Europe/Oslo"`
-		Values   map[string]any `json:"values"`
+		TimeZone string            `json:"timeZone" want:"text such as Europe/Oslo"`
+		Windows  []json.RawMessage `json:"windows" want:"a list such as [\"Mon-Sat 23:00-05:00\"]"`
+		Values   map[string]any    `json:"values"`
 		Secrets  map[string]struct {
 			File string `json:"file"`
 			Keep bool   `json:"keep"`
@@ -55,6 +57,9 @@ func decodeCluster(data []byte) (*clusterDocument, error) {
 			Secrets:  map[string][]byte{},
 		},
 		secretFiles: map[string]string{},
+	}
+	if cluster.Windows, err = parseClusterWindows(file.Spec.Windows); err != nil {
+		return nil, err
 	}
 	for _, key := range slices.Sorted(maps.Keys(file.Spec.Values)) {
 		if cluster.Values[key], err = clusterValue(key, file.Spec.Values[key]); err != nil {

@@ -67,12 +67,15 @@ func decodeDistribution(data []byte) (*distributionFile, error) {
 }
 
 // decodeStrictly decodes a document, and refuses what a T has no place for.
-func decodeStrictly[T any](data []byte) (*T, error) {
+func decodeStrictly[T any](data []byte) (*T, error) { return decodeStrictlyAt[T]("", data) }
+
+// decodeStrictlyAt is decodeStrictly for the part of a document at a path.
+func decodeStrictlyAt[T any](path string, data []byte) (*T, error) {
 	fields, err := manifest.Decode(data)
 	if err != nil {
 		return nil, errors.New("a number is out of range")
 	}
-	if err := shape.Check[T](fields, shape.Options{}); err != nil {
+	if err := shape.Check[T](fields, shape.Options{Path: path}); err != nil {
 		return nil, err
 	}
 	// The check has seen only the last value of a field that is there twice. That is all that can be wrong here.

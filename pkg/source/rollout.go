@@ -10,7 +10,6 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
-	"github.com/towline-io/towline/internal/text"
 )
 
 // rolloutPath starts the path of each field here, in errors.
@@ -24,7 +23,8 @@ type fileRollout struct {
 	MaxFailures    json.RawMessage `json:"maxFailures"`
 	OnFailure      string          `json:"onFailure" want:"pause or rollback"`
 	RevertIfCutOff json.RawMessage `json:"revertIfCutOff"`
-	Window         *fileWindow     `json:"window"`
+	Window         json.RawMessage `json:"window"`
+	PrePull        bool            `json:"prePull"`
 }
 
 type fileWave struct {
@@ -32,12 +32,6 @@ type fileWave struct {
 	ClusterSelector string          `json:"clusterSelector" want:"text such as env=prod"`
 	Size            json.RawMessage `json:"size"`
 	Manual          bool            `json:"manual"`
-}
-
-type fileWindow struct {
-	Days []string `json:"days" want:"a list such as [Mon, Tue]"`
-	From string   `json:"from" want:"a time of day such as \"01:30\""`
-	To   string   `json:"to" want:"a time of day such as \"05:00\""`
 }
 
 var failureActions = map[string]towlinev1.FailureAction{
@@ -55,7 +49,7 @@ func (r *fileRollout) proto() (*towlinev1.RolloutSpec, error) {
 	if !known {
 		return nil, badValue(rolloutPath+"onFailure", "pause or rollback", r.OnFailure)
 	}
-	spec := &towlinev1.RolloutSpec{OnFailure: action}
+	spec := &towlinev1.RolloutSpec{OnFailure: action, PrePull: r.PrePull}
 	var err error
 	if spec.Soak, err = parseDuration("soak", r.Soak); err != nil {
 		return nil, err
@@ -72,7 +66,7 @@ func (r *fileRollout) proto() (*towlinev1.RolloutSpec, error) {
 	if spec.Waves, err = parseWaves(r.Waves); err != nil {
 		return nil, err
 	}
-	if spec.Window, err = r.Window.proto(); err != nil {
+	if spec.Window, spec.ClusterWindows, err = parseRolloutWindow(r.Window); err != nil {
 		return nil, err
 	}
 	return spec, nil
@@ -88,21 +82,6 @@ func parseWaves(written []fileWave) ([]*towlinev1.Wave, error) {
 		waves = append(waves, &towlinev1.Wave{Name: wave.Name, ClusterSelector: wave.ClusterSelector, Size: size, Manual: wave.Manual})
 	}
 	return waves, nil
-}
-
-func (w *fileWindow) proto() (*towlinev1.Window, error) {
-	if w == nil {
-		return nil, nil
-	}
-	window := &towlinev1.Window{From: w.From, To: w.To}
-	for i, written := range w.Days {
-		day, err := parseWeekday(fmt.Sprintf("window.days[%d]", i), written)
-		if err != nil {
-			return nil, err
-		}
-		window.Days = append(window.Days, day)
-	}
-	return window, nil
 }
 
 // scalar returns a string or a number as it is written, and false for a field that is not set.
@@ -132,14 +111,4 @@ func parseShare(field string, raw json.RawMessage) (*towlinev1.Share, error) {
 		return nil, badValue(rolloutPath+field, "a whole number, or a whole percentage such as 10%", valueOf(raw))
 	}
 	return share, nil
-}
-
-func parseWeekday(field, written string) (towlinev1.Weekday, error) {
-	for day := towlinev1.Weekday_WEEKDAY_MONDAY; day <= towlinev1.Weekday_WEEKDAY_SUNDAY; day++ {
-		name := text.Word(day)
-		if strings.EqualFold(written, name) || strings.EqualFold(written, name[:3]) {
-			return day, nil
-		}
-	}
-	return towlinev1.Weekday_WEEKDAY_UNSPECIFIED, badValue(rolloutPath+field, "a day such as Mon or Monday", written)
 }

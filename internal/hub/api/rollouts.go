@@ -128,3 +128,8 @@ func (s *rolloutService) UndoRollout(ctx context.Context, req *towlinev1.UndoRol
 	rollout, err := s.Distributions.Undo(ctx, auth.User(ctx), req)
 	return s.viewChanged(ctx, rollout, err)
 }
+
+func (s *rolloutService) RestartRollout(ctx context.Context, req *towlinev1.RestartRolloutRequest) (*towlinev1.Rollout, error) {
+	rollout, err := s.Distributions.Restart(ctx, auth.User(ctx), req)
+	return s.viewChanged(ctx, rollout, err)
+}

@@ -44,7 +44,9 @@ func (s *Service) updateMatching(
 			return nil
 		}
 		resp.Names = append(resp.Names, cluster.GetName())
-		return s.applyChange(ctx, tx, cluster, change)
+		hastened, err := s.applyChange(ctx, tx, cluster, change)
+		resp.HastenedCount += hastened
+		return err
 	})
 	if err != nil {
 		return nil, err

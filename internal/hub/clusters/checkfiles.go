@@ -29,8 +29,12 @@ func checkFiles(files []*towlinev1.ClusterFile, purpose Purpose) error {
 	return nil
 }
 
-func checkFile(file *towlinev1.ClusterFile, purpose Purpose) error {
+// checkFile checks a file, and puts its windows in the one form that equal ones share.
+func checkFile(file *towlinev1.ClusterFile, purpose Purpose) (err error) {
 	if err := request.CheckName(fileField, "cluster", file.GetName()); err != nil {
+		return err
+	}
+	if file.Windows, err = checkWindows(fileField, file.GetWindows()); err != nil {
 		return err
 	}
 	keys := secretKeysOf(file)

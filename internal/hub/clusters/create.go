@@ -19,6 +19,10 @@ func (s *Service) Create(ctx context.Context, author string, req *towlinev1.Crea
 	if err := checkNew(want); err != nil {
 		return nil, err
 	}
+	windows, err := checkWindows("cluster.windows", want.GetWindows())
+	if err != nil {
+		return nil, err
+	}
 	name := want.GetName()
 	err = s.db.UpdateWith(ctx, txn.Options{Author: author, DryRun: req.GetValidateOnly()}, func(tx *txn.Tx) (err error) {
 		if err := checkNameIsFree(ctx, tx, name); err != nil {
@@ -28,6 +32,7 @@ func (s *Service) Create(ctx context.Context, author string, req *towlinev1.Crea
 		cluster.Labels = want.GetLabels()
 		cluster.Values = want.GetValues()
 		cluster.TimeZone = want.GetTimeZone()
+		cluster.Windows = windows
 		cluster.Mode = cmp.Or(want.GetMode(), cluster.GetMode())
 		auditChanges(tx, nil, cluster)
 		tx.Event(about(name), "ClusterCreated", "created ahead of its agent")

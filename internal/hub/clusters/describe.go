@@ -9,6 +9,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/protocol/window"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -25,6 +26,9 @@ func describeDifferences(before, after *store.Cluster) []string {
 	}
 	if before.GetTimeZone() != after.GetTimeZone() {
 		parts = append(parts, "time zone "+cmp.Or(after.GetTimeZone(), "UTC"))
+	}
+	if windows := window.FormatAll(after.GetWindows()); windows != window.FormatAll(before.GetWindows()) {
+		parts = append(parts, "windows "+cmp.Or(windows, "removed"))
 	}
 	if before.GetPurging() && !after.GetPurging() {
 		parts = append(parts, "purge called off")

@@ -47,6 +47,7 @@ func (s *Service) setFacts(ctx context.Context, tx *txn.Tx, cluster *store.Clust
 	}
 	cluster.Status.FactsTime = nil
 	copyFacts(cluster.GetStatus(), facts)
+	setSiteFreeze(tx, cluster, facts.GetSiteFreeze())
 	return s.detectLabels(ctx, tx, cluster)
 }
 

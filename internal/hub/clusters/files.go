@@ -211,6 +211,7 @@ func copySettings(to, from *store.Cluster) {
 	to.Labels = from.GetLabels()
 	to.Values = from.GetValues()
 	to.TimeZone = from.GetTimeZone()
+	to.Windows = from.GetWindows()
 	to.Secrets = from.Secrets
 	to.SecretKeys = from.GetSecretKeys()
 	to.OwnedByFile = from.GetOwnedByFile()

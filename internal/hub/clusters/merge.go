@@ -11,6 +11,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/protocol/window"
 	"github.com/towline-io/towline/internal/text/display"
 )
 
@@ -79,6 +80,9 @@ func (m merger) merge(stored *store.Cluster, file *towlinev1.ClusterFile) *fileC
 	if owned.GetTimeZone() || file.GetTimeZone() != "" {
 		after.TimeZone = file.GetTimeZone()
 	}
+	if owned.GetWindows() || len(file.GetWindows()) > 0 {
+		after.Windows = file.GetWindows()
+	}
 	after.OwnedByFile = keysOf(file)
 	change.fields = compareSettings(before, &after)
 	return change
@@ -139,6 +143,7 @@ func keysOf(file *towlinev1.ClusterFile) *towlinev1.OwnedKeys {
 		Values:   slices.Sorted(maps.Keys(file.GetValues())),
 		Secrets:  secretKeysOf(file),
 		TimeZone: file.GetTimeZone() != "",
+		Windows:  len(file.GetWindows()) > 0,
 	}
 	if proto.Size(keys) == 0 {
 		return nil
@@ -155,14 +160,18 @@ func compareSettings(before, after *store.Cluster) []*towlinev1.FieldChange {
 		compareMaps("labels.", before.GetLabels(), after.GetLabels(), sameText, asIs),
 		compareMaps("values.", before.GetValues(), after.GetValues(), sameValue, display.Value),
 		compareMaps("secrets.", before.Secrets, after.Secrets, bytes.Equal, func([]byte) string { return hidden }),
+		compareText("timeZone", before.GetTimeZone(), after.GetTimeZone()),
+		compareText("windows", window.FormatAll(before.GetWindows()), window.FormatAll(after.GetWindows())),
 	)
-	if before.GetTimeZone() != after.GetTimeZone() {
-		changes = append(changes, &towlinev1.FieldChange{
-			Path: "timeZone", OldValue: unlessEmpty(before.GetTimeZone()), NewValue: unlessEmpty(after.GetTimeZone()),
-		})
-	}
 	slices.SortFunc(changes, func(a, b *towlinev1.FieldChange) int { return strings.Compare(a.GetPath(), b.GetPath()) })
 	return changes
+}
+
+func compareText(path, before, after string) []*towlinev1.FieldChange {
+	if before == after {
+		return nil
+	}
+	return []*towlinev1.FieldChange{{Path: path, OldValue: unlessEmpty(before), NewValue: unlessEmpty(after)}}
 }
 
 func compareMaps[V any](

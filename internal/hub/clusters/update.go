@@ -20,23 +20,51 @@ import (
 func (s *Service) Update(ctx context.Context, author string, req *towlinev1.UpdateClusterRequest) (*store.Cluster, error) {
 	options := txn.Options{Author: author, DryRun: req.GetValidateOnly()}
 	return s.change(ctx, options, req, func(tx *txn.Tx, cluster *store.Cluster) error {
-		if err := s.applyChange(ctx, tx, cluster, req.GetChange()); err != nil {
+		if _, err := s.applyChange(ctx, tx, cluster, req.GetChange()); err != nil {
 			return err
 		}
 		return s.delivery.Planner(tx).CheckRemovals(req.GetMaxRemovals())
 	})
 }
 
-// applyChange changes a cluster, and stores it if anything differs.
-func (s *Service) applyChange(ctx context.Context, tx *txn.Tx, cluster *store.Cluster, change *towlinev1.ClusterChange) error {
+// applyChange changes a cluster, and stores it if anything differs. It counts the deliveries that it frees of their windows.
+func (s *Service) applyChange(
+	ctx context.Context, tx *txn.Tx, cluster *store.Cluster, change *towlinev1.ClusterChange,
+) (hastened int32, _ error) {
+	before := &store.Cluster{Cluster: proto.CloneOf(cluster.Cluster), Secrets: cluster.Secrets}
+	if err := s.changeSettings(ctx, tx, cluster, change); err != nil {
+		return 0, err
+	}
+	differences := describeDifferences(before, cluster)
+	if len(differences) > 0 {
+		auditChanges(tx, before, cluster)
+		tx.Event(about(cluster.GetName()), "ClusterUpdated", "%s", strings.Join(differences, ", "))
+		cluster.Etag = tx.Etag()
+		if err := save(ctx, tx, cluster); err != nil {
+			return 0, err
+		}
+	}
+	switch {
+	case change.GetIgnoreWindows():
+		return s.replanIgnoringWindows(ctx, tx, cluster)
+	case len(differences) > 0:
+		return 0, s.delivery.Planner(tx).ReplanCluster(ctx, cluster)
+	}
+	return 0, nil
+}
+
+// changeSettings makes a change to a cluster in memory, and checks the outcome.
+func (s *Service) changeSettings(ctx context.Context, tx *txn.Tx, cluster *store.Cluster, change *towlinev1.ClusterChange) error {
 	if err := checkMode("change.mode", change.GetMode()); err != nil {
 		return err
 	}
-	before := &store.Cluster{Cluster: proto.CloneOf(cluster.Cluster), Secrets: cluster.Secrets}
 	if err := s.changeSecrets(ctx, tx, cluster, change); err != nil {
 		return err
 	}
 	if err := changeMode(cluster, change.GetMode()); err != nil {
+		return err
+	}
+	if err := changeWindows(cluster, change.GetWindows()); err != nil {
 		return err
 	}
 	if change != nil && change.TimeZone != nil {
@@ -44,16 +72,7 @@ func (s *Service) applyChange(ctx context.Context, tx *txn.Tx, cluster *store.Cl
 	}
 	cluster.Labels = patch(cluster.GetLabels(), change.GetSetLabels(), change.GetRemoveLabels())
 	cluster.Values = patch(cluster.GetValues(), change.GetSetValues(), change.GetRemoveValues())
-	if err := checkSettings("change", cluster.Cluster); err != nil {
-		return err
-	}
-	differences := describeDifferences(before, cluster)
-	if len(differences) == 0 {
-		return nil
-	}
-	auditChanges(tx, before, cluster)
-	tx.Event(about(cluster.GetName()), "ClusterUpdated", "%s", strings.Join(differences, ", "))
-	return s.saveUserChange(ctx, tx, cluster)
+	return checkSettings("change", cluster.Cluster)
 }
 
 // changeMode sets a mode, if one is asked for. That also calls off a purge.

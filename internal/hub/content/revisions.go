@@ -29,21 +29,28 @@ func ReadRevision(ctx context.Context, db store.Reader, dist *store.Distribution
 		return nil, err
 	}
 	return &store.Distribution{Content: digest, Distribution: &towlinev1.Distribution{
-		Name:       dist.GetName(),
-		Scope:      dist.GetScope(),
-		Namespaces: dist.GetNamespaces(),
-		Secrets:    dist.GetSecrets(),
-		Revision:   number,
-		Spec:       stored.GetSpec(),
-		Overrides:  stored.GetOverrides(),
-		Charts:     stored.GetCharts(),
+		Name:        dist.GetName(),
+		Scope:       dist.GetScope(),
+		Namespaces:  dist.GetNamespaces(),
+		Secrets:     dist.GetSecrets(),
+		Revision:    number,
+		Spec:        stored.GetSpec(),
+		Overrides:   stored.GetOverrides(),
+		Charts:      stored.GetCharts(),
+		LastRestart: stored.GetLastRestart(),
 	}}, nil
 }
 
-// SameObjects reports whether two revisions give every cluster the same.
+// SameObjects reports whether two revisions give every cluster the same, with no restart between them.
 func SameObjects(a, b *store.Distribution) bool {
+	return a.GetLastRestart() == b.GetLastRestart() && SameButForRestarts(a, b)
+}
+
+// SameButForRestarts reports whether two revisions give every cluster the same objects.
+func SameButForRestarts(a, b *store.Distribution) bool {
 	holdA := newHold(a, nil, plan.Cluster{})
 	holdB := newHold(b, nil, plan.Cluster{})
+	holdB.Restarts = holdA.GetRestarts()
 	return bytes.Equal(a.Content, b.Content) && proto.Equal(holdA, holdB)
 }
 
@@ -56,6 +63,7 @@ func newHold(dist *store.Distribution, needs []*storev1.Need, cluster plan.Clust
 		Drift:      spec.GetDrift(),
 		Substitute: spec.GetSubstitute(),
 		Health:     spec.GetHealth(),
+		Restarts:   dist.GetLastRestart(),
 	}
 	if !hold.GetSubstitute() {
 		return hold

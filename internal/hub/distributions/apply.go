@@ -61,7 +61,7 @@ func (s *Service) applyOnce(
 		if err != nil {
 			return err
 		}
-		if err := s.recordAlone(ctx, tx, d, false); err != nil {
+		if err := s.recordAlone(ctx, tx, d); err != nil {
 			return err
 		}
 		all, err := s.commit(ctx, tx, d, rollouts.Options{IgnoreWindow: req.GetIgnoreWindow()})
@@ -100,8 +100,10 @@ func storeDraft(ctx context.Context, tx *txn.Tx, d *draft) error {
 	switch {
 	case d.isNewRevision():
 		dist.Revision++
-		objects := text.Count(dist.GetObjectCount(), "object")
-		tx.Event(about(dist.GetName()), "DistributionApplied", "revision %d, with %s", dist.GetRevision(), objects)
+		if err := d.setLastRestart(ctx, tx.Reader); err != nil {
+			return err
+		}
+		recordRevision(tx, d)
 	case !maps.Equal(d.before.GetLabels(), dist.GetLabels()):
 		tx.Event(about(dist.GetName()), "DistributionUpdated", "labels changed")
 	case d.before.GetSourceRevision() != dist.GetSourceRevision() || d.before.GetSync() != dist.GetSync():
@@ -118,6 +120,21 @@ func storeDraft(ctx context.Context, tx *txn.Tx, d *draft) error {
 	if !d.isNewRevision() {
 		return nil
 	}
+	return storeRevision(ctx, tx, d)
+}
+
+func recordRevision(tx *txn.Tx, d *draft) {
+	subject, number := about(d.after.GetName()), d.after.GetRevision()
+	if d.kind == restartDraft {
+		tx.Event(subject, "RolloutRestarted", "revision %d restarts the workloads", number)
+		return
+	}
+	tx.Event(subject, "DistributionApplied", "revision %d, with %s", number, text.Count(d.after.GetObjectCount(), "object"))
+}
+
+// storeRevision stores a draft's new revision, with its content.
+func storeRevision(ctx context.Context, tx *txn.Tx, d *draft) error {
+	dist := d.after
 	if err := d.content.Store(tx); err != nil {
 		return err
 	}
@@ -132,9 +149,14 @@ func storeDraft(ctx context.Context, tx *txn.Tx, d *draft) error {
 		CreateTime:     timestamppb.New(tx.Now),
 		Note:           d.req.GetNote(),
 		SourceRevision: d.req.GetSource().GetRevision(),
+		Restart:        d.kind == restartDraft,
+		LastRestart:    dist.GetLastRestart(),
 	})
 	if err != nil {
 		return err
+	}
+	if d.kind == restartDraft { // An older hub may have worked them out, and they must stay as they are.
+		return tx.CopyVariants(ctx, dist.GetName(), d.before.GetRevision(), dist.GetRevision())
 	}
 	return d.content.StoreVariants(ctx, tx, dist)
 }
@@ -178,6 +200,9 @@ func (s *Service) assign(ctx context.Context, tx *txn.Tx, d *draft) ([]plan.Clus
 		return nil, err
 	}
 	d.warnings = slices.Concat(d.warnings, warnings, ofAgents)
+	if err := d.warnOfMissingWindows(all); err != nil {
+		return nil, err
+	}
 	if err := planner.Store(ctx, changes...); err != nil {
 		return nil, err
 	}

@@ -80,6 +80,9 @@ func checkApply(req *towlinev1.ApplyDistributionRequest) error {
 	if err := checkDependsOn(spec); err != nil {
 		return err
 	}
+	if spec.GetRollout().GetPrePull() && req.GetName() == install.AgentName {
+		return badSetting("spec.rollout.pre_pull", "%s cannot have it, and needs none: each agent tries its new image first", install.AgentName)
+	}
 	return checkRollout(spec.GetRollout())
 }
 

@@ -41,6 +41,9 @@ func checkRollout(spec *towlinev1.RolloutSpec) error {
 	if err := checkShare("spec.rollout.max_failures", spec.GetMaxFailures(), 0); err != nil {
 		return err
 	}
+	if spec.GetClusterWindows() && spec.GetWindow() != nil {
+		return badSetting("spec.rollout.window", "give either a window or each cluster's own windows, and not both")
+	}
 	if err := checkWindow(spec.GetWindow()); err != nil {
 		return err
 	}

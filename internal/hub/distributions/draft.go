@@ -23,9 +23,19 @@ import (
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 )
 
+// draftKind is what a user has asked for.
+type draftKind int
+
+const (
+	applyDraft draftKind = iota
+	undoDraft
+	restartDraft
+)
+
 // draft is what an apply would make of a distribution.
 type draft struct {
-	req *towlinev1.ApplyDistributionRequest
+	kind draftKind
+	req  *towlinev1.ApplyDistributionRequest
 	// scope is that of the user who asks.
 	scope plan.Scope
 	// before has no revision if the distribution is new. after lacks only what a write gives it.
@@ -39,7 +49,8 @@ type draft struct {
 }
 
 func (d *draft) isNewRevision() bool {
-	return d.before.GetDeleteTime() != nil ||
+	return d.kind == restartDraft ||
+		d.before.GetDeleteTime() != nil ||
 		d.content.AddsUnread() ||
 		d.before.GetScope() != d.after.GetScope() ||
 		d.changesTeam() ||

@@ -81,7 +81,7 @@ func (d *Draft) Changes() bool {
 
 // KeepsRollback reports whether its objects were rolled back, and stay so. A change of settings alone does not send them out again.
 func (d *Draft) KeepsRollback() bool {
-	return plan.GivenUp(d.Before.Progress) && content.SameObjects(d.Before, d.After) && d.After.GetSpec().GetRollout() != nil
+	return plan.ObjectsGivenUp(d.Before.Progress) && content.SameObjects(d.Before, d.After) && d.After.GetSpec().GetRollout() != nil
 }
 
 // Warnings returns what has been found so far. Storing the draft may add to that.

@@ -81,7 +81,7 @@ func reject(history *storev1.FileHistory, fingerprint []byte, reason towlinev1.D
 
 // RejectIfRolledBack remembers a rollback of a distribution's newest revision, before somebody replaces that by hand.
 func (s *Service) RejectIfRolledBack(ctx context.Context, db store.Reader, history *storev1.FileHistory, dist *store.Distribution) error {
-	if !plan.GivenUp(dist.Progress) {
+	if !plan.ObjectsGivenUp(dist.Progress) {
 		return nil
 	}
 	return s.rejectStored(ctx, db, history, dist, rolledBack)
@@ -107,7 +107,7 @@ func Accept(history *storev1.FileHistory, dist *store.Distribution, fingerprint 
 }
 
 // recordAlone records an apply or an undo that is no part of a set. It refuses one from a stale source.
-func (s *Service) recordAlone(ctx context.Context, tx *txn.Tx, d *draft, isUndo bool) error {
+func (s *Service) recordAlone(ctx context.Context, tx *txn.Tx, d *draft) error {
 	lineage := NewLineage(tx.Reader, d.req.GetSource())
 	record, err := checkNotStale(ctx, tx.Reader, lineage, d.after.GetName())
 	if err != nil {
@@ -115,7 +115,7 @@ func (s *Service) recordAlone(ctx context.Context, tx *txn.Tx, d *draft, isUndo 
 	}
 	changed := lineage.Advance(record)
 	if d.isNewRevision() {
-		history, err := s.historyAfter(ctx, tx.Reader, d, record, isUndo)
+		history, err := s.historyAfter(ctx, tx.Reader, d, record)
 		if err != nil {
 			return err
 		}
@@ -144,14 +144,12 @@ func checkNotStale(ctx context.Context, db store.Reader, lineage *Lineage, name 
 }
 
 // historyAfter returns a distribution's history once a person has made a revision, or nil if no set needs any.
-func (s *Service) historyAfter(
-	ctx context.Context, db store.Reader, d *draft, record *store.Applied, isUndo bool,
-) (*storev1.FileHistory, error) {
+func (s *Service) historyAfter(ctx context.Context, db store.Reader, d *draft, record *store.Applied) (*storev1.FileHistory, error) {
 	history, err := s.History(ctx, db, d.before, record)
 	if err != nil {
 		return nil, err
 	}
-	if isUndo {
+	if d.kind == undoDraft {
 		err = s.rejectStored(ctx, db, history, d.before, undone)
 		reject(history, history.GetLastSet(), undone) // Somebody may have tried a fix by hand before they went back.
 	} else {

@@ -45,18 +45,20 @@ func (s *Service) undo(
 		return nil, err
 	}
 	apply := &towlinev1.ApplyDistributionRequest{
-		Name:   dist.GetName(),
-		Labels: dist.GetLabels(),
-		Spec:   specAfterUndo(dist, earlier),
-		Note:   fmt.Sprint(undoNote, earlier.GetRevision()),
+		Name:        dist.GetName(),
+		Labels:      dist.GetLabels(),
+		Spec:        specAfterUndo(dist, earlier),
+		Note:        fmt.Sprint(undoNote, earlier.GetRevision()),
+		PastFreezes: req.GetPastFreezes(),
 	}
 	tx.Event(about(dist.GetName()), "RolloutUndone", "revision %d: back to the objects of revision %d",
 		dist.GetRevision(), earlier.GetRevision())
 	d := draftOf(user, apply, dist, objects)
+	d.kind = undoDraft
 	if err := d.checkTeam(user); err != nil {
 		return nil, err
 	}
-	if err := s.recordAlone(ctx, tx, d, true); err != nil {
+	if err := s.recordAlone(ctx, tx, d); err != nil {
 		return nil, err
 	}
 	if _, err := s.commit(ctx, tx, d, rollouts.Options{Undo: true}); err != nil {
@@ -78,28 +80,34 @@ func specAfterUndo(newest, earlier *store.Distribution) *towlinev1.DistributionS
 
 // revisionToRestore returns the revision of a number, or for zero the last that was healthy with other objects.
 func revisionToRestore(ctx context.Context, db store.Reader, dist *store.Distribution, number int64) (*store.Distribution, error) {
+	history, err := store.All(db.Revisions(ctx, dist.GetName(), dist.GetRevision()+1))
+	if err != nil {
+		return nil, err
+	}
 	if number == 0 {
-		return lastHealthyWithOtherObjects(ctx, db, dist)
+		return lastHealthyWithOtherObjects(ctx, db, dist, history)
 	}
 	earlier, err := readRevision(ctx, db, dist, number)
 	if err != nil {
 		return nil, err
 	}
-	if content.SameObjects(earlier, dist) {
+	if content.SameButForRestarts(earlier, dist) {
 		return nil, status.Errorf(codes.FailedPrecondition,
 			"revision %d of %s has the same objects as the newest, so there is nothing to undo", number, dist.GetName())
+	}
+	if restarted := plan.BeforeRestarts(history, number); restarted != number {
+		return nil, status.Errorf(codes.FailedPrecondition,
+			"revision %d of %s is a restart; go back to revision %d, which has its objects", number, dist.GetName(), restarted)
 	}
 	return earlier, nil
 }
 
-func lastHealthyWithOtherObjects(ctx context.Context, db store.Reader, dist *store.Distribution) (*store.Distribution, error) {
-	history, err := store.All(db.Revisions(ctx, dist.GetName(), dist.GetRevision()+1))
-	if err != nil {
-		return nil, err
-	}
+func lastHealthyWithOtherObjects(
+	ctx context.Context, db store.Reader, dist *store.Distribution, history []*towlinev1.Revision,
+) (*store.Distribution, error) {
 	for _, number := range plan.UndoCandidates(history) {
-		earlier, err := content.AtRevision(ctx, db, dist, number)
-		if err != nil || !content.SameObjects(earlier, dist) {
+		earlier, err := content.AtRevision(ctx, db, dist, plan.BeforeRestarts(history, number))
+		if err != nil || !content.SameButForRestarts(earlier, dist) {
 			return earlier, err
 		}
 	}

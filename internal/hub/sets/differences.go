@@ -149,7 +149,7 @@ func (c *comparison) compareFiles(entry *storev1.SyncEntry, dist *store.Distribu
 	switch {
 	case err != nil:
 		return finding{}, err
-	case same && plan.GivenUp(dist.Progress):
+	case same && plan.ObjectsGivenUp(dist.Progress):
 		return finding{why: rejected(reasonRolledBack), blocks: true}, nil
 	case same && (dist.GetSync() != "" || entry.GetSkipped() == nil):
 		return finding{why: h.difference(), blocks: len(h.held) > 0}, nil

@@ -143,6 +143,7 @@ func withOptions(req *towlinev1.ApplyDistributionRequest, options *towlinev1.Set
 		Note:         options.GetNote(),
 		MaxRemovals:  options.GetMaxRemovals(),
 		IgnoreWindow: options.GetIgnoreWindow(),
+		PastFreezes:  options.GetPastFreezes(),
 		Source:       options.GetSource(),
 	}
 }

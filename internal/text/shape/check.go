@@ -16,13 +16,15 @@ type Options struct {
 	IgnoreCase bool
 	// AllowUnknown skips fields that the type does not have.
 	AllowUnknown bool
+	// Path is where the value is in its document, if it is not the whole of it.
+	Path string
 }
 
 // Check returns an error for the first part of a document that would not decode into a T, which is a struct
 // with json tags. A field's `want` tag replaces the usual words for what the field takes. Null fits any
 // field, and any value fits a type that decodes itself.
 func Check[T any](document any, options Options) error {
-	return options.check(document, field{Type: reflect.TypeFor[T]()}, "")
+	return options.check(document, field{Type: reflect.TypeFor[T]()}, options.Path)
 }
 
 // field is a place in a document that holds a value.

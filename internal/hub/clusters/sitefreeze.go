@@ -1,0 +1,52 @@
+package clusters
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub/agents"
+	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/hub/txn"
+	"github.com/towline-io/towline/internal/text"
+)
+
+// setSiteFreeze stores the freeze that an agent reports of its cluster, or nil for none, with an event if that is news.
+func setSiteFreeze(tx *txn.Tx, cluster *store.Cluster, reported *towlinev1.SiteFreeze) {
+	freeze := cleanSiteFreeze(reported)
+	if proto.Equal(freeze, cluster.GetStatus().GetSiteFreeze()) {
+		return
+	}
+	cluster.Status.SiteFreeze = freeze
+	subject := about(cluster.GetName())
+	reason := ""
+	if freeze.GetReason() != "" {
+		reason = ": " + freeze.GetReason()
+	}
+	switch {
+	case freeze == nil:
+		tx.Event(subject, "SiteFreezeEnded", "the freeze on site has ended")
+	case freeze.GetProblem() != "":
+		tx.Warn(subject, "SiteFreezeStarted", "frozen on site with no end (%s)%s", freeze.GetProblem(), reason)
+	default:
+		tx.Event(subject, "SiteFreezeStarted", "frozen on site until %s%s", freeze.GetEndTime().AsTime().Format(time.RFC3339), reason)
+	}
+}
+
+// cleanSiteFreeze bounds an agent's word. The result has either a valid end or a problem.
+func cleanSiteFreeze(reported *towlinev1.SiteFreeze) *towlinev1.SiteFreeze {
+	if reported == nil {
+		return nil
+	}
+	freeze := &towlinev1.SiteFreeze{Reason: agents.ClipField(text.Printable(agents.ClipField(reported.GetReason())))}
+	switch {
+	case reported.GetProblem() != "":
+		freeze.Problem = agents.ClipMessage(text.Printable(agents.ClipMessage(reported.GetProblem())))
+	case reported.GetEndTime().IsValid():
+		freeze.EndTime = reported.GetEndTime()
+	default:
+		freeze.Problem = "the agent has reported no valid end"
+	}
+	return freeze
+}
