@@ -36,7 +36,10 @@ type dryRun struct {
 	ranHooks []*object
 	// actions has what would happen to each object so far, if anything would.
 	actions map[manifest.Key]towlinev1.LiveAction
-	send    func(*towlinev1.LiveChange) error
+	// wanted has the revision's objects, and changedConfigs the Secrets and ConfigMaps among them whose data would change.
+	wanted         map[manifest.Key]*decide.Object
+	changedConfigs sets.Set[manifest.Key]
+	send           func(*towlinev1.LiveChange) error
 }
 
 // DryRun gives send what an assignment would do to each object. cluster is a client from [kube.NewForDryRuns].
@@ -95,12 +98,14 @@ func (a *Applier) newDryRun(ctx context.Context, cluster *kube.Client, req *agen
 			startWatch: func(schema.GroupVersionResource, schema.GroupKind) {},
 			namespaces: assignment.GetNamespaces(),
 		},
-		entries: map[manifest.Key]*statev1.Entry{},
-		actions: map[manifest.Key]towlinev1.LiveAction{},
+		entries:        map[manifest.Key]*statev1.Entry{},
+		actions:        map[manifest.Key]towlinev1.LiveAction{},
+		changedConfigs: sets.New[manifest.Key](),
 	}
 	next := decide.Current{Assignment: assignment, Revision: revision}
 	d.owners.setNamespaces(name, next.Namespaces())
-	d.owners.setWanted(worker, next.Wanted())
+	d.wanted = next.Wanted()
+	d.owners.setWanted(worker, d.wanted)
 	for _, wanted := range revision.Objects {
 		d.objects = append(d.objects, &object{wanted: wanted})
 	}
@@ -214,6 +219,7 @@ func (d *dryRun) tryBatch(ctx context.Context, batch []*object) error {
 		if result.action == towlinev1.LiveAction_LIVE_ACTION_REFUSE {
 			batch[i].Problem = decide.Refusal(result.reason, result.message) // If it is a CRD, its kind will not come.
 		}
+		outcomes[i] = d.withRestart(ctx, batch[i], result)
 	}
 	return d.report(ctx, outcomes)
 }
@@ -231,7 +237,7 @@ func (d *dryRun) report(ctx context.Context, outcomes []outcome) error {
 		if err != nil {
 			return err
 		}
-		isSame := o.action == towlinev1.LiveAction_LIVE_ACTION_CHANGE && hunks == "" && !o.unchecked
+		isSame := o.action == towlinev1.LiveAction_LIVE_ACTION_CHANGE && hunks == "" && !o.unchecked && !o.restarts
 		if isSame || o.action == towlinev1.LiveAction_LIVE_ACTION_UNSPECIFIED {
 			continue
 		}

@@ -33,7 +33,7 @@ type inventory struct {
 
 	// unsaved says that the stored record is out of date.
 	unsaved bool
-	// hasNewEntries says that it lacks entries, which must be stored before their objects are written.
+	// hasNewEntries says that it lacks entries, or their configs, which must be stored before any object is written.
 	hasNewEntries bool
 }
 
@@ -87,6 +87,11 @@ func (inv *inventory) add(entry *statev1.Entry) {
 		return
 	}
 	inv.put(entry)
+	inv.saveBeforeWriting()
+}
+
+// saveBeforeWriting has the record stored before the next write of an object.
+func (inv *inventory) saveBeforeWriting() {
 	inv.unsaved = true
 	inv.hasNewEntries = true
 }
@@ -111,6 +116,12 @@ func (inv *inventory) recordWrite(entry *statev1.Entry) {
 // setApplied records that a version of an object needs no write.
 func (inv *inventory) setApplied(key manifest.Key, version []byte) {
 	inv.entries[key].Applied = version
+	inv.unsaved = true
+}
+
+// setRestarted records that a workload's restart has been made.
+func (inv *inventory) setRestarted(key manifest.Key) {
+	inv.entries[key].Restart = ""
 	inv.unsaved = true
 }
 

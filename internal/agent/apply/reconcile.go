@@ -112,16 +112,19 @@ func (r *reconcile) converge(ctx context.Context) {
 	w := r.w
 	w.inventory.dropTakenOver()
 	w.yieldToPlatform()
+	r.readConfigs(ctx, w.objects) // Before any of them is written.
 	// CRDs are in the first step, since their kinds can be looked up only once they are there.
 	for step := range runsOf(w.objects, func(o *object) manifest.Step { return o.wanted.Step }) {
 		r.runHooksBefore(ctx, step[0].wanted.Step.Section)
 		if !r.applyStep(ctx, step) {
 			return
 		}
+		r.restartWorkloads(ctx, step)
 		if r.conditions.EarlierStep == nil {
 			r.conditions.EarlierStep = r.whyUnfinished(step)
 		}
 	}
+	r.restartWorkloads(ctx, w.objects) // A workload may use a config of a later step.
 	r.retireHelmReleases(ctx)
 	r.deleteCandidates(ctx)
 	r.runHooksAndPrune(ctx)
@@ -207,7 +210,7 @@ func (r *reconcile) summarize() (*agentv1.HoldingStatus, []*towlinev1.ObjectStat
 	for _, o := range w.objects {
 		facts := r.facts(o)
 		result.Wanted = append(result.Wanted, facts.Status())
-		if facts.Applied() {
+		if facts.Applied() && !facts.AwaitsRestart() {
 			result.Applied++
 		}
 	}

@@ -205,7 +205,11 @@ func (r *reconcile) write(ctx context.Context, tasks []*task) {
 			r.w.applier.publishRepair(&agentv1.Repair{Distribution: r.w.name, Object: facts.RepairStatus()})
 		}
 		t.setDrift(nil, 0)
-		r.w.inventory.recordWrite(facts.EntryAfter(results[i]))
+		entry := facts.EntryAfter(results[i])
+		if results[i].NewTemplate {
+			decide.NoteNewTemplate(entry, r.configsOf(t.object))
+		}
+		r.w.inventory.recordWrite(entry)
 	}
 }
 

@@ -183,8 +183,10 @@ func (w *worker) commit(ctx context.Context, next decide.Current, inherited []*s
 	next.Taken = time.Now()
 	next.EarlierHolds = w.current.EarlierHoldsAfter(next.Assignment)
 	inherited = decide.WithinReach(inherited, next.Namespaces())
+	next.Restarts = w.current.RestartsAfter(next.Assignment)
 	record := recordOf(next)
 	record.Inventory = decide.CarryOver(decide.WithoutHooks(inherited, next), next.Assignment, next.Revision)
+	w.current.PlanRestarts(next, record.GetInventory())
 	record.Hooks = decide.HooksAfter(w.hooks, w.current, next, inherited)
 	if err := w.slot.Save(ctx, record, next.StoredContent()); err != nil {
 		w.inventory.unsaved = w.current.Assignment != nil // The write may have gone through all the same.

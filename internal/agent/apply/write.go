@@ -81,6 +81,7 @@ func (e executor) apply(
 			return decide.WriteResult{}, err
 		}
 	}
+	before := live
 	generated := decide.GeneratedIn(want, facts.DistributionUID)
 	if facts.KeepGenerated(want, live) {
 		decide.RequireUnchanged(want, live)
@@ -110,8 +111,13 @@ func (e executor) apply(
 			return decide.WriteResult{}, err
 		}
 	}
-	fields := drift.AppliedFields(live, facts.Manager())
-	return decide.WriteResult{UID: string(live.GetUID()), Fields: fields, Yielded: yielded, Generated: generated}, nil
+	return decide.WriteResult{
+		UID:         string(live.GetUID()),
+		Fields:      drift.AppliedFields(live, facts.Manager()),
+		Yielded:     yielded,
+		Generated:   generated,
+		NewTemplate: decide.HasNewTemplate(before, live),
+	}, nil
 }
 
 // applyWhole applies a manifest so that nothing stays of an earlier one. live is nil if the object was not read.

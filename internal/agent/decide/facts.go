@@ -84,6 +84,8 @@ type Progress struct {
 	Resource schema.GroupVersionResource
 	// Problem is why the last try failed, if it did.
 	Problem *Problem
+	// RestartProblem is why the last try at a restart failed, if it did.
+	RestartProblem *Problem
 	// Found says that the object is shared, was there already, and is left to whoever has it.
 	Found bool
 

@@ -53,6 +53,8 @@ type WriteResult struct {
 	Yielded bool
 	// Generated is what [GeneratedIn] returned for the manifest.
 	Generated *statev1.Generated
+	// NewTemplate says that it has changed a workload's pod template, or that the workload was not read before.
+	NewTemplate bool
 }
 
 // EntryAfter returns the object's entry as it is after a write.

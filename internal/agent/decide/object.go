@@ -50,6 +50,8 @@ type Object struct {
 	Hook     *manifest.ChartHook
 	helmHook bool
 
+	// restartsFor has the Secrets and ConfigMaps that a workload with towline.io/restart-on-change uses.
+	restartsFor []manifest.Key
 	// digest is the blob's, or if it has placeholders, that of what they make of it.
 	digest    []byte
 	templated bool
@@ -155,6 +157,12 @@ func readObject(blob *statev1.Blob, values manifest.Values, agentWorkload manife
 		o.Defines = h.servedKinds()
 	case o.ManifestKey.IsJob():
 		o.JobSpec = specDigest(data)
+	case o.ManifestKey.IsRestartable() && h.Metadata.Annotations[manifest.RestartOnChangeAnnotation] == "true":
+		workload, err := manifest.Decode(data)
+		if err != nil {
+			return nil, err
+		}
+		o.restartsFor = configsUsedBy(workload)
 	}
 	o.Step = manifest.StepOf(o.ManifestKey, h.Metadata.Annotations)
 	return o, nil

@@ -37,6 +37,9 @@ const (
 // entries is the inventory so far.
 func HooksAfter(record *statev1.Hooks, current, next Current, entries []*statev1.Entry) *statev1.Hooks {
 	record = proto.CloneOf(record)
+	if current.isOnlyRestartedBy(next.Assignment) && current.sharesReleasesWith(next.Assignment) && record != nil {
+		return keptThroughRestart(record)
+	}
 	after := &statev1.Hooks{Spent: record.GetSpent()}
 	held := map[string]*statev1.Release{}
 	if current.sharesReleasesWith(next.Assignment) {
@@ -69,6 +72,16 @@ func HooksAfter(record *statev1.Hooks, current, next Current, entries []*statev1
 		return nil
 	}
 	return after
+}
+
+// keptThroughRestart returns the record of hooks after a restart, which runs none. It does not even try a failed one again.
+func keptThroughRestart(record *statev1.Hooks) *statev1.Hooks {
+	for _, release := range record.GetReleases() {
+		for _, run := range release.GetRuns() {
+			run.Added = false // It is not the next assignment's doing.
+		}
+	}
+	return record
 }
 
 // sharesReleasesWith reports whether a release in the next assignment is the one that has its name now.

@@ -2,7 +2,6 @@ package decide
 
 import (
 	"math"
-	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -22,10 +21,13 @@ func RestartsPods(key manifest.Key, before, after *unstructured.Unstructured) bo
 	if heldBack(after) >= min(podCount(before), podCount(after)) {
 		return false
 	}
-	was, _, _ := unstructured.NestedFieldNoCopy(before.Object, "spec", "template")
-	is, _, _ := unstructured.NestedFieldNoCopy(after.Object, "spec", "template")
 	releasesOldPods := heldBack(after) < heldBack(before) && hasOldPods(before)
-	return !reflect.DeepEqual(was, is) || releasesOldPods
+	return HasNewTemplate(before, after) || releasesOldPods
+}
+
+// RestartReplacesPods reports whether a restart of a live workload would replace any pod by itself.
+func RestartReplacesPods(workload *unstructured.Unstructured) bool {
+	return heldBack(workload) < podCount(workload)
 }
 
 // HasPods reports whether a live object is a built-in workload with pods that would end along with it.

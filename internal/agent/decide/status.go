@@ -24,16 +24,16 @@ const (
 // Status returns the status of a wanted object.
 func (f Facts) Status() *towlinev1.ObjectStatus {
 	switch {
-	case f.Problem != nil && f.Problem.Refused:
-		return f.status(objectFailed, f.Problem.Reason, f.Problem.Message)
 	case f.Problem != nil:
-		return f.pending(f.Problem)
+		return f.unfinished(f.Problem)
 	case f.Found:
 		return f.status(objectHealthy, "", "it was there already, and is left as it is")
 	case !f.Written() && !f.Writable:
 		return f.pending(f.WhyNotWritable())
 	case !f.Written():
 		return f.pending(cmp.Or(f.EarlierStep, waiting("not written yet")))
+	case f.AwaitsRestart() && f.Applied():
+		return f.unfinished(f.whyNotRestarted())
 	case f.Drift != nil:
 		return f.driftStatus()
 	case !f.Applied():
@@ -77,6 +77,14 @@ func (f Facts) driftStatus() *towlinev1.ObjectStatus {
 // RepairStatus describes the drift that a write has repaired.
 func (f Facts) RepairStatus() *towlinev1.ObjectStatus {
 	return f.status(objectDrifted, "", f.Drift.Message)
+}
+
+// unfinished returns the status of an object that has run into a problem.
+func (f Facts) unfinished(why *Problem) *towlinev1.ObjectStatus {
+	if why.Refused {
+		return f.status(objectFailed, why.Reason, why.Message)
+	}
+	return f.pending(why)
 }
 
 func (f Facts) pending(why *Problem) *towlinev1.ObjectStatus {

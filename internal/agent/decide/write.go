@@ -22,10 +22,13 @@ func (f Facts) Manager() string {
 // Ignored returns the JSON pointers to the fields of the object that the distribution ignores.
 func (f Facts) Ignored() []string { return drift.Ignored(f.Key, f.Hold) }
 
-// ReadsBeforeWrite reports whether a write could undo what another writer is allowed to have done.
+// ReadsBeforeWrite reports whether a write could undo what another writer is allowed to have done, or could spare a restart.
 func (f Facts) ReadsBeforeWrite(verb Verb) bool {
 	if f.Entry.GetUid() == "" {
 		return verb != Create
+	}
+	if f.AwaitsRestart() || len(f.Entry.GetConfigs()) > 0 {
+		return true // A write that changes the pod template makes a restart needless.
 	}
 	hasReplicas := f.Wanted.Replicas != nil || f.Entry.GetReplicas() != 0
 	return hasReplicas || f.Wanted.HasGenerated || f.Entry.GetYielded() || len(f.Ignored()) > 0 || !f.stillOwnsFields()

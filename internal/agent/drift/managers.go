@@ -17,6 +17,8 @@ import (
 const (
 	// FieldManager is the same for every distribution, so that an object can change hands whole.
 	FieldManager = "towline"
+	// RestartManager restarts workloads. It is not one of Towline's own managers, so no apply takes its annotation away.
+	RestartManager = "towline-restart"
 	// ManagedLabel narrows the agent's watches. It never gets an object pruned: only the inventory does.
 	ManagedLabel = "towline.io/managed"
 	// MarkPatch is the merge patch that does what Mark does.
@@ -47,14 +49,16 @@ func AppliedFields(live *unstructured.Unstructured, manager string) []byte {
 	return nil
 }
 
-// AppliedAt returns when Towline last changed an object, to the second.
+// AppliedAt returns when Towline last changed or restarted an object, to the second.
 func AppliedAt(live *unstructured.Unstructured) time.Time {
+	var last time.Time
 	for _, entry := range live.GetManagedFields() {
-		if entry.Manager == FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Time != nil {
-			return entry.Time.Time
+		isApply := entry.Manager == FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply
+		if (isApply || entry.Manager == RestartManager) && entry.Time != nil && entry.Time.After(last) {
+			last = entry.Time.Time
 		}
 	}
-	return time.Time{}
+	return last
 }
 
 // OwnsAnnotation reports whether a manager has set an annotation of an object.
