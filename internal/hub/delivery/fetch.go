@@ -62,7 +62,7 @@ func assignedHold(ctx context.Context, db store.Reader, agent agents.Agent, req 
 	switch {
 	case cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE || cluster.Link != store.LinkOnline:
 		return nil, errNotAssigned
-	case a == nil || a.Held != nil || a.Order.GetTerms().GetWithheld():
+	case a == nil || a.Held != nil || a.Order.GetTerms().GetWithheld() || a.HasOutdatedWindow():
 		return nil, errNotAssigned
 	case len(req.GetContent()) == 0 || !bytes.Equal(protocol.HoldOf(a.Order).GetContent(), req.GetContent()):
 		return nil, errNotAssigned

@@ -135,7 +135,7 @@ func needsNewOrder(dist Distribution, current *Assignment, terms *agentv1.Terms)
 	if !slices.Equal(order.GetNamespaces(), dist.Scope.Namespaces()) {
 		return true
 	}
-	if current.waiting() && !proto.Equal(order.GetTerms(), terms) {
+	if current.notStarted() && !proto.Equal(order.GetTerms(), terms) {
 		return true
 	}
 	// New terms mean nothing to an agent that has started, with one exception. If it was cut off and

@@ -128,6 +128,7 @@ func (a *Assignment) resetState(state towlinev1.DeliveryState, reason, message s
 	a.setState(state, reason, message, now)
 	a.Delivery.Objects = nil
 	a.Delivery.Problems = nil
+	a.Delivery.Pull = nil
 }
 
 func (a *Assignment) setReason(reason, message string) {

@@ -116,11 +116,12 @@ type Heir struct {
 
 // OrderToSend returns an assignment's order for an agent with some capabilities. It names what its heirs are still to bring.
 func (q Queue) OrderToSend(a *Assignment, can []agentv1.Capability) *agentv1.Assignment {
+	order := orderFor(a.Order, can)
 	heirs := q.Heirs[a.name()]
 	if len(heirs) == 0 || a.withheld() || !slices.Contains(can, agentv1.Capability_CAPABILITY_KEEP) {
-		return a.Order
+		return order
 	}
-	order := proto.CloneOf(a.Order)
+	order = proto.CloneOf(order)
 	for _, heir := range heirs {
 		for _, key := range heir.Objects {
 			order.Keep = append(order.Keep, &agentv1.ObjectKey{Group: key.Group, Kind: key.Kind, Namespace: key.Namespace, Name: key.Name})
@@ -131,7 +132,7 @@ func (q Queue) OrderToSend(a *Assignment, can []agentv1.Capability) *agentv1.Ass
 }
 
 // Taken reports whether the agent has stored the order. It counts its objects only from then on.
-func (a *Assignment) Taken() bool { return !a.waiting() && a.delivery().GetObjects() != nil }
+func (a *Assignment) Taken() bool { return !a.notStarted() && a.delivery().GetObjects() != nil }
 
 // Arriving returns the hold that the agent is ordered to take and has not, or nil.
 func (a *Assignment) Arriving() *agentv1.Hold {
@@ -153,7 +154,8 @@ func (a *Assignment) AwaitsHandover() bool { return a.Delivery.GetReason() == re
 // HandsOverNow reports whether an order that prunes goes out as soon as its heirs have arrived.
 func (a *Assignment) HandsOverNow() bool {
 	unhindered := a.AwaitsHandover() || a.Delivery.GetReason() == ""
-	return a.MayPrune() && unhindered && !a.withheld() && a.Order.GetTerms().GetWindow() == nil
+	terms := a.Order.GetTerms()
+	return a.MayPrune() && unhindered && !a.withheld() && terms.GetWindow() == nil && !terms.GetPrePull()
 }
 
 // MeetsOwner reports whether an agent says that another distribution has one of the objects.

@@ -64,9 +64,11 @@ func whyNotSend(a *Assignment, queue Queue, can []agentv1.Capability, full bool)
 		return reasonTooOld, "the agent is too old for a chart that generates values, such as a password; upgrade it"
 	case a.Order.GetRemove().GetRunHooks() && !slices.Contains(can, agentv1.Capability_CAPABILITY_CHART_HOOKS):
 		return reasonTooOld, "the agent is too old to run delete hooks; upgrade it, or delete the distribution again without --run-hooks"
-	default:
-		return queue.whyWait(a)
 	}
+	if message := whyTooOldForTerms(a, can); message != "" {
+		return reasonTooOld, message
+	}
+	return queue.whyWait(a)
 }
 
 // lacks reports whether an assignment's content needs a capability that is not among an agent's.
@@ -80,8 +82,11 @@ func (a *Assignment) blocked() bool {
 	return reason == reasonTooOld || reason == reasonFull
 }
 
-// deferred reports whether an assignment waits for a window or for another distribution. A rollout does wait for that.
+// deferred reports whether an assignment waits for a window, its images or another distribution. A rollout does wait for that.
 func (a *Assignment) deferred() bool {
-	reason := a.delivery().GetReason()
-	return a.waiting() && (reason == protocol.ReasonWindow || reason == reasonDependency || reason == reasonHandover)
+	switch a.delivery().GetReason() {
+	case protocol.ReasonWindow, protocol.ReasonPulling, reasonDependency, reasonHandover:
+		return a.waiting()
+	}
+	return false
 }

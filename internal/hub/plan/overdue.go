@@ -46,7 +46,7 @@ func previousRevision(before, d *towlinev1.Delivery) int64 {
 	previous := before.GetPreviousRevision()
 	if before.GetRevision() != d.GetRevision() {
 		previous = before.GetRevision()
-		if before.GetState() == deliveryWaiting {
+		if before.GetState() == deliveryWaiting || pullFailed(before) {
 			previous = cmp.Or(before.GetPreviousRevision(), before.GetAppliedRevision())
 		}
 	}

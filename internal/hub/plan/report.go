@@ -30,6 +30,7 @@ func Report(current *Assignment, holding *agentv1.Holding, now time.Time) *Assig
 	next.setState(state, status.GetReason(), status.GetMessage(), now)
 	next.Delivery.Objects = status.GetObjects()
 	next.Delivery.Problems = status.GetProblems()
+	next.Delivery.Pull = pullOf(next.Delivery, status)
 	if status.GetApplied() {
 		next.Delivery.AppliedRevision = next.Delivery.GetRevision()
 	}

@@ -20,6 +20,8 @@ type BeginOptions struct {
 	Revision          int64
 	// AtOnce says that there are no waves to go through.
 	AtOnce, IgnoreWindow, Undo bool
+	// Restart says that the revision is a restart.
+	Restart bool
 	// SameObjects says that only settings differ from the revision before.
 	SameObjects bool
 	// ReleasedTo is what [ReleasedTo] has returned.
@@ -39,6 +41,7 @@ func Begin(before *storev1.Progress, l BeginOptions, now time.Time) *storev1.Pro
 		State:             rolloutProgressing,
 		StartTime:         timestamppb.New(now),
 		IgnoreWindow:      l.IgnoreWindow,
+		Restart:           l.Restart,
 	}
 	if l.AtOnce {
 		rollout.CompletedRevision = l.Revision
@@ -95,6 +98,7 @@ func Resume(progress *storev1.Progress, now time.Time) (*storev1.Progress, error
 		return progress, nil
 	case GivenUp(progress):
 		again := BeginOptions{Distribution: rollout.GetDistribution(), UID: rollout.GetDistributionUid(), Revision: rollout.GetRevision()}
+		again.Restart = rollout.GetRestart()
 		again.ReleasedTo = progress.GetReleasedTo()
 		return Begin(progress, again, now), nil
 	case !halted(progress):

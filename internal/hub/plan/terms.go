@@ -11,20 +11,21 @@ import (
 func termsOf(cluster Cluster, dist Distribution, current *Assignment, options AssignOptions) *agentv1.Terms {
 	assigned := current.ordersHold(dist.UID)
 	terms := &agentv1.Terms{
-		Withheld: dist.Withheld,
-		Rollback: assigned && !dist.Withheld && isRollback(dist, current),
+		Withheld:    dist.Withheld,
+		Rollback:    assigned && !dist.Withheld && isRollback(dist, current),
+		RestartOnly: isRestartOnly(dist, current),
 	}
 	if assigned {
 		toOlderRevision := current.Delivery.GetRevision() > dist.Revision
 		terms.ReleaseAdopted = terms.GetRollback() || toOlderRevision || current.pendingTerms().GetReleaseAdopted()
 	}
 
-	// A rollback waits for no window, and is never reverted.
+	// A rollback waits for no window and no pull, and is never reverted.
 	if !terms.GetRollback() {
 		terms.RevertAfter = dist.Rollout.GetRevertIfCutOff()
-		if window := dist.Rollout.GetWindow(); window != nil && !ignoresWindow(dist, current, options) {
-			terms.Window = window
-			terms.TimeZone = cluster.TimeZone
+		terms.PrePull = dist.Rollout.GetPrePull() && !terms.GetWithheld()
+		if HasWindows(dist.Rollout) && !ignoresWindow(dist, current, options) {
+			setWindows(terms, cluster, dist, current)
 		}
 	}
 
@@ -44,7 +45,7 @@ func ignoresWindow(dist Distribution, current *Assignment, options AssignOptions
 	if applied != dist.Revision && dist.IgnoreWindow {
 		return true
 	}
-	changeWaits := applied == dist.Revision && current.waiting() && proto.Equal(current.Order.GetHold(), dist.Hold)
+	changeWaits := applied == dist.Revision && current.notStarted() && proto.Equal(current.Order.GetHold(), dist.Hold)
 	hadLeave := dist.Hastened && current.Order.GetTerms().GetWindow() == nil
 	return changeWaits && (options.Hasten || hadLeave)
 }
@@ -59,6 +60,9 @@ func isRollback(dist Distribution, current *Assignment) bool {
 	if dist.Undo || d.GetAppliedRevision() > dist.Revision {
 		return true
 	}
+	if pullFailed(d) { // It has touched nothing for that order, so what counts is the one before.
+		return d.GetPreviousRevision() > dist.Revision
+	}
 	// To leave a newer revision is a rollback only if the cluster has started on it.
 	started := !current.waiting() || dist.Turn.GetWave() == rollbackWave
 	return d.GetRevision() > dist.Revision && started
@@ -66,7 +70,7 @@ func isRollback(dist Distribution, current *Assignment) bool {
 
 // pendingTerms returns the terms of an order that the agent has yet to start on, or nil.
 func (a *Assignment) pendingTerms() *agentv1.Terms {
-	if !a.waiting() {
+	if !a.notStarted() {
 		return nil
 	}
 	return a.Order.GetTerms()

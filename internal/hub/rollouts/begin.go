@@ -28,6 +28,7 @@ func (s *Service) Begin(ctx context.Context, tx *txn.Tx, before, dist *store.Dis
 		IgnoreWindow: options.IgnoreWindow,
 		Undo:         options.Undo,
 		AtOnce:       options.Undo || dist.GetSpec().GetRollout() == nil,
+		Restart:      dist.GetLastRestart() == dist.GetRevision(),
 		SameObjects:  content.SameObjects(before, dist),
 	}
 	previous := before.Progress.GetRollout()
