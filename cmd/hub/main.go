@@ -23,7 +23,7 @@ func main() {
 		Short: "The hub of a Towline fleet",
 		Long:  "The hub of a Towline fleet.\n\nEvery flag is also an environment variable: --data-dir is TOWLINE_DATA_DIR.",
 	}
-	root.AddCommand(serveCommand(), adminTokenCommand(), adminConfigCommand(), backupCommand(), restoreCommand())
+	root.AddCommand(serveCommand(), adminTokenCommand(), adminConfigCommand(), backupCommand(), restoreCommand(), rotateKeyCommand())
 	daemon.Main(root)
 }
 

@@ -25,14 +25,14 @@ var backupEntries = []string{formatEntry, keyFileName, databaseFile, adminFile}
 
 var errNoBackup = errors.New("it is not a backup from `towline-hub backup`")
 
-// pack writes a backup of a location, with a copy of its database.
-func pack(w io.Writer, location Location, database *os.File) error {
+// pack writes a backup of a location, with its key and a copy of its database.
+func pack(w io.Writer, location Location, key []byte, database *os.File) error {
 	compressed := gzip.NewWriter(w)
 	archive := tar.NewWriter(compressed)
-	if err := packFormat(archive); err != nil {
+	if err := packBytes(archive, formatEntry, []byte(backupFormat)); err != nil {
 		return err
 	}
-	if err := packPath(archive, keyFileName, location.keyFile()); err != nil {
+	if err := packBytes(archive, keyFileName, key); err != nil {
 		return err
 	}
 	if err := packFile(archive, databaseFile, database); err != nil {
@@ -44,12 +44,12 @@ func pack(w io.Writer, location Location, database *os.File) error {
 	return errors.Join(archive.Close(), compressed.Close())
 }
 
-func packFormat(archive *tar.Writer) error {
-	header := &tar.Header{Name: formatEntry, Mode: 0o600, Size: int64(len(backupFormat)), ModTime: time.Now()}
+func packBytes(archive *tar.Writer, name string, data []byte) error {
+	header := &tar.Header{Name: name, Mode: 0o600, Size: int64(len(data)), ModTime: time.Now()}
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}
-	_, err := io.WriteString(archive, backupFormat)
+	_, err := archive.Write(data)
 	return err
 }
 

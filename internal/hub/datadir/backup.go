@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+
+	"github.com/towline-io/towline/internal/hub/vault"
 )
 
 // transferSize is how much of a backup is read or written at a time.
@@ -20,7 +22,8 @@ func Backup(ctx context.Context, location Location, file string, out io.Writer) 
 		return err
 	}
 	defer func() { _ = d.Close() }()
-	if _, err := d.openKeyFile(location.keyFile()); err != nil {
+	key, keys, err := d.readKey(location.keyFile())
+	if err != nil {
 		return err
 	}
 	for _, own := range []string{location.path(databaseFile), location.keyFile(), location.path(adminFile)} {
@@ -34,9 +37,12 @@ func Backup(ctx context.Context, location Location, file string, out io.Writer) 
 		return err
 	}
 	defer func() { _ = copied.Close() }()
+	if err := d.checkNotRotated(ctx, keys); err != nil {
+		return err
+	}
 	write := func(w io.Writer) error {
 		buffered := bufio.NewWriterSize(interruptibleWriter{ctx, w}, transferSize)
-		if err := pack(buffered, location, copied); err != nil {
+		if err := pack(buffered, location, key, copied); err != nil {
 			return err
 		}
 		return buffered.Flush()
@@ -45,6 +51,17 @@ func Backup(ctx context.Context, location Location, file string, out io.Writer) 
 		return write(out)
 	}
 	return writeBackupFile(file, write)
+}
+
+// checkNotRotated refuses a copy of the database that a key may not open.
+func (d *database) checkNotRotated(ctx context.Context, keys *vault.Vault) (err error) {
+	if d.info, err = d.Inspect(ctx); err != nil {
+		return d.cannotOpen(err)
+	}
+	if !d.opens(keys) {
+		return errors.New("the key file was rotated during the backup, so none was written; make it again")
+	}
+	return nil
 }
 
 // placesForCopy returns the folders in which to try to copy the database. The hub's own disk may be full.

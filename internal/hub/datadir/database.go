@@ -113,6 +113,8 @@ type State struct {
 	DB        *txn.DB
 	Vault     *vault.Vault
 	Authority *enrollment.Authority
+	// hasOldData says that a rotation of the key file has yet to erase what the old key opens.
+	hasOldData bool
 }
 
 // openOptions are the steps that a command adds to openState. Each may be nil.
@@ -165,6 +167,7 @@ func (d *database) prepare(ctx context.Context, location Location, options openO
 	if err := d.Migrate(ctx); err != nil {
 		return nil, d.cannotOpen(err)
 	}
+	d.UseKey(keys.ID())
 	db := txn.New(d.Store)
 	authority := enrollment.NewAuthority(db, keys)
 	if d.isNew() {
@@ -172,7 +175,7 @@ func (d *database) prepare(ctx context.Context, location Location, options openO
 			return nil, err
 		}
 	}
-	return &State{DB: db, Vault: keys, Authority: authority}, authority.Load(ctx)
+	return &State{DB: db, Vault: keys, Authority: authority, hasOldData: d.hasOldData()}, authority.Load(ctx)
 }
 
 // checkUnused refuses to make a new hub on PostgreSQL in the data folder of another.

@@ -1,5 +1,5 @@
 // Package datadir has the hub's data folder: its lock, its database, the key file, the files for the
-// first admin, and backup and restore.
+// first admin, backup and restore, and the rotation of the key.
 package datadir
 
 import (
@@ -27,6 +27,8 @@ const (
 	adminFile    = "admin.yaml"
 	// postgresMark keeps a start that forgets --database from making a new hub.
 	postgresMark = "hub.postgres"
+	// setAsidePrefix starts the name of a folder with the files that a restore has replaced.
+	setAsidePrefix = "replaced-"
 
 	// retryCA is the wait after the CA could not be loaded.
 	retryCA = 5 * time.Second
@@ -84,6 +86,10 @@ func Open(ctx context.Context, location Location, address string, log hclog.Logg
 	state, err := openState(ctx, location, openOptions{beforeMigration: announce, firstStart: firstStart})
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
+	}
+	if state.hasOldData {
+		log.Warn("a rotation of the key file was cut short, so the old key still opens data in the database's free space; " +
+			"stop the hub, and run `towline-hub rotate-key` again")
 	}
 	return &Dir{State: state, location: location, lock: lock}, nil
 }

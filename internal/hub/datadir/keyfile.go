@@ -7,12 +7,31 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/towline-io/towline/internal/hub/enrollment"
+	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/vault"
 )
 
 const useTheRightKey = "put back the key file that this database was made with, or name it with --key-file; all replicas need the same one"
+
+// maxKeyFile is far more than a key takes.
+const maxKeyFile = 64 << 10
+
+var digestKeyName = []byte(store.DigestKeyName)
+
+// readKeptKey reads a key from a plain file. One from a pipe could be gone once the database needs it.
+func readKeptKey(file string) ([]byte, error) {
+	info, err := os.Stat(file)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxKeyFile {
+		return nil, fmt.Errorf("%s is not a plain file with 64 hex digits", file)
+	}
+	return os.ReadFile(file)
+}
 
 // openKeyFile returns the vault of a key file that opens the database. For a new database it makes the file if need be.
 func (d *database) openKeyFile(file string) (*vault.Vault, error) {
@@ -21,18 +40,67 @@ func (d *database) openKeyFile(file string) (*vault.Vault, error) {
 			return nil, fmt.Errorf("%w; give --key-file a place that this user can write to", err)
 		}
 	}
-	key, err := os.ReadFile(file)
+	_, keys, err := d.readKey(file)
+	return keys, err
+}
+
+// readKey returns the content and the vault of a key file that opens the database.
+func (d *database) readKey(file string) (key []byte, keys *vault.Vault, err error) {
+	if key, err = os.ReadFile(file); err != nil {
+		return nil, nil, fmt.Errorf("cannot read the key file: %w; %s", err, useTheRightKey)
+	}
+	if keys, err = vault.New(key); err != nil {
+		return nil, nil, fmt.Errorf("%s is not a key file: %w; %s", file, err, useTheRightKey)
+	}
+	if !d.isNew() && !d.opens(keys) {
+		return nil, nil, d.wrongKey(file, keys)
+	}
+	if len(d.info.KeyRotations) > 0 {
+		keys, err = keys.WithDigestKey(digestKeyName, d.info.KeyRotations[0].SealedDigestKey)
+	}
+	return key, keys, err
+}
+
+func (d *database) opens(keys *vault.Vault) bool { return enrollment.OpensCA(keys, d.info.SealedKey) }
+
+// opensWith reports whether a file is there, and has the database's key.
+func (d *database) opensWith(file string) bool {
+	key, err := readKeptKey(file)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the key file: %w; %s", err, useTheRightKey)
+		return false
 	}
 	keys, err := vault.New(key)
-	if err != nil {
-		return nil, fmt.Errorf("%s is not a key file: %w; %s", file, err, useTheRightKey)
+	return err == nil && d.opens(keys)
+}
+
+// rotationFrom returns the rotation that has replaced a key, if one has.
+func (d *database) rotationFrom(keys *vault.Vault) (store.KeyRotation, bool) {
+	for _, rotation := range d.info.KeyRotations {
+		if bytes.Equal(rotation.OldKeyID, keys.ID()) {
+			return rotation, true
+		}
 	}
-	if !d.isNew() && !enrollment.OpensCA(keys, d.info.SealedKey) {
-		return nil, fmt.Errorf("the key file %s does not open this database; %s", file, useTheRightKey)
+	return store.KeyRotation{}, false
+}
+
+// hasOldData reports whether the last rotation was cut short before it had erased what the old key opens.
+func (d *database) hasOldData() bool {
+	return len(d.info.KeyRotations) > 0 && !d.info.KeyRotations[0].Erased
+}
+
+// wrongKey says why a key file does not open the database, and what to do.
+func (d *database) wrongKey(file string, keys *vault.Vault) error {
+	rotation, isOld := d.rotationFrom(keys)
+	if !isOld {
+		return fmt.Errorf("the key file %s does not open this database; %s", file, useTheRightKey)
 	}
-	return keys, nil
+	if pending := pendingKeyFor(file).path(); d.opensWith(pending) {
+		return fmt.Errorf("`towline-hub rotate-key` was cut short before it had replaced the key file %s with %s; run it again to finish",
+			file, pending)
+	}
+	return fmt.Errorf("the key file %s has an old key, which `towline-hub rotate-key` replaced at %s; "+
+		"put the new key in that file, or name it with --key-file; all replicas need the same one",
+		file, rotation.Time.UTC().Format(time.RFC3339))
 }
 
 // checkKeyPlace refuses to put a backup's key over another, which may be shared.

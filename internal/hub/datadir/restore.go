@@ -97,12 +97,12 @@ func (s stagedBackup) install() (setAside string, _ error) {
 		coming = append(coming, databaseFile)
 	}
 	if s.to.KeyFile == "" {
-		leaving = append(leaving, keyFileName)
+		leaving = append(leaving, keyFileName, keyFileName+pendingSuffix)
 		coming = slices.Insert(coming, 0, keyFileName)
 	} else if err := placeKey(s.from.keyFile(), s.to.KeyFile); err != nil {
 		return "", err
 	}
-	aside, err := os.MkdirTemp(s.to.DataDir, "replaced-"+time.Now().UTC().Format("20060102-150405")+"-")
+	aside, err := os.MkdirTemp(s.to.DataDir, setAsidePrefix+time.Now().UTC().Format("20060102-150405")+"-")
 	if err != nil {
 		return "", err
 	}

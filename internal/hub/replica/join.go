@@ -81,7 +81,8 @@ func (r *Replica) removeGone(ctx context.Context, tx *txn.Tx, former string) (ot
 	return othersServe, nil
 }
 
-// rejoin tries to join until it works, or ctx ends. It fails only if a newer hub has migrated the database.
+// rejoin tries to join until it works, or ctx ends. It fails only if a newer hub has migrated the database,
+// or the key file has been rotated.
 func (r *Replica) rejoin(ctx context.Context, former string) error {
 	for tries := 0; ctx.Err() == nil; tries++ {
 		err := r.tryRejoin(ctx, former)
@@ -89,7 +90,7 @@ func (r *Replica) rejoin(ctx context.Context, former string) error {
 			r.config.Log.Info("joined again", "replica", r.Lease().ID)
 			return nil
 		}
-		if errors.Is(err, store.ErrNewerSchema) {
+		if errors.Is(err, store.ErrNewerSchema) || errors.Is(err, store.ErrKeyRotated) {
 			return err
 		}
 		if tries == 0 {

@@ -71,7 +71,7 @@ func Join(ctx context.Context, config Config) (*Replica, error) {
 func (r *Replica) Lease() *Lease { return r.lease.Load() }
 
 // Run keeps the replica in the hub until ctx ends. It runs jobs whenever this is the oldest replica.
-// It fails, with [store.ErrNewerSchema], only if a newer hub has migrated the database. The process must then stop.
+// It fails only with [store.ErrNewerSchema] or [store.ErrKeyRotated]. The process must then stop.
 func (r *Replica) Run(ctx context.Context, jobs func(context.Context)) error {
 	for ctx.Err() == nil {
 		lease := r.Lease()

@@ -11,7 +11,7 @@ import (
 )
 
 // SchemaVersion is the number of the last migration.
-const SchemaVersion = 13
+const SchemaVersion = 14
 
 // A migration is one file for both engines, or else NAME.sqlite.sql and NAME.postgres.sql.
 //
@@ -38,6 +38,8 @@ type Info struct {
 	Version int64
 	// SealedKey is the CA's key, which the key file must open. It is nil before [Tx.Initialise].
 	SealedKey []byte
+	// KeyRotations are those of the key file, newest first.
+	KeyRotations []KeyRotation
 }
 
 // IsOlder reports whether an older hub has set the database up, and it has yet to be migrated.
@@ -50,6 +52,9 @@ func (r Reader) Inspect(ctx context.Context) (s Info, err error) {
 		return s, err
 	}
 	if err := checkSchema(s.Version); err != nil {
+		return s, err
+	}
+	if s.KeyRotations, err = r.keyRotations(ctx); err != nil {
 		return s, err
 	}
 	s.SealedKey, err = first(query(ctx, r, scanValue[[]byte], `SELECT sealed_key FROM authorities WHERE sealed_key IS NOT NULL`))

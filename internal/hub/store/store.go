@@ -98,6 +98,8 @@ type Store struct {
 	newest atomic.Int64
 	// server is when the PostgreSQL server of the last commit started. It belongs to whoever is writing.
 	server int64
+	// keyID is what [Store.UseKey] was given.
+	keyID []byte
 	// unread has this process's commits, until Follow has read them back.
 	unread unread
 	// committed tells Follow not to wait for the database's notification.

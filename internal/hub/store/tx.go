@@ -68,7 +68,7 @@ func (s *Store) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 		}
 	}()
 	t.Reader = Reader{db: t.inner, engine: s.engine, tx: t}
-	server, err := t.lockHead(ctx)
+	server, err := t.lockHead(ctx, s.keyID)
 	if err != nil {
 		return err
 	}
@@ -108,20 +108,27 @@ func (s *Store) Update(ctx context.Context, fn func(*Tx) error) (err error) {
 
 // lockHead keeps other writers out, and reads the head. It returns when the database's server started.
 // A migration takes the same lock, so nothing is written to a schema that this program does not know.
-func (t *Tx) lockHead(ctx context.Context) (int64, error) {
-	var schema int64
+// So does a rotation of the key file, so nothing is sealed with an old key.
+func (t *Tx) lockHead(ctx context.Context, keyID []byte) (int64, error) {
+	var (
+		schema      int64
+		storedKeyID []byte
+	)
 	scan := func(rows *sql.Rows) (server int64, err error) {
-		err = rows.Scan(&t.head.epoch, &t.head.counter, &t.head.version, &t.head.lastEvent, &schema, &server)
+		err = rows.Scan(&t.head.epoch, &t.head.counter, &t.head.version, &t.head.lastEvent, &schema, &storedKeyID, &server)
 		return server, err
 	}
 	dialect := t.engine.dialect()
-	text := `SELECT epoch, counter, version, last_event, schema_version, ` + dialect.started + ` FROM head WHERE id = 1` + dialect.lock
+	text := `SELECT epoch, counter, version, last_event, schema_version, key_id, ` + dialect.started + ` FROM head WHERE id = 1` + dialect.lock
 	server, err := first(query(ctx, t.Reader, scan, text))
 	if err != nil {
 		return 0, err
 	}
 	if err := checkSchema(schema); err != nil {
 		return 0, fmt.Errorf("%w: %w", ErrUnavailable, err) // The caller should try again, and will reach another replica.
+	}
+	if err := checkKey(keyID, storedKeyID); err != nil {
+		return 0, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return server, nil
 }
