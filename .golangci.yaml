@@ -141,7 +141,7 @@ linters:
           deny:
             - {pkg: database/sql, desc: all SQL is in the store}
         pure:
-          files: ["**/internal/{hub/plan,revision,manifest,agent/decide,agent/drift,agent/health}/**", "!$test"]
+          files: ["**/internal/{hub/plan,revision,manifest,agent/decide,agent/drift,agent/health,agent/pullplan}/**", "!$test"]
           deny:
             - {pkg: os, desc: this package does no I/O}
             - {pkg: net, desc: this package does no I/O}
@@ -172,7 +172,7 @@ linters:
   exclusions:
     generated: strict
     rules:
-      - {linters: [forbidigo], text: given the time, path-except: internal/(hub/plan|revision|manifest|agent/(decide|drift|health))/}
+      - {linters: [forbidigo], text: given the time, path-except: internal/(hub/plan|revision|manifest|agent/(decide|drift|health|pullplan))/}
       - {linters: [gosec], text: G101, path: _test\.go} # Tests of secrets make some up.
       # Tests and the test bed run programs, and draw random numbers that are no secret.
       - {linters: [gosec], text: "G(204|302|404|702)", path: (^test/|^bench/|_test\.go)}

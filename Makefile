@@ -28,7 +28,7 @@ release = CGO_ENABLED=0 go run -trimpath ./deploy/release -version '$(VERSION)' 
 
 # The packages that have the rules. The quick tests must cover this percentage of the statements of each.
 RULES := $(addprefix ./internal/hub/,access signin signin/oidc enrollment clusters content distributions sets delivery rollouts freezes images notify recovery syncs txn audit agents request budget) \
-	$(addprefix ./internal/agent/,decide drift health)
+	$(addprefix ./internal/agent/,decide drift health pullplan)
 COVERAGE := 80
 
 # The race detector would make all tests of these take too long, so it gets those of -short, and all run without it.

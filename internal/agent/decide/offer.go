@@ -118,7 +118,7 @@ func Offer(f OfferFacts) OfferAction {
 
 func (f OfferFacts) choose(deferral *Problem) OfferAction {
 	switch {
-	case f.TriedBefore && f.Problem != nil && f.Problem.Refused:
+	case f.TriedBefore && f.Problem != nil && f.Problem.Refused && f.Problem.Reason != protocol.ReasonPullFailed:
 		return OfferAction{Verb: Postpone, Problem: f.Problem}
 	case f.Unreadable != nil:
 		return OfferAction{Verb: Decline, Problem: Refusal("StateUnreadable", f.Unreadable.Error())}

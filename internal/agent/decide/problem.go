@@ -18,6 +18,8 @@ type Problem struct {
 	Refused bool
 	// Deferred says that an assignment waits for its window, its wave or the end of a freeze.
 	Deferred bool
+	// Pull is how far the assignment's pre-pull has come, if it has one.
+	Pull *towlinev1.PullProgress
 }
 
 // Refusal returns a problem that will not go away by itself.
@@ -49,7 +51,7 @@ func (p Problem) Status() *agentv1.HoldingStatus {
 	} else if p.Deferred {
 		state = towlinev1.DeliveryState_DELIVERY_STATE_WAITING
 	}
-	return &agentv1.HoldingStatus{State: state, Reason: p.Reason, Message: clip(p.Message)}
+	return &agentv1.HoldingStatus{State: state, Reason: p.Reason, Message: clip(p.Message), Pull: p.Pull}
 }
 
 func clip(message string) string { return text.Clip(message, protocol.MaxMessage) }
