@@ -1,0 +1,92 @@
+package prepull
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/towline-io/towline/internal/agent/decide"
+	"github.com/towline-io/towline/internal/agent/pullplan"
+	"github.com/towline-io/towline/internal/manifest"
+)
+
+// collectPods takes note of the job's pods, and deletes those that have ended or are not wanted. It returns how many.
+func (j *job) collectPods(ctx context.Context) (int, error) {
+	agent := j.puller.Agent
+	outcomes := map[types.NamespacedName]pullplan.Outcome{}
+	for namespace := range j.record.namespaces {
+		found, _, err := list[corev1.Pod](ctx, agent.Resource(pods).Namespace(namespace), j.record.selector())
+		if err != nil {
+			return 0, err
+		}
+		for _, pod := range found {
+			if pod.DeletionTimestamp == nil {
+				outcomes[types.NamespacedName{Namespace: namespace, Name: pod.Name}] = j.outcomeOf(ctx, &pod)
+			}
+		}
+	}
+	spent := j.progress.Observe(outcomes, time.Now())
+	for _, pod := range spent {
+		if err := remove(ctx, agent.Resource(pods).Namespace(pod.Namespace), pod.Name); err != nil {
+			return 0, err
+		}
+	}
+	return len(spent), nil
+}
+
+func (j *job) outcomeOf(ctx context.Context, pod *corev1.Pod) pullplan.Outcome {
+	if !pullplan.NeedsEvents(pod, time.Now()) {
+		return pullplan.OutcomeOf(pod, nil)
+	}
+	options := metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(pod.UID)}
+	found, _, err := list[corev1.Event](ctx, j.puller.Agent.Resource(events).Namespace(pod.Namespace), options)
+	if err != nil {
+		j.puller.Log.Debug("cannot read the events of a pre-pull", "pod", pod.Name, "error", err)
+	}
+	return pullplan.OutcomeOf(pod, found)
+}
+
+func (j *job) startPulls(ctx context.Context, pulls []pullplan.Pull) {
+	for _, pull := range pulls {
+		if permission := j.puller.Permission(); !permission.Leading || permission.Stopped {
+			return
+		}
+		err := j.startPull(ctx, pull)
+		switch {
+		case err == nil:
+			j.progress.Record(pull.Pod, pullplan.Outcome{}, time.Now())
+		case apierrors.IsForbidden(err) && j.progress.Active() > 0:
+			// A quota may have room for it once the others have ended.
+		default:
+			j.progress.Record(pull.Pod, pullplan.Outcome{Cause: err.Error(), Definite: apierrors.IsInvalid(err)}, time.Now())
+			j.planned = time.Time{} // Its namespace or its ServiceAccount may have come or gone.
+		}
+	}
+}
+
+func (j *job) startPull(ctx context.Context, pull pullplan.Pull) error {
+	namespace := pull.Pod.Namespace
+	if err := j.record.add(ctx, namespace); err != nil {
+		return err
+	}
+	for _, secret := range pull.SecretCopies {
+		err := create(ctx, j.client.Resource(secrets).Namespace(namespace), secret)
+		if err != nil && !apierrors.IsAlreadyExists(err) {
+			// The error itself may quote the Secret.
+			return fmt.Errorf("copying its pull secret: %s", decide.Classify(manifest.Key{Kind: "Secret"}, err).Message)
+		}
+	}
+	var err error
+	for _, pod := range pull.Pods() {
+		err = create(ctx, j.client.Resource(pods).Namespace(namespace), pod)
+		if !apierrors.IsForbidden(err) {
+			break
+		}
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+package prepull
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/towline-io/towline/internal/agent/pullplan"
+)
+
+const (
+	recordPrefix = "towline-pre-pull-"
+	// recordLabel marks a record, and has the name of its distribution.
+	recordLabel = "towline.io/pre-pull-record"
+	recordKey   = "namespaces"
+)
+
+// record has the namespaces in which a distribution's pre-pull may have pods or Secrets.
+// It is a Secret in the agent's namespace, so that a new leader need not search the whole cluster.
+type record struct {
+	agent        dynamic.Interface
+	home         string
+	distribution string
+	namespaces   sets.Set[string]
+	// mayBeStored is set from the first try at storing it, since a write that has failed may have gone through.
+	mayBeStored bool
+}
+
+func newRecord(config Config, distribution string) *record {
+	return &record{agent: config.Agent, home: config.Namespace, distribution: distribution, namespaces: sets.New[string]()}
+}
+
+func loadRecords(ctx context.Context, config Config) ([]*record, error) {
+	home := config.Agent.Resource(secrets).Namespace(config.Namespace)
+	stored, _, err := list[corev1.Secret](ctx, home, metav1.ListOptions{LabelSelector: recordLabel})
+	if err != nil {
+		return nil, fmt.Errorf("listing the records of pre-pulls: %w", err)
+	}
+	var records []*record
+	for _, secret := range stored {
+		r := newRecord(config, secret.Labels[recordLabel])
+		r.namespaces.Insert(strings.Fields(string(secret.Data[recordKey]))...)
+		r.mayBeStored = true
+		if secret.Name == r.name() {
+			records = append(records, r)
+		}
+	}
+	return records, nil
+}
+
+func (r *record) name() string { return recordPrefix + r.distribution }
+
+// selector picks the pre-pull's pods and Secrets.
+func (r *record) selector() metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: pullplan.Label + "=" + r.distribution}
+}
+
+// add stores a namespace, before anything is made there.
+func (r *record) add(ctx context.Context, namespace string) error {
+	if r.namespaces.Has(namespace) {
+		return nil
+	}
+	all := r.namespaces.Clone().Insert(namespace)
+	secret := &corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Name: r.name(), Labels: map[string]string{recordLabel: r.distribution}},
+		Data:       map[string][]byte{recordKey: []byte(strings.Join(sets.List(all), " "))},
+	}
+	r.mayBeStored = true
+	if err := put(ctx, r.agent.Resource(secrets).Namespace(r.home), secret); err != nil {
+		return fmt.Errorf("writing the Secret %s: %w", r.name(), err)
+	}
+	r.namespaces = all
+	return nil
+}
+
+// deleteAll deletes the pre-pull's pods and Secrets, and then the record. It has the agent's own rights for that,
+// since a team may have lost the namespace meanwhile.
+func (r *record) deleteAll(ctx context.Context) error {
+	if !r.mayBeStored {
+		return nil
+	}
+	var errs []error
+	for namespace := range r.namespaces {
+		errs = append(errs,
+			removeAll(ctx, r.agent.Resource(pods).Namespace(namespace), r.selector()),
+			removeAll(ctx, r.agent.Resource(secrets).Namespace(namespace), r.selector()))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	clear(r.namespaces)
+	if err := remove(ctx, r.agent.Resource(secrets).Namespace(r.home), r.name()); err != nil {
+		return err
+	}
+	r.mayBeStored = false
+	return nil
+}
