@@ -19,6 +19,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/decide"
 	"github.com/towline-io/towline/internal/agent/kube"
+	"github.com/towline-io/towline/internal/agent/prepull"
 	"github.com/towline-io/towline/internal/agent/state"
 	"github.com/towline-io/towline/internal/agent/team"
 	"github.com/towline-io/towline/internal/agent/upgrade"
@@ -49,6 +50,7 @@ type Config struct {
 type Applier struct {
 	Config
 	owners *owners
+	puller *prepull.Puller
 	// agentWorkload is the workload that runs the agent, if any does.
 	agentWorkload manifest.Key
 	// probeHub tries the hub on a new connection.
@@ -110,6 +112,9 @@ func Load(ctx context.Context, config Config) (*Applier, error) {
 	if _, err := a.readSiteFreeze(ctx); err != nil {
 		return nil, err
 	}
+	if a.puller, err = a.loadPuller(ctx); err != nil {
+		return nil, err
+	}
 	a.writes, a.stopWrites = context.WithCancel(context.WithoutCancel(ctx))
 	a.stopWrites()
 	for _, holding := range holdings {
@@ -137,6 +142,7 @@ func (a *Applier) Run(ctx context.Context, probeHub func(context.Context) error)
 	defer group.Wait()
 	group.Go(func() { a.keepSettings(ctx) })
 	group.Go(func() { a.giveMemoryBack(ctx) })
+	group.Go(func() { a.puller.Run(ctx) })
 	group.Go(func() { a.watchSiteFreeze(ctx) })
 	group.Go(func() { a.endSiteFreezes(ctx) })
 	for {

@@ -61,6 +61,7 @@ func (a *Applier) Order(orders *agentv1.Orders, fetch link.Fetch) {
 			a.stopAwaiting(name)
 		}
 	}
+	a.puller.Retain(func(name string) bool { return a.mailboxes[name] != nil && a.mailboxes[name].offer != nil })
 	if !proto.Equal(a.settings, orders.GetSettings()) {
 		a.settings = orders.GetSettings()
 		a.reconfigured.Raise()

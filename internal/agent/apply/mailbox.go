@@ -63,6 +63,7 @@ func (a *Applier) noteTaken(name string, o *offer, stored *agentv1.Assignment) {
 	defer a.mu.Unlock()
 	box := a.mailboxes[name]
 	box.stored = stored
+	a.puller.Stop(name)
 	if box.offer == o {
 		box.offer = nil
 		a.stopAwaiting(name)

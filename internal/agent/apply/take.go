@@ -16,7 +16,7 @@ import (
 // considerOffer takes an offer if this is the time, and reports whether it has been dealt with.
 func (w *worker) considerOffer(ctx context.Context, o *offer, conditions decide.Conditions, next *schedule) bool {
 	facts := w.offerFacts(o, conditions)
-	action := decide.Offer(facts)
+	action := w.prePull(ctx, o, facts, decide.Offer(facts))
 	w.lastOffer = o
 	next.wakeAt(action.WakeAt)
 
