@@ -30,6 +30,11 @@ type applyOptions struct {
 	timeout time.Duration
 }
 
+// wait returns what the flags say of the wait after an apply.
+func (o *applyOptions) wait() wait {
+	return wait{goal: o.goal, timeout: o.timeout, pastFreezes: o.req.GetPastFreezes()}
+}
+
 func (a *app) applyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply [NAME] (-f PATH | -k DIR)",
@@ -48,13 +53,11 @@ func (a *app) applyCommand() *cobra.Command {
 	flags.StringVar(&o.req.Note, "note", "", "a note for the revision's history")
 	flags.BoolVar(&o.req.IgnoreWindow, "now", false, "do not wait for the rollout's window")
 	flags.BoolVar(&o.req.ValidateOnly, "dry-run", false, "have the hub check everything, and change nothing")
-	goals := map[string]goal{"applied": goalApplied, "healthy": goalHealthy, "gate": goalGate}
-	flags.Var(choice[goal]{&o.goal, goals}, "wait", "wait for the connected, active targets; gate also succeeds at a manual wave")
-	flags.Lookup("wait").NoOptDefVal = "healthy"
-	timeoutFlag(cmd, &o.timeout)
+	a.pastFreezeFlag(cmd, &o.req.PastFreezes)
+	waitFlags(cmd, &o.goal, &o.timeout)
 	cmd.RunE = a.withHub(func(ctx context.Context, cmd *cobra.Command, args []string) error {
 		// In `--wait healthy`, the word would be taken for the distribution's name.
-		if len(args) == 1 && o.goal != goalNone && goals[args[0]] != goalNone && !o.hasTargets() {
+		if len(args) == 1 && o.goal != goalNone && waitGoals[args[0]] != goalNone && !o.hasTargets() {
 			return usage(cmd, "write it as --wait=%s", args[0])
 		}
 		if err := input.check(cmd, args); err != nil {
@@ -97,10 +100,11 @@ func (a *app) apply(ctx context.Context, o *applyOptions) error {
 	a.warn(resp.GetWarnings()...)
 	result := appliedResult(resp)
 	a.report.plan = planOfOne(&client.DistributionResult{DistributionResult: result})
+	a.warnOfFreezes(ctx, o.req.GetPastFreezes(), changedDistributions(a.report.plan)...)
 	if o.goal == goalNone || o.req.GetValidateOnly() {
 		return nil
 	}
-	end := a.awaitApplied(ctx, result, wait{goal: o.goal, timeout: o.timeout})
+	end := a.awaitApplied(ctx, result, o.wait())
 	a.report.waits = map[string]waitResult{result.GetName(): end}
 	return end.err
 }

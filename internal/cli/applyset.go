@@ -24,12 +24,13 @@ func (a *app) finishSet(ctx context.Context, o *applyOptions, set *source.Set, r
 		a.say("%s%s", prefix, line)
 	}
 	a.warn(planWarnings(result)...)
+	a.warnOfFreezes(ctx, o.req.GetPastFreezes(), changedDistributions(result)...)
 	unlike := differences(result)
 	for _, line := range unlike {
 		a.say("not as its files say: %s", line)
 	}
 	if o.goal != goalNone && !o.req.GetValidateOnly() {
-		if err := a.awaitSet(ctx, planWaits(set.Distributions, result.Distributions), o.goal, o.timeout); err != nil {
+		if err := a.awaitSet(ctx, planWaits(set.Distributions, result.Distributions), o.wait()); err != nil {
 			return err
 		}
 	}

@@ -47,6 +47,7 @@ func (a *app) change(ctx context.Context, s selection, req *towlinev1.BatchUpdat
 		a.warn("passed over what awaits approval: " + text.List(pending) + "; approving a cluster makes it active")
 	}
 	a.sayEffects(resp)
+	a.sayWindows(before, req.GetChange(), resp.GetHastenedCount())
 	a.warnOfFiles(before, req.GetChange())
 	return nil
 }
@@ -109,7 +110,13 @@ func describeEffect(effect *towlinev1.ClusterEffect) string {
 	case protocol.ReasonWave:
 		return line + ", when its wave comes"
 	case protocol.ReasonWindow:
-		return line + ", once its window is open; to skip the wait, apply " + name + " again with --now"
+		return line + ", once its window is open; to skip the wait, use `towline set cluster` with --now"
+	case protocol.ReasonFreeze:
+		return line + ", once the freeze has ended; see `towline get freezes --distribution " + name + "`"
+	case protocol.ReasonPinned:
+		return line + ", once the pin has ended; see `towline get freezes --distribution " + name + "`"
+	case protocol.ReasonSiteFreeze:
+		return line + ", once the freeze on site has ended"
 	default:
 		return line
 	}

@@ -82,7 +82,7 @@ var deliveryColumns = []column[*towlinev1.Delivery]{
 	{title: "HEALTHY", value: healthyObjects},
 	{title: "SINCE", value: func(d *towlinev1.Delivery) string { return display.Age(d.GetLastTransitionTime()) }},
 	{title: "REASON", wide: true, value: (*towlinev1.Delivery).GetReason},
-	{title: "MESSAGE", value: (*towlinev1.Delivery).GetMessage},
+	{title: "MESSAGE", value: display.DeliveryMessage},
 }
 
 var objectColumns = []column[*towlinev1.ObjectStatus]{
@@ -106,7 +106,7 @@ var revisionColumns = []column[*towlinev1.Revision]{
 	{title: "AUTHOR", value: (*towlinev1.Revision).GetAuthor},
 	{title: "AGE", value: func(r *towlinev1.Revision) string { return display.Age(r.GetCreateTime()) }},
 	{title: "FAILED ON", value: func(r *towlinev1.Revision) string { return failuresWithCauses(r.GetFailures()) }},
-	{title: "NOTE", value: (*towlinev1.Revision).GetNote},
+	{title: "NOTE", value: display.RevisionNote},
 }
 
 var eventColumns = []column[*towlinev1.Event]{

@@ -55,6 +55,14 @@ func completeName[T interface{ GetName() string }](a *app, list func(context.Con
 	}
 }
 
+// completeFlag completes a flag's value as complete does a first argument.
+func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
+	value := func(cmd *cobra.Command, _ []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		return complete(cmd, nil, prefix)
+	}
+	_ = cmd.RegisterFlagCompletionFunc(flag, value) // It fails only for a flag that the command lacks.
+}
+
 func (a *app) completeCluster() cobra.CompletionFunc {
 	return completeName(a, func(ctx context.Context) iter.Seq2[*towlinev1.Cluster, error] { return a.hub.ListClusters(ctx, nil) })
 }

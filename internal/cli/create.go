@@ -13,14 +13,15 @@ import (
 // aliases are the other names of the kinds that commands act on one at a time.
 var aliases = map[string][]string{
 	"cluster": {"clusters"}, "distribution": {"distributions", "dist"}, "token": {"tokens"}, "user": {"users"}, "sync": {"syncs"},
-	"grant": {"grants"},
+	"grant": {"grants"}, "freeze": {"freezes"},
 }
 
 func (a *app) createCommand() *cobra.Command {
-	return group("create KIND", "Create a token, a user, a grant, or a cluster ahead of its agent", `  towline create token --cluster shop-1
+	return group("create KIND", "Create a token, a user, a grant, a freeze, or a cluster ahead of its agent", `  towline create token --cluster shop-1
   towline create user ci --role editor > ci.yaml
   towline create cluster shop-2 --label env=prod`,
-		a.createTokenCommand(), a.createUserCommand(), a.createGrantCommand(), a.createClusterCommand())
+		a.createTokenCommand(), a.createUserCommand(), a.createGrantCommand(), a.createClusterCommand(),
+		a.createFreezeCommand())
 }
 
 func (a *app) createTokenCommand() *cobra.Command {
@@ -77,5 +78,6 @@ func (a *app) createClusterCommand() *cobra.Command {
 	valueFlags(cmd.Flags(), &cluster.Values)
 	modeFlag(cmd.Flags(), &cluster.Mode)
 	cmd.Flags().StringVar(&cluster.TimeZone, "time-zone", "", "an IANA zone, as in Europe/Oslo (default UTC)")
+	cmd.Flags().Var(windowList{&cluster.Windows}, "window", windowUsage)
 	return cmd
 }

@@ -17,12 +17,12 @@ import (
 )
 
 func (a *app) deleteCommand() *cobra.Command {
-	return group("delete KIND NAME", "Delete a distribution, a cluster, a token, a user, a grant or a sync",
+	return group("delete KIND NAME", "Delete a distribution, a cluster, a freeze, a token, a user, a grant or a sync",
 		`  towline delete distribution shop --wait
   towline delete cluster shop-1
   towline delete user ci`,
 		a.deleteDistributionCommand(), a.deleteClusterCommand(), a.deleteTokenCommand(), a.deleteUserCommand(), a.deleteSyncCommand(),
-		a.deleteGrantCommand())
+		a.deleteGrantCommand(), a.deleteFreezeCommand())
 }
 
 // deletion returns "delete KIND NAME", which first asks the question that ask returns, unless ask is nil.
@@ -79,6 +79,9 @@ func (a *app) deleteDistributionCommand() *cobra.Command {
 				a.say("distribution %s is being deleted from %s", name, countAndList(remaining))
 			}
 			a.warnOfDependents(req, resp)
+			if len(remaining) > 0 {
+				a.warnOfFreezes(ctx, nil, name)
+			}
 			if !shouldWait || len(remaining) == 0 {
 				return nil
 			}

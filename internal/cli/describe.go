@@ -14,6 +14,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/seq"
+	"github.com/towline-io/towline/internal/protocol/window"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/internal/text/display"
 )
@@ -39,8 +40,8 @@ func (a *app) describeCommand() *cobra.Command {
 	distribution.ValidArgsFunction = a.completeDistribution()
 
 	example := cluster.Example + "\n" + distribution.Example
-	const short = "Show all about one cluster, distribution or sync"
-	return group("describe KIND NAME", short, example, cluster, distribution, a.describeSyncCommand())
+	const short = "Show all about one cluster, distribution, freeze or sync"
+	return group("describe KIND NAME", short, example, cluster, distribution, a.describeFreezeCommand(), a.describeSyncCommand())
 }
 
 // describeKind returns "describe KIND NAME".
@@ -121,6 +122,8 @@ func (a *app) describeCluster(ctx context.Context, p *description, name string) 
 		return err
 	}
 	clusterFields(p, cluster)
+	freezes := collect(p, a.freezesIfAny(ctx, &towlinev1.ListFreezesRequest{Cluster: name, PageSize: largePage}), 0)
+	section(p, "Freezes", freezeColumns, freezes)
 	section(p, "Conditions", conditionColumns, cluster.GetStatus().GetConditions())
 	nodes := collect(p, a.hub.ListNodes(ctx, &towlinev1.ListNodesRequest{Cluster: name, PageSize: largePage}), 0)
 	section(p, "Nodes", nodeColumns, nodes)
@@ -130,6 +133,7 @@ func (a *app) describeCluster(ctx context.Context, p *description, name string) 
 	section(p, "Events", eventColumns, events)
 	p.document = jsonObject{
 		"cluster": message{Message: cluster}, "nodes": messages(nodes), "deliveries": messages(deliveries), "events": messages(events),
+		"freezes": messages(freezes),
 	}
 	return p.err
 }
@@ -150,10 +154,13 @@ func clusterFields(p *description, c *towlinev1.Cluster) {
 		"Status", state,
 		"Cause", s.GetStateMessage(),
 		"Mode", clusterMode(c),
+		"Freeze on site", display.SiteFreeze(c),
 		"Labels", formatLabels(c.GetLabels()),
 		"Values", formatMap(c.GetValues(), display.Value),
 		"Secrets", strings.Join(c.GetSecretKeys(), ","),
 		"Time zone", c.GetTimeZone(),
+		"Windows", window.FormatAll(c.GetWindows()),
+		"Next window", display.NextWindow(c),
 		"Its file owns", describeOwned(c),
 		"Created", display.When(c.GetCreateTime()),
 		"Last seen", display.When(s.GetLastSeenTime()),
@@ -188,6 +195,8 @@ func (a *app) describeDistribution(ctx context.Context, p *description, name str
 		}
 	}
 	distributionFields(p, dist, rollout)
+	freezes := collect(p, a.freezesIfAny(ctx, &towlinev1.ListFreezesRequest{Distribution: name, PageSize: largePage}), 0)
+	section(p, "Freezes", freezeColumns, freezes)
 	section(p, "Waves", waveColumns, rollout.GetWaves())
 	section(p, "Overrides", overrideColumns, dist.GetOverrides())
 	deliveries := collect(p, a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name, PageSize: largePage}), 0)
@@ -198,6 +207,7 @@ func (a *app) describeDistribution(ctx context.Context, p *description, name str
 	section(p, "Events", eventColumns, events)
 	p.document = jsonObject{
 		"distribution": message{Message: dist}, "deliveries": messages(deliveries), "revisions": messages(revisions), "events": messages(events),
+		"freezes": messages(freezes),
 	}
 	if rollout != nil {
 		p.document["rollout"] = message{Message: rollout}
@@ -227,7 +237,8 @@ func distributionFields(p *description, d *towlinev1.Distribution, rollout *towl
 		"Drift", display.Drift(spec.GetDrift()),
 		"Health", strings.Join(display.HealthRules(spec.GetHealth()), "; "),
 		"Depends on", strings.Join(spec.GetDependsOn(), ", "),
-		"Window", display.Window(spec.GetRollout().GetWindow()),
+		"Window", display.RolloutWindow(spec.GetRollout()),
+		"Pre-pull", wordIf(spec.GetRollout().GetPrePull(), "yes"),
 		"Created", display.When(d.GetCreateTime()),
 		"Deleted", display.When(d.GetDeleteTime()),
 	)

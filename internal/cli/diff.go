@@ -70,16 +70,24 @@ whose pods would restart. That needs the role editor, and goes through the tunne
 		a.report.dryRun = true
 		_, plan, err := input.sendSet(a, cmd, args, a.hub.DiffSet)
 		if errors.Is(err, errNoSet) {
-			return input.sendOne(a, cmd, args, func() error {
-				return a.diff(ctx, input.req.GetName(), a.hub.Diff(ctx, input.req), newWriter())
-			})
+			return input.sendOne(a, cmd, args, func() error { return a.diffOne(ctx, input.req, newWriter()) })
 		}
 		if err != nil {
 			return err
 		}
-		return a.diffSet(plan, newWriter())
+		err = a.diffSet(plan, newWriter())
+		a.warnOfFreezes(ctx, nil, changedDistributions(plan)...)
+		return err
 	})
 	return cmd
+}
+
+func (a *app) diffOne(ctx context.Context, req *towlinev1.ApplyDistributionRequest, out *diffWriter) error {
+	err := a.diff(ctx, req.GetName(), a.hub.Diff(ctx, req), out)
+	if errors.Is(err, errDiffers) {
+		a.warnOfFreezes(ctx, nil, req.GetName())
+	}
+	return err
 }
 
 func (a *app) rolloutDiffCommand() *cobra.Command {

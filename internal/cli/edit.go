@@ -86,10 +86,13 @@ func (a *app) setCommand() *cobra.Command {
 		change  = &towlinev1.ClusterChange{}
 		zone    string
 		secrets []string
+		windows windowChange
 	)
-	cmd := a.clusterVerb("", "Set the mode, values, secrets or time zone of clusters", `  towline set cluster shop-1 --mode suspended
+	cmd := a.clusterVerb("", "Set the mode, values, secrets, time zone or windows of clusters", `  towline set cluster shop-1 --mode suspended
   towline set cluster -l country=no --time-zone Europe/Oslo --value currency=NOK
-  towline set cluster shop-1 --secret db-password=@password.txt`,
+  towline set cluster shop-1 --secret db-password=@password.txt
+  towline set cluster shop-1 --window 'Mon-Sat 23:00-05:00' --window 'Sun 00:00-24:00'
+  towline set cluster shop-1 --now`,
 		func(ctx context.Context, cmd *cobra.Command, s selection, _ []string) error {
 			if cmd.Flags().Changed("time-zone") {
 				change.TimeZone = &zone
@@ -98,8 +101,12 @@ func (a *app) setCommand() *cobra.Command {
 			if change.SetSecrets, err = a.readSecrets(cmd, secrets); err != nil {
 				return err
 			}
+			if change.Windows, err = windows.list(cmd); err != nil {
+				return err
+			}
 			if proto.Size(change) == 0 {
-				return usage(cmd, "give at least one of --mode, --value, --remove-value, --secret, --remove-secret and --time-zone")
+				return usage(cmd, "give at least one of --mode, --value, --remove-value, --secret, --remove-secret, --time-zone, "+
+					"--window, --no-windows and --now")
 			}
 			return a.change(ctx, s, &towlinev1.BatchUpdateClustersRequest{Change: change}, "updated")
 		})
@@ -110,6 +117,8 @@ func (a *app) setCommand() *cobra.Command {
 		"a secret to set to all the bytes of a file, as `key=@FILE`, or key=@- for stdin; it cannot be read back")
 	cmd.Flags().StringSliceVar(&change.RemoveSecrets, "remove-secret", nil, "the key of a secret to remove")
 	cmd.Flags().StringVar(&zone, "time-zone", "", "an IANA zone, as in Europe/Oslo")
+	windows.addFlags(cmd)
+	cmd.Flags().BoolVar(&change.IgnoreWindows, "now", false, "send what waits for a window on the clusters now, this change included")
 	example := cmd.Example + "\n  towline set user support --role editor\n  towline set distribution shop --scope env=prod"
 	const short = "Change the settings of clusters, a user's rights, or a distribution's scope"
 	return group("set KIND", short, example, cmd, a.setUserCommand(), a.setDistributionCommand())

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/condition"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/internal/text/display"
@@ -54,7 +55,7 @@ func formatResources(capacity, allocatable *towlinev1.Resources) string {
 		display.CPU(capacity), display.Memory(capacity), capacity.GetPods(), display.CPU(allocatable), display.Memory(allocatable))
 }
 
-// clusterState returns a cluster's state, with any alarm.
+// clusterState returns a cluster's state, with any alarm and any freeze on site.
 func clusterState(cluster *towlinev1.Cluster) string {
 	state := display.Joined(text.Words(cluster.GetStatus().GetState()))
 	if cluster.GetStatus().GetState() == towlinev1.ClusterState_CLUSTER_STATE_UNSPECIFIED {
@@ -64,6 +65,9 @@ func clusterState(cluster *towlinev1.Cluster) string {
 		if condition.Of(cluster, alarm) == condition.True {
 			state += "," + alarm
 		}
+	}
+	if cluster.GetStatus().GetSiteFreeze() != nil {
+		state += "," + protocol.ReasonSiteFreeze
 	}
 	return state
 }

@@ -52,7 +52,8 @@ const fileHelp = `A distribution file:
       timeout: 10m
       maxFailures: 0                        # or a percentage
       onFailure: rollback                   # or pause, the default
-      window: {days: [Mon, Tue], from: "01:00", to: "05:00"}    # in each cluster's time zone
+      window: {days: [Mon, Tue], from: "01:00", to: "05:00"}    # in each cluster's time zone; or window: cluster, for its own
+      prePull: true                         # the nodes fetch the images first, ahead of the window
       revertIfCutOff: 10m`
 
 // distributionInput is the flags that say what a distribution should be, which apply, diff and render share.

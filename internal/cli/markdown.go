@@ -32,6 +32,7 @@ var headlines = map[outcome]string{
 	outcomeRefused:     "refused",
 	outcomeDiffers:     "the fleet is not as its files say",
 	outcomeSuperseded:  "superseded",
+	outcomeFrozen:      "waiting for a freeze",
 	outcomeInterrupted: "interrupted",
 }
 

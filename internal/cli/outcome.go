@@ -32,7 +32,9 @@ const (
 	// outcomeDiffers is for a set that was applied, and of which some distribution is not as its files say.
 	outcomeDiffers outcome = "differs"
 	// outcomeSuperseded is for a wait whose revision has been replaced or deleted meanwhile.
-	outcomeSuperseded  outcome = "superseded"
+	outcomeSuperseded outcome = "superseded"
+	// outcomeFrozen is for a wait whose change is stored, and which freezes keep from going on.
+	outcomeFrozen      outcome = "frozen"
 	outcomeInterrupted outcome = "interrupted"
 )
 
@@ -48,10 +50,11 @@ const (
 // detailedCodes has the codes of --detailed-exit-codes. They start above the others, which keep their meaning.
 var detailedCodes = map[outcome]int{
 	outcomeFailed: 4, outcomeTimeout: 5, outcomeUnreachable: 6, outcomeRefused: 7, outcomeDiffers: 8, outcomeSuperseded: 9,
+	outcomeFrozen: 10,
 }
 
 const detailedExitCodesHelp = "exit with 4 for a failed release, 5 for a timeout, 6 for an unreachable hub, 7 for a refusal, " +
-	"8 if the fleet is left unlike its files, and 9 if a newer revision ends a wait"
+	"8 if the fleet is left unlike its files, 9 if a newer revision ends a wait, and 10 if a freeze does"
 
 // probeTimeout is how long the hub has to show that it is there, once a wait has timed out.
 const probeTimeout = 10 * time.Second

@@ -110,6 +110,7 @@ func (in *planInput) sendSet(a *app, cmd *cobra.Command, args []string, call set
 	options := &towlinev1.SetOptions{
 		Prune: in.prune, PruneSelector: in.selector, Overrule: in.overrule, MaxRemovals: in.req.GetMaxRemovals(),
 		ValidateOnly: in.req.GetValidateOnly(), Note: in.req.GetNote(), IgnoreWindow: in.req.GetIgnoreWindow(),
+		PastFreezes: in.req.GetPastFreezes(),
 	}
 	if options.Source, err = a.findSource(cmd.Context(), in); err != nil {
 		return nil, nil, err

@@ -53,15 +53,15 @@ func (p *progress) show(t waitStatus) {
 		}
 		return
 	}
-	deliveries := slices.Concat(t.failed, t.pending, t.done)
+	deliveries := slices.Concat(t.failed, t.pending, t.done, t.frozen)
 	if p.width > 0 {
 		p.draw(t, deliveries)
 		return
 	}
 	for _, d := range deliveries {
 		line := d.GetCluster() + ": " + display.DeliveryState(d)
-		if d.GetMessage() != "" {
-			line += ": " + d.GetMessage()
+		if message := display.DeliveryMessage(d); message != "" {
+			line += ": " + message
 		}
 		p.sayIfChanged(d.GetCluster(), line)
 	}
@@ -90,7 +90,7 @@ func (p *progress) draw(t waitStatus, deliveries []*towlinev1.Delivery) {
 	slices.SortFunc(shown, byCluster)
 	rows := &table{out: &body, indent: "  "}
 	for _, d := range shown {
-		rows.add(d.GetCluster(), display.DeliveryState(d), healthyObjects(d), cmp.Or(d.GetMessage(), " "))
+		rows.add(d.GetCluster(), display.DeliveryState(d), healthyObjects(d), cmp.Or(display.DeliveryMessage(d), " "))
 	}
 	_ = rows.flush() // A Builder cannot fail.
 

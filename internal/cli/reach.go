@@ -33,6 +33,7 @@ func (a *app) sayReach(ctx context.Context, req *towlinev1.DeleteDistributionReq
 	}
 	a.warnOfDeleteHooks(req, reach)
 	a.warnOfDependents(req, reach)
+	a.warnOfFreezes(ctx, nil, req.GetName())
 	return nil
 }
 
@@ -47,6 +48,7 @@ func (a *app) confirmDeletion(ctx context.Context, req *towlinev1.DeleteDistribu
 	}
 	a.warnOfDeleteHooks(req, reach)
 	a.warnOfDependents(req, reach)
+	a.warnOfFreezes(ctx, nil, req.GetName())
 	clusters := text.Count(len(reach.GetRemainingClusters()), "cluster")
 	if req.GetOrphan() {
 		return a.confirm(ctx, fmt.Sprintf("Stop managing %s, and leave its objects running on %s?", req.GetName(), clusters))

@@ -16,7 +16,7 @@ func (a *app) rolloutCommand() *cobra.Command {
 	return group("rollout VERB NAME", "Follow and steer the rollout of a distribution",
 		"  towline rollout status shop\n  towline rollout promote shop\n  towline rollout undo shop",
 		a.rolloutStatusCommand(), a.rolloutHistoryCommand(), a.rolloutDiffCommand(),
-		a.rolloutPauseCommand(), a.rolloutResumeCommand(), a.rolloutPromoteCommand(), a.rolloutUndoCommand())
+		a.rolloutPauseCommand(), a.rolloutResumeCommand(), a.rolloutPromoteCommand(), a.rolloutUndoCommand(), a.rolloutRestartCommand())
 }
 
 // rolloutVerb returns a command about the distribution that its one argument names.
@@ -63,6 +63,7 @@ func (a *app) rolloutStatusCommand() *cobra.Command {
 				return err
 			}
 			if !follow || format != outputTable {
+				a.listAndWarnOfFrozen(ctx, wait{name: name, uid: r.GetDistributionUid()})
 				return a.printRollout(r, format)
 			}
 			return a.awaitRollout(ctx, wait{
@@ -151,15 +152,18 @@ func (a *app) rolloutPromoteCommand() *cobra.Command {
 }
 
 func (a *app) rolloutUndoCommand() *cobra.Command {
-	var to int64
+	req := &towlinev1.UndoRolloutRequest{}
 	cmd := a.rolloutChangeVerb("undo", "Go back to the objects of an earlier revision",
 		"That makes a new revision, which every target gets at once, whatever the window.\n"+
-			"The targets, the dependencies and the rollout settings stay as they are.",
+			"The targets, the dependencies and the rollout settings stay as they are. It waits for freezes.",
 		"  towline rollout undo shop\n  towline rollout undo shop --to-revision 4",
 		func(ctx context.Context, name string, revision int64) (*towlinev1.Rollout, error) {
-			return a.undoRollout(ctx, name, revision, to)
+			req.Distribution = name
+			req.Revision = revision
+			return a.undoRollout(ctx, req)
 		})
-	cmd.Flags().Int64Var(&to, "to-revision", 0,
+	cmd.Flags().Int64Var(&req.ToRevision, "to-revision", 0,
 		"the revision to go back to (default: the last that was healthy with other objects)")
+	a.pastFreezeFlag(cmd, &req.PastFreezes)
 	return a.withYesFlag(cmd)
 }

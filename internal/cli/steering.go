@@ -27,8 +27,9 @@ func (a *app) resumeRollout(ctx context.Context, name string, revision int64) (*
 }
 
 // undoRollout says where an undo goes and what it would move, and then asks.
-func (a *app) undoRollout(ctx context.Context, name string, revision, to int64) (*towlinev1.Rollout, error) {
-	req := &towlinev1.UndoRolloutRequest{Distribution: name, Revision: revision, ToRevision: to, ValidateOnly: true}
+func (a *app) undoRollout(ctx context.Context, req *towlinev1.UndoRolloutRequest) (*towlinev1.Rollout, error) {
+	name := req.GetDistribution()
+	req.ValidateOnly = true
 	planned, err := a.hub.Rollouts.UndoRollout(ctx, req)
 	if err != nil {
 		return nil, err
@@ -37,11 +38,14 @@ func (a *app) undoRollout(ctx context.Context, name string, revision, to int64) 
 	if err := a.warnOfMoves(ctx, name, planned.GetRestoredRevision()); err != nil {
 		a.warn("cannot tell whether that moves objects to another namespace: " + status.Convert(err).Message())
 	}
+	a.warnOfFreezes(ctx, req.GetPastFreezes(), name)
 	if err := a.confirm(ctx, "Take every cluster of "+name+" back at once?"); err != nil {
 		return nil, err
 	}
 	// What is done is what was said.
-	req = &towlinev1.UndoRolloutRequest{Distribution: name, Revision: planned.GetRevision() - 1, ToRevision: planned.GetRestoredRevision()}
+	req.Revision = planned.GetRevision() - 1
+	req.ToRevision = planned.GetRestoredRevision()
+	req.ValidateOnly = false
 	return a.hub.Rollouts.UndoRollout(ctx, req)
 }
 

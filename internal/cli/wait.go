@@ -33,6 +33,15 @@ func timeoutFlag(cmd *cobra.Command, timeout *time.Duration) {
 	cmd.Flags().DurationVar(timeout, "timeout", 5*time.Minute, "how long to wait, or 0 for no limit")
 }
 
+var waitGoals = map[string]goal{"applied": goalApplied, "healthy": goalHealthy, "gate": goalGate}
+
+// waitFlags adds --wait and --timeout to a command that makes a revision.
+func waitFlags(cmd *cobra.Command, target *goal, timeout *time.Duration) {
+	cmd.Flags().Var(choice[goal]{target, waitGoals}, "wait", "wait for the connected, active targets; gate also succeeds at a manual wave")
+	cmd.Flags().Lookup("wait").NoOptDefVal = "healthy"
+	timeoutFlag(cmd, timeout)
+}
+
 func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	// A timer and not a deadline, which the hub would get too, and might report first.
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -116,7 +125,7 @@ func until[T any](updates iter.Seq2[client.Update[*T], error], done func(*T) boo
 }
 
 func (a *app) waitDistributionCommand() *cobra.Command {
-	w := wait{goal: goalHealthy, grace: math.MaxInt64}
+	w := wait{goal: goalHealthy, grace: math.MaxInt64, outlastsFreezes: true}
 	cmd := &cobra.Command{
 		Use: "distribution NAME", Aliases: aliases["distribution"], Args: arguments(1, 1), ValidArgsFunction: a.completeDistribution(),
 		Short: "Wait for a distribution's connected, active targets, or for its deletion to end",
@@ -124,7 +133,8 @@ func (a *app) waitDistributionCommand() *cobra.Command {
 
 "applied" and "healthy" wait for the targets that are connected and active, of which
 there must be at least one, and name those that they skip. A failure does not
-end the wait, since agents keep trying. "deleted" waits until the name is free.
+end the wait, since agents keep trying. Nor does a freeze of every target.
+"deleted" waits until the name is free.
 "gate" follows the rollout, and also succeeds when a manual wave waits to be promoted.`,
 		Example: "  towline wait distribution shop --for healthy\n  towline wait distribution shop --for deleted --timeout 1h",
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {
@@ -221,13 +231,14 @@ func (a *app) await(ctx context.Context, w wait) error {
 				return outcomeSuperseded.errorf("revision %d has replaced revision %d meanwhile; follow it with `towline wait distribution %s`",
 					t.newer, w.revision, w.name)
 			}
-			if w.afterRollout && !t.succeeded() && a.isRevisionHealthy(ctx, w) {
+			if w.afterRollout && !t.succeeded() && !t.onlyFrozen() && a.isRevisionHealthy(ctx, w) {
 				a.warnOfFailed(w.name, int32(len(t.failed)))
+				a.warnOfFrozen(w.name, t.frozen)
 				return nil
 			}
 			screen.show(t)
-			if t.onlyBlocked() {
-				return errBlocked
+			if err := w.deadEnd(t); err != nil {
+				return err
 			}
 			if !t.failing() {
 				giveUp = nil
@@ -238,6 +249,23 @@ func (a *app) await(ctx context.Context, w wait) error {
 			return outcomeFailed.errorf("%s; see `towline describe distribution %s`", t.obstacle(), w.name)
 		}
 	}
+	a.sayReached(w, t)
+	return nil
+}
+
+// deadEnd returns the error of a wait in which nothing can happen without a person.
+func (w wait) deadEnd(t waitStatus) error {
+	switch {
+	case t.onlyBlocked():
+		return errBlocked
+	case t.onlyFrozen() && !w.outlastsFreezes:
+		return w.frozenError(t.obstacle())
+	}
+	return nil
+}
+
+// sayReached says where a wait has succeeded, and which clusters it has left out.
+func (a *app) sayReached(w wait, t waitStatus) {
 	switch {
 	case w.mayReachNone && t.reached() == 0 && w.goal != goalDeleted:
 		a.say("distribution %s has no target", w.name)
@@ -249,7 +277,7 @@ func (a *app) await(ctx context.Context, w wait) error {
 	if len(t.skipped) > 0 {
 		a.say("skipped %s, which will catch up when they can", t.skippedNames())
 	}
-	return nil
+	a.warnOfFrozen(w.name, t.frozen)
 }
 
 // follow sends all of a distribution's deliveries whenever some have changed, until ctx ends.

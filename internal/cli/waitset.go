@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
@@ -118,8 +117,9 @@ func planWaits(files []*towlinev1.SetDistribution, results []*client.Distributio
 }
 
 // awaitSet follows all the distributions of a set under one timeout.
-func (a *app) awaitSet(ctx context.Context, waits []*setWait, target goal, timeout time.Duration) error {
-	ctx, cancel := withTimeout(ctx, timeout)
+func (a *app) awaitSet(ctx context.Context, waits []*setWait, w wait) error {
+	w.inSet = true
+	ctx, cancel := withTimeout(ctx, w.timeout)
 	defer cancel()
 	stderr := &sharedWriter{out: a.stderr}
 	var running sync.WaitGroup
@@ -127,7 +127,7 @@ func (a *app) awaitSet(ctx context.Context, waits []*setWait, target goal, timeo
 		running.Go(func() {
 			defer close(s.done)
 			follower := &app{hub: a.hub, stderr: stderr, subject: s.GetName(), report: report{format: a.report.format}}
-			s.result = follower.awaitInSet(ctx, s, wait{goal: target, timeout: timeout, inSet: true})
+			s.result = follower.awaitInSet(ctx, s, w)
 			s.warnings = follower.report.warnings
 			if s.result.err != nil && (ctx.Err() == nil || timedOut(ctx)) {
 				follower.say("distribution %s: %s", s.GetName(), s.result.err)
@@ -240,6 +240,7 @@ var waitFailures = []struct {
 	{outcomeError, "ended with an error"},
 	{outcomeTimeout, "timed out"},
 	{outcomeSuperseded, "superseded"},
+	{outcomeFrozen, "frozen"},
 }
 
 // setWaitError names the distributions whose waits have failed. Its outcome is the gravest of theirs.

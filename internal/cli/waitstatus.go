@@ -46,11 +46,15 @@ type wait struct {
 	inSet bool
 	// afterRollout lets the wait succeed with as many failures as the rollout's settings allow.
 	afterRollout bool
+	// pastFreezes has the freezes that the change was let past.
+	pastFreezes []string
+	// outlastsFreezes keeps the wait going while every cluster is frozen.
+	outlastsFreezes bool
 }
 
 // waitStatus sorts a distribution's deliveries by what they mean for a wait.
 type waitStatus struct {
-	done, pending, failed, skipped []*towlinev1.Delivery
+	done, pending, failed, skipped, frozen []*towlinev1.Delivery
 	// removed counts the clusters that have confirmed a deletion.
 	removed int
 	// blocked counts those of pending that wait for another distribution, which has stopped.
@@ -71,6 +75,8 @@ func (w wait) status(deliveries []*towlinev1.Delivery) waitStatus {
 			t.newer = d.GetRevision()
 		}
 		switch {
+		case w.isFrozen(d):
+			t.frozen = append(t.frozen, d)
 		case isOutOfReach(d):
 			t.skipped = append(t.skipped, d)
 		case w.isBlocked != nil && w.isBlocked(d):
@@ -124,7 +130,7 @@ func (t waitStatus) reached() int { return len(t.done) + t.removed }
 
 // succeeded reports whether every cluster that can answer has reached the goal, and at least one has.
 func (t waitStatus) succeeded() bool {
-	return len(t.pending) == 0 && len(t.failed) == 0 && (t.reached() > 0 || t.mayReachNone)
+	return len(t.pending) == 0 && len(t.failed) == 0 && (t.reached() > 0 || t.mayReachNone && len(t.frozen) == 0)
 }
 
 // failing reports whether some cluster has failed, and no other is still at work.
@@ -156,8 +162,8 @@ func (t waitStatus) obstacle() string {
 		}
 		first := group[0]
 		what := fmt.Sprintf("%s is %s", first.GetCluster(), display.DeliveryState(first))
-		if first.GetMessage() != "" {
-			what += ": " + first.GetMessage()
+		if message := display.DeliveryMessage(first); message != "" {
+			what += ": " + message
 		} else if first.GetState() == towlinev1.DeliveryState_DELIVERY_STATE_HEALTHY {
 			what += " at revision " + number(first.GetRevision())
 		}
@@ -165,6 +171,9 @@ func (t waitStatus) obstacle() string {
 			what += fmt.Sprintf(" (and %s)", text.Count(others, "other cluster"))
 		}
 		return what
+	}
+	if len(t.frozen) > 0 {
+		return "freezes keep the change from every connected, active target: " + frozenNames(t.frozen)
 	}
 	if len(t.skipped) > 0 {
 		return "no target is connected and active: " + t.skippedNames()

@@ -52,7 +52,7 @@ func rolloutState(r *towlinev1.Rollout) string {
 		return ""
 	}
 	state := display.RevisionState(r.GetRevisionState(), r.GetState())
-	return fmt.Sprintf("revision %d, %s: %s", r.GetRevision(), state, r.GetMessage())
+	return fmt.Sprintf("revision %d%s, %s: %s", r.GetRevision(), wordIf(r.GetRestart(), " (a restart)"), state, r.GetMessage())
 }
 
 // drawWaves returns a bar for each wave, or for the few around the current one.
@@ -167,7 +167,7 @@ func (a *app) followRollout(ctx context.Context, w wait) (gate string, _ error) 
 		}
 		screen.showRollout(r)
 		blocked = a.isRolloutBlocked(waiting, w, r)
-		return reachedAll(r) || rolloutError(r) != nil || atGate(r) || blocked
+		return reachedAll(r) || rolloutError(r) != nil || atGate(r) || blocked || frozenWave(r) != nil && !w.outlastsFreezes
 	})
 	passed, failed, _ := waveTotals(r)
 	switch {
@@ -185,6 +185,9 @@ func (a *app) followRollout(ctx context.Context, w wait) (gate string, _ error) 
 		return "", rolloutError(r)
 	case blocked:
 		return "", errBlocked
+	case frozenWave(r) != nil:
+		a.listAndWarnOfFrozen(ctx, w)
+		return "", w.frozenError("freezes keep the revision from every cluster of wave " + frozenWave(r).GetName())
 	case atGate(r):
 		a.say("distribution %s is at a gate: revision %d has passed on %s, and wave %s waits for `towline rollout promote %[1]s`",
 			w.name, r.GetRevision(), text.Count(passed, "cluster"), gateOf(r))
@@ -194,6 +197,7 @@ func (a *app) followRollout(ctx context.Context, w wait) (gate string, _ error) 
 		return "", a.awaitAndListFailures(ctx, w)
 	}
 	a.sayRolledOut(r)
+	a.listAndWarnOfFrozen(ctx, w)
 	return "", nil
 }
 

@@ -48,6 +48,11 @@ func (c *Client) ListSyncs(ctx context.Context, req *towlinev1.ListSyncsRequest)
 	return seq.Pages(ctx, c.Syncs.ListSyncs, req, (*towlinev1.ListSyncsResponse).GetSyncs)
 }
 
+// ListFreezes yields the freezes and pins that have not ended, from every page.
+func (c *Client) ListFreezes(ctx context.Context, req *towlinev1.ListFreezesRequest) iter.Seq2[*towlinev1.Freeze, error] {
+	return seq.Pages(ctx, c.Freezes.ListFreezes, req, (*towlinev1.ListFreezesResponse).GetFreezes)
+}
+
 // ListEvents yields events from every page, newest first.
 func (c *Client) ListEvents(ctx context.Context, req *towlinev1.ListEventsRequest) iter.Seq2[*towlinev1.Event, error] {
 	return seq.Pages(ctx, c.Events.ListEvents, req, (*towlinev1.ListEventsResponse).GetEvents)

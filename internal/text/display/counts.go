@@ -1,11 +1,13 @@
 package display
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -86,6 +88,9 @@ func countsOfOlderHub(s *towlinev1.DistributionStatus) Counts {
 	)
 }
 
+// skipWords has the reasons for leaving a cluster out of a wave that do not read well after a number.
+var skipWords = map[string]string{protocol.ReasonFreeze: "frozen", protocol.ReasonSiteFreeze: "frozen on site"}
+
 // Unpassed counts the clusters of a wave that have not passed.
 func Unpassed(w *towlinev1.WaveStatus) Counts {
 	counts := nonZero(
@@ -100,7 +105,7 @@ func Unpassed(w *towlinev1.WaveStatus) Counts {
 		return append(counts, nonZero(Count{w.GetOffline(), "offline"})...)
 	}
 	for _, skipped := range w.GetSkipped() {
-		counts = append(counts, Count{skipped.GetCount(), separated(skipped.GetReason())})
+		counts = append(counts, Count{skipped.GetCount(), cmp.Or(skipWords[skipped.GetReason()], separated(skipped.GetReason()))})
 	}
 	return counts
 }

@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol/seq"
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/display"
+	"github.com/towline-io/towline/pkg/client"
+)
+
+// maxFreezeWarnings is how many freezes get a warning of their own. The rest share one.
+const maxFreezeWarnings = 5
+
+func (a *app) pastFreezeFlag(cmd *cobra.Command, names *[]string) {
+	cmd.Flags().StringSliceVar(names, "past-freeze", nil,
+		"do not wait for this freeze, which must be yours unless you are an admin; it is recorded, and can be repeated")
+	completeFlag(cmd, "past-freeze", a.completeFreeze())
+}
+
+// changedDistributions names the distributions that a plan changes.
+func changedDistributions(plan *client.SetResult) (names []string) {
+	for _, d := range plan.Distributions {
+		if d.GetAction() != actionUnchanged && d.GetAction() != actionSkip {
+			names = append(names, d.GetName())
+		}
+	}
+	return names
+}
+
+// warnOfFreezes names the freezes that changes of some distributions wait for. passed has those that they were let past.
+func (a *app) warnOfFreezes(ctx context.Context, passed []string, distributions ...string) {
+	if len(distributions) == 0 {
+		return
+	}
+	freezes, covered, err := a.freezesInTheWay(ctx, passed, distributions)
+	if err != nil {
+		a.warn("cannot tell whether a freeze is in the way: " + status.Convert(err).Message())
+		return
+	}
+	var others []string
+	for i, f := range freezes {
+		if i < maxFreezeWarnings {
+			a.warn(describeObstacle(f, covered[f.GetName()]))
+		} else {
+			others = append(others, f.GetName())
+		}
+	}
+	if len(others) > 0 {
+		a.warn("changes also wait for " + display.FreezeNames(others) + "; see `towline get freezes`")
+	}
+}
+
+// freezesInTheWay returns the freezes in force that cover any of some distributions, and by name which of those each covers.
+func (a *app) freezesInTheWay(
+	ctx context.Context, passed, distributions []string,
+) (freezes []*towlinev1.Freeze, covered map[string][]string, _ error) {
+	// Most fleets have no freeze, and one call then answers for a whole set.
+	first, err := seq.Collect(a.freezesIfAny(ctx, &towlinev1.ListFreezesRequest{PageSize: 1}), 1)
+	if err != nil || len(first) == 0 {
+		return nil, nil, err
+	}
+	covered = map[string][]string{}
+	for _, name := range distributions {
+		for f, err := range a.freezesIfAny(ctx, &towlinev1.ListFreezesRequest{Distribution: name, PageSize: largePage}) {
+			if status.Code(err) == codes.NotFound { // A plan may add the distribution, and a deletion may have ended.
+				break
+			}
+			if err != nil {
+				return nil, nil, err
+			}
+			if f.GetState() != towlinev1.FreezeState_FREEZE_STATE_ACTIVE || slices.Contains(passed, f.GetName()) {
+				continue
+			}
+			if covered[f.GetName()] == nil {
+				freezes = append(freezes, f)
+			}
+			covered[f.GetName()] = append(covered[f.GetName()], name)
+		}
+	}
+	return freezes, covered, nil
+}
+
+func describeObstacle(f *towlinev1.Freeze, distributions []string) string {
+	what := fmt.Sprintf("changes of %s wait for the freeze %s", text.List(distributions), f.GetName())
+	if f.GetRevision() != 0 {
+		what = fmt.Sprintf("the pin %s keeps %s at revision %d", f.GetName(), text.List(distributions), f.GetRevision())
+	}
+	return fmt.Sprintf("%s on %s, %s; %s says: %s",
+		what, display.FreezeClusters(f), display.FreezeEnd(f, time.Local), f.GetAuthor(), f.GetReason())
+}

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc/status"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/internal/protocol/seq"
+	"github.com/towline-io/towline/internal/text"
+	"github.com/towline-io/towline/internal/text/display"
+)
+
+// A frozen cluster neither passes nor fails a wait. The wait leaves it out, and warns of it.
+// If freezes leave the wait nothing to succeed on, it ends at once with outcomeFrozen.
+
+func isFreezeReason(reason string) bool {
+	return reason == protocol.ReasonFreeze || reason == protocol.ReasonPinned || reason == protocol.ReasonSiteFreeze
+}
+
+// isFrozen reports whether a freeze keeps a delivery from what is waited for.
+func (w wait) isFrozen(d *towlinev1.Delivery) bool {
+	if len(d.GetFreezes()) == 0 {
+		return d.GetReason() == protocol.ReasonSiteFreeze
+	}
+	// One that names only freezes which the change was let past is from before the change.
+	return slices.ContainsFunc(d.GetFreezes(), func(name string) bool { return !slices.Contains(w.pastFreezes, name) })
+}
+
+// onlyFrozen reports whether freezes keep the change from every cluster that can answer.
+func (t waitStatus) onlyFrozen() bool {
+	return len(t.frozen) > 0 && t.reached()+len(t.pending)+len(t.failed) == 0
+}
+
+// frozenNames names clusters, each with what it waits for, as in "shop-1 (the freeze stocktake)".
+func frozenNames(deliveries []*towlinev1.Delivery) string {
+	var names []string
+	for _, d := range deliveries {
+		why := "a freeze on site"
+		if len(d.GetFreezes()) > 0 {
+			why = display.FreezeNames(d.GetFreezes())
+		}
+		names = append(names, d.GetCluster()+" ("+why+")")
+	}
+	return text.List(names)
+}
+
+func (w wait) frozenError(what string) error {
+	return outcomeFrozen.errorf("%s; the change is stored, and goes on when they thaw; see `towline describe distribution %s`", what, w.name)
+}
+
+func (a *app) warnOfFrozen(name string, frozen []*towlinev1.Delivery) {
+	if len(frozen) > 0 {
+		a.warn(fmt.Sprintf("the change of %s has not reached %s: %s", name, text.Count(len(frozen), "frozen cluster"), frozenNames(frozen)))
+	}
+}
+
+// frozenIn counts the clusters that a wave leaves out because of freezes.
+func frozenIn(wave *towlinev1.WaveStatus) (count int32) {
+	for _, skipped := range wave.GetSkipped() {
+		if isFreezeReason(skipped.GetReason()) {
+			count += skipped.GetCount()
+		}
+	}
+	return count
+}
+
+// frozenWave returns the wave that a rollout stands at because all of its clusters are frozen, or nil.
+func frozenWave(r *towlinev1.Rollout) *towlinev1.WaveStatus {
+	if r.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING || gateOf(r) != "" || int(r.GetCurrentWave()) >= len(r.GetWaves()) {
+		return nil
+	}
+	wave := r.GetWaves()[r.GetCurrentWave()]
+	if wave.GetTotal() == 0 || frozenIn(wave) < wave.GetTotal() {
+		return nil
+	}
+	return wave
+}
+
+// listAndWarnOfFrozen is warnOfFrozen for a caller that has no deliveries at hand.
+func (a *app) listAndWarnOfFrozen(ctx context.Context, w wait) {
+	req := &towlinev1.ListDeliveriesRequest{
+		Distribution: w.name, States: []towlinev1.DeliveryState{towlinev1.DeliveryState_DELIVERY_STATE_WAITING}, PageSize: largePage,
+	}
+	deliveries, err := seq.Collect(a.hub.ListDeliveries(ctx, req), 0)
+	if err != nil {
+		a.warn("cannot tell whether a cluster is frozen: " + status.Convert(err).Message())
+		return
+	}
+	a.warnOfFrozen(w.name, w.status(deliveries).frozen)
+}
