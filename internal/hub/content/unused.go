@@ -39,6 +39,9 @@ func (s *Service) DeleteUnused(ctx context.Context, tx *txn.Tx) (damage, err err
 	if err := u.blobs.markHoldsToPrune(u.used); err != nil {
 		return nil, err
 	}
+	if err := u.blobs.markRunning(u.used); err != nil {
+		return nil, err
+	}
 	stored, err := tx.BlobDigests(ctx)
 	if err != nil {
 		return nil, err

@@ -45,11 +45,18 @@ func (t *Tx) setAssignment(ctx context.Context, pair Pair, a *plan.Assignment) e
 		}
 	}
 	slot := t.slot(pair)
+	if a != nil && a != slot.now {
+		a.Running = plan.TrackRunning(slot.now, a)
+	}
+	t.fillSlot(slot, a)
+	return nil
+}
+
+func (t *Tx) fillSlot(slot *assignmentSlot, a *plan.Assignment) {
 	slot.now = a
 	t.markDirty(slot)
 	t.writes++
-	t.changed(Change{Topic: TopicDelivery, Distribution: pair.Distribution, Cluster: pair.Cluster})
-	return nil
+	t.changed(Change{Topic: TopicDelivery, Distribution: slot.pair.Distribution, Cluster: slot.pair.Cluster})
 }
 
 func (p *pending) markDirty(slot *assignmentSlot) {
