@@ -60,6 +60,7 @@ func (a *app) getCommand() *cobra.Command {
   towline get distribution shop -o yaml
   towline get deliveries --distribution shop -w`,
 		a.clusterKind().command(a), a.nodeKind().command(a), a.distributionKind().command(a), a.deliveryKind().command(a),
+		a.getImagesCommand(),
 		a.objectKind().command(a), a.revisionKind().command(a), a.eventKind().command(a), a.tokenKind().command(a), a.userKind().command(a),
 		a.userTokenKind().command(a), a.auditKind().command(a), a.replicaKind().command(a), a.authorityKind().command(a),
 		a.syncKind().command(a), a.freezeKind().command(a), a.grantKind().command(a))

@@ -18,6 +18,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/distributions"
 	"github.com/towline-io/towline/internal/hub/enrollment"
+	"github.com/towline-io/towline/internal/hub/images"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/proxy"
 	"github.com/towline-io/towline/internal/hub/rollouts"
@@ -94,6 +95,7 @@ func (h *hub) newHandlers(serving context.Context) server.Handlers {
 		Metrics:   metrics,
 		Log:       h.log,
 	})
+	memory := budget.New()
 	services := api.Config{
 		Store:         db,
 		Authority:     authority,
@@ -108,7 +110,8 @@ func (h *hub) newHandlers(serving context.Context) server.Handlers {
 		Links:         linked,
 		Tunnels:       tunnels,
 		Syncs:         syncs.New(h.dir.DB),
-		Budget:        budget.New(),
+		Images:        images.New(db, h.content, memory),
+		Budget:        memory,
 		Trail:         trail,
 		GRPCAddress:   h.server.Addresses.GRPC,
 		HTTPSAddress:  h.server.Addresses.HTTPS,

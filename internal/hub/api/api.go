@@ -26,6 +26,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/content"
 	"github.com/towline-io/towline/internal/hub/distributions"
 	"github.com/towline-io/towline/internal/hub/enrollment"
+	"github.com/towline-io/towline/internal/hub/images"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/proxy"
@@ -49,6 +50,7 @@ type Config struct {
 	Sets          *sets.Service
 	Rollouts      *rollouts.Service
 	Syncs         *syncs.Service
+	Images        *images.Service
 	Links         *links.Server
 	Tunnels       *proxy.Proxy
 	Budget        *budget.Budget

@@ -59,6 +59,9 @@ func (p *Planner) Resync(ctx context.Context, cluster *store.Cluster, reported p
 		if err := p.Store(ctx, Change{Current: current, Next: next}); err != nil {
 			return err
 		}
+		if err := p.tx.NoteHolding(ctx, store.Pair{Distribution: name, Cluster: cluster.GetName()}, reported.Holdings[name]); err != nil {
+			return err
+		}
 		p.noteLostRecord(current, next)
 		wasHeld := current != nil && current.Held != nil // It has then missed any change since.
 		gotTurnBack := next != compared

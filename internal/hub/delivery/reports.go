@@ -30,6 +30,9 @@ func (s *Service) ReportHolding(ctx context.Context, link agents.Link, holding *
 	}
 	var change Change
 	err := link.Write(ctx, s.db, pair.Distribution, func(ctx context.Context, tx *txn.Tx) error {
+		if err := tx.NoteHolding(ctx, pair, holding); err != nil {
+			return err
+		}
 		current, err := tx.Assignment(ctx, pair)
 		if err != nil {
 			return err

@@ -28,6 +28,7 @@ type clusterView struct {
 	Admin      bool
 	Summary    *clusterSummary
 	Deliveries []*towlinev1.Delivery
+	Images     imageTable
 	Nodes      []*towlinev1.Node
 	Pager      pager
 	Events     []*towlinev1.Event
@@ -51,17 +52,22 @@ func (d *Dashboard) clusterPage(ctx context.Context, req request) (*page, error)
 	if err != nil {
 		return nil, err
 	}
+	images, err := d.imagesOn(ctx, name)
+	if err != nil {
+		return nil, err
+	}
 	slices.SortStableFunc(deliveries, func(a, b *towlinev1.Delivery) int { return cmp.Compare(rankOf(a), rankOf(b)) })
 	at := address{req.URL}
 	return &page{
 		Title: name, Section: "fleet", layout: "cluster",
-		parts: []string{"head", "conditions", "facts", "deliveries", "nodes", "events"},
+		parts: []string{"head", "conditions", "facts", "deliveries", "images", "nodes", "events"},
 		data: clusterView{
 			address:    at,
 			Cluster:    cluster,
 			Admin:      protocol.HasRole(req.user, towlinev1.Role_ROLE_ADMIN),
 			Summary:    summaryOf(cluster),
 			Deliveries: deliveries,
+			Images:     images,
 			Nodes:      nodes.GetNodes(),
 			Pager:      at.pager(nodes.GetNextPageToken()),
 			Events:     events.GetEvents(),

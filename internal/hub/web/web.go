@@ -113,6 +113,7 @@ func New(config Config) *Dashboard {
 	mux.Handle("GET /distributions/{distribution}/resume", d.page(d.rolloutQuestion("resume"), nil))
 	mux.Handle("GET /approve/{cluster}", d.page(d.approvalPage, nil)) // Under /fleet/, it could be a distribution's name.
 	mux.Handle("GET /syncs", d.page(d.syncsPage, aboutSyncs))
+	mux.Handle("GET /images", d.page(d.imagesPage, nil))
 	mux.Handle("GET /events", d.page(d.eventsPage, aboutEvents))
 	mux.Handle("GET /audit", d.page(d.auditPage, aboutAudit))
 	mux.Handle("POST /fleet/{cluster}/approve", d.action(d.approve))
