@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/towline-io/towline/internal/hub/datadir"
+	"github.com/towline-io/towline/internal/hub/notify"
 	"github.com/towline-io/towline/internal/hub/proxy"
 	"github.com/towline-io/towline/internal/hub/recovery"
 	"github.com/towline-io/towline/internal/hub/server"
@@ -23,6 +24,7 @@ type Config struct {
 	Heartbeat       time.Duration
 	Tunnels         proxy.Limits
 	SignIn          signin.Settings
+	Notify          notify.Settings
 
 	AgentImage                   string
 	AgentHubs                    []string

@@ -9,6 +9,8 @@ package towlinev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,16 +23,415 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// NotifierFormat is how a notifier's messages are written.
+type NotifierFormat int32
+
+const (
+	// The default.
+	NotifierFormat_NOTIFIER_FORMAT_UNSPECIFIED NotifierFormat = 0
+	// JSON for programs, signed as Standard Webhooks specifies.
+	NotifierFormat_NOTIFIER_FORMAT_WEBHOOK NotifierFormat = 1
+	// For an incoming webhook of Slack.
+	NotifierFormat_NOTIFIER_FORMAT_SLACK NotifierFormat = 2
+)
+
+// Enum value maps for NotifierFormat.
+var (
+	NotifierFormat_name = map[int32]string{
+		0: "NOTIFIER_FORMAT_UNSPECIFIED",
+		1: "NOTIFIER_FORMAT_WEBHOOK",
+		2: "NOTIFIER_FORMAT_SLACK",
+	}
+	NotifierFormat_value = map[string]int32{
+		"NOTIFIER_FORMAT_UNSPECIFIED": 0,
+		"NOTIFIER_FORMAT_WEBHOOK":     1,
+		"NOTIFIER_FORMAT_SLACK":       2,
+	}
+)
+
+func (x NotifierFormat) Enum() *NotifierFormat {
+	p := new(NotifierFormat)
+	*p = x
+	return p
+}
+
+func (x NotifierFormat) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NotifierFormat) Descriptor() protoreflect.EnumDescriptor {
+	return file_towline_v1_notifier_proto_enumTypes[0].Descriptor()
+}
+
+func (NotifierFormat) Type() protoreflect.EnumType {
+	return &file_towline_v1_notifier_proto_enumTypes[0]
+}
+
+func (x NotifierFormat) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NotifierFormat.Descriptor instead.
+func (NotifierFormat) EnumDescriptor() ([]byte, []int) {
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{0}
+}
+
+// NotifierReason is a kind of problem. A notifier says when one begins, and when it is over.
+type NotifierReason int32
+
+const (
+	// Not a reason.
+	NotifierReason_NOTIFIER_REASON_UNSPECIFIED NotifierReason = 0
+	// A revision has failed, or has been rolled back.
+	NotifierReason_NOTIFIER_REASON_RELEASE_FAILED NotifierReason = 1
+	// A manual wave waits to be promoted.
+	NotifierReason_NOTIFIER_REASON_GATE_WAITING NotifierReason = 2
+	// A cluster has been offline for longer than offline_after.
+	NotifierReason_NOTIFIER_REASON_CLUSTER_OFFLINE NotifierReason = 3
+	// A sync has stopped reporting.
+	NotifierReason_NOTIFIER_REASON_SYNC_STALE NotifierReason = 4
+)
+
+// Enum value maps for NotifierReason.
+var (
+	NotifierReason_name = map[int32]string{
+		0: "NOTIFIER_REASON_UNSPECIFIED",
+		1: "NOTIFIER_REASON_RELEASE_FAILED",
+		2: "NOTIFIER_REASON_GATE_WAITING",
+		3: "NOTIFIER_REASON_CLUSTER_OFFLINE",
+		4: "NOTIFIER_REASON_SYNC_STALE",
+	}
+	NotifierReason_value = map[string]int32{
+		"NOTIFIER_REASON_UNSPECIFIED":     0,
+		"NOTIFIER_REASON_RELEASE_FAILED":  1,
+		"NOTIFIER_REASON_GATE_WAITING":    2,
+		"NOTIFIER_REASON_CLUSTER_OFFLINE": 3,
+		"NOTIFIER_REASON_SYNC_STALE":      4,
+	}
+)
+
+func (x NotifierReason) Enum() *NotifierReason {
+	p := new(NotifierReason)
+	*p = x
+	return p
+}
+
+func (x NotifierReason) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NotifierReason) Descriptor() protoreflect.EnumDescriptor {
+	return file_towline_v1_notifier_proto_enumTypes[1].Descriptor()
+}
+
+func (NotifierReason) Type() protoreflect.EnumType {
+	return &file_towline_v1_notifier_proto_enumTypes[1]
+}
+
+func (x NotifierReason) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NotifierReason.Descriptor instead.
+func (NotifierReason) EnumDescriptor() ([]byte, []int) {
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{1}
+}
+
+// NotifierState is what came of a notifier's last try.
+type NotifierState int32
+
+const (
+	// Never sent.
+	NotifierState_NOTIFIER_STATE_UNSPECIFIED NotifierState = 0
+	// It has sent nothing yet.
+	NotifierState_NOTIFIER_STATE_UNTRIED NotifierState = 1
+	// The receiver took the message.
+	NotifierState_NOTIFIER_STATE_WORKING NotifierState = 2
+	// The receiver did not take it. The hub goes on trying.
+	NotifierState_NOTIFIER_STATE_FAILING NotifierState = 3
+	// The receiver says that it is gone. The hub sends nothing more until a test message gets through.
+	NotifierState_NOTIFIER_STATE_DISABLED NotifierState = 4
+)
+
+// Enum value maps for NotifierState.
+var (
+	NotifierState_name = map[int32]string{
+		0: "NOTIFIER_STATE_UNSPECIFIED",
+		1: "NOTIFIER_STATE_UNTRIED",
+		2: "NOTIFIER_STATE_WORKING",
+		3: "NOTIFIER_STATE_FAILING",
+		4: "NOTIFIER_STATE_DISABLED",
+	}
+	NotifierState_value = map[string]int32{
+		"NOTIFIER_STATE_UNSPECIFIED": 0,
+		"NOTIFIER_STATE_UNTRIED":     1,
+		"NOTIFIER_STATE_WORKING":     2,
+		"NOTIFIER_STATE_FAILING":     3,
+		"NOTIFIER_STATE_DISABLED":    4,
+	}
+)
+
+func (x NotifierState) Enum() *NotifierState {
+	p := new(NotifierState)
+	*p = x
+	return p
+}
+
+func (x NotifierState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NotifierState) Descriptor() protoreflect.EnumDescriptor {
+	return file_towline_v1_notifier_proto_enumTypes[2].Descriptor()
+}
+
+func (NotifierState) Type() protoreflect.EnumType {
+	return &file_towline_v1_notifier_proto_enumTypes[2]
+}
+
+func (x NotifierState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NotifierState.Descriptor instead.
+func (NotifierState) EnumDescriptor() ([]byte, []int) {
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{2}
+}
+
+// Notifier sends messages to one receiver, in order, and each at least once. No call returns its address.
+type Notifier struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unique among notifiers.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// How its messages are written. By default that is SLACK for an address at hooks.slack.com, and otherwise WEBHOOK.
+	Format NotifierFormat `protobuf:"varint,2,opt,name=format,proto3,enum=towline.v1.NotifierFormat" json:"format,omitempty"`
+	// What it tells of. All, by default.
+	Reasons []NotifierReason `protobuf:"varint,3,rep,packed,name=reasons,proto3,enum=towline.v1.NotifierReason" json:"reasons,omitempty"`
+	// A Kubernetes label selector. It tells only of what concerns the clusters that match, and names no others.
+	ClusterSelector string `protobuf:"bytes,4,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
+	// How long a cluster must have been offline: from a second to 30 days, and five minutes by default.
+	OfflineAfter *durationpb.Duration `protobuf:"bytes,5,opt,name=offline_after,json=offlineAfter,proto3" json:"offline_after,omitempty"`
+	// Set by the hub. It differs from that of any earlier notifier with this name.
+	Uid string `protobuf:"bytes,6,opt,name=uid,proto3" json:"uid,omitempty"`
+	// Set by the hub: who created it.
+	Author string `protobuf:"bytes,7,opt,name=author,proto3" json:"author,omitempty"`
+	// Set by the hub: when it was created.
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// Set by the hub.
+	Status        *NotifierStatus `protobuf:"bytes,9,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notifier) Reset() {
+	*x = Notifier{}
+	mi := &file_towline_v1_notifier_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notifier) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notifier) ProtoMessage() {}
+
+func (x *Notifier) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_notifier_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notifier.ProtoReflect.Descriptor instead.
+func (*Notifier) Descriptor() ([]byte, []int) {
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Notifier) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Notifier) GetFormat() NotifierFormat {
+	if x != nil {
+		return x.Format
+	}
+	return NotifierFormat_NOTIFIER_FORMAT_UNSPECIFIED
+}
+
+func (x *Notifier) GetReasons() []NotifierReason {
+	if x != nil {
+		return x.Reasons
+	}
+	return nil
+}
+
+func (x *Notifier) GetClusterSelector() string {
+	if x != nil {
+		return x.ClusterSelector
+	}
+	return ""
+}
+
+func (x *Notifier) GetOfflineAfter() *durationpb.Duration {
+	if x != nil {
+		return x.OfflineAfter
+	}
+	return nil
+}
+
+func (x *Notifier) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Notifier) GetAuthor() string {
+	if x != nil {
+		return x.Author
+	}
+	return ""
+}
+
+func (x *Notifier) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Notifier) GetStatus() *NotifierStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+// NotifierStatus says how a notifier's receiver has answered.
+type NotifierStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What came of the last try.
+	State NotifierState `protobuf:"varint,1,opt,name=state,proto3,enum=towline.v1.NotifierState" json:"state,omitempty"`
+	// Why the last try failed, in the hub's own words. Empty if it did not.
+	Error string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// When it began to fail.
+	ErrorTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=error_time,json=errorTime,proto3" json:"error_time,omitempty"`
+	// When the receiver last took a message.
+	DeliveryTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=delivery_time,json=deliveryTime,proto3" json:"delivery_time,omitempty"`
+	// The receiver has asked, with Retry-After, for no message before this time.
+	RetryTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
+	// How many messages wait. At 100 no more are added, until there is room to tell of what is true then.
+	Queued int32 `protobuf:"varint,6,opt,name=queued,proto3" json:"queued,omitempty"`
+	// How many messages have been given up, because the receiver refused their content.
+	Dropped       int64 `protobuf:"varint,7,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NotifierStatus) Reset() {
+	*x = NotifierStatus{}
+	mi := &file_towline_v1_notifier_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NotifierStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NotifierStatus) ProtoMessage() {}
+
+func (x *NotifierStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_towline_v1_notifier_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NotifierStatus.ProtoReflect.Descriptor instead.
+func (*NotifierStatus) Descriptor() ([]byte, []int) {
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *NotifierStatus) GetState() NotifierState {
+	if x != nil {
+		return x.State
+	}
+	return NotifierState_NOTIFIER_STATE_UNSPECIFIED
+}
+
+func (x *NotifierStatus) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *NotifierStatus) GetErrorTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ErrorTime
+	}
+	return nil
+}
+
+func (x *NotifierStatus) GetDeliveryTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DeliveryTime
+	}
+	return nil
+}
+
+func (x *NotifierStatus) GetRetryTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryTime
+	}
+	return nil
+}
+
+func (x *NotifierStatus) GetQueued() int32 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
+func (x *NotifierStatus) GetDropped() int64 {
+	if x != nil {
+		return x.Dropped
+	}
+	return 0
+}
+
 // CreateNotifierRequest describes a notifier.
 type CreateNotifierRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The notifier.
+	Notifier *Notifier `protobuf:"bytes,1,opt,name=notifier,proto3" json:"notifier,omitempty"`
+	// The receiver's http:// or https:// address, of at most 4 KiB. It is a secret.
+	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	// For WEBHOOK: "whsec_" and the base64 of 24 to 64 bytes. By default the hub makes one.
+	SigningSecret string `protobuf:"bytes,3,opt,name=signing_secret,json=signingSecret,proto3" json:"signing_secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateNotifierRequest) Reset() {
 	*x = CreateNotifierRequest{}
-	mi := &file_towline_v1_notifier_proto_msgTypes[0]
+	mi := &file_towline_v1_notifier_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42,7 +443,7 @@ func (x *CreateNotifierRequest) String() string {
 func (*CreateNotifierRequest) ProtoMessage() {}
 
 func (x *CreateNotifierRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_notifier_proto_msgTypes[0]
+	mi := &file_towline_v1_notifier_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -55,19 +456,44 @@ func (x *CreateNotifierRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNotifierRequest.ProtoReflect.Descriptor instead.
 func (*CreateNotifierRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{0}
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CreateNotifierRequest) GetNotifier() *Notifier {
+	if x != nil {
+		return x.Notifier
+	}
+	return nil
+}
+
+func (x *CreateNotifierRequest) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *CreateNotifierRequest) GetSigningSecret() string {
+	if x != nil {
+		return x.SigningSecret
+	}
+	return ""
 }
 
 // CreateNotifierResponse is a new notifier.
 type CreateNotifierResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The notifier.
+	Notifier *Notifier `protobuf:"bytes,1,opt,name=notifier,proto3" json:"notifier,omitempty"`
+	// The signing secret, if the hub has made one. No call returns it again.
+	SigningSecret string `protobuf:"bytes,2,opt,name=signing_secret,json=signingSecret,proto3" json:"signing_secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateNotifierResponse) Reset() {
 	*x = CreateNotifierResponse{}
-	mi := &file_towline_v1_notifier_proto_msgTypes[1]
+	mi := &file_towline_v1_notifier_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -79,7 +505,7 @@ func (x *CreateNotifierResponse) String() string {
 func (*CreateNotifierResponse) ProtoMessage() {}
 
 func (x *CreateNotifierResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_notifier_proto_msgTypes[1]
+	mi := &file_towline_v1_notifier_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -92,19 +518,37 @@ func (x *CreateNotifierResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNotifierResponse.ProtoReflect.Descriptor instead.
 func (*CreateNotifierResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{1}
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *CreateNotifierResponse) GetNotifier() *Notifier {
+	if x != nil {
+		return x.Notifier
+	}
+	return nil
+}
+
+func (x *CreateNotifierResponse) GetSigningSecret() string {
+	if x != nil {
+		return x.SigningSecret
+	}
+	return ""
 }
 
 // ListNotifiersRequest asks for a page of notifiers.
 type ListNotifiersRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The most to return: 100 by default, and never over 1,000. A page may hold fewer.
+	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListNotifiersRequest) Reset() {
 	*x = ListNotifiersRequest{}
-	mi := &file_towline_v1_notifier_proto_msgTypes[2]
+	mi := &file_towline_v1_notifier_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -116,7 +560,7 @@ func (x *ListNotifiersRequest) String() string {
 func (*ListNotifiersRequest) ProtoMessage() {}
 
 func (x *ListNotifiersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_notifier_proto_msgTypes[2]
+	mi := &file_towline_v1_notifier_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -129,19 +573,37 @@ func (x *ListNotifiersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNotifiersRequest.ProtoReflect.Descriptor instead.
 func (*ListNotifiersRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{2}
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListNotifiersRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListNotifiersRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
 }
 
 // ListNotifiersResponse is a page of notifiers.
 type ListNotifiersResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of name.
+	Notifiers []*Notifier `protobuf:"bytes,1,rep,name=notifiers,proto3" json:"notifiers,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListNotifiersResponse) Reset() {
 	*x = ListNotifiersResponse{}
-	mi := &file_towline_v1_notifier_proto_msgTypes[3]
+	mi := &file_towline_v1_notifier_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -153,7 +615,7 @@ func (x *ListNotifiersResponse) String() string {
 func (*ListNotifiersResponse) ProtoMessage() {}
 
 func (x *ListNotifiersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_notifier_proto_msgTypes[3]
+	mi := &file_towline_v1_notifier_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -166,19 +628,35 @@ func (x *ListNotifiersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNotifiersResponse.ProtoReflect.Descriptor instead.
 func (*ListNotifiersResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{3}
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListNotifiersResponse) GetNotifiers() []*Notifier {
+	if x != nil {
+		return x.Notifiers
+	}
+	return nil
+}
+
+func (x *ListNotifiersResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 // DeleteNotifierRequest names a notifier to delete.
 type DeleteNotifierRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The notifier's name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeleteNotifierRequest) Reset() {
 	*x = DeleteNotifierRequest{}
-	mi := &file_towline_v1_notifier_proto_msgTypes[4]
+	mi := &file_towline_v1_notifier_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -190,7 +668,7 @@ func (x *DeleteNotifierRequest) String() string {
 func (*DeleteNotifierRequest) ProtoMessage() {}
 
 func (x *DeleteNotifierRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_notifier_proto_msgTypes[4]
+	mi := &file_towline_v1_notifier_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -203,7 +681,14 @@ func (x *DeleteNotifierRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNotifierRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNotifierRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{4}
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *DeleteNotifierRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 // DeleteNotifierResponse has no fields.
@@ -215,7 +700,7 @@ type DeleteNotifierResponse struct {
 
 func (x *DeleteNotifierResponse) Reset() {
 	*x = DeleteNotifierResponse{}
-	mi := &file_towline_v1_notifier_proto_msgTypes[5]
+	mi := &file_towline_v1_notifier_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -227,7 +712,7 @@ func (x *DeleteNotifierResponse) String() string {
 func (*DeleteNotifierResponse) ProtoMessage() {}
 
 func (x *DeleteNotifierResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_notifier_proto_msgTypes[5]
+	mi := &file_towline_v1_notifier_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -240,19 +725,21 @@ func (x *DeleteNotifierResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNotifierResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNotifierResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{5}
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{7}
 }
 
 // TestNotifierRequest names a notifier to try.
 type TestNotifierRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The notifier's name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TestNotifierRequest) Reset() {
 	*x = TestNotifierRequest{}
-	mi := &file_towline_v1_notifier_proto_msgTypes[6]
+	mi := &file_towline_v1_notifier_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -264,7 +751,7 @@ func (x *TestNotifierRequest) String() string {
 func (*TestNotifierRequest) ProtoMessage() {}
 
 func (x *TestNotifierRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_notifier_proto_msgTypes[6]
+	mi := &file_towline_v1_notifier_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -277,19 +764,30 @@ func (x *TestNotifierRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestNotifierRequest.ProtoReflect.Descriptor instead.
 func (*TestNotifierRequest) Descriptor() ([]byte, []int) {
-	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{6}
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TestNotifierRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 // TestNotifierResponse says how the receiver answered.
 type TestNotifierResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The receiver took the message.
+	Delivered bool `protobuf:"varint,1,opt,name=delivered,proto3" json:"delivered,omitempty"`
+	// If it did not: why, in the hub's own words.
+	Error         string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TestNotifierResponse) Reset() {
 	*x = TestNotifierResponse{}
-	mi := &file_towline_v1_notifier_proto_msgTypes[7]
+	mi := &file_towline_v1_notifier_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -301,7 +799,7 @@ func (x *TestNotifierResponse) String() string {
 func (*TestNotifierResponse) ProtoMessage() {}
 
 func (x *TestNotifierResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_towline_v1_notifier_proto_msgTypes[7]
+	mi := &file_towline_v1_notifier_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -314,7 +812,21 @@ func (x *TestNotifierResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestNotifierResponse.ProtoReflect.Descriptor instead.
 func (*TestNotifierResponse) Descriptor() ([]byte, []int) {
-	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{7}
+	return file_towline_v1_notifier_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *TestNotifierResponse) GetDelivered() bool {
+	if x != nil {
+		return x.Delivered
+	}
+	return false
+}
+
+func (x *TestNotifierResponse) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
 }
 
 var File_towline_v1_notifier_proto protoreflect.FileDescriptor
@@ -322,15 +834,66 @@ var File_towline_v1_notifier_proto protoreflect.FileDescriptor
 const file_towline_v1_notifier_proto_rawDesc = "" +
 	"\n" +
 	"\x19towline/v1/notifier.proto\x12\n" +
-	"towline.v1\"\x17\n" +
-	"\x15CreateNotifierRequest\"\x18\n" +
-	"\x16CreateNotifierResponse\"\x16\n" +
-	"\x14ListNotifiersRequest\"\x17\n" +
-	"\x15ListNotifiersResponse\"\x17\n" +
-	"\x15DeleteNotifierRequest\"\x18\n" +
-	"\x16DeleteNotifierResponse\"\x15\n" +
-	"\x13TestNotifierRequest\"\x16\n" +
-	"\x14TestNotifierResponse2\xec\x02\n" +
+	"towline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8e\x03\n" +
+	"\bNotifier\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x122\n" +
+	"\x06format\x18\x02 \x01(\x0e2\x1a.towline.v1.NotifierFormatR\x06format\x124\n" +
+	"\areasons\x18\x03 \x03(\x0e2\x1a.towline.v1.NotifierReasonR\areasons\x12)\n" +
+	"\x10cluster_selector\x18\x04 \x01(\tR\x0fclusterSelector\x12>\n" +
+	"\roffline_after\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\fofflineAfter\x12\x10\n" +
+	"\x03uid\x18\x06 \x01(\tR\x03uid\x12\x16\n" +
+	"\x06author\x18\a \x01(\tR\x06author\x12;\n" +
+	"\vcreate_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x122\n" +
+	"\x06status\x18\t \x01(\v2\x1a.towline.v1.NotifierStatusR\x06status\"\xc0\x02\n" +
+	"\x0eNotifierStatus\x12/\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x19.towline.v1.NotifierStateR\x05state\x12\x14\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error\x129\n" +
+	"\n" +
+	"error_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\terrorTime\x12?\n" +
+	"\rdelivery_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fdeliveryTime\x129\n" +
+	"\n" +
+	"retry_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\x12\x16\n" +
+	"\x06queued\x18\x06 \x01(\x05R\x06queued\x12\x18\n" +
+	"\adropped\x18\a \x01(\x03R\adropped\"\x8c\x01\n" +
+	"\x15CreateNotifierRequest\x120\n" +
+	"\bnotifier\x18\x01 \x01(\v2\x14.towline.v1.NotifierR\bnotifier\x12\x15\n" +
+	"\x03url\x18\x02 \x01(\tB\x03\x80\x01\x01R\x03url\x12*\n" +
+	"\x0esigning_secret\x18\x03 \x01(\tB\x03\x80\x01\x01R\rsigningSecret\"v\n" +
+	"\x16CreateNotifierResponse\x120\n" +
+	"\bnotifier\x18\x01 \x01(\v2\x14.towline.v1.NotifierR\bnotifier\x12*\n" +
+	"\x0esigning_secret\x18\x02 \x01(\tB\x03\x80\x01\x01R\rsigningSecret\"R\n" +
+	"\x14ListNotifiersRequest\x12\x1b\n" +
+	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\"s\n" +
+	"\x15ListNotifiersResponse\x122\n" +
+	"\tnotifiers\x18\x01 \x03(\v2\x14.towline.v1.NotifierR\tnotifiers\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"+\n" +
+	"\x15DeleteNotifierRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x18\n" +
+	"\x16DeleteNotifierResponse\")\n" +
+	"\x13TestNotifierRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"J\n" +
+	"\x14TestNotifierResponse\x12\x1c\n" +
+	"\tdelivered\x18\x01 \x01(\bR\tdelivered\x12\x14\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error*i\n" +
+	"\x0eNotifierFormat\x12\x1f\n" +
+	"\x1bNOTIFIER_FORMAT_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17NOTIFIER_FORMAT_WEBHOOK\x10\x01\x12\x19\n" +
+	"\x15NOTIFIER_FORMAT_SLACK\x10\x02*\xbc\x01\n" +
+	"\x0eNotifierReason\x12\x1f\n" +
+	"\x1bNOTIFIER_REASON_UNSPECIFIED\x10\x00\x12\"\n" +
+	"\x1eNOTIFIER_REASON_RELEASE_FAILED\x10\x01\x12 \n" +
+	"\x1cNOTIFIER_REASON_GATE_WAITING\x10\x02\x12#\n" +
+	"\x1fNOTIFIER_REASON_CLUSTER_OFFLINE\x10\x03\x12\x1e\n" +
+	"\x1aNOTIFIER_REASON_SYNC_STALE\x10\x04*\xa0\x01\n" +
+	"\rNotifierState\x12\x1e\n" +
+	"\x1aNOTIFIER_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16NOTIFIER_STATE_UNTRIED\x10\x01\x12\x1a\n" +
+	"\x16NOTIFIER_STATE_WORKING\x10\x02\x12\x1a\n" +
+	"\x16NOTIFIER_STATE_FAILING\x10\x03\x12\x1b\n" +
+	"\x17NOTIFIER_STATE_DISABLED\x10\x042\xec\x02\n" +
 	"\x0fNotifierService\x12W\n" +
 	"\x0eCreateNotifier\x12!.towline.v1.CreateNotifierRequest\x1a\".towline.v1.CreateNotifierResponse\x12T\n" +
 	"\rListNotifiers\x12 .towline.v1.ListNotifiersRequest\x1a!.towline.v1.ListNotifiersResponse\x12W\n" +
@@ -349,31 +912,51 @@ func file_towline_v1_notifier_proto_rawDescGZIP() []byte {
 	return file_towline_v1_notifier_proto_rawDescData
 }
 
-var file_towline_v1_notifier_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_towline_v1_notifier_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_towline_v1_notifier_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_towline_v1_notifier_proto_goTypes = []any{
-	(*CreateNotifierRequest)(nil),  // 0: towline.v1.CreateNotifierRequest
-	(*CreateNotifierResponse)(nil), // 1: towline.v1.CreateNotifierResponse
-	(*ListNotifiersRequest)(nil),   // 2: towline.v1.ListNotifiersRequest
-	(*ListNotifiersResponse)(nil),  // 3: towline.v1.ListNotifiersResponse
-	(*DeleteNotifierRequest)(nil),  // 4: towline.v1.DeleteNotifierRequest
-	(*DeleteNotifierResponse)(nil), // 5: towline.v1.DeleteNotifierResponse
-	(*TestNotifierRequest)(nil),    // 6: towline.v1.TestNotifierRequest
-	(*TestNotifierResponse)(nil),   // 7: towline.v1.TestNotifierResponse
+	(NotifierFormat)(0),            // 0: towline.v1.NotifierFormat
+	(NotifierReason)(0),            // 1: towline.v1.NotifierReason
+	(NotifierState)(0),             // 2: towline.v1.NotifierState
+	(*Notifier)(nil),               // 3: towline.v1.Notifier
+	(*NotifierStatus)(nil),         // 4: towline.v1.NotifierStatus
+	(*CreateNotifierRequest)(nil),  // 5: towline.v1.CreateNotifierRequest
+	(*CreateNotifierResponse)(nil), // 6: towline.v1.CreateNotifierResponse
+	(*ListNotifiersRequest)(nil),   // 7: towline.v1.ListNotifiersRequest
+	(*ListNotifiersResponse)(nil),  // 8: towline.v1.ListNotifiersResponse
+	(*DeleteNotifierRequest)(nil),  // 9: towline.v1.DeleteNotifierRequest
+	(*DeleteNotifierResponse)(nil), // 10: towline.v1.DeleteNotifierResponse
+	(*TestNotifierRequest)(nil),    // 11: towline.v1.TestNotifierRequest
+	(*TestNotifierResponse)(nil),   // 12: towline.v1.TestNotifierResponse
+	(*durationpb.Duration)(nil),    // 13: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 14: google.protobuf.Timestamp
 }
 var file_towline_v1_notifier_proto_depIdxs = []int32{
-	0, // 0: towline.v1.NotifierService.CreateNotifier:input_type -> towline.v1.CreateNotifierRequest
-	2, // 1: towline.v1.NotifierService.ListNotifiers:input_type -> towline.v1.ListNotifiersRequest
-	4, // 2: towline.v1.NotifierService.DeleteNotifier:input_type -> towline.v1.DeleteNotifierRequest
-	6, // 3: towline.v1.NotifierService.TestNotifier:input_type -> towline.v1.TestNotifierRequest
-	1, // 4: towline.v1.NotifierService.CreateNotifier:output_type -> towline.v1.CreateNotifierResponse
-	3, // 5: towline.v1.NotifierService.ListNotifiers:output_type -> towline.v1.ListNotifiersResponse
-	5, // 6: towline.v1.NotifierService.DeleteNotifier:output_type -> towline.v1.DeleteNotifierResponse
-	7, // 7: towline.v1.NotifierService.TestNotifier:output_type -> towline.v1.TestNotifierResponse
-	4, // [4:8] is the sub-list for method output_type
-	0, // [0:4] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	0,  // 0: towline.v1.Notifier.format:type_name -> towline.v1.NotifierFormat
+	1,  // 1: towline.v1.Notifier.reasons:type_name -> towline.v1.NotifierReason
+	13, // 2: towline.v1.Notifier.offline_after:type_name -> google.protobuf.Duration
+	14, // 3: towline.v1.Notifier.create_time:type_name -> google.protobuf.Timestamp
+	4,  // 4: towline.v1.Notifier.status:type_name -> towline.v1.NotifierStatus
+	2,  // 5: towline.v1.NotifierStatus.state:type_name -> towline.v1.NotifierState
+	14, // 6: towline.v1.NotifierStatus.error_time:type_name -> google.protobuf.Timestamp
+	14, // 7: towline.v1.NotifierStatus.delivery_time:type_name -> google.protobuf.Timestamp
+	14, // 8: towline.v1.NotifierStatus.retry_time:type_name -> google.protobuf.Timestamp
+	3,  // 9: towline.v1.CreateNotifierRequest.notifier:type_name -> towline.v1.Notifier
+	3,  // 10: towline.v1.CreateNotifierResponse.notifier:type_name -> towline.v1.Notifier
+	3,  // 11: towline.v1.ListNotifiersResponse.notifiers:type_name -> towline.v1.Notifier
+	5,  // 12: towline.v1.NotifierService.CreateNotifier:input_type -> towline.v1.CreateNotifierRequest
+	7,  // 13: towline.v1.NotifierService.ListNotifiers:input_type -> towline.v1.ListNotifiersRequest
+	9,  // 14: towline.v1.NotifierService.DeleteNotifier:input_type -> towline.v1.DeleteNotifierRequest
+	11, // 15: towline.v1.NotifierService.TestNotifier:input_type -> towline.v1.TestNotifierRequest
+	6,  // 16: towline.v1.NotifierService.CreateNotifier:output_type -> towline.v1.CreateNotifierResponse
+	8,  // 17: towline.v1.NotifierService.ListNotifiers:output_type -> towline.v1.ListNotifiersResponse
+	10, // 18: towline.v1.NotifierService.DeleteNotifier:output_type -> towline.v1.DeleteNotifierResponse
+	12, // 19: towline.v1.NotifierService.TestNotifier:output_type -> towline.v1.TestNotifierResponse
+	16, // [16:20] is the sub-list for method output_type
+	12, // [12:16] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_notifier_proto_init() }
@@ -386,13 +969,14 @@ func file_towline_v1_notifier_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_towline_v1_notifier_proto_rawDesc), len(file_towline_v1_notifier_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   8,
+			NumEnums:      3,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_towline_v1_notifier_proto_goTypes,
 		DependencyIndexes: file_towline_v1_notifier_proto_depIdxs,
+		EnumInfos:         file_towline_v1_notifier_proto_enumTypes,
 		MessageInfos:      file_towline_v1_notifier_proto_msgTypes,
 	}.Build()
 	File_towline_v1_notifier_proto = out.File

@@ -31,13 +31,14 @@ const (
 //
 // NotifierService manages where the hub sends notifications. It is for admins.
 type NotifierServiceClient interface {
-	// CreateNotifier makes a notifier.
+	// CreateNotifier makes a notifier. A hub can have 100.
 	CreateNotifier(ctx context.Context, in *CreateNotifierRequest, opts ...grpc.CallOption) (*CreateNotifierResponse, error)
 	// ListNotifiers returns a page of notifiers, in order of name.
 	ListNotifiers(ctx context.Context, in *ListNotifiersRequest, opts ...grpc.CallOption) (*ListNotifiersResponse, error)
 	// DeleteNotifier deletes a notifier, with what it has yet to send.
 	DeleteNotifier(ctx context.Context, in *DeleteNotifierRequest, opts ...grpc.CallOption) (*DeleteNotifierResponse, error)
-	// TestNotifier sends a test message now, and says how the receiver answered.
+	// TestNotifier sends a test message now, and says how the receiver answered. If that takes it, a
+	// notifier that was failing or disabled goes on at once.
 	TestNotifier(ctx context.Context, in *TestNotifierRequest, opts ...grpc.CallOption) (*TestNotifierResponse, error)
 }
 
@@ -95,13 +96,14 @@ func (c *notifierServiceClient) TestNotifier(ctx context.Context, in *TestNotifi
 //
 // NotifierService manages where the hub sends notifications. It is for admins.
 type NotifierServiceServer interface {
-	// CreateNotifier makes a notifier.
+	// CreateNotifier makes a notifier. A hub can have 100.
 	CreateNotifier(context.Context, *CreateNotifierRequest) (*CreateNotifierResponse, error)
 	// ListNotifiers returns a page of notifiers, in order of name.
 	ListNotifiers(context.Context, *ListNotifiersRequest) (*ListNotifiersResponse, error)
 	// DeleteNotifier deletes a notifier, with what it has yet to send.
 	DeleteNotifier(context.Context, *DeleteNotifierRequest) (*DeleteNotifierResponse, error)
-	// TestNotifier sends a test message now, and says how the receiver answered.
+	// TestNotifier sends a test message now, and says how the receiver answered. If that takes it, a
+	// notifier that was failing or disabled goes on at once.
 	TestNotifier(context.Context, *TestNotifierRequest) (*TestNotifierResponse, error)
 	mustEmbedUnimplementedNotifierServiceServer()
 }

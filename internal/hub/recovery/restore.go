@@ -47,6 +47,10 @@ func AfterRestore(ctx context.Context, db *txn.DB, taken time.Time) (restored Re
 		if err := voidShortLivedSecrets(ctx, tx); err != nil {
 			return err
 		}
+		// They have most likely been sent since the backup, and are old news in any case.
+		if err := tx.DeleteNotifications(ctx); err != nil {
+			return err
+		}
 		// A rollout may have been stopped, or rolled back, since the backup.
 		return rollouts.PauseAll(ctx, tx, "the hub was restored from a backup")
 	})

@@ -52,6 +52,7 @@ func (fleetMetrics) Describe(descs chan<- *prometheus.Desc) {
 	all := []*prometheus.Desc{
 		clusterConnected, clustersByState, deliveriesByState, rolloutsByState, replicaCount, databaseUp, certificateExpiry,
 		clusterStates, deliveryStates, revisionStates, syncStates, unsyncedSyncs,
+		unhealthyDistributions, failingNotifiers, queuedMessages,
 	}
 	for _, desc := range all {
 		descs <- desc
@@ -71,6 +72,7 @@ func (m fleetMetrics) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for _, collect := range []func(context.Context, setGauge) error{
 		m.clusters, m.eachCluster, m.deliveries, m.rollouts, m.replicas, m.clusterStates, m.deliveryStates, m.revisionStates, m.syncs,
+		m.notifiers,
 	} {
 		if collect(ctx, gauge) != nil {
 			gauge(databaseUp, 0)

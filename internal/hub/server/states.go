@@ -60,13 +60,16 @@ func (m fleetMetrics) revisionStates(ctx context.Context, gauge setGauge) error 
 		return err
 	}
 	counts := map[towlinev1.RevisionState]int32{}
+	var named []distributionState
 	for _, dist := range all {
 		state, err := rollouts.RevisionState(ctx, m.db.Reader, dist)
 		if err != nil {
 			return err
 		}
 		counts[state]++
+		named = append(named, distributionState{dist.GetName(), state})
 	}
 	gaugeStates(gauge, revisionStates, counts)
+	gaugeUnhealthy(gauge, named)
 	return nil
 }

@@ -1,0 +1,180 @@
+package notify
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol/seq"
+	"github.com/towline-io/towline/internal/text"
+)
+
+const (
+	revisionHealthy        = towlinev1.RevisionState_REVISION_STATE_HEALTHY
+	revisionFailed         = towlinev1.RevisionState_REVISION_STATE_FAILED
+	revisionRollingBack    = towlinev1.RevisionState_REVISION_STATE_ROLLING_BACK
+	revisionRolledBack     = towlinev1.RevisionState_REVISION_STATE_ROLLED_BACK
+	revisionRollbackFailed = towlinev1.RevisionState_REVISION_STATE_ROLLBACK_FAILED
+
+	rolloutProgressing = towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING
+
+	// recoveryDelay is the least time between a revision's failure and its recovery, so that one which flaps makes few messages.
+	recoveryDelay = 5 * time.Minute
+)
+
+// failureOf returns the kind of failure that a state is, or zero if it is none.
+func failureOf(state towlinev1.RevisionState) towlinev1.RevisionState {
+	switch state {
+	case revisionFailed, revisionRollingBack:
+		return revisionFailed
+	case revisionRolledBack, revisionRollbackFailed:
+		return state
+	default:
+		return 0
+	}
+}
+
+func (c *comparison) compareFailures(ctx context.Context) error {
+	maps.DeleteFunc(c.told.GetFailures(), func(uid string, _ *storev1.NotifiedFailure) bool { return !c.hasRelease(uid) })
+	for _, r := range c.releases {
+		for _, revision := range r.failed {
+			if err := c.compareFailure(ctx, r, revision); err != nil {
+				return err
+			}
+		}
+		c.compareRecovery(r)
+	}
+	return nil
+}
+
+// compareFailure tells of a revision that has failed, and of each later step of its rollback.
+func (c *comparison) compareFailure(ctx context.Context, r *release, revision failedRevision) error {
+	told := c.told.GetFailures()[r.uid]
+	failure := failureOf(revision.state)
+	isFirst := revision.number > told.GetRevision()
+	hasChanged := revision.number == told.GetRevision() && failure != 0 && failure != told.GetState()
+	if !isFirst && !hasChanged {
+		return nil
+	}
+	passedOver := &storev1.NotifiedFailure{Revision: revision.number, State: failure, Time: told.GetTime()}
+	if isFirst && revision.failTime.Before(c.notifier.GetCreateTime().AsTime()) {
+		c.told.Failures[r.uid] = passedOver
+		return nil
+	}
+	summary, err := c.summarize(ctx, r, revision.number)
+	if err != nil {
+		return err
+	}
+	if !c.scope.HasAllClusters() && !failsInScope(summary, isFirst) {
+		if revision.number != r.rollout.GetRevision() { // The newest may yet fail on one of the notifier's clusters.
+			c.told.Failures[r.uid] = passedOver
+		}
+		return nil
+	}
+	m, err := c.failureMessage(ctx, r, revision, summary)
+	if err != nil {
+		return err
+	}
+	if isFirst && failure != revisionRolledBack && failure != revisionRollbackFailed {
+		m.Time = revision.failTime
+	}
+	if c.add(m) {
+		c.told.Failures[r.uid] = &storev1.NotifiedFailure{Revision: revision.number, State: failure, Time: timestamppb.New(c.now)}
+	}
+	return nil
+}
+
+// failsInScope reports whether a failure concerns the clusters that a summary counts. Those that have recovered count only once.
+func failsInScope(summary *towlinev1.FailureSummary, isFirst bool) bool {
+	if isFirst {
+		return summary.GetTotal() > 0
+	}
+	return summary.GetTotal() > summary.GetRecovered()
+}
+
+// failureMessage does not quote the rollout's own message, which may name any cluster.
+func (c *comparison) failureMessage(
+	ctx context.Context, r *release, revision failedRevision, summary *towlinev1.FailureSummary,
+) (message, error) {
+	failures, err := seq.Collect(c.db.Failures(ctx, r.name, revision.number, c.scope, ""), maxNames)
+	if err != nil {
+		return message{}, err
+	}
+	m := message{Time: c.now, Path: r.path(), Distribution: r.name, Revision: revision.number}
+	for _, failure := range failures {
+		m.Clusters = append(m.Clusters, failure.GetCluster())
+	}
+	m.Count = len(m.Clusters)
+	if m.Count == maxNames {
+		m.Count = int(summary.GetTotal())
+	}
+	var sequel string
+	m.Type, sequel = describeFailure(revision.state)
+	m.Summary = fmt.Sprintf("Revision %d of %s has failed on %s%s.", revision.number, r.name, nameOrCount(m.Clusters, m.Count), sequel)
+	for _, cause := range summary.GetCauses() {
+		reason := cmp.Or(cause.GetReason(), "Failed")
+		m.Details = append(m.Details, fmt.Sprintf("%s on %s: %s", reason, text.Count(cause.GetCount(), "cluster"), cause.GetMessage()))
+	}
+	m.Details = append(m.Details, "Applied by "+revision.author)
+	return m, nil
+}
+
+func describeFailure(state towlinev1.RevisionState) (messageType, sequel string) {
+	switch state {
+	case revisionRollingBack:
+		return "release.failed", ", and is being rolled back"
+	case revisionRolledBack:
+		return "release.rolled_back", ", and has been rolled back"
+	case revisionRollbackFailed:
+		return "release.rollback_failed", ", and its rollback has failed too"
+	default:
+		return "release.failed", ""
+	}
+}
+
+func nameOrCount(clusters []string, count int) string {
+	if len(clusters) == 1 {
+		return clusters[0]
+	}
+	return text.Count(count, "cluster")
+}
+
+// compareRecovery tells that a distribution is healthy again, if the receiver has heard of a failure.
+func (c *comparison) compareRecovery(r *release) {
+	told, newest := c.told.GetFailures()[r.uid], r.rollout.GetRevision()
+	if told == nil {
+		return
+	}
+	isSameRevision := told.GetRevision() == newest
+	if isSameRevision && r.rollout.GetState() == rolloutProgressing {
+		told.State = 0 // It has been resumed, so another failure is news.
+	}
+	if r.state != revisionHealthy {
+		return
+	}
+	if told.GetTime() == nil {
+		if isSameRevision {
+			told.State = 0
+		}
+		return
+	}
+	if due := told.GetTime().AsTime().Add(recoveryDelay); isSameRevision && c.now.Before(due) {
+		c.scanAgainAt(due)
+		return
+	}
+	m := message{Type: "release.recovered", Time: c.now, Path: r.path(), Distribution: r.name, Revision: newest}
+	m.Summary = fmt.Sprintf("The distribution %s is healthy again, on revision %d.", r.name, newest)
+	if !c.add(m) {
+		return
+	}
+	told.Time = nil
+	if isSameRevision {
+		told.State = 0
+	}
+}
