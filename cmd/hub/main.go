@@ -116,6 +116,7 @@ all have the same key file.`,
 		"how long after its expiry a certificate can still be renewed")
 	flags.Int64Var(&config.KeepRevisions, "keep-revisions", 20, "how many revisions of each distribution are kept")
 	auditFlags(flags, &config)
+	notifierFlags(flags, &config.Notify)
 	signInFlags(flags, &config.SignIn)
 	logs.Register(flags)
 	return cmd

@@ -78,7 +78,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.approveCommand(), a.applyCommand(), a.diffCommand(), a.renderCommand(), a.rolloutCommand(), a.waitCommand(),
 		a.deleteCommand(), a.queryCommand(), a.kubeconfigCommand(), a.forwardCommand(), a.dashboardCommand(),
 		a.loginCommand(), a.logoutCommand(), a.whoamiCommand(), a.credentialCommand(),
-		a.syncCommand(), a.upgradeCommand(), a.rotateCommand(), a.retireCommand(), a.versionCommand(), completionCommand())
+		a.testCommand(), a.syncCommand(), a.upgradeCommand(), a.rotateCommand(), a.retireCommand(), a.versionCommand(), completionCommand())
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.PersistentFlags().StringVar(&a.configPath, "config", "",

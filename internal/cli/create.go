@@ -13,15 +13,16 @@ import (
 // aliases are the other names of the kinds that commands act on one at a time.
 var aliases = map[string][]string{
 	"cluster": {"clusters"}, "distribution": {"distributions", "dist"}, "token": {"tokens"}, "user": {"users"}, "sync": {"syncs"},
-	"grant": {"grants"}, "freeze": {"freezes"},
+	"grant": {"grants"}, "freeze": {"freezes"}, "notifier": {"notifiers"},
 }
 
 func (a *app) createCommand() *cobra.Command {
-	return group("create KIND", "Create a token, a user, a grant, a freeze, or a cluster ahead of its agent", `  towline create token --cluster shop-1
+	return group("create KIND", "Create a token, a user, a grant, a freeze, a notifier, or a cluster ahead of its agent",
+		`  towline create token --cluster shop-1
   towline create user ci --role editor > ci.yaml
   towline create cluster shop-2 --label env=prod`,
 		a.createTokenCommand(), a.createUserCommand(), a.createGrantCommand(), a.createClusterCommand(),
-		a.createFreezeCommand())
+		a.createFreezeCommand(), a.createNotifierCommand())
 }
 
 func (a *app) createTokenCommand() *cobra.Command {

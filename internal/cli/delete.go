@@ -17,12 +17,12 @@ import (
 )
 
 func (a *app) deleteCommand() *cobra.Command {
-	return group("delete KIND NAME", "Delete a distribution, a cluster, a freeze, a token, a user, a grant or a sync",
+	return group("delete KIND NAME", "Delete a distribution, a cluster, a freeze, a token, a user, a grant, a notifier or a sync",
 		`  towline delete distribution shop --wait
   towline delete cluster shop-1
   towline delete user ci`,
 		a.deleteDistributionCommand(), a.deleteClusterCommand(), a.deleteTokenCommand(), a.deleteUserCommand(), a.deleteSyncCommand(),
-		a.deleteGrantCommand(), a.deleteFreezeCommand())
+		a.deleteGrantCommand(), a.deleteFreezeCommand(), a.deleteNotifierCommand())
 }
 
 // deletion returns "delete KIND NAME", which first asks the question that ask returns, unless ask is nil.

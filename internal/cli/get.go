@@ -63,7 +63,7 @@ func (a *app) getCommand() *cobra.Command {
 		a.getImagesCommand(),
 		a.objectKind().command(a), a.revisionKind().command(a), a.eventKind().command(a), a.tokenKind().command(a), a.userKind().command(a),
 		a.userTokenKind().command(a), a.auditKind().command(a), a.replicaKind().command(a), a.authorityKind().command(a),
-		a.syncKind().command(a), a.freezeKind().command(a), a.grantKind().command(a))
+		a.syncKind().command(a), a.freezeKind().command(a), a.grantKind().command(a), a.notifierKind().command(a))
 }
 
 func (k kind[T]) command(a *app) *cobra.Command {

@@ -13,6 +13,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/audit"
 	"github.com/towline-io/towline/internal/hub/datadir"
 	"github.com/towline-io/towline/internal/hub/links"
+	"github.com/towline-io/towline/internal/hub/notify"
 	"github.com/towline-io/towline/internal/hub/replica"
 	"github.com/towline-io/towline/internal/hub/server"
 	"github.com/towline-io/towline/internal/hub/signin"
@@ -59,6 +60,17 @@ func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 	}
 	defer signIns.Wait()
 
+	notifiers, err := notify.New(notify.Config{
+		Settings:     config.Notify,
+		DB:           dir.DB,
+		Vault:        dir.Vault,
+		HTTPSAddress: listening.Addresses.HTTPS,
+		Log:          log.Named("notify"),
+	})
+	if err != nil {
+		return err
+	}
+
 	self, err := replica.Join(ctx, replica.Config{
 		DB:        dir.DB,
 		Key:       dir.Vault.PeerKey(),
@@ -77,17 +89,19 @@ func Run(ctx context.Context, config Config, log hclog.Logger) (err error) {
 	h := &hub{config: config, log: log, server: listening, dir: dir, replica: self, subjects: newSubjects(config, dir, log)}
 	h.auditOutput = auditOutput
 	h.signIns = signIns
+	h.notifiers = notifiers
 	return h.serve(ctx)
 }
 
 // hub is a replica that has joined, and has yet to serve.
 type hub struct {
-	config  Config
-	log     hclog.Logger
-	server  *server.Server
-	dir     *datadir.Dir
-	replica *replica.Replica
-	signIns *signin.Service
+	config    Config
+	log       hclog.Logger
+	server    *server.Server
+	dir       *datadir.Dir
+	replica   *replica.Replica
+	signIns   *signin.Service
+	notifiers *notify.Service
 	subjects
 	// auditOutput is nil without --audit-log. auditLog is then not run, and only has its metrics.
 	auditOutput *audit.Output

@@ -71,7 +71,7 @@ func newSubjects(config Config, dir *datadir.Dir, log hclog.Logger) (s subjects)
 func (h *hub) newHandlers(serving context.Context) server.Handlers {
 	db, authority := h.dir.DB.Store, h.dir.Authority
 	metrics := daemon.NewRegistry()
-	metrics.MustRegister(h.delivery.Metrics())
+	metrics.MustRegister(h.delivery.Metrics(), h.notifiers.Metrics())
 	guard := auth.Guard{Store: db, CA: authority.CA, Replica: h.replica, Now: time.Now, Throttle: h.server.Throttle, SignIns: h.signIns}
 	linked := links.NewServer(serving, links.Config{
 		Store:      db,
@@ -111,6 +111,7 @@ func (h *hub) newHandlers(serving context.Context) server.Handlers {
 		Tunnels:       tunnels,
 		Syncs:         syncs.New(h.dir.DB),
 		Images:        images.New(db, h.content, memory),
+		Notifiers:     h.notifiers,
 		Budget:        memory,
 		Trail:         trail,
 		GRPCAddress:   h.server.Addresses.GRPC,

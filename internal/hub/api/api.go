@@ -28,6 +28,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/enrollment"
 	"github.com/towline-io/towline/internal/hub/images"
 	"github.com/towline-io/towline/internal/hub/links"
+	"github.com/towline-io/towline/internal/hub/notify"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/proxy"
 	"github.com/towline-io/towline/internal/hub/rollouts"
@@ -51,6 +52,7 @@ type Config struct {
 	Rollouts      *rollouts.Service
 	Syncs         *syncs.Service
 	Images        *images.Service
+	Notifiers     *notify.Service
 	Links         *links.Server
 	Tunnels       *proxy.Proxy
 	Budget        *budget.Budget

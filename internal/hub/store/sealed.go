@@ -20,6 +20,7 @@ var sealedColumns = []sealedColumn{
 	{table: "authorities", column: "sealed_key", key: "number", name: always("ca key")},
 	{table: "key_rotations", column: "sealed_digest_key", key: "number", name: always(DigestKeyName)},
 	{table: "blobs", column: "sealed", key: "digest", name: keyAfter("")},
+	{table: "notifiers", column: "sealed_receiver", key: "name", name: keyAfter("notifier ")},
 	{table: "uploads", column: "sealed", key: "id", name: keyAfter("")},
 }
 

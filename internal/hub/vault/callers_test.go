@@ -21,6 +21,7 @@ var sealers = []string{
 	"content.seal",      // Blobs and uploads are in sealedColumns.
 	"datadir.reseal",    // That is the rotation.
 	"enrollment.record", // The CA's key is in sealedColumns.
+	"notify.Create",     // A notifier's receiver is in sealedColumns.
 	"signin.Begin",      // The cookie of a sign-in that is under way is void.
 	"signin.seal",       // Sign-ins and login codes are deleted.
 	"vault.Seal",

@@ -115,6 +115,8 @@ func New(config Config) *Dashboard {
 	mux.Handle("GET /syncs", d.page(d.syncsPage, aboutSyncs))
 	mux.Handle("GET /images", d.page(d.imagesPage, nil))
 	mux.Handle("GET /events", d.page(d.eventsPage, aboutEvents))
+	mux.Handle("GET /notifiers", d.page(d.notifiersPage, aboutNotifiers))
+	mux.Handle("POST /notifiers/{notifier}/test", d.action(d.testNotifier))
 	mux.Handle("GET /audit", d.page(d.auditPage, aboutAudit))
 	mux.Handle("POST /fleet/{cluster}/approve", d.action(d.approve))
 	mux.Handle("POST /distributions/{distribution}/{verb}", d.action(d.steer))
