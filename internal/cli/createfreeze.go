@@ -58,8 +58,8 @@ func (a *app) createFreezeCommand() *cobra.Command {
 		Use:   "freeze NAME (--cluster NAME... | --cluster-selector SELECTOR | --all-clusters) --reason TEXT",
 		Short: "Keep clusters on what they have, or pin them to a revision", Long: createFreezeHelp,
 		Example: `  towline create freeze stocktake --cluster shop-1 --reason Stocktaking --until 4h
-  towline create freeze black-friday --cluster-selector env=prod --reason "Peak trade" --from 2030-11-28 --until 2030-12-02
-  towline create freeze old-tills --cluster shop-7 --distribution till --revision 12 --reason "Old scanners"`,
+  towline create freeze black-friday --cluster-selector env=prod --reason 'Peak trade' --from 2030-11-28 --until 2030-12-02
+  towline create freeze old-tills --cluster shop-7 --distribution till --revision 12 --reason 'Old scanners'`,
 		Args: arguments(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return checkFreezeFlags(cmd, freeze) },
 		RunE: a.withHub(func(ctx context.Context, _ *cobra.Command, args []string) error {

@@ -16,7 +16,7 @@ func (a *app) rolloutRestartCommand() *cobra.Command {
 	cmd := a.rolloutVerb("restart", "Restart a distribution's Deployments, StatefulSets and DaemonSets",
 		"That makes a new revision with the same objects, which takes the waves and waits for windows\n"+
 			"and freezes. It runs no hook. The rollout of the newest revision must be complete.",
-		"  towline rollout restart shop --wait\n  towline rollout restart shop --now --note \"new certificate\"",
+		"  towline rollout restart shop --wait\n  towline rollout restart shop --now --note 'new certificate'",
 		func(ctx context.Context, name string) error {
 			req.Distribution = name
 			return a.restart(ctx, req, w)

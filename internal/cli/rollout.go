@@ -63,8 +63,7 @@ func (a *app) rolloutStatusCommand() *cobra.Command {
 				return err
 			}
 			if !follow || format != outputTable {
-				a.listAndWarnOfFrozen(ctx, wait{name: name, uid: r.GetDistributionUid()})
-				return a.printRollout(r, format)
+				return a.printRollout(ctx, r, format)
 			}
 			return a.awaitRollout(ctx, wait{
 				goal: target, name: name, uid: r.GetDistributionUid(), revision: r.GetRevision(), timeout: timeout,
@@ -80,10 +79,11 @@ func (a *app) rolloutStatusCommand() *cobra.Command {
 }
 
 // printRollout prints a rollout once. It returns an error for one that has failed.
-func (a *app) printRollout(r *towlinev1.Rollout, format output) error {
+func (a *app) printRollout(ctx context.Context, r *towlinev1.Rollout, format output) error {
 	var err error
 	if format == outputTable {
 		_, err = io.WriteString(a.stdout, drawWaves(r, len(r.GetWaves()))+describeFailures(r))
+		a.warnOfFrozenIn(ctx, r)
 	} else {
 		err = a.printMessage(format, r)
 	}

@@ -23,7 +23,10 @@ func isFreezeReason(reason string) bool {
 
 // isFrozen reports whether a freeze keeps a delivery from what is waited for.
 func (w wait) isFrozen(d *towlinev1.Delivery) bool {
-	if len(d.GetFreezes()) == 0 {
+	switch {
+	case w.goal.isReached(d) && d.GetRevision() >= max(w.revision, w.oldest):
+		return false // As under a pin to this very revision.
+	case len(d.GetFreezes()) == 0:
 		return d.GetReason() == protocol.ReasonSiteFreeze
 	}
 	// One that names only freezes which the change was let past is from before the change.
@@ -80,15 +83,18 @@ func frozenWave(r *towlinev1.Rollout) *towlinev1.WaveStatus {
 	return wave
 }
 
-// listAndWarnOfFrozen is warnOfFrozen for a caller that has no deliveries at hand.
-func (a *app) listAndWarnOfFrozen(ctx context.Context, w wait) {
-	req := &towlinev1.ListDeliveriesRequest{
-		Distribution: w.name, States: []towlinev1.DeliveryState{towlinev1.DeliveryState_DELIVERY_STATE_WAITING}, PageSize: largePage,
+// warnOfFrozenIn names the frozen clusters that a rollout has not reached.
+func (a *app) warnOfFrozenIn(ctx context.Context, r *towlinev1.Rollout) {
+	hasFrozen := func(wave *towlinev1.WaveStatus) bool { return frozenIn(wave) > 0 }
+	if len(r.GetWaves()) > 0 && !slices.ContainsFunc(r.GetWaves(), hasFrozen) {
+		return
 	}
+	req := &towlinev1.ListDeliveriesRequest{Distribution: r.GetDistribution(), PageSize: largePage}
 	deliveries, err := seq.Collect(a.hub.ListDeliveries(ctx, req), 0)
 	if err != nil {
 		a.warn("cannot tell whether a cluster is frozen: " + status.Convert(err).Message())
 		return
 	}
-	a.warnOfFrozen(w.name, w.status(deliveries).frozen)
+	w := wait{goal: goalHealthy, uid: r.GetDistributionUid(), revision: r.GetRevision()}
+	a.warnOfFrozen(r.GetDistribution(), w.status(deliveries).frozen)
 }

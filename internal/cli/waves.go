@@ -186,7 +186,7 @@ func (a *app) followRollout(ctx context.Context, w wait) (gate string, _ error) 
 	case blocked:
 		return "", errBlocked
 	case frozenWave(r) != nil:
-		a.listAndWarnOfFrozen(ctx, w)
+		a.warnOfFrozenIn(ctx, r)
 		return "", w.frozenError("freezes keep the revision from every cluster of wave " + frozenWave(r).GetName())
 	case atGate(r):
 		a.say("distribution %s is at a gate: revision %d has passed on %s, and wave %s waits for `towline rollout promote %[1]s`",
@@ -197,7 +197,7 @@ func (a *app) followRollout(ctx context.Context, w wait) (gate string, _ error) 
 		return "", a.awaitAndListFailures(ctx, w)
 	}
 	a.sayRolledOut(r)
-	a.listAndWarnOfFrozen(ctx, w)
+	a.warnOfFrozenIn(ctx, r)
 	return "", nil
 }
 
