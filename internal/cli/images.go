@@ -100,7 +100,7 @@ func (l *imageList) readPage(page *towlinev1.ListImagesResponse) []*towlinev1.Im
 
 func (l *imageList) sayWhatIsMissing() {
 	if count := l.unknown.Len(); count > 0 {
-		l.say("warning: some images are unknown on %s; `towline query` asks the clusters that are online", text.Count(count, "cluster"))
+		l.say("warning: some images are unknown on %s; `towline query pods -A` asks those that are online", text.Count(count, "cluster"))
 	}
 	if l.scoped {
 		l.say("This is only what is within your scope. Other distributions and clusters may have more.")
