@@ -65,5 +65,8 @@ func Requires(items []*storev1.Item) []agentv1.Capability {
 	if slices.ContainsFunc(items, (*storev1.Item).GetGenerated) {
 		required = append(required, agentv1.Capability_CAPABILITY_GENERATED_FIELDS)
 	}
+	if slices.ContainsFunc(items, (*storev1.Item).GetRestartsOnChange) {
+		required = append(required, agentv1.Capability_CAPABILITY_RESTART)
+	}
 	return required
 }

@@ -72,6 +72,7 @@ func newItem(object manifest.Object, blobs Blobs) (_ *storev1.Item, err error) {
 		return nil, err
 	}
 	item.Generated = manifest.HasGeneratedFields(object.JSON)
+	item.RestartsOnChange = restartsOnChange(object)
 	// A Secret is looked into anyway, since it may have a placeholder in base64.
 	if !key.IsSecret() && !bytes.Contains(object.JSON, []byte(manifest.Marker)) {
 		return item, nil

@@ -301,9 +301,11 @@ type Item struct {
 	// Set if it is a chart's hook. Another item may then have the same key.
 	Hook *ChartHook `protobuf:"bytes,8,opt,name=hook,proto3" json:"hook,omitempty"`
 	// It has fields whose values a chart has made up.
-	Generated     bool `protobuf:"varint,9,opt,name=generated,proto3" json:"generated,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Generated bool `protobuf:"varint,9,opt,name=generated,proto3" json:"generated,omitempty"`
+	// It is a workload with towline.io/restart-on-change. An older hub did not note that, so its revisions reach older agents still.
+	RestartsOnChange bool `protobuf:"varint,10,opt,name=restarts_on_change,json=restartsOnChange,proto3" json:"restarts_on_change,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Item) Reset() {
@@ -395,6 +397,13 @@ func (x *Item) GetHook() *ChartHook {
 func (x *Item) GetGenerated() bool {
 	if x != nil {
 		return x.Generated
+	}
+	return false
+}
+
+func (x *Item) GetRestartsOnChange() bool {
+	if x != nil {
+		return x.RestartsOnChange
 	}
 	return false
 }
@@ -611,7 +620,7 @@ const file_towline_store_v1_store_proto_rawDesc = "" +
 	"\x05chart\x18\x01 \x01(\v2\x11.towline.v1.ChartR\x05chart\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x1c\n" +
 	"\tdocuments\x18\x03 \x03(\fR\tdocuments\x12\x18\n" +
-	"\asecrets\x18\x04 \x03(\fR\asecrets\"\x8b\x02\n" +
+	"\asecrets\x18\x04 \x03(\fR\asecrets\"\xb9\x02\n" +
 	"\x04Item\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1c\n" +
@@ -621,7 +630,9 @@ const file_towline_store_v1_store_proto_rawDesc = "" +
 	"\x05needs\x18\x06 \x03(\v2\x16.towline.store.v1.NeedR\x05needs\x12\x12\n" +
 	"\x04flaw\x18\a \x01(\tR\x04flaw\x12/\n" +
 	"\x04hook\x18\b \x01(\v2\x1b.towline.store.v1.ChartHookR\x04hook\x12\x1c\n" +
-	"\tgenerated\x18\t \x01(\bR\tgenerated\"T\n" +
+	"\tgenerated\x18\t \x01(\bR\tgenerated\x12,\n" +
+	"\x12restarts_on_change\x18\n" +
+	" \x01(\bR\x10restartsOnChange\"T\n" +
 	"\tChartHook\x12\x16\n" +
 	"\x06events\x18\x01 \x01(\tR\x06events\x12\x19\n" +
 	"\bhas_step\x18\x02 \x01(\bR\ahasStep\x12\x14\n" +
