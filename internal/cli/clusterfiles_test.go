@@ -30,16 +30,21 @@ func TestClustersAsManifestsAreReadBackTheSame(t *testing.T) {
 		values[fmt.Sprint("text", i)] = manifest.Text(s)
 	}
 	labels := map[string]string{"0017": "0017", "country": "no", "on": "", "towline.io/region": "1e3"}
+	windows := []*towlinev1.Window{
+		{From: "12:30", To: "24:00"},
+		{Days: []towlinev1.Weekday{towlinev1.Weekday_WEEKDAY_MONDAY, towlinev1.Weekday_WEEKDAY_SUNDAY}, From: "23:00", To: "05:00"},
+	}
 	clusters := []*towlinev1.Cluster{
 		{Name: "0017"},
 		{
 			Name: "no", Labels: labels, Values: values, TimeZone: "Europe/Oslo", Mode: towlinev1.ClusterMode_CLUSTER_MODE_SUSPENDED,
 			SecretKeys: []string{"by-hand", "db"}, OwnedByFile: &towlinev1.OwnedKeys{Secrets: []string{"db", "removed-by-hand"}},
+			Windows: windows,
 		},
 	}
 	want := []*towlinev1.ClusterFile{
 		{Name: "0017"},
-		{Name: "no", Labels: labels, Values: values, TimeZone: "Europe/Oslo", KeptSecrets: []string{"db"}},
+		{Name: "no", Labels: labels, Values: values, TimeZone: "Europe/Oslo", Windows: windows, KeptSecrets: []string{"db"}},
 	}
 
 	var out bytes.Buffer

@@ -185,7 +185,11 @@ func TestAnUnknownFieldAnywhere(t *testing.T) {
 
 func TestWhatAMistakeIsCalled(t *testing.T) {
 	for _, c := range []struct{ spec, want string }{
-		{"{rollout: {window: [Mon]}}", "spec.rollout.window must be a map (with days, from and to), but it is a list"},
+		{
+			"{rollout: {window: [Mon]}}",
+			`spec.rollout.window must be text such as "Mon-Sat 23:00-05:00", or a map (with days, from and to), but it is a list; ` +
+				"for each cluster's own windows, write cluster",
+		},
 		{"{rollout: {window: {days: [Mo]}}}", `spec.rollout.window.days[0] must be a day such as Mon or Monday, but it is "Mo"`},
 		{"{rollout: {soak: 120}}", "spec.rollout.soak must be a duration such as 90s, 10m or 48h, but it is the number 120"},
 		{"{rollout: {onFailure: stop}}", `spec.rollout.onFailure must be pause or rollback, but it is "stop"`},
