@@ -46,6 +46,7 @@ spec:
     maxFailures: 10%
     onFailure: pause
     revertIfCutOff: 10m
+    prePull: true
     window: {days: [Mon], from: "01:00", to: "05:00"}
 `
 

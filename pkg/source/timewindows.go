@@ -2,6 +2,7 @@ package source
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -57,7 +58,7 @@ func parseWindow(path string, raw json.RawMessage) (*towlinev1.Window, error) {
 	case string:
 		parsed, err := window.ParseText(written)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, fmt.Errorf("%s must be a window such as %q, but it is the text %.60q: %w", path, window.Example, written, errors.Unwrap(err))
 		}
 		return parsed, nil
 	case map[string]any:

@@ -28,7 +28,7 @@ func TestARolloutsWindowIsTextOrAMapOrTheClusters(t *testing.T) {
 func TestAClustersBadWindowsAreNamed(t *testing.T) {
 	for written, want := range map[string]string{
 		`"01:00-05:00"`:                  `spec.windows must be a list such as ["Mon-Sat 23:00-05:00"], but it is text`,
-		`["01:00-05:00", "at night"]`:    `spec.windows[1]: "at night" is not a window such as "Mon-Sat 23:00-05:00"`,
+		`["01:00-05:00", "at night"]`:    `spec.windows[1] must be a window such as "Mon-Sat 23:00-05:00", but it is the text "at night": it`,
 		`[null]`:                         `spec.windows[0] must be text such as "Mon-Sat 23:00-05:00"`,
 		`[{"from": "1am", "to": "5am"}]`: `spec.windows[0].from: "1am" is not a time of day such as "01:30"`,
 		`[{"until": "05:00"}]`:           `unknown field "spec.windows[0].until"; spec.windows[0] takes days, from and to`,

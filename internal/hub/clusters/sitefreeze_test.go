@@ -26,6 +26,7 @@ func TestAFreezeOnSiteIsShownUntilItsEnd(t *testing.T) {
 		hubtest.Equal(t, h.Cluster("a").GetStatus().GetSiteFreeze().GetEndTime().AsTime(), end)
 		h.Advance(time.Minute)
 		hubtest.Equal(t, h.Cluster("a").GetStatus().GetSiteFreeze(), nil)
+		agent.Hello.Facts = &agentv1.Facts{}
 		agent.Connect()
 		hubtest.EqualList(t, h.EventMessages("SiteFreezeEnded"), "the freeze on site has ended")
 	})

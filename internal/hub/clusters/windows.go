@@ -12,6 +12,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/txn"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/protocol/window"
+	"github.com/towline-io/towline/internal/text"
 )
 
 // checkWindows checks a cluster's windows. It returns them in the one form that equal ones share, each once.
@@ -51,14 +52,17 @@ func (s *Service) replanIgnoringWindows(ctx context.Context, tx *txn.Tx, cluster
 	if err != nil {
 		return 0, err
 	}
+	freed := 0
 	for _, change := range changes {
 		if change.Hastens() {
 			hastened++
 		}
 		if ignoresWindows(change) {
-			d := change.Next.Delivery
-			tx.Event(store.PairOf(d), "WindowIgnored", "revision %d goes out without waiting for its window", d.GetRevision())
+			freed++
 		}
+	}
+	if freed > 0 {
+		tx.Event(about(cluster.GetName()), "WindowsIgnored", "%s let go without waiting for a window", text.Count(freed, "distribution"))
 	}
 	return hastened, planner.Store(ctx, changes...)
 }

@@ -100,9 +100,9 @@ func TestIgnoringAClustersWindowsFreesOnlyWhatWaitsThen(t *testing.T) {
 		hubtest.Equal(t, shop.Assignment("web").GetTerms(), nil)
 		hubtest.Equal(t, windowsOf(other, "web"), "01:00-05:00")
 		hubtest.Equal(t, now(), 0)
-		hubtest.EqualList(t, h.EventMessages("WindowIgnored"), "revision 1 goes out without waiting for its window")
+		hubtest.EqualList(t, h.EventMessages("WindowsIgnored"), "1 distribution let go without waiting for a window")
 		audited := hubtest.Map(h.Audit(&towlinev1.ListAuditRecordsRequest{}), (*towlinev1.AuditRecord).String)
-		hubtest.Contains(t, strings.Join(audited, "\n"), "without waiting for its window")
+		hubtest.Contains(t, strings.Join(audited, "\n"), "without waiting for a window")
 
 		h.Label("shop", "size=large")
 		hubtest.Equal(t, windowsOf(shop, "web"), "")

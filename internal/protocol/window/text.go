@@ -26,7 +26,7 @@ const (
 var dashes = strings.NewReplacer("\u2010", "-", "\u2011", "-", "\u2012", "-", "\u2013", "-", "\u2014", "-", "\u2212", "-")
 
 // ParseText reads a window such as "Mon-Sat 23:00-05:00", "Sat,Sun 00:00-24:00" or "01:00-05:00".
-// The result is valid, and in the form that [Normalize] gives.
+// The result is valid, and in the form that [Normalize] gives. The error gives an example, and wraps the cause.
 func ParseText(text string) (*towlinev1.Window, error) {
 	spec, err := parseText(text)
 	if err != nil {
