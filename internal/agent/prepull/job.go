@@ -136,6 +136,7 @@ func (j *job) plan(ctx context.Context) *decide.Problem {
 		return failure
 	}
 	j.client = client
+	j.record.isTeams = j.order.revision.IsTeams()
 	j.planned = time.Now()
 	j.progress.Plan(cluster)
 	return nil

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/towline-io/towline/internal/agent/decide"
 	"github.com/towline-io/towline/internal/agent/pullplan"
@@ -17,34 +18,39 @@ import (
 
 // collectPods takes note of the job's pods, and deletes those that have ended or are not wanted. It returns how many.
 func (j *job) collectPods(ctx context.Context) (int, error) {
-	agent := j.puller.Agent
 	outcomes := map[types.NamespacedName]pullplan.Outcome{}
 	for namespace := range j.record.namespaces {
-		found, _, err := list[corev1.Pod](ctx, agent.Resource(pods).Namespace(namespace), j.record.selector())
+		err := j.record.withRights(namespace, func(client dynamic.Interface) error {
+			found, _, err := list[corev1.Pod](ctx, client.Resource(pods).Namespace(namespace), j.record.selector())
+			for _, pod := range found {
+				if pod.DeletionTimestamp == nil {
+					outcomes[types.NamespacedName{Namespace: namespace, Name: pod.Name}] = j.outcomeOf(ctx, client, &pod)
+				}
+			}
+			return err
+		})
 		if err != nil {
 			return 0, err
-		}
-		for _, pod := range found {
-			if pod.DeletionTimestamp == nil {
-				outcomes[types.NamespacedName{Namespace: namespace, Name: pod.Name}] = j.outcomeOf(ctx, &pod)
-			}
 		}
 	}
 	spent := j.progress.Observe(outcomes, time.Now())
 	for _, pod := range spent {
-		if err := remove(ctx, agent.Resource(pods).Namespace(pod.Namespace), pod.Name); err != nil {
+		err := j.record.withRights(pod.Namespace, func(client dynamic.Interface) error {
+			return remove(ctx, client.Resource(pods).Namespace(pod.Namespace), pod.Name)
+		})
+		if err != nil {
 			return 0, err
 		}
 	}
 	return len(spent), nil
 }
 
-func (j *job) outcomeOf(ctx context.Context, pod *corev1.Pod) pullplan.Outcome {
+func (j *job) outcomeOf(ctx context.Context, client dynamic.Interface, pod *corev1.Pod) pullplan.Outcome {
 	if !pullplan.NeedsEvents(pod, time.Now()) {
 		return pullplan.OutcomeOf(pod, nil)
 	}
 	options := metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(pod.UID)}
-	found, _, err := list[corev1.Event](ctx, j.puller.Agent.Resource(events).Namespace(pod.Namespace), options)
+	found, _, err := list[corev1.Event](ctx, client.Resource(events).Namespace(pod.Namespace), options)
 	if err != nil {
 		j.puller.Log.Debug("cannot read the events of a pre-pull", "pod", pod.Name, "error", err)
 	}

@@ -4,36 +4,46 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/towline-io/towline/internal/agent/pullplan"
+	"github.com/towline-io/towline/internal/agent/team"
 )
 
 const (
 	recordPrefix = "towline-pre-pull-"
 	// recordLabel marks a record, and has the name of its distribution.
 	recordLabel = "towline.io/pre-pull-record"
-	recordKey   = "namespaces"
+	// The keys of a record's data.
+	namespacesKey, teamKey = "namespaces", "team"
 )
 
 // record has the namespaces in which a distribution's pre-pull may have pods or Secrets.
 // It is a Secret in the agent's namespace, so that a new leader need not search the whole cluster.
 type record struct {
 	agent        dynamic.Interface
+	teams        *team.Guard
 	home         string
 	distribution string
 	namespaces   sets.Set[string]
+	// isTeams says that the distribution is a team's.
+	isTeams bool
 	// mayBeStored is set from the first try at storing it, since a write that has failed may have gone through.
 	mayBeStored bool
 }
 
 func newRecord(config Config, distribution string) *record {
-	return &record{agent: config.Agent, home: config.Namespace, distribution: distribution, namespaces: sets.New[string]()}
+	return &record{
+		agent: config.Agent, teams: config.Teams, home: config.Namespace, distribution: distribution, namespaces: sets.New[string](),
+	}
 }
 
 func loadRecords(ctx context.Context, config Config) ([]*record, error) {
@@ -45,7 +55,8 @@ func loadRecords(ctx context.Context, config Config) ([]*record, error) {
 	var records []*record
 	for _, secret := range stored {
 		r := newRecord(config, secret.Labels[recordLabel])
-		r.namespaces.Insert(strings.Fields(string(secret.Data[recordKey]))...)
+		r.namespaces.Insert(strings.Fields(string(secret.Data[namespacesKey]))...)
+		r.isTeams = string(secret.Data[teamKey]) == "true"
 		r.mayBeStored = true
 		if secret.Name == r.name() {
 			records = append(records, r)
@@ -70,7 +81,10 @@ func (r *record) add(ctx context.Context, namespace string) error {
 	secret := &corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
 		ObjectMeta: metav1.ObjectMeta{Name: r.name(), Labels: map[string]string{recordLabel: r.distribution}},
-		Data:       map[string][]byte{recordKey: []byte(strings.Join(sets.List(all), " "))},
+		Data: map[string][]byte{
+			namespacesKey: []byte(strings.Join(sets.List(all), " ")),
+			teamKey:       []byte(strconv.FormatBool(r.isTeams)),
+		},
 	}
 	r.mayBeStored = true
 	if err := put(ctx, r.agent.Resource(secrets).Namespace(r.home), secret); err != nil {
@@ -80,17 +94,33 @@ func (r *record) add(ctx context.Context, namespace string) error {
 	return nil
 }
 
-// deleteAll deletes the pre-pull's pods and Secrets, and then the record. It has the agent's own rights for that,
-// since a team may have lost the namespace meanwhile.
+// withRights makes a request about what the pre-pull has made in a namespace, with the distribution's rights.
+// If a team has lost those meanwhile, the agent uses its own, so that nothing is left behind.
+func (r *record) withRights(namespace string, request func(dynamic.Interface) error) error {
+	if r.isTeams {
+		client, err := r.teams.ClientFor(r.distribution, []string{namespace})
+		if err != nil {
+			return err
+		}
+		if err := request(client); !apierrors.IsForbidden(err) {
+			return err
+		}
+	}
+	return request(r.agent)
+}
+
+// deleteAll deletes the pre-pull's pods and Secrets, and then the record.
 func (r *record) deleteAll(ctx context.Context) error {
 	if !r.mayBeStored {
 		return nil
 	}
 	var errs []error
 	for namespace := range r.namespaces {
-		errs = append(errs,
-			removeAll(ctx, r.agent.Resource(pods).Namespace(namespace), r.selector()),
-			removeAll(ctx, r.agent.Resource(secrets).Namespace(namespace), r.selector()))
+		for _, resource := range []schema.GroupVersionResource{pods, secrets} {
+			errs = append(errs, r.withRights(namespace, func(client dynamic.Interface) error {
+				return removeAll(ctx, client.Resource(resource).Namespace(namespace), r.selector())
+			}))
+		}
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err

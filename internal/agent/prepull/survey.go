@@ -14,7 +14,6 @@ import (
 	"github.com/towline-io/towline/internal/agent/pullplan"
 	"github.com/towline-io/towline/internal/agent/team"
 	"github.com/towline-io/towline/internal/manifest"
-	"github.com/towline-io/towline/internal/protocol"
 )
 
 // nodesAtOnce bounds the memory that reading a large cluster takes.
@@ -38,7 +37,7 @@ func survey(ctx context.Context, config Config, revision *pullplan.Revision) (pu
 		Secrets:        map[types.NamespacedName]*corev1.Secret{},
 		RuntimeClasses: map[string]pullplan.Scheduling{},
 	}}
-	if protocol.Namespaces(revision.Assignment.GetNamespaces()).Confined() {
+	if revision.IsTeams() {
 		if problem := s.admitTeam(ctx); problem != nil {
 			return s.cluster, nil, problem
 		}

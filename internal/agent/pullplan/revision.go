@@ -16,6 +16,7 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/agent/decide"
 	"github.com/towline-io/towline/internal/manifest"
+	"github.com/towline-io/towline/internal/protocol"
 )
 
 // DefaultAccount is the ServiceAccount of a pod that names none.
@@ -34,6 +35,9 @@ type Revision struct {
 	// alwaysPulled has the images for which a node asks the registry whenever a container starts.
 	alwaysPulled sets.Set[string]
 }
+
+// IsTeams reports whether the revision is that of a team's distribution.
+func (r *Revision) IsTeams() bool { return protocol.Namespaces(r.Assignment.GetNamespaces()).Confined() }
 
 // Workload is one pod spec of a revision.
 type Workload struct {
