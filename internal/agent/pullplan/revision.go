@@ -37,7 +37,9 @@ type Revision struct {
 }
 
 // IsTeams reports whether the revision is that of a team's distribution.
-func (r *Revision) IsTeams() bool { return protocol.Namespaces(r.Assignment.GetNamespaces()).Confined() }
+func (r *Revision) IsTeams() bool {
+	return protocol.Namespaces(r.Assignment.GetNamespaces()).Confined()
+}
 
 // Workload is one pod spec of a revision.
 type Workload struct {
