@@ -26,7 +26,13 @@ var (
 // From any manifest, through any edit by hand, to any other manifest: the live object equals a fresh apply, and then stays still.
 func TestWhatTheManifestSaysIsWhatTheClusterGets(t *testing.T) {
 	t.Parallel()
-	checkConvergence(t, 1, 3)
+	checkConvergence(t, 1, 1)
+}
+
+func TestWhatTheManifestSaysIsWhatTheClusterGetsForTwoMoreSeeds(t *testing.T) {
+	long(t)
+	t.Parallel()
+	checkConvergence(t, 2, 2)
 }
 
 func TestWhatTheManifestSaysIsWhatTheClusterGetsForManySeeds(t *testing.T) {

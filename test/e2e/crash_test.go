@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -8,6 +9,9 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol/condition"
@@ -116,14 +120,25 @@ func TestOfflineAgentCatchesUp(t *testing.T) {
 
 func TestAgentKilledInTheMiddleLeavesNoOrphans(t *testing.T) {
 	t.Parallel()
+	checkKillInTheMiddle(t, 400)
+}
+
+func TestAgentKilledInTheMiddleOfALargeRevisionLeavesNoOrphans(t *testing.T) {
+	long(t)
+	t.Parallel()
+	checkKillInTheMiddle(t, 1500)
+}
+
+func checkKillInTheMiddle(t *testing.T, count int) {
 	s := newSite(t)
 	var objects []string
-	for i := range 1500 {
+	for i := range count {
 		objects = append(objects, configMap(fmt.Sprint("c", i), "1"))
 	}
+	killed := s.killAgentAt("c20")
 	s.ship("app", objects...)
-	eventually(t, "the first writes", func() (int, bool) { return len(s.writes()), len(s.writes()) > 20 })
-	s.goOffline()
+	check(t, <-killed)
+	s.awaitCondition(s.name, condition.Connected, condition.False)
 	if len(s.writes()) >= len(objects) {
 		t.Fatal("the agent was done before it was killed")
 	}
@@ -131,6 +146,26 @@ func TestAgentKilledInTheMiddleLeavesNoOrphans(t *testing.T) {
 	s.comeBack()
 	s.towline("wait distribution app")
 	equal(t, "the ConfigMaps", s.configMaps(), "last=1")
+}
+
+// killAgentAt kills the agent as soon as it has made some ConfigMap. Polling would let it get much further.
+func (s *site) killAgentAt(name string) <-chan error {
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	s.t.Cleanup(cancel)
+	configMaps := typedcorev1.NewForConfigOrDie(s.member.Config).ConfigMaps(s.ns)
+	made, err := configMaps.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name, ResourceVersion: "0"})
+	check(s.t, err)
+	killed := make(chan error, 1)
+	go func() {
+		defer made.Stop()
+		if event := <-made.ResultChan(); event.Type != watch.Added {
+			killed <- fmt.Errorf("the watch for the ConfigMap %s has ended with %v", name, event)
+			return
+		}
+		s.agent.Kill()
+		killed <- nil
+	}()
+	return killed
 }
 
 func TestTheClustersAPIGoesDown(t *testing.T) {

@@ -43,7 +43,10 @@ func TestDemo(t *testing.T) {
 	setup, _, _ := strings.Cut(strings.TrimSpace(offer), "\n")
 	// The offered commands expect the fleet as the demo made it, and a tutorial that fails does not clean up.
 	if t.Run("tutorial", func(t *testing.T) { followTutorial(t, printed, setup) }) {
-		t.Run("offered commands", func(t *testing.T) { tryOfferedCommands(t, offer, setup) })
+		t.Run("offered commands", func(t *testing.T) {
+			long(t) // Like the tutorial, they ship a release, wait for a bad one to be rolled back, and delete it.
+			tryOfferedCommands(t, offer, setup)
+		})
 	}
 
 	check(t, demo.Process.Signal(syscall.SIGINT))

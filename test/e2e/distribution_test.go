@@ -99,14 +99,25 @@ func TestFoldersAndDistributionFiles(t *testing.T) {
 	contains(t, same.Stderr, "unchanged")
 }
 
-// The set is over gRPC's limit for a message, and over that of a Secret even when compressed.
+// The set is large enough to be uploaded, and over the limit of a Secret even when compressed.
 func TestLargeSet(t *testing.T) {
 	t.Parallel()
+	checkLargeSet(t, 4)
+}
+
+func TestASetOverGRPCsLimitForAMessage(t *testing.T) {
+	long(t)
+	t.Parallel()
+	checkLargeSet(t, 9)
+}
+
+// checkLargeSet ships some ConfigMaps of 400 KiB each.
+func checkLargeSet(t *testing.T, count int) {
 	s := newSite(t, "--heartbeat=15s")
 	var objects []string
 	const large = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c%d"}, "data": {"value": "1"}, "binaryData": {"b": %q}}`
 	random := rand.NewChaCha8([32]byte{1})
-	for i := range 9 {
+	for i := range count {
 		data := make([]byte, 400<<10)
 		_, _ = random.Read(data)
 		objects = append(objects, fmt.Sprintf(large, i, base64.StdEncoding.EncodeToString(data)))
@@ -114,9 +125,10 @@ func TestLargeSet(t *testing.T) {
 	s.succeeds(strings.Join(objects, "\n"), strings.Fields("apply app -f - --wait"+s.here())...)
 
 	s.goOffline()
-	s.kubectl("", "delete", "configmap/c8")
+	last := fmt.Sprint("configmap/c", count-1)
+	s.kubectl("", "delete", last)
 	s.comeBack()
-	eventually(t, "the ConfigMap to be made from the stored chunks", func() (string, bool) { return "none", s.uid("configmap/c8") != "" })
+	eventually(t, "the ConfigMap to be made from the stored chunks", func() (string, bool) { return "none", s.uid(last) != "" })
 	s.ship("app --wait", configMap("small", "1"))
 	equal(t, "the chunks", s.kubectl("", "-n", s.home, "get", "secrets", "-l", "towline.io/state=chunk", "-o", "name"), "")
 }

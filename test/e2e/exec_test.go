@@ -38,7 +38,9 @@ func TestTheLastBytesOfAnExecArrive(t *testing.T) {
 	}
 }
 
+// It runs none of Towline, so only a new version of Kubernetes can change its outcome.
 func TestKubernetesItselfLosesTheLastBytesOfAnExecThatPings(t *testing.T) {
+	long(t)
 	t.Parallel()
 	member := shared(t)
 	namespace := unique("app")

@@ -67,6 +67,7 @@ const openShiftAPI = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResource
     versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`
 
 func TestTheChartsRunUnderAnAssignedUserWithAManagedPostgreSQL(t *testing.T) {
+	long(t)
 	t.Parallel()
 	s := podSite(t, 1)
 	s.kubectl(openShiftAPI, "create", "-f", "-")

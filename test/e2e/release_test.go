@@ -84,13 +84,17 @@ func command(t *testing.T, dir string, env []string, program string, args ...str
 	return strings.TrimSpace(result.Stdout)
 }
 
+var imageNames = []string{"towline-hub", "towline-agent", "towline-sync"}
+
+// It builds every program a second time. test/node pushes images too, and runs them.
 func TestTheImagesThatArePushedAreThoseInTheTarballs(t *testing.T) {
+	long(t)
 	t.Parallel()
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	defer server.Close()
 	prefix := strings.TrimPrefix(server.URL, "http://") + "/team"
 	check(t, release("push", prefix).Err())
-	for _, program := range []string{"towline-hub", "towline-agent", "towline-sync"} {
+	for _, program := range imageNames {
 		tag, err := name.NewTag(prefix + "/" + program + ":v0.9.9-test")
 		check(t, err)
 		pulled, err := remote.Image(tag, remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
@@ -99,9 +103,15 @@ func TestTheImagesThatArePushedAreThoseInTheTarballs(t *testing.T) {
 		check(t, err)
 		packedID, err := imageTarball(t, program).ConfigName()
 		check(t, err)
-		config, err := pulled.ConfigFile()
-		check(t, err)
 		equal(t, "the ID of a second build", pulledID, packedID)
+	}
+}
+
+func TestEachImageHasAStaticProgramAUserAndPublicCAs(t *testing.T) {
+	t.Parallel()
+	for _, program := range imageNames {
+		config, err := imageTarball(t, program).ConfigFile()
+		check(t, err)
 		equal(t, "the user", config.Config.User, "65532:65532")
 
 		image := unpacked(t, program)

@@ -283,6 +283,7 @@ func TestStalledReadersBlockNobodyElse(t *testing.T) {
 }
 
 func TestCancelledRequestsLeaveNothingBehind(t *testing.T) {
+	long(t)
 	t.Parallel()
 	s := newFleetIn(t, plainBed, "--heartbeat=15s").join(ownMemberIn(t, plainBed, 0), "site")
 	u := s.as(s.hub.Config)

@@ -29,7 +29,9 @@ const mirror = "mirror.test:5000/agent:"
 
 func (s *site) leader() string { return s.field("lease/towline-agent", ".spec.holderIdentity") }
 
+// `make test` upgrades a Deployment and a DaemonSet on simulated nodes, and test/node has this test on a real kubelet.
 func TestAnUpgradeKeepsTheAgentThatWorks(t *testing.T) {
+	long(t)
 	t.Parallel()
 	s := podSite(t, 1)
 	s.fleet = newFleetIn(t, plainBed)
