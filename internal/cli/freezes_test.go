@@ -74,15 +74,11 @@ func TestAWaitNeitherCountsAFrozenClusterNorWaitsForIt(t *testing.T) {
 	expect.Equal(t, "the detailed code", exitCode("apply", wait{}.frozenError(""), true), 10)
 }
 
-func TestARolloutIsFrozenOnlyAtAWaveWithNoOtherCluster(t *testing.T) {
-	r := &towlinev1.Rollout{State: towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING, Waves: []*towlinev1.WaveStatus{{
-		Total: 2, Offline: 2,
-		Skipped: []*towlinev1.SkippedClusters{{Reason: protocol.ReasonFreeze, Count: 1}, {Reason: "Offline", Count: 1}},
-	}}}
-	expect.Equal(t, "whether it is frozen while a cluster may come back", frozenWave(r) != nil, false)
-	r.Waves[0].Skipped[1].Reason = protocol.ReasonSiteFreeze
-	expect.Equal(t, "whether it is frozen", frozenWave(r) != nil, true)
-	expect.Contains(t, drawWaves(r, 1), "1 frozen, 1 frozen on site")
+func TestAWaveCountsItsFrozenClusters(t *testing.T) {
+	wave := &towlinev1.WaveStatus{Total: 2, Offline: 2, Skipped: []*towlinev1.SkippedClusters{
+		{Reason: protocol.ReasonFreeze, Count: 1}, {Reason: protocol.ReasonSiteFreeze, Count: 1},
+	}}
+	expect.Equal(t, "the others", waveOthers(wave), "1 frozen, 1 frozen on site")
 }
 
 func TestAWaitShowsAPullsProgress(t *testing.T) {

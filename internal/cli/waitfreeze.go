@@ -52,7 +52,7 @@ func frozenNames(deliveries []*towlinev1.Delivery) string {
 }
 
 func (w wait) frozenError(what string) error {
-	return outcomeFrozen.errorf("%s; the change is stored, and goes on when they thaw; see `towline describe distribution %s`", what, w.name)
+	return outcomeFrozen.errorf("%s; the change is stored, and goes on after the freeze; see `towline describe distribution %s`", what, w.name)
 }
 
 func (a *app) warnOfFrozen(name string, frozen []*towlinev1.Delivery) {
@@ -61,31 +61,18 @@ func (a *app) warnOfFrozen(name string, frozen []*towlinev1.Delivery) {
 	}
 }
 
-// frozenIn counts the clusters that a wave leaves out because of freezes.
-func frozenIn(wave *towlinev1.WaveStatus) (count int32) {
-	for _, skipped := range wave.GetSkipped() {
-		if isFreezeReason(skipped.GetReason()) {
-			count += skipped.GetCount()
-		}
-	}
-	return count
+// hasFrozen reports whether a wave leaves out any cluster because of a freeze.
+func hasFrozen(wave *towlinev1.WaveStatus) bool {
+	return slices.ContainsFunc(wave.GetSkipped(), func(s *towlinev1.SkippedClusters) bool { return isFreezeReason(s.GetReason()) })
 }
 
-// frozenWave returns the wave that a rollout stands at because all of its clusters are frozen, or nil.
-func frozenWave(r *towlinev1.Rollout) *towlinev1.WaveStatus {
-	if r.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING || gateOf(r) != "" || int(r.GetCurrentWave()) >= len(r.GetWaves()) {
-		return nil
-	}
-	wave := r.GetWaves()[r.GetCurrentWave()]
-	if wave.GetTotal() == 0 || frozenIn(wave) < wave.GetTotal() {
-		return nil
-	}
-	return wave
+// standsAtFrozenWave reports whether a rollout cannot go on, because every cluster of its wave is frozen.
+func standsAtFrozenWave(r *towlinev1.Rollout) bool {
+	return r.GetState() == towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING && r.GetReason() == protocol.ReasonFreeze
 }
 
 // warnOfFrozenIn names the frozen clusters that a rollout has not reached.
 func (a *app) warnOfFrozenIn(ctx context.Context, r *towlinev1.Rollout) {
-	hasFrozen := func(wave *towlinev1.WaveStatus) bool { return frozenIn(wave) > 0 }
 	if len(r.GetWaves()) > 0 && !slices.ContainsFunc(r.GetWaves(), hasFrozen) {
 		return
 	}

@@ -167,7 +167,7 @@ func (a *app) followRollout(ctx context.Context, w wait) (gate string, _ error) 
 		}
 		screen.showRollout(r)
 		blocked = a.isRolloutBlocked(waiting, w, r)
-		return reachedAll(r) || rolloutError(r) != nil || atGate(r) || blocked || frozenWave(r) != nil && !w.outlastsFreezes
+		return reachedAll(r) || rolloutError(r) != nil || atGate(r) || blocked || standsAtFrozenWave(r) && !w.outlastsFreezes
 	})
 	passed, failed, _ := waveTotals(r)
 	switch {
@@ -185,9 +185,9 @@ func (a *app) followRollout(ctx context.Context, w wait) (gate string, _ error) 
 		return "", rolloutError(r)
 	case blocked:
 		return "", errBlocked
-	case frozenWave(r) != nil:
+	case standsAtFrozenWave(r):
 		a.warnOfFrozenIn(ctx, r)
-		return "", w.frozenError("freezes keep the revision from every cluster of wave " + frozenWave(r).GetName())
+		return "", w.frozenError(r.GetMessage())
 	case atGate(r):
 		a.say("distribution %s is at a gate: revision %d has passed on %s, and wave %s waits for `towline rollout promote %[1]s`",
 			w.name, r.GetRevision(), text.Count(passed, "cluster"), gateOf(r))
