@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"database/sql"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/hub"
 	"github.com/towline-io/towline/internal/hub/datadir"
 	"github.com/towline-io/towline/internal/hub/hubtest"
 	"github.com/towline-io/towline/internal/hub/store"
@@ -87,6 +89,32 @@ func TestARotationEndsSignInsAndKeepsTokens(t *testing.T) {
 		hubtest.EqualList(t, vera.ClusterNames(), "a")
 		hubtest.EqualList(t, h.Member("ann", "ops").ClusterNames(), "a")
 	})
+}
+
+// receiver takes every notification, in memory, and remembers where the last one was sent.
+type receiver struct{ address string }
+
+func (r *receiver) RoundTrip(req *http.Request) (*http.Response, error) {
+	r.address = req.URL.String()
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+}
+
+func TestANotifierKeepsItsAddressThroughARotation(t *testing.T) {
+	const address = "https://hooks.example.com/secret"
+	hook := &receiver{}
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		notifiers := towlinev1.NewNotifierServiceClient(h.Conn)
+		notifier := &towlinev1.Notifier{Name: "ops", Format: towlinev1.NotifierFormat_NOTIFIER_FORMAT_WEBHOOK}
+		_, err := notifiers.CreateNotifier(t.Context(), &towlinev1.CreateNotifierRequest{Notifier: notifier, Url: address})
+		hubtest.Check(t, err)
+		rotate(t, h, "")
+		h.Start()
+
+		tested, err := notifiers.TestNotifier(t.Context(), &towlinev1.TestNotifierRequest{Name: "ops"})
+		hubtest.Check(t, err)
+		hubtest.Equal(t, tested.GetError(), "")
+		hubtest.Equal(t, hook.address, address)
+	}, func(config *hub.Config) { config.Notify.Transport = hook })
 }
 
 // sealedValues returns the CA's key and the blobs, as a hub's database has them.
