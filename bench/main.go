@@ -43,6 +43,8 @@ var benchmarks = []benchmark{
 	{"fleet/postgres", largeFleet("PostgreSQL", 1)},
 	{"fleet/replica-killed", killedReplica},
 	{"fleet/files", fleetFiles},
+	{"fleet/freezes", frozenFleet},
+	{"fleet/images", fleetImages},
 	{"fleet/query", fleetQuery},
 	{"fleet/dashboard", dashboard},
 }
@@ -53,7 +55,7 @@ func main() {
 	profiles := flag.String("profiles", "", "a folder for CPU profiles of the hub and the agent")
 	idle := flag.Duration("idle", 2*time.Minute,
 		"how long a fleet's idle CPU is measured; the default takes in one of Go's periodic collections")
-	clusters := flag.Int("clusters", fleetSize, "how many clusters fleet/files has")
+	clusters := flag.Int("clusters", fleetSize, "how many clusters fleet/files, fleet/freezes and fleet/images have")
 	flag.Parse()
 	klog.SetLogger(logr.Discard())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
