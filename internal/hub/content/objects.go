@@ -67,6 +67,16 @@ func (b *Blobs) markHoldsToPrune(used sets.Set[string]) error {
 	if err != nil {
 		return err
 	}
+	// A frozen cluster is sent what it had, if its agent loses its record or is replaced.
+	kept, err := b.db.KeptByFreezes(b.ctx)
+	if err != nil {
+		return err
+	}
+	for _, previous := range kept {
+		for _, digest := range previous.GetHold().GetSecrets() {
+			used.Insert(string(digest))
+		}
+	}
 	for _, hold := range holds {
 		digests, err := b.DigestsOf(hold.GetContent())
 		if err != nil && !errors.Is(err, errDamaged) {

@@ -36,6 +36,7 @@ func (p *Planner) store(ctx context.Context, change Change) error {
 	if err := p.recordHistory(ctx, change); err != nil {
 		return err
 	}
+	p.warnOfTrouble(change)
 	if change.arrives() {
 		p.arrivals = append(p.arrivals, pair.Cluster)
 	}
@@ -48,6 +49,9 @@ func (c Change) concernsAgent() bool {
 		return true
 	}
 	noLongerHeld := c.Current.Held != nil && c.Next.Held == nil
+	if c.Current.Blocked() != c.Next.Blocked() || !slices.Equal(c.Current.Freeze.GetPassed(), c.Next.Freeze.GetPassed()) {
+		return true
+	}
 	return noLongerHeld || c.Current.Order != c.Next.Order || !slices.Equal(c.Current.DependsOn, c.Next.DependsOn)
 }
 

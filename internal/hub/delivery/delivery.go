@@ -23,6 +23,7 @@ type Service struct {
 	content *content.Service
 	inlined inlineCache
 	objects objectCache
+	freezes freezeCache
 
 	leftHealthy *prometheus.CounterVec
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/store"
@@ -17,6 +18,8 @@ const maxEffectClusters = 100
 // Effects sums up what changes of assignments mean for their clusters.
 type Effects struct {
 	byKey map[effectKey]*towlinev1.ClusterEffect
+	// frozenOnSite has the clusters that have been planned, and have a freeze set in themselves.
+	frozenOnSite sets.Set[string]
 }
 
 type effectKey struct {
@@ -26,7 +29,7 @@ type effectKey struct {
 
 // RecordEffects returns the effects of all that the planner stores from here on.
 func (p *Planner) RecordEffects() *Effects {
-	p.effects = &Effects{byKey: map[effectKey]*towlinev1.ClusterEffect{}}
+	p.effects = &Effects{byKey: map[effectKey]*towlinev1.ClusterEffect{}, frozenOnSite: sets.New[string]()}
 	return p.effects
 }
 
@@ -49,7 +52,7 @@ func (e *Effects) add(pair store.Pair, change Change) {
 	if e == nil {
 		return
 	}
-	key := effectKey{distribution: pair.Distribution, kind: change.effect(), waitReason: change.waitReason()}
+	key := effectKey{distribution: pair.Distribution, kind: change.effect(), waitReason: change.waitReason(e.frozenOnSite.Has(pair.Cluster))}
 	if key.kind == towlinev1.ClusterEffectKind_CLUSTER_EFFECT_KIND_UNSPECIFIED {
 		return
 	}
@@ -81,11 +84,16 @@ func (c Change) effect() towlinev1.ClusterEffectKind {
 	}
 }
 
-func (c Change) waitReason() string {
+// waitReason says what the change waits for. onSite says that a freeze is set in the cluster itself.
+func (c Change) waitReason(onSite bool) string {
 	switch {
 	case c.Next == nil:
 		return ""
-	case c.Next.Order.GetTerms().GetWithheld():
+	case c.Next.FreezeReason() != "":
+		return c.Next.FreezeReason()
+	case onSite:
+		return protocol.ReasonSiteFreeze
+	case c.Next.Order.GetTerms().GetWithheld() || c.Next.Blocked():
 		return protocol.ReasonWave
 	case c.Next.Order.GetTerms().GetWindow() != nil:
 		return protocol.ReasonWindow

@@ -19,7 +19,7 @@ var errNotAssigned = status.Error(codes.PermissionDenied, "that content is not a
 // Fetch calls send with each compressed blob that an agent asks for, if all of them belong to what its cluster is assigned.
 func (s *Service) Fetch(ctx context.Context, agent agents.Agent, req *agentv1.FetchContentRequest, send func([]byte) error) error {
 	db := s.db.Store.ForAgents
-	hold, err := assignedHold(ctx, db, agent, req)
+	hold, err := s.assignedHold(ctx, db, agent, req)
 	if err != nil {
 		return err
 	}
@@ -50,7 +50,9 @@ func (s *Service) Fetch(ctx context.Context, agent agents.Agent, req *agentv1.Fe
 }
 
 // assignedHold returns the hold that a request names, if the agent may act on it now.
-func assignedHold(ctx context.Context, db store.Reader, agent agents.Agent, req *agentv1.FetchContentRequest) (*agentv1.Hold, error) {
+func (s *Service) assignedHold(
+	ctx context.Context, db store.Reader, agent agents.Agent, req *agentv1.FetchContentRequest,
+) (*agentv1.Hold, error) {
 	cluster, err := agent.FindCluster(ctx, db)
 	if err != nil {
 		return nil, err
@@ -62,9 +64,16 @@ func assignedHold(ctx context.Context, db store.Reader, agent agents.Agent, req 
 	switch {
 	case cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE || cluster.Link != store.LinkOnline:
 		return nil, errNotAssigned
-	case a == nil || a.Held != nil || a.Order.GetTerms().GetWithheld() || a.HasOutdatedWindow():
+	case a == nil || a.Held != nil || a.Blocked() || a.Order.GetTerms().GetWithheld() || a.HasOutdatedWindow():
 		return nil, errNotAssigned
 	case len(req.GetContent()) == 0 || !bytes.Equal(protocol.HoldOf(a.Order).GetContent(), req.GetContent()):
+		return nil, errNotAssigned
+	}
+	blocked, err := s.isAboutToBeBlocked(ctx, db, cluster, a)
+	if err != nil {
+		return nil, err
+	}
+	if blocked {
 		return nil, errNotAssigned
 	}
 	return protocol.HoldOf(a.Order), nil

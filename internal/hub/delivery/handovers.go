@@ -105,12 +105,12 @@ func (p *Planner) heirs(ctx context.Context, cluster *store.Cluster, queue plan.
 }
 
 // coming returns the holds that are on their way to a cluster under an assignment's name: that of
-// its order, and that of a revision whose wave has not come.
+// its order, and that of a revision whose wave has not come, or that waits for a pin.
 func (p *Planner) coming(ctx context.Context, cluster *store.Cluster, a *plan.Assignment) (holds []*agentv1.Hold, _ error) {
 	if hold := a.Arriving(); hold != nil {
 		holds = append(holds, hold)
 	}
-	dist, err := p.rollingOut(ctx, a.Delivery.GetDistribution())
+	dist, err := p.distribution(ctx, a.Delivery.GetDistribution())
 	if err != nil || dist == nil || a.Order.GetHold() == nil || !plan.AwaitsNewest(dist.Progress, a) {
 		return holds, err
 	}
@@ -118,23 +118,23 @@ func (p *Planner) coming(ctx context.Context, cluster *store.Cluster, a *plan.As
 	return append(holds, newest), err
 }
 
-// rollingOut returns a distribution if it has a rollout that has yet to end, or else nil.
+// distribution returns a distribution by name, or nil if it is gone or being deleted.
 // It is for agents' writes, in whose transactions no rollout changes.
-func (p *Planner) rollingOut(ctx context.Context, name string) (*store.Distribution, error) {
-	if p.active != nil {
-		return p.active[name], nil
+func (p *Planner) distribution(ctx context.Context, name string) (*store.Distribution, error) {
+	if p.distributions != nil {
+		return p.distributions[name], nil
 	}
-	active := map[string]*store.Distribution{}
+	all := map[string]*store.Distribution{}
 	for dist, err := range p.tx.Distributions(ctx, "") {
 		if err != nil {
 			return nil, err
 		}
-		if plan.Active(dist.Progress) {
-			active[dist.GetName()] = dist
+		if dist.GetDeleteTime() == nil {
+			all[dist.GetName()] = dist
 		}
 	}
-	p.active = active
-	return active[name], nil
+	p.distributions = all
+	return all[name], nil
 }
 
 // excuseHandover returns what an agent's report means. An heir arrives before the owner is told to let go, and that is no failure.

@@ -65,7 +65,11 @@ func (p *Planner) Resync(ctx context.Context, cluster *store.Cluster, reported p
 		p.noteLostRecord(current, next)
 		wasHeld := current != nil && current.Held != nil // It has then missed any change since.
 		gotTurnBack := next != compared
-		replan = replan || wasHeld || gotTurnBack
+		meetsFreeze, err := p.mayMeetFreeze(ctx, cluster.Plan(), next)
+		if err != nil {
+			return err
+		}
+		replan = replan || wasHeld || gotTurnBack || meetsFreeze
 	}
 	if !replan {
 		return nil

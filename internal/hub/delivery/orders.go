@@ -21,10 +21,7 @@ type Recipient struct {
 }
 
 // Known is one assignment that an agent has.
-type Known struct {
-	Stamp   *agentv1.Stamp
-	Content []byte
-}
+type Known = plan.Known
 
 // Orders returns what a link should carry now.
 func (s *Service) Orders(ctx context.Context, r Recipient) (orders *agentv1.Orders, err error) {
@@ -69,7 +66,7 @@ func (r Recipient) QuickOrders(state store.OrderState) *agentv1.Orders {
 func (r Recipient) queue(assignments []*plan.Assignment) plan.Queue {
 	queue := plan.Queue{All: assignments}
 	for _, a := range assignments {
-		if plan.Due(a, r.Known[a.Delivery.GetDistribution()].Stamp) {
+		if plan.Due(a, r.Known[a.Delivery.GetDistribution()]) {
 			queue.Unsent = append(queue.Unsent, a)
 		}
 	}

@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"context"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -29,8 +30,12 @@ type Planner struct {
 	effects *Effects
 	// arrivals has the clusters whose agents have taken an order.
 	arrivals []string
-	// active is what rollingOut has read, or nil.
-	active map[string]*store.Distribution
+	// distributions is what distribution has read, or nil.
+	distributions map[string]*store.Distribution
+	// freezes is what Freezes has read from freezeCache, or nil.
+	freezes     *Freezes
+	freezeCache *freezeCache
+	passes      passes
 }
 
 // compiled is what planning needs of a distribution, for as long as its etag and its audience stay the same.
@@ -52,6 +57,9 @@ func (s *Service) Planner(tx *txn.Tx) *Planner {
 			compiled: map[string]*compiled{},
 			removals: map[string][]string{},
 			shrunk:   sets.New[string](),
+
+			freezeCache: &s.freezes,
+			passes:      passesOf(tx),
 		}
 		tx.BeforeCommit(p.finishDeletions)
 		tx.BeforeCommit(p.wakeAfterArrivals)
@@ -69,7 +77,7 @@ func (c Change) Removes() bool { return c.Current.Present() && !c.Next.Present()
 
 // Hastens reports whether the change frees an order of its window, and leaves what it orders as it is.
 func (c Change) Hastens() bool {
-	if c.Current == nil || c.Next == nil || c.Next.Order.GetTerms().GetWithheld() {
+	if c.Current == nil || c.Next == nil || c.Next.Blocked() || c.Next.Order.GetTerms().GetWithheld() {
 		return false
 	}
 	before, after := c.Current.Order, c.Next.Order
@@ -150,8 +158,12 @@ func (p *Planner) planDistribution(
 	if err != nil {
 		return nil, nil, err
 	}
-	// A rollout may give a cluster an earlier revision, whose spec may substitute.
-	details := dist.GetSpec().GetSubstitute() || dist.GetSpec().GetRollout() != nil
+	freezes, err := p.Freezes(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	// A rollout or a pin may give a cluster an earlier revision, whose spec may substitute.
+	details := dist.GetSpec().GetSubstitute() || dist.GetSpec().GetRollout() != nil || freezes.Active.HasPin(dist.GetName())
 	all, err := AllClusters(ctx, p.tx.Reader, details)
 	if err != nil {
 		return nil, nil, err
@@ -169,12 +181,17 @@ func (p *Planner) planDistribution(
 
 // PlanCluster works out every distribution's assignment on a cluster.
 func (p *Planner) PlanCluster(ctx context.Context, cluster plan.Cluster) ([]Change, error) {
-	options := plan.AssignOptions{Now: p.tx.Now, Stamp: p.tx.Stamp()}
-	current, err := byDistribution(ctx, p.tx.Reader, cluster.Name)
+	all, err := store.All(p.tx.Distributions(ctx, ""))
 	if err != nil {
 		return nil, err
 	}
-	all, err := store.All(p.tx.Distributions(ctx, ""))
+	return p.planCluster(ctx, cluster, all)
+}
+
+// planCluster is PlanCluster, given all distributions.
+func (p *Planner) planCluster(ctx context.Context, cluster plan.Cluster, all []*store.Distribution) ([]Change, error) {
+	options := plan.AssignOptions{Now: p.tx.Now, Stamp: p.tx.Stamp()}
+	current, err := byDistribution(ctx, p.tx.Reader, cluster.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -190,7 +207,11 @@ func (p *Planner) PlanCluster(ctx context.Context, cluster plan.Cluster) ([]Chan
 	// What is left has no distribution: removals, and what is Held, which only a purge takes off.
 	for name, a := range current {
 		gone := plan.Distribution{Name: name, UID: a.Delivery.GetDistributionUid(), Deleting: true}
-		changes = append(changes, Change{Current: a, Next: plan.Assign(cluster, gone, a, options)})
+		rules, err := p.freezeRules(ctx, cluster, gone, nil, a)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, Change{Current: a, Next: rules.Assign(cluster, gone, a, options)})
 	}
 	return changes, nil
 }
@@ -202,6 +223,52 @@ func (p *Planner) ReplanCluster(ctx context.Context, cluster *store.Cluster) err
 		return err
 	}
 	return p.Store(ctx, changes...)
+}
+
+// ReplanClusters is ReplanCluster for some clusters by name. It calls each with every change that it stores.
+func (p *Planner) ReplanClusters(ctx context.Context, names []string, each func(Change)) error {
+	all, err := store.All(p.tx.Distributions(ctx, ""))
+	if err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(names, clustersAtOnce) {
+		if err := p.replanBatch(ctx, batch, all, each); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// clustersAtOnce bounds how many clusters have their assignments in memory.
+const clustersAtOnce = 500
+
+func (p *Planner) replanBatch(ctx context.Context, names []string, all []*store.Distribution, each func(Change)) error {
+	filters := make([]store.Pair, len(names))
+	for i, name := range names {
+		filters[i].Cluster = name
+	}
+	if err := p.tx.Prefetch(ctx, filters...); err != nil {
+		return err
+	}
+	for _, name := range names {
+		cluster, err := p.tx.Cluster(ctx, name)
+		if err != nil {
+			return err
+		}
+		changes, err := p.planCluster(ctx, cluster.Plan(), all)
+		if err != nil {
+			return err
+		}
+		if err := p.Store(ctx, changes...); err != nil {
+			return err
+		}
+		for _, change := range changes {
+			if change.Differs() {
+				each(change)
+			}
+		}
+	}
+	return p.tx.ForgetAssignments(ctx)
 }
 
 // SetTurn gives a cluster another turn in a distribution's rollout, or none, and so perhaps another revision.
@@ -229,16 +296,27 @@ func (p *Planner) assign(
 	if err != nil {
 		return Change{}, err
 	}
+	rules, err := p.freezeRules(ctx, cluster, dist, stored.Progress, current)
+	if err != nil {
+		return Change{}, err
+	}
 	if dist.Wants(cluster) {
 		dist = plan.ForTurn(cluster, dist, stored.Progress, turn, current)
-		dist.Hold, err = p.HoldFor(ctx, stored, dist.Revision, cluster)
+		dist, err = p.revise(ctx, stored, cluster, dist, rules, current)
 		if err != nil {
 			return Change{}, err
 		}
 	}
 	options.Now = p.tx.Now
 	options.Stamp = p.tx.Stamp()
-	change := Change{Current: current, Next: plan.Assign(cluster, dist, current, options)}
+	change := Change{Current: current, Next: rules.Assign(cluster, dist, current, options)}
+	if scheduled := p.scheduledBlockers(cluster, change.Next); len(scheduled) > 0 {
+		rules.Covering = append(rules.Covering, scheduled...)
+		change.Next = rules.Assign(cluster, dist, current, options)
+	}
+	if p.effects != nil && cluster.SiteFreeze != nil {
+		p.effects.frozenOnSite.Insert(cluster.Name)
+	}
 	p.forgetHadIfNothingIsPruned(ctx, change)
 	return change, nil
 }

@@ -40,13 +40,16 @@ func (s *Service) ReportHolding(ctx context.Context, link agents.Link, holding *
 		planner := s.Planner(tx)
 		if next := plan.Reinstate(current, holding); next != current {
 			change = Change{Current: current, Next: next}
-			return planner.giveTurnBack(ctx, link.Cluster, change)
+			return planner.storeAndReplan(ctx, link.Cluster, change)
 		}
 		meant, err := planner.excuseHandover(ctx, current, holding)
 		if err != nil {
 			return err
 		}
 		change = Change{Current: current, Next: plan.Report(current, meant, tx.Now)}
+		if plan.NeedsReplan(current, change.Next) {
+			return planner.storeAndReplan(ctx, link.Cluster, change)
+		}
 		return planner.Store(ctx, change)
 	})
 	if err != nil {
@@ -59,8 +62,9 @@ func (s *Service) ReportHolding(ctx context.Context, link agents.Link, holding *
 	return nil
 }
 
-// giveTurnBack is for a cluster that turns out to have started on a revision before its turn was taken away.
-func (p *Planner) giveTurnBack(ctx context.Context, name string, change Change) error {
+// storeAndReplan is for a report that changes what a cluster should have. For example, the cluster
+// turns out to have started on a revision before its turn was taken away.
+func (p *Planner) storeAndReplan(ctx context.Context, name string, change Change) error {
 	cluster, err := p.tx.Cluster(ctx, name)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	"github.com/towline-io/towline/internal/hub/ca"
 	"github.com/towline-io/towline/internal/hub/delivery"
+	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/condition"
@@ -140,7 +141,7 @@ func (w *writer) sendOrders() (err error) {
 	s.delivery.InlineBlobs(ctx, w.recipient, orders)
 	w.settings = orders.GetSettings()
 	for _, a := range orders.GetAssignments() {
-		w.recipient.Known[a.GetDistribution()] = delivery.Known{Stamp: a.GetStamp(), Content: a.GetHold().GetContent()}
+		w.recipient.Known[a.GetDistribution()] = plan.KnownFrom(a)
 	}
 	s.metrics.orders.Add(float64(len(orders.GetAssignments())))
 	for _, part := range delivery.SplitOrders(orders) {

@@ -25,6 +25,8 @@ type Cluster struct {
 	// Values, and the digests of Secrets, are there if a distribution substitutes.
 	Values  map[string]*towlinev1.Value
 	Secrets map[string][]byte
+	// SiteFreeze is the freeze that is set in the cluster itself. It is there if a distribution has rollout settings.
+	SiteFreeze *towlinev1.SiteFreeze
 }
 
 // Distribution is what planning needs of a distribution.
@@ -48,6 +50,8 @@ type Distribution struct {
 	Withheld, IgnoreWindow, Undo bool
 	// Hastened says that a user has applied the newest revision with leave to ignore the window.
 	Hastened bool
+	// Pin is the pin that names Revision, if one does.
+	Pin *Freeze
 }
 
 // Wants reports whether a cluster should have the distribution.
@@ -185,6 +189,7 @@ func newOrder(cluster Cluster, dist Distribution, current *Assignment, options A
 	next.Renewed = current.Renewed
 	next.DependsOn = current.DependsOn
 	next.Had = current.mayHave()
+	next.Previous = current.asPrevious()
 
 	next.Order.Supersedes = current.Order.GetSupersedes()
 	if current.isHeld() {

@@ -35,6 +35,10 @@ type Assignment struct {
 	DependsOn []string
 	// Had is the content and the namespace of what the cluster has, if Order prunes some of that and the agent has yet to take it.
 	Had *agentv1.Hold
+	// Previous is the last order that the agent has started on, until it starts on Order.
+	Previous *storev1.Previous
+	// Freeze is what freezes mean for the assignment, if anything.
+	Freeze *storev1.FreezeMark
 	// Running is what the cluster may run. The store sets it at each write. Read it through RunningOf.
 	Running *storev1.Running
 }
@@ -150,6 +154,8 @@ func nextIfChanged(current, next *Assignment) *Assignment {
 		current.Restored == next.Restored &&
 		current.Had == next.Had &&
 		proto.Equal(current.Held, next.Held) &&
+		proto.Equal(current.Previous, next.Previous) &&
+		proto.Equal(current.Freeze, next.Freeze) &&
 		proto.Equal(current.Delivery, next.Delivery)
 	if same {
 		return current

@@ -29,5 +29,6 @@ func WithDeleteHooks(current, removal *Assignment, run bool, stamp *agentv1.Stam
 	next.Delivery.Objects = nil
 	next.Delivery.Problems = nil
 	next.setReason("", "")
+	next.explainFreeze()
 	return next
 }

@@ -15,6 +15,8 @@
 //   - [Advance] gives clusters their turns, passes waves, and stops or rolls back after failures.
 //   - [ForTurn] picks the revision that a cluster's turn calls for, which then goes to [Assign].
 //
-// So [ForTurn] alone says which revision a cluster comes to, [Assign] whether it has the distribution
-// at all, and [Offer] when its agent hears of either.
+// [FreezeRules] keeps a cluster on what it has, or on the revision that a pin names.
+//
+// So, but for pins, [ForTurn] alone says which revision a cluster comes to, [Assign] whether it has
+// the distribution at all, and [Offer] when its agent hears of either.
 package plan

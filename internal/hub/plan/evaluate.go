@@ -106,9 +106,9 @@ func (p *participant) stopClock() {
 // idleStatus is the status of a cluster that is not at work on its revision.
 func (p *participant) idleStatus() clusterStatus {
 	switch {
-	case p.Presence == Awaited && !p.Assignment.isHeld():
+	case p.awaited() && !p.Assignment.isHeld():
 		return statusDeploying
-	case !p.eligible() || p.Assignment.blocked():
+	case !p.eligible() || p.Assignment.stalled():
 		return statusOffline
 	case p.Assignment.deferred():
 		return statusDeferred

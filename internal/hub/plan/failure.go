@@ -49,9 +49,13 @@ func (a *advance) fail(failed []*participant) {
 
 	completed := a.rollout.GetCompletedRevision()
 	wantsRollback := a.spec.GetOnFailure() == towlinev1.FailureAction_FAILURE_ACTION_ROLLBACK
-	if !wantsRollback || completed == 0 || onlyAdds(a.progress) {
+	isComplete := completed == a.rollout.GetRevision() // It is for added or thawed clusters alone.
+	if wantsRollback && isComplete {
+		a.rollout.Message += a.rollBackThawed()
+	}
+	if !wantsRollback || completed == 0 || isComplete {
 		a.rollout.State = rolloutFailed
-		a.addWarning("RolloutFailed", "paused, since "+failure)
+		a.addWarning("RolloutFailed", "paused, since "+a.rollout.GetMessage())
 		return
 	}
 	a.rollout.State = rolloutRollingBack
@@ -82,7 +86,7 @@ func (a *advance) rollBack() {
 			continue
 		}
 		p.status = a.evaluator.evaluate(p) // This keeps the turn's times, so it runs for offline clusters too.
-		if !p.eligible() && p.Presence != Awaited {
+		if !p.eligible() && !p.awaited() {
 			p.status = statusOffline
 		}
 		returning = append(returning, p)

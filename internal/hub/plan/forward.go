@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
@@ -14,7 +13,7 @@ import (
 func (a *advance) rollForward() {
 	for {
 		a.recallTurns()
-		waves := arrange(a.spec, a.participants, a.rollout)
+		waves := arrange(a.spec, a.participants, a.progress)
 		a.evaluate(waves)
 		if a.rollout.GetState() != rolloutProgressing {
 			return
@@ -26,6 +25,7 @@ func (a *advance) rollForward() {
 
 		current := int(a.rollout.GetCurrentWave())
 		if current == len(waves) {
+			a.releaseThawed(waves)
 			a.complete(len(waves))
 			return
 		}
@@ -53,7 +53,7 @@ func (a *advance) evaluate(waves []wave) {
 			switch {
 			case a.hasTurn(p):
 				p.status = a.evaluator.evaluate(p)
-			case p.eligible() || p.Presence == Awaited:
+			case p.eligible() || p.awaited():
 				p.status = statusWaiting
 			default:
 				p.status = statusOffline
@@ -73,8 +73,7 @@ func (a *advance) giveTurns(waves []wave, last int) {
 			if a.hasTurn(p) || !p.eligible() {
 				continue
 			}
-			turn := &storev1.Turn{Revision: a.rollout.GetRevision(), Wave: int32(i)}
-			p.giveTurn(turn, a.rollout.GetCompletedRevision())
+			p.giveTurn(a.newTurn(p, i), a.rollout.GetCompletedRevision())
 			gaveAny = true
 		}
 	}
@@ -89,7 +88,11 @@ func (a *advance) needsPromotion(remaining []wave) bool {
 	if !remaining[0].GetManual() || a.progress.GetPromoted() {
 		return false
 	}
-	return slices.ContainsFunc(remaining, func(w wave) bool { return len(w.clusters) > 0 })
+	isAffected := func(p *participant) bool {
+		fromEarlierRound := a.hasTurn(p) && p.turn.GetRound() < a.progress.GetRound()
+		return !fromEarlierRound && !p.Assignment.skipped()
+	}
+	return slices.ContainsFunc(remaining, func(w wave) bool { return slices.ContainsFunc(w.clusters, isAffected) })
 }
 
 func (a *advance) waitForPromotion(w wave) {
@@ -132,6 +135,13 @@ func (a *advance) whyWaveWaits(w wave) (reason, message string) {
 		return "NobodyHealthy", subject + " has no healthy cluster: " + a.describeAll(failed)
 	}
 	offline := withStatus(w.clusters, statusOffline)
+	if w.allFrozen() && a.anyPassed() {
+		return "", ""
+	}
+	if w.allFrozen() {
+		return protocol.ReasonFreeze, subject + " has only frozen clusters, and no other has tried the revision; " +
+			"it waits for any of " + listNames(offline) + " to thaw, or for " + a.promoteCommand()
+	}
 	return protocol.ReasonOffline, subject + " has no cluster that is connected and active; " +
 		"it waits for any of " + listNames(offline) + ", or for " + a.promoteCommand()
 }

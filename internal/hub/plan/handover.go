@@ -116,6 +116,9 @@ type Heir struct {
 
 // OrderToSend returns an assignment's order for an agent with some capabilities. It names what its heirs are still to bring.
 func (q Queue) OrderToSend(a *Assignment, can []agentv1.Capability) *agentv1.Assignment {
+	if a.Blocked() {
+		return a.withheldOrder()
+	}
 	order := orderFor(a.Order, can)
 	heirs := q.Heirs[a.name()]
 	if len(heirs) == 0 || a.withheld() || !slices.Contains(can, agentv1.Capability_CAPABILITY_KEEP) {
@@ -142,9 +145,9 @@ func (a *Assignment) Arriving() *agentv1.Hold {
 	return a.Order.GetHold()
 }
 
-// AwaitsNewest reports whether a rollout has yet to bring its revision to a target with this assignment.
+// AwaitsNewest reports whether the newest revision has yet to reach a target with this assignment, after its wave or its freeze.
 func AwaitsNewest(progress *storev1.Progress, a *Assignment) bool {
-	goesOn := Active(progress) && !GivenUp(progress)
+	goesOn := (Active(progress) || a.lags()) && !GivenUp(progress)
 	return goesOn && !a.isHeld() && a.delivery().GetRevision() != progress.GetRollout().GetRevision()
 }
 

@@ -23,7 +23,7 @@ const provenAfter = time.Hour
 type RevisionCounts struct {
 	// Healthy includes those that have drifted, which is no fault of the revision's.
 	Healthy, Failed, AtWork int32
-	// Waiting has only those that are connected and active.
+	// Waiting has only those that are connected and active, and not frozen.
 	Waiting int32
 }
 

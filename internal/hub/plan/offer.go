@@ -18,11 +18,29 @@ const (
 	reasonFull       = "ClusterFull"
 )
 
-// Due reports whether an assignment should be sent on a link, where known is the stamp that the
-// agent is known to have under that name.
-func Due(a *Assignment, known *agentv1.Stamp) bool {
-	if a.Order == nil || a.isHeld() || proto.Equal(a.Order.GetStamp(), known) {
+// Known is the assignment that an agent is known to have under some name.
+type Known struct {
+	Stamp   *agentv1.Stamp
+	Content []byte
+	// Sent says that it was sent on this link, so that the agent may still be waiting to take it.
+	// Withheld says that the agent was told not to.
+	Sent, Withheld bool
+}
+
+// KnownFrom returns what an agent has once it has been sent an order.
+func KnownFrom(order *agentv1.Assignment) Known {
+	return Known{Stamp: order.GetStamp(), Content: order.GetHold().GetContent(), Sent: true, Withheld: order.GetTerms().GetWithheld()}
+}
+
+// Due reports whether an assignment should be sent on a link.
+func Due(a *Assignment, known Known) bool {
+	switch {
+	case a.Order == nil || a.isHeld():
 		return false
+	case a.Blocked(): // It is sent only to displace one that the agent may be waiting to take.
+		return known.Sent && !known.Withheld && !proto.Equal(known.Stamp, a.Previous.GetStamp())
+	case proto.Equal(a.Order.GetStamp(), known.Stamp): // A freeze may have had it withheld, and have ended.
+		return known.Withheld && a.pending() && !a.withheld()
 	}
 	// A withheld order is sent only to displace one that the agent may have.
 	return a.Offered || !a.withheld()
@@ -32,6 +50,9 @@ func Due(a *Assignment, known *agentv1.Stamp) bool {
 // queue is the cluster's, and can is its agent's capabilities. full says that the agent may be
 // given no further distribution.
 func Offer(current *Assignment, queue Queue, can []agentv1.Capability, full bool) (next *Assignment, send bool) {
+	if current.Blocked() {
+		return current, current.Offered && slices.Contains(can, agentv1.Capability_CAPABILITY_TERMS)
+	}
 	next = current.clone()
 	if reason, message := whyNotSend(current, queue, can, full); reason != "" {
 		next.setReason(reason, message)
@@ -41,6 +62,7 @@ func Offer(current *Assignment, queue Queue, can []agentv1.Capability, full bool
 	switch next.Delivery.GetReason() {
 	case reasonTooOld, reasonDependency, reasonDependents, reasonHandover, reasonFull:
 		next.setReason("", "")
+		next.explainFreeze()
 	}
 	return nextIfChanged(current, next), true
 }
@@ -76,10 +98,10 @@ func lacks(a *Assignment, can []agentv1.Capability, capability agentv1.Capabilit
 	return slices.Contains(a.Order.GetHold().GetRequires(), capability) && !slices.Contains(can, capability)
 }
 
-// blocked reports whether an assignment cannot be sent until a user acts. A rollout does not wait for that.
-func (a *Assignment) blocked() bool {
+// stalled reports whether an assignment cannot start until a user acts, or a freeze ends. A rollout does not wait for that.
+func (a *Assignment) stalled() bool {
 	reason := a.Delivery.GetReason()
-	return reason == reasonTooOld || reason == reasonFull
+	return reason == reasonTooOld || reason == reasonFull || a.FreezeReason() != "" || a.frozen()
 }
 
 // deferred reports whether an assignment waits for a window, its images or another distribution. A rollout does wait for that.

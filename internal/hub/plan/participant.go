@@ -23,8 +23,11 @@ type participant struct {
 
 // eligible reports whether the cluster could take a revision now.
 func (p *participant) eligible() bool {
-	return p.Presence == Connected && !p.Assignment.isHeld()
+	return p.Presence == Connected && !p.Assignment.isHeld() && !p.Assignment.skipped()
 }
+
+// awaited reports whether the cluster's wave waits for it to come back, after the hub has restarted.
+func (p *participant) awaited() bool { return p.Presence == Awaited && !p.Assignment.skipped() }
 
 // started reports whether the cluster is known to have any of its turn's revision.
 func (p *participant) started() bool {

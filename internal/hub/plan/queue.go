@@ -59,7 +59,7 @@ func (q Queue) leadsTo(from, to string, seen map[string]bool) bool {
 func (q Queue) waitsOf(a *Assignment) []wait {
 	remove := a.Order.GetRemove()
 	switch {
-	case a.withheld() || a.Order.GetTerms().GetRollback():
+	case a.withheld() || a.Blocked() || a.Order.GetTerms().GetRollback():
 		return nil
 	case remove.GetOrphan():
 		return nil // The objects stay, so nothing that needs them breaks.
@@ -81,6 +81,10 @@ func (q Queue) dependencies(a *Assignment) (waits []wait) {
 			message += "the cluster is no target of"
 		case dependency.Delivery.GetState() == deliveryHealthy, a.Offered && q.staysForDependents(dependency):
 			continue
+		case a.passesDependency(dependency):
+			continue
+		case dependency.FreezeReason() != "":
+			message += "waits for a freeze there"
 		case dependency.Order.GetRemove() != nil:
 			message += "is being taken off the cluster"
 		default:

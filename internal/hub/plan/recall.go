@@ -39,7 +39,7 @@ func (a *advance) shouldRecall(p *participant) bool {
 	if p.started() {
 		return false
 	}
-	away := p.Presence == Silent || p.Presence == Inactive
+	away := p.Presence == Silent || p.Presence == Inactive || p.Assignment.skipped()
 	replaced := !a.hasTurn(p) && !p.mayBeStarting()
 	deferredWhileHalted := halted(a.progress) && p.Assignment.deferred()
 	return away || replaced || deferredWhileHalted
@@ -49,7 +49,7 @@ func (a *advance) shouldRecall(p *participant) bool {
 // reach its agent just afterwards, and send it back.
 func (p *participant) mayBeStarting() bool {
 	a := p.Assignment
-	return p.Presence == Connected && a.Offered && !a.deferred() && !a.blocked()
+	return p.Presence == Connected && a.Offered && !a.deferred() && !a.stalled()
 }
 
 // recallTurn takes a cluster's turn away, and leaves it with the revision that it had before.
@@ -103,6 +103,11 @@ func Reinstate(current *Assignment, holding *agentv1.Holding) *Assignment {
 		next.Turn.Started = true
 	}
 	next.Turn.Recalls = recalls[i+1:]
+	if current.Freeze != nil && recalled.GetWave() != rollbackWave { // A freeze has come too late to stop it.
+		next.Previous = &storev1.Previous{
+			Uid: current.Order.GetUid(), Stamp: holding.GetStamp(), Revision: recalled.GetRevision(), Reinstated: true,
+		}
+	}
 	return next
 }
 

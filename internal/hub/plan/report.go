@@ -10,14 +10,14 @@ import (
 )
 
 // Report returns what an assignment becomes with an agent's status. A status that is about any
-// other stamp changes nothing.
+// other stamp changes nothing, unless a freeze keeps the cluster on that one.
 func Report(current *Assignment, holding *agentv1.Holding, now time.Time) *Assignment {
 	status := holding.GetStatus()
 	if current == nil || current.isHeld() || status == nil {
 		return current
 	}
 	if !proto.Equal(current.Order.GetStamp(), holding.GetStamp()) {
-		return current
+		return reportPrevious(current, holding)
 	}
 	state := status.GetState()
 	if current.Order.GetRemove() != nil {
@@ -34,9 +34,15 @@ func Report(current *Assignment, holding *agentv1.Holding, now time.Time) *Assig
 	if status.GetApplied() {
 		next.Delivery.AppliedRevision = next.Delivery.GetRevision()
 	}
+	if !next.Taken() && current.Blocked() {
+		return current // The agent cannot know why it waits.
+	}
 	if !next.Taken() {
+		next.explainFreeze()
 		return nextIfChanged(current, next)
 	}
+	next.noteStart()
+	next.explainFreeze()
 	next.Had = nil
 	if status.GetApplied() && current.Order.GetRecordLost() && current.Order.GetHold() != nil {
 		next.Order = proto.CloneOf(next.Order)

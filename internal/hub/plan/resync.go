@@ -67,6 +67,9 @@ func Resync(cluster, name string, current *Assignment, agent AgentState, now tim
 	}
 	next.Offered = true
 	next.resyncHolding(holding, agent.Foreign[name] != nil, now)
+	if !proto.Equal(next.Order.GetStamp(), holding.GetStamp()) {
+		next.noteHeldStamp(holding.GetStamp())
+	}
 	return nextIfChanged(current, next)
 }
 
@@ -116,6 +119,7 @@ func resyncAbsence(current *Assignment, agent AgentState, now time.Time) *Assign
 		next.markHeld(agent.anyForeign(), heldUnknownRemoval, now)
 	default:
 		next.restart(now)
+		next.noteLoss()
 		next.Delivery.AppliedRevision = 0
 		if agent.hasLostRecordOf(current) && !current.Order.GetRecordLost() {
 			next.Order = proto.CloneOf(current.Order)
@@ -132,6 +136,7 @@ func resyncAbsence(current *Assignment, agent AgentState, now time.Time) *Assign
 func ForNewAgent(current *Assignment, now time.Time) *Assignment {
 	next := current.clone()
 	next.restart(now)
+	next.noteLoss()
 	next.Delivery.AppliedRevision = 0
 	if current.Order.GetRecordLost() || current.Order.GetHasWritten() {
 		next.Order = proto.CloneOf(current.Order)
@@ -163,6 +168,7 @@ func (a *Assignment) hasAppliedHold() bool {
 
 // restart puts an assignment back to before its agent started on it.
 func (a *Assignment) restart(now time.Time) {
+	a.Previous = a.asPrevious()
 	a.Held = nil
 	a.Restored = false
 	state := deliveryWaiting
@@ -171,6 +177,7 @@ func (a *Assignment) restart(now time.Time) {
 	}
 	a.resetState(state, "", "", now)
 	a.explainIfWithheld()
+	a.explainFreeze()
 	if a.revisionApplied() {
 		a.Delivery.AppliedRevision = 0
 	}
@@ -179,6 +186,7 @@ func (a *Assignment) restart(now time.Time) {
 // markHeld keeps the order from being sent until a user overrules the stamp.
 func (a *Assignment) markHeld(stamp *agentv1.Stamp, cause heldCause, now time.Time) {
 	a.Held = stamp
+	a.Delivery.Freezes = nil
 	a.Delivery.AppliedRevision = 0
 	a.resetState(deliveryHeld, cause.reason, cause.message+"; apply or delete the distribution to decide", now)
 }

@@ -71,10 +71,12 @@ func GivenUp(progress *storev1.Progress) bool { return progress.GetFailure() != 
 // Advance takes a rollout as far as it can go now. The clusters whose turns it changes must then be
 // assigned again, and so must all of them if it completes or is given up.
 func Advance(spec *towlinev1.RolloutSpec, progress *storev1.Progress, targets []Target, now time.Time) Outcome {
-	if !Active(progress) {
+	reopened := reopen(spec, progress, targets)
+	if !Active(reopened) {
 		return Outcome{Progress: progress}
 	}
-	a := newAdvance(spec, progress, targets, now)
+	a := newAdvance(spec, reopened, targets, now)
+	a.admitThawed(reopened != progress)
 	if !GivenUp(a.progress) {
 		a.rollForward()
 	}
@@ -116,7 +118,10 @@ func newAdvance(spec *towlinev1.RolloutSpec, progress *storev1.Progress, targets
 
 // takesPart reports whether a target is in some wave. One that got the revision at once is in none.
 func (a *advance) takesPart(p *participant) bool {
-	if !onlyAdds(a.progress) || a.hasTurn(p) {
+	if Reopened(a.progress) {
+		return a.takesPartAfterThaw(p)
+	}
+	if !onlyAdds(a.progress) || a.hasTurn(p) || p.Assignment.thawed() {
 		return true
 	}
 	return p.turn.GetRevision() == 0 && a.released.Adds(p.Cluster, p.Assignment, a.rollout.GetDistributionUid())

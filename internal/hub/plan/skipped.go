@@ -1,10 +1,12 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/protocol"
 )
 
 // skipReasons has the names of the cluster states that keep a cluster out of its wave.
@@ -19,6 +21,9 @@ var skipReasons = map[Reach]string{
 
 // skipReason says why a wave leaves the cluster out.
 func (p *participant) skipReason() string {
+	if p.Assignment.skipped() && !p.Assignment.isHeld() {
+		return cmp.Or(p.Assignment.Freeze.GetReason(), protocol.ReasonPinned) // A pin to this very revision has no change waiting.
+	}
 	if reason, found := skipReasons[p.Reach]; found {
 		return reason
 	}

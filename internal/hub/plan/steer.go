@@ -56,6 +56,7 @@ func Begin(before *storev1.Progress, l BeginOptions, now time.Time) *storev1.Pro
 		next := proto.CloneOf(before)
 		next.Rollout.Revision = l.Revision
 		next.ReleasedTo = l.ReleasedTo
+		next.PastFreezes = nil
 		return next
 	case l.SameObjects && halted(before):
 		rollout.State = previous.GetState()
@@ -100,7 +101,9 @@ func Resume(progress *storev1.Progress, now time.Time) (*storev1.Progress, error
 		again := BeginOptions{Distribution: rollout.GetDistribution(), UID: rollout.GetDistributionUid(), Revision: rollout.GetRevision()}
 		again.Restart = rollout.GetRestart()
 		again.ReleasedTo = progress.GetReleasedTo()
-		return Begin(progress, again, now), nil
+		next := Begin(progress, again, now)
+		next.PastFreezes = progress.GetPastFreezes()
+		return next, nil
 	case !halted(progress):
 		return nil, errNothingTo("resume", progress)
 	}
@@ -110,8 +113,8 @@ func Resume(progress *storev1.Progress, now time.Time) (*storev1.Progress, error
 	return next, nil
 }
 
-// Promote lets a manual wave start, or passes a wave whose clusters are all offline. With force it passes
-// the current wave whatever that waits for, and excuses the clusters that have not passed.
+// Promote lets a manual wave start, or passes a wave whose clusters are all offline or frozen. With force
+// it passes the current wave whatever that waits for, and excuses the clusters that have not passed.
 func Promote(progress *storev1.Progress, targets []Target, force bool) (Outcome, error) {
 	outcome := Outcome{Progress: proto.CloneOf(progress), Turns: map[string]*storev1.Turn{}}
 	rollout := outcome.Progress.GetRollout()
@@ -121,7 +124,7 @@ func Promote(progress *storev1.Progress, targets []Target, force bool) (Outcome,
 	case rollout.GetReason() == protocol.ReasonPromotion:
 		outcome.Progress.Promoted = true
 		return outcome, nil
-	case !force && rollout.GetReason() != protocol.ReasonOffline:
+	case !force && rollout.GetReason() != protocol.ReasonOffline && rollout.GetReason() != protocol.ReasonFreeze:
 		return outcome, errors.New("the rollout is at no gate: " + rollout.GetMessage() + "; --force passes the wave all the same")
 	}
 

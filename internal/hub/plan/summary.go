@@ -7,7 +7,7 @@ import (
 // Reach says whether a cluster's reports can be current, and whether it acts on orders. The numbers are stored.
 type Reach int32
 
-// The reaches. Each of the last three is of a cluster that is connected, and whose API answers.
+// The reaches. Each of the last four is of a cluster that is connected, and whose API answers.
 const (
 	ReachOffline   Reach = 0
 	ReachAPIDown   Reach = 1
@@ -16,10 +16,22 @@ const (
 	ReachReady     Reach = 2
 	ReachSuspended Reach = 3
 	ReachPending   Reach = 4
+	// ReachFrozen is only in counts of deliveries. It stands for ReachReady where a delivery waits for a freeze.
+	ReachFrozen Reach = 7
 )
 
 // Current reports whether what the cluster has reported is still so.
-func (r Reach) Current() bool { return r == ReachReady || r == ReachSuspended || r == ReachPending }
+func (r Reach) Current() bool {
+	return r == ReachReady || r == ReachSuspended || r == ReachPending || r == ReachFrozen
+}
+
+// For returns the reach that a delivery on such a cluster is counted under.
+func (r Reach) For(d *towlinev1.Delivery) Reach {
+	if r == ReachReady && d.GetState() == deliveryWaiting && IsFreezeReason(d.GetReason()) {
+		return ReachFrozen
+	}
+	return r
+}
 
 // DeliveryCount is how many deliveries are alike.
 type DeliveryCount struct {

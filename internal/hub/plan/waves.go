@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
@@ -36,8 +37,8 @@ func wavesOf(spec *towlinev1.RolloutSpec) []wave {
 
 // arrange sorts clusters into waves. One that has been given the revision stays in the wave that gave it.
 // The others go by the labels that they have now, but never into a wave of a fixed size that has passed.
-func arrange(spec *towlinev1.RolloutSpec, all []*participant, rollout *towlinev1.Rollout) []wave {
-	waves := wavesOf(spec)
+func arrange(spec *towlinev1.RolloutSpec, all []*participant, progress *storev1.Progress) []wave {
+	waves, rollout := wavesOf(spec), progress.GetRollout()
 	var unplaced []*participant
 	for _, p := range all {
 		if p.turn.GetRevision() == rollout.GetRevision() {
@@ -56,21 +57,27 @@ func arrange(spec *towlinev1.RolloutSpec, all []*participant, rollout *towlinev1
 		if passed && waves[i].GetSize() != nil {
 			continue
 		}
-		unplaced = waves[i].fill(unplaced, all)
+		isIn := func(*participant) bool { return true }
+		if waves[i].GetSize() != nil && i < int(progress.GetReachedWave()) {
+			isIn = func(p *participant) bool { return p.isInThawRound(progress) }
+		}
+		unplaced = waves[i].fill(unplaced, all, isIn)
 	}
 	return waves
 }
 
 // fill takes the first unplaced clusters that match the wave, as far as it has room, and returns the others.
-func (w *wave) fill(unplaced, all []*participant) []*participant {
+// It considers only the clusters that isIn reports.
+func (w *wave) fill(unplaced, all []*participant, isIn func(*participant) bool) []*participant {
 	selector := ScopeOf(w.GetClusterSelector())
+	matches := func(p *participant) bool { return selector.Has(p.Labels) && isIn(p) }
 	room := len(unplaced)
 	if w.GetSize() != nil {
-		room = capacity(w.GetSize(), selector, all) - len(w.clusters)
+		room = capacity(w.GetSize(), count(all, matches)) - count(w.clusters, isIn)
 	}
 	others := unplaced[:0]
 	for _, p := range unplaced {
-		if room > 0 && selector.Has(p.Labels) {
+		if room > 0 && matches(p) {
 			w.clusters = append(w.clusters, p)
 			room--
 		} else {
@@ -82,14 +89,17 @@ func (w *wave) fill(unplaced, all []*participant) []*participant {
 
 // capacity returns how many clusters a wave of a fixed size takes. A percentage is of all that match its
 // selector, rounded up.
-func capacity(size *towlinev1.Share, selector Scope, all []*participant) int {
-	matching := 0
-	for _, p := range all {
-		if selector.Has(p.Labels) {
-			matching++
+func capacity(size *towlinev1.Share, matching int) int {
+	return int(size.GetCount()) + (matching*int(size.GetPercent())+99)/100
+}
+
+func count(clusters []*participant, counts func(*participant) bool) (sum int) {
+	for _, p := range clusters {
+		if counts(p) {
+			sum++
 		}
 	}
-	return int(size.GetCount()) + (matching*int(size.GetPercent())+99)/100
+	return sum
 }
 
 // rank orders clusters the same for every revision, and differently for each distribution, so that

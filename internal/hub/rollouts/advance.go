@@ -15,8 +15,9 @@ import (
 
 // Advance takes a rollout as far as it can go now. It returns when to do so again if nothing happens before, or zero.
 func (s *Service) Advance(ctx context.Context, tx *txn.Tx, dist *store.Distribution) (next time.Time, _ error) {
-	if !underWay(dist) {
-		return time.Time{}, nil
+	due, err := needsAdvance(ctx, tx.Reader, dist)
+	if err != nil || !due {
+		return time.Time{}, err
 	}
 	targets, err := s.targets(ctx, tx, dist)
 	if err != nil {
@@ -24,6 +25,14 @@ func (s *Service) Advance(ctx context.Context, tx *txn.Tx, dist *store.Distribut
 	}
 	outcome := plan.Advance(dist.GetSpec().GetRollout(), dist.Progress, targets, tx.Now)
 	return outcome.Next, s.storeOutcome(ctx, tx, dist, targets, outcome)
+}
+
+// needsAdvance reports whether a distribution's rollout is under way, or has to be reopened for clusters that have thawed.
+func needsAdvance(ctx context.Context, db store.Reader, dist *store.Distribution) (bool, error) {
+	if dist.GetDeleteTime() == nil && plan.MayReopen(dist.GetSpec().GetRollout(), dist.Progress) {
+		return db.HasThawedClusters(ctx, dist.GetName())
+	}
+	return underWay(dist), nil
 }
 
 // targets returns the clusters that are to have a distribution, each with its presence and its assignment.

@@ -47,7 +47,8 @@ func (s *Service) Begin(ctx context.Context, tx *txn.Tx, before, dist *store.Dis
 	if err := s.findAddedTargets(ctx, tx, before, dist, &start); err != nil {
 		return err
 	}
-	if plan.Active(before.Progress) && previous.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_FAILED {
+	cutShort := plan.Active(before.Progress) && !plan.Reopened(before.Progress)
+	if cutShort && previous.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_FAILED {
 		err := tx.SetRolloutState(ctx, dist.GetName(), before.GetRevision(), towlinev1.RolloutState_ROLLOUT_STATE_SUPERSEDED)
 		if err != nil {
 			return err

@@ -129,7 +129,11 @@ func (d *driver) advanceOne(ctx context.Context, name string) (next time.Time, e
 		return time.Time{}, err
 	}
 	// Most commits concern a distribution with no rollout, which must not cost a transaction.
-	if underWay(dist) {
+	due, err := needsAdvance(ctx, d.db.Store.Reader, dist)
+	if err != nil {
+		return time.Time{}, err
+	}
+	if due {
 		err = d.update(ctx, name, func(tx *txn.Tx, current *store.Distribution) (err error) {
 			dist = current
 			next, err = d.Advance(ctx, tx, current)

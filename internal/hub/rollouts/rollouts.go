@@ -8,6 +8,7 @@ import (
 	"context"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	"github.com/towline-io/towline/internal/hub/delivery"
@@ -42,7 +43,8 @@ func putProgress(ctx context.Context, tx *txn.Tx, dist *store.Distribution, prog
 	if err := tx.PutDistribution(ctx, dist); err != nil {
 		return err
 	}
-	if before.GetRevision() == after.GetRevision() && before.GetState() == after.GetState() {
+	// In a revision's history, a rollout that has completed stays so.
+	if plan.Reopened(progress) || before.GetRevision() == after.GetRevision() && before.GetState() == after.GetState() {
 		return nil
 	}
 	return tx.SetRolloutState(ctx, dist.GetName(), after.GetRevision(), after.GetState())
@@ -80,4 +82,11 @@ func changeAll(ctx context.Context, tx *txn.Tx, change func(*storev1.Progress) *
 		}
 	}
 	return nil
+}
+
+// PassFreezes lets a distribution's newest revision past some freezes, by their IDs.
+func PassFreezes(ctx context.Context, tx *txn.Tx, dist *store.Distribution, ids []int64) error {
+	progress := proto.CloneOf(dist.Progress)
+	progress.PastFreezes = sets.List(sets.New(progress.GetPastFreezes()...).Insert(ids...))
+	return putProgress(ctx, tx, dist, progress)
 }

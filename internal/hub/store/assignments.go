@@ -33,18 +33,19 @@ func (p Pair) after(after Pair) *where {
 }
 
 const (
-	assignmentColumns = `offered, restored, agent_order, held_stamp, record, turn, depends_on, had, renewed, running`
+	assignmentColumns = `offered, restored, agent_order, held_stamp, record, turn, depends_on, had, renewed, running, previous, freeze_mark`
 	selectAssignments = `SELECT ` + assignmentColumns + ` FROM assignments a`
 )
 
 var intoAssignments, replaceAssignment = upsert("assignments", "distribution, cluster",
-	assignmentColumns+", distribution_uid, state, revision, overdue")
+	assignmentColumns+", distribution_uid, state, revision, overdue, thawed, fallback_revision")
 
 func assignmentRow(a *plan.Assignment) []any {
 	d := a.Delivery
 	return []any{
 		d.GetDistribution(), d.GetCluster(), a.Offered, a.Restored, a.Order, a.Held, d, a.Turn, strings.Join(a.DependsOn, " "), a.Had,
-		a.Renewed, a.Running, d.GetDistributionUid(), int64(d.GetState()), d.GetRevision(), d.GetOverdue(),
+		a.Renewed, a.Running, a.Previous, a.Freeze, d.GetDistributionUid(), int64(d.GetState()), d.GetRevision(), d.GetOverdue(),
+		a.AwaitsThawRound(), a.FallbackRevision(),
 	}
 }
 
@@ -52,7 +53,7 @@ func scanAssignment(rows *sql.Rows) (*plan.Assignment, error) {
 	a := &plan.Assignment{}
 	var dependsOn string
 	err := rows.Scan(&a.Offered, &a.Restored, record(&a.Order), record(&a.Held), record(&a.Delivery), record(&a.Turn),
-		&dependsOn, record(&a.Had), &a.Renewed, record(&a.Running))
+		&dependsOn, record(&a.Had), &a.Renewed, record(&a.Running), record(&a.Previous), record(&a.Freeze))
 	a.DependsOn = strings.Fields(dependsOn)
 	return a, err
 }
@@ -91,7 +92,8 @@ func (r Reader) OrderStates(ctx context.Context, clusters []string) (map[string]
 			s               OrderState
 			a               plan.Assignment
 		)
-		err = rows.Scan(&name, &s.Key, &s.Generation, &mode, &a.Offered, record(&a.Order), record(&a.Delivery), &dependsOn, record(&a.Had))
+		err = rows.Scan(&name, &s.Key, &s.Generation, &mode, &a.Offered, record(&a.Order), record(&a.Delivery), &dependsOn, record(&a.Had),
+			record(&a.Previous), record(&a.Freeze))
 		s.Mode = towlinev1.ClusterMode(mode)
 		s.Open = states[name].Open
 		a.DependsOn = strings.Fields(dependsOn)
@@ -101,7 +103,7 @@ func (r Reader) OrderStates(ctx context.Context, clusters []string) (map[string]
 		states[name] = s
 		return none, err
 	}, `SELECT c.name, c.key_fingerprint, c.link_generation, c.mode,
-		coalesce(a.offered, FALSE), a.agent_order, a.record, coalesce(a.depends_on, ''), a.had
+		coalesce(a.offered, FALSE), a.agent_order, a.record, coalesce(a.depends_on, ''), a.had, a.previous, a.freeze_mark
 		FROM clusters c LEFT JOIN assignments a ON a.cluster = c.name AND a.state IN (1, 7) WHERE c.name `+r.in(1), clusters))
 	return states, err
 }

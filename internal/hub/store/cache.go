@@ -33,6 +33,8 @@ type clusterSlot struct {
 	linkInfo *LinkInfo
 	whole    *Cluster
 	dirty    bool
+	// first is the whole cluster as it was read, or nil.
+	first *Cluster
 	// reach is the one that its assignments are tallied under.
 	reach plan.Reach
 	// sync is as of the last flush, and the other two as of the start of the transaction.
@@ -121,6 +123,7 @@ func (t *Tx) load(
 		}
 		if c.Cluster != nil {
 			slot.whole = c
+			slot.first = c
 		}
 	}
 	return nil

@@ -113,7 +113,7 @@ func (d *Distribution) Within(scope plan.Scope) bool { return scope.Covers(d.sco
 func (d *Distribution) scope() plan.Scope { return plan.ScopeOf(d.GetScope()).In(d.GetNamespaces()) }
 
 // DeleteRevisions deletes a distribution's revisions up to a number, with their variants. It spares
-// those that some cluster is to have.
+// those that some cluster is to have, or keeps under a freeze, and those that a pin names.
 func (t *Tx) DeleteRevisions(ctx context.Context, distribution string, through int64) error {
 	if through < 1 {
 		return nil
@@ -122,7 +122,9 @@ func (t *Tx) DeleteRevisions(ctx context.Context, distribution string, through i
 		return err
 	}
 	return t.exec(ctx, `DELETE FROM revisions WHERE distribution = $1 AND number <= $2
-		AND number NOT IN (SELECT revision FROM assignments WHERE distribution = $1)`, distribution, through)
+		AND number NOT IN (SELECT revision FROM assignments WHERE distribution = $1)
+		AND number NOT IN (SELECT fallback_revision FROM assignments WHERE distribution = $1 AND fallback_revision > 0)
+		AND number NOT IN (SELECT pinned_revision FROM freezes WHERE pinned_distribution = $1)`, distribution, through)
 }
 
 // Variant returns what a revision comes to for one selection of its overrides.

@@ -42,7 +42,7 @@ type tally struct {
 
 func tallyOf(a *plan.Assignment, reach plan.Reach) tally {
 	d := a.Delivery
-	return tally{d.GetDistribution(), d.GetDistributionUid(), a.Held != nil, d.GetOverdue(), d.GetState(), d.GetRevision(), reach}
+	return tally{d.GetDistribution(), d.GetDistributionUid(), a.Held != nil, d.GetOverdue(), d.GetState(), d.GetRevision(), reach.For(d)}
 }
 
 // retally returns what the pending writes add to each tally.

@@ -90,7 +90,8 @@ func (r Reader) countEach(ctx context.Context, filter Pair, include func(Deliver
 			return nil, err
 		}
 		if include(d) {
-			count := plan.DeliveryCount{State: d.GetState(), Overdue: d.GetOverdue(), Revision: d.GetRevision(), Reach: d.On.Reach(), Count: 1}
+			reach := d.On.Reach().For(d.Delivery)
+			count := plan.DeliveryCount{State: d.GetState(), Overdue: d.GetOverdue(), Revision: d.GetRevision(), Reach: reach, Count: 1}
 			counts = append(counts, count)
 		}
 	}

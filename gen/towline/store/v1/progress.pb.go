@@ -42,7 +42,17 @@ type Progress struct {
 	SameObjects bool `protobuf:"varint,7,opt,name=same_objects,json=sameObjects,proto3" json:"same_objects,omitempty"`
 	// The clusters that the last completed revision is released to, if the targets or the scope have changed since.
 	// Any other gets nothing before its turn.
-	ReleasedTo    *Audience `protobuf:"bytes,12,opt,name=released_to,json=releasedTo,proto3" json:"released_to,omitempty"`
+	ReleasedTo *Audience `protobuf:"bytes,12,opt,name=released_to,json=releasedTo,proto3" json:"released_to,omitempty"`
+	// The IDs of the freezes that a user has let the revision past.
+	PastFreezes []int64 `protobuf:"varint,20,rep,packed,name=past_freezes,json=pastFreezes,proto3" json:"past_freezes,omitempty"`
+	// How often the waves have started again, for clusters that thawed.
+	Round int32 `protobuf:"varint,21,opt,name=round,proto3" json:"round,omitempty"`
+	// The round with which it was reopened, if it had completed before. It is then for thawed clusters alone.
+	ReopenedRound int32 `protobuf:"varint,22,opt,name=reopened_round,json=reopenedRound,proto3" json:"reopened_round,omitempty"`
+	// How many waves had started in earlier rounds. Those of a fixed size now take only thawed clusters.
+	ReachedWave int32 `protobuf:"varint,23,opt,name=reached_wave,json=reachedWave,proto3" json:"reached_wave,omitempty"`
+	// It has taken in the clusters that thawed up to this stamp's counter.
+	ThawedThrough int64 `protobuf:"varint,24,opt,name=thawed_through,json=thawedThrough,proto3" json:"thawed_through,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +143,41 @@ func (x *Progress) GetReleasedTo() *Audience {
 	return nil
 }
 
+func (x *Progress) GetPastFreezes() []int64 {
+	if x != nil {
+		return x.PastFreezes
+	}
+	return nil
+}
+
+func (x *Progress) GetRound() int32 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+func (x *Progress) GetReopenedRound() int32 {
+	if x != nil {
+		return x.ReopenedRound
+	}
+	return 0
+}
+
+func (x *Progress) GetReachedWave() int32 {
+	if x != nil {
+		return x.ReachedWave
+	}
+	return 0
+}
+
+func (x *Progress) GetThawedThrough() int64 {
+	if x != nil {
+		return x.ThawedThrough
+	}
+	return 0
+}
+
 // Audience is the clusters that a revision is for.
 type Audience struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -212,7 +257,11 @@ type Turn struct {
 	// When it was found to have failed. That stands until it is healthy, also across the hub's restarts.
 	Failed *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=failed,proto3" json:"failed,omitempty"`
 	// Earlier turns that were taken away before its agent answered, oldest first.
-	Recalls       []*Recall `protobuf:"bytes,11,rep,name=recalls,proto3" json:"recalls,omitempty"`
+	Recalls []*Recall `protobuf:"bytes,11,rep,name=recalls,proto3" json:"recalls,omitempty"`
+	// The round of the rollout in which it was given.
+	Round int32 `protobuf:"varint,20,opt,name=round,proto3" json:"round,omitempty"`
+	// For a cluster that has thawed, the revision that it had under its freeze. Zero for none.
+	ThawedFrom    int64 `protobuf:"varint,21,opt,name=thawed_from,json=thawedFrom,proto3" json:"thawed_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -324,6 +373,20 @@ func (x *Turn) GetRecalls() []*Recall {
 	return nil
 }
 
+func (x *Turn) GetRound() int32 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+func (x *Turn) GetThawedFrom() int64 {
+	if x != nil {
+		return x.ThawedFrom
+	}
+	return 0
+}
+
 // Recall is a turn that was taken away. Its agent may have started on it all the same.
 type Recall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -383,7 +446,7 @@ var File_towline_store_v1_progress_proto protoreflect.FileDescriptor
 
 const file_towline_store_v1_progress_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftowline/store/v1/progress.proto\x12\x10towline.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dtowline/v1/distribution.proto\x1a\x18towline/v1/rollout.proto\"\xd6\x02\n" +
+	"\x1ftowline/store/v1/progress.proto\x12\x10towline.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dtowline/v1/distribution.proto\x1a\x18towline/v1/rollout.proto\"\x80\x04\n" +
 	"\bProgress\x12-\n" +
 	"\arollout\x18\x01 \x01(\v2\x13.towline.v1.RolloutR\arollout\x12\x1a\n" +
 	"\bpromoted\x18\x02 \x01(\bR\bpromoted\x12;\n" +
@@ -394,10 +457,15 @@ const file_towline_store_v1_progress_proto_rawDesc = "" +
 	"\aresumed\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aresumed\x12!\n" +
 	"\fsame_objects\x18\a \x01(\bR\vsameObjects\x12;\n" +
 	"\vreleased_to\x18\f \x01(\v2\x1a.towline.store.v1.AudienceR\n" +
-	"releasedTo\"O\n" +
+	"releasedTo\x12!\n" +
+	"\fpast_freezes\x18\x14 \x03(\x03R\vpastFreezes\x12\x14\n" +
+	"\x05round\x18\x15 \x01(\x05R\x05round\x12%\n" +
+	"\x0ereopened_round\x18\x16 \x01(\x05R\rreopenedRound\x12!\n" +
+	"\freached_wave\x18\x17 \x01(\x05R\vreachedWave\x12%\n" +
+	"\x0ethawed_through\x18\x18 \x01(\x03R\rthawedThrough\"O\n" +
 	"\bAudience\x12-\n" +
 	"\atargets\x18\x01 \x01(\v2\x13.towline.v1.TargetsR\atargets\x12\x14\n" +
-	"\x05scope\x18\x02 \x01(\tR\x05scope\"\x9f\x03\n" +
+	"\x05scope\x18\x02 \x01(\tR\x05scope\"\xd6\x03\n" +
 	"\x04Turn\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04wave\x18\x02 \x01(\x05R\x04wave\x120\n" +
@@ -411,7 +479,10 @@ const file_towline_store_v1_progress_proto_rawDesc = "" +
 	"\x04kept\x18\t \x01(\x03R\x04kept\x122\n" +
 	"\x06failed\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\x06failed\x122\n" +
-	"\arecalls\x18\v \x03(\v2\x18.towline.store.v1.RecallR\arecalls\"J\n" +
+	"\arecalls\x18\v \x03(\v2\x18.towline.store.v1.RecallR\arecalls\x12\x14\n" +
+	"\x05round\x18\x14 \x01(\x05R\x05round\x12\x1f\n" +
+	"\vthawed_from\x18\x15 \x01(\x03R\n" +
+	"thawedFrom\"J\n" +
 	"\x06Recall\x12\x14\n" +
 	"\x05stamp\x18\x01 \x01(\x03R\x05stamp\x12*\n" +
 	"\x04turn\x18\x02 \x01(\v2\x16.towline.store.v1.TurnR\x04turnB<Z:github.com/towline-io/towline/gen/towline/store/v1;storev1b\x06proto3"
