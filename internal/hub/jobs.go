@@ -34,6 +34,7 @@ func (h *hub) runOldestJobs(ctx context.Context) {
 		jobs.Go(func() { h.auditLog.Run(ctx) })
 	}
 	jobs.Go(func() { h.rollouts.Run(ctx, h.log.Named("rollouts")) })
+	jobs.Go(func() { h.freezes.Run(ctx, h.log.Named("freezes")) })
 	jobs.Go(func() { h.notifiers.Run(ctx) })
 	jobs.Go(func() { h.repeat(ctx, sweepInterval, "cannot delete old records", h.sweep) })
 	jobs.Go(func() {

@@ -18,6 +18,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/distributions"
 	"github.com/towline-io/towline/internal/hub/enrollment"
+	"github.com/towline-io/towline/internal/hub/freezes"
 	"github.com/towline-io/towline/internal/hub/images"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/proxy"
@@ -33,6 +34,7 @@ type subjects struct {
 	content       *content.Service
 	delivery      *delivery.Service
 	rollouts      *rollouts.Service
+	freezes       *freezes.Service
 	distributions *distributions.Service
 	clusters      *clusters.Service
 	sets          *sets.Service
@@ -46,6 +48,7 @@ func newSubjects(config Config, dir *datadir.Dir, log hclog.Logger) (s subjects)
 	s.content = content.New(db, dir.Vault)
 	s.delivery = delivery.New(db, s.content)
 	s.rollouts = rollouts.New(db, s.delivery)
+	s.freezes = freezes.New(db, s.delivery, s.rollouts)
 	s.distributions = distributions.New(distributions.Config{
 		DB:            db,
 		Content:       s.content,
@@ -107,6 +110,7 @@ func (h *hub) newHandlers(serving context.Context) server.Handlers {
 		Distributions: h.distributions,
 		Sets:          h.sets,
 		Rollouts:      h.rollouts,
+		Freezes:       h.freezes,
 		Links:         linked,
 		Tunnels:       tunnels,
 		Syncs:         syncs.New(h.dir.DB),

@@ -26,6 +26,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/content"
 	"github.com/towline-io/towline/internal/hub/distributions"
 	"github.com/towline-io/towline/internal/hub/enrollment"
+	"github.com/towline-io/towline/internal/hub/freezes"
 	"github.com/towline-io/towline/internal/hub/images"
 	"github.com/towline-io/towline/internal/hub/links"
 	"github.com/towline-io/towline/internal/hub/notify"
@@ -50,6 +51,7 @@ type Config struct {
 	Distributions *distributions.Service
 	Sets          *sets.Service
 	Rollouts      *rollouts.Service
+	Freezes       *freezes.Service
 	Syncs         *syncs.Service
 	Images        *images.Service
 	Notifiers     *notify.Service

@@ -25,7 +25,7 @@ const maxNesting = 2
 
 // wrappers are the fields that hold the request proper, or the resource that it makes.
 var wrappers = []protoreflect.Name{
-	"apply", "source", "cluster", "user", "grant", "sync", "notifier", "new_token", "join_token", "part", "options",
+	"apply", "source", "cluster", "user", "grant", "sync", "notifier", "freeze", "new_token", "join_token", "part", "options",
 }
 
 // TargetOf finds what a request is about, by the API's conventions for the names of methods and fields.
