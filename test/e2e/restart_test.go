@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/test/bed"
 )
 
 // asKind turns a Deployment into another kind of workload.
@@ -95,6 +96,59 @@ func TestARestartReplacesEachPodOnce(t *testing.T) {
 	equal(t, "the generations at the end", s.generations(), "db=3 logs=3 web=3")
 }
 
+func TestAFirstInstallAfterARestartRestartsNothing(t *testing.T) {
+	long(t)
+	t.Parallel()
+	s := newSite(t)
+	s.towline("set cluster site --label app=yes")
+	s.apply("app --wait --cluster-selector app=yes -n "+s.ns, deployment("web", "web:1"))
+	s.restartWorkloads("app")
+	s.towline("set cluster site --label app=no")
+	s.becomes("deployment/web", ".metadata.uid", "")
+	s.towline("set cluster site --label app=yes")
+	s.awaitHealthyAt("app", 2)
+	equal(t, "the generations", s.generations(), "web=1")
+}
+
+func TestARestartThatTheClusterRefusesFails(t *testing.T) {
+	long(t)
+	t.Parallel()
+	s := newSite(t)
+	s.ship("app --wait", deployment("web", "web:1"))
+	s.kubectl(fmt.Sprintf(noRestarts, s.ns), "apply", "-f", "-")
+	eventually(t, "the policy to take effect", func() (string, bool) {
+		const patch = `{"spec": {"template": {"metadata": {"annotations": {"a": "b"}}}}}`
+		try := s.member.Kubectl(t.Context(), "-n", s.ns, "patch", "deployment/web", "--dry-run=server", "-p", patch)
+		complaint := bed.Run(try, "").Stderr
+		return complaint, strings.Contains(complaint, "not today")
+	})
+	s.askForRestart("app")
+	s.awaitDelivery("app", s.name, failed, "not today")
+
+	// It is still due after a crash.
+	s.goOffline()
+	s.kubectl("", "delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", s.ns)
+	s.comeBack()
+	s.awaitHealthyAt("app", 2)
+	equal(t, "the generations", s.generations(), "web=2")
+}
+
+const noRestarts = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: %[1]s}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
+    resourceRules: [{apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments]}]
+  validations: [{expression: "!has(object.spec.template.metadata.annotations)", message: not today}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: %[1]s}
+spec: {policyName: %[1]s, validationActions: [Deny]}
+`
+
 func TestATeamsRestartLeavesReportedDriftAlone(t *testing.T) {
 	long(t)
 	t.Parallel()
@@ -129,7 +183,8 @@ func TestAWorkloadRestartsWhenItsSecretChanges(t *testing.T) {
 	rotate("second")
 	s.becomes("deployment/web", ".metadata.generation", "2")
 	s.awaitDelivery("app", s.name, healthy, "")
-	equal(t, "the writes", strings.Join(s.writes()[written:], ", "), fmt.Sprintf("patch secrets %[1]s/login, patch deployments %[1]s/web", s.ns))
+	inOrder := fmt.Sprintf("patch secrets %[1]s/login, patch deployments %[1]s/web", s.ns)
+	equal(t, "the writes", strings.Join(s.writes()[written:], ", "), inOrder)
 
 	// None of these changes what the pods get.
 	s.goOffline()

@@ -107,7 +107,10 @@ func TestUnderAFreezeOnSiteTheAgentGoesBackOnlyFromItsOwnFailure(t *testing.T) {
 	const image = ".spec.template.spec.containers[0].image"
 	s.ship("app --wait", deployment("web", "web:1"))
 	s.ship("app", deployment("web", "broken:2"))
-	s.awaitDelivery("app", s.name, progressing, "broken")
+	eventually(t, "the image to fail", func() (string, bool) {
+		reason := s.awaitDelivery("app", s.name, progressing, "").GetReason()
+		return reason, reason == "ImagePullBackOff"
+	})
 	s.freezeUntil(farOff)
 	s.goOffline() // What it has had before is stored.
 	s.comeBack()
