@@ -9,6 +9,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/install"
 	"github.com/towline-io/towline/internal/protocol"
+	"github.com/towline-io/towline/test/bed"
 )
 
 const farOff = "2999-01-01T00:00:00Z"
@@ -63,7 +64,10 @@ func TestAFreezeOnSiteKeepsWhatTheClusterHas(t *testing.T) {
 func TestAFreezeOnSiteNeedsNeitherTheHubNorARunningAgent(t *testing.T) {
 	long(t)
 	t.Parallel()
-	s := newSite(t)
+	member, err := testBed.StartMember(t.Context(), bed.MemberOptions{Name: "own", AuditReads: true})
+	check(t, err)
+	t.Cleanup(member.Stop)
+	s := newFleet(t).join(member, "site")
 	s.ship("app --wait", canary, configMap("a", "1"))
 	s.ship("app --wait", canary, configMap("a", "2"))
 	s.goOffline()
@@ -84,6 +88,7 @@ func TestAFreezeOnSiteNeedsNeitherTheHubNorARunningAgent(t *testing.T) {
 	// Drift repair asks nothing about the freeze.
 	s.awaitDelivery("app", s.name, healthy, "")
 	asked := s.requestsForOwnNamespace()
+	equal(t, "whether the namespace has been read", asked > 0, true)
 	s.settle()
 	equal(t, "the requests for the namespace", s.requestsForOwnNamespace(), asked)
 }
