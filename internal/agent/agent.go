@@ -121,7 +121,7 @@ func start(group *errgroup.Group, task func()) {
 // noTerm is the term of a store that writes no distribution.
 const noTerm = 0
 
-func (a *agent) store(term int64) *state.Store { return state.New(a.core.Secrets(a.Namespace), term) }
+func (a *agent) store(term int64) *state.Store { return state.New(a.secrets, term) }
 
 // build names what decides whether a replica can reach the hub, as far as it can know.
 func (a *agent) build() string {

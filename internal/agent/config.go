@@ -75,8 +75,10 @@ func (c Config) dialer() (dial.Dialer, error) {
 
 // clients reach the agent's own cluster.
 type clients struct {
-	api     *rest.Config
-	core    *corev1client.CoreV1Client
+	api *rest.Config
+	// core and secrets are all that is kept of the typed client. The whole would link the code for every kind in its group.
+	core    rest.Interface
+	secrets corev1client.SecretInterface
 	leases  *coordinationv1client.CoordinationV1Client
 	dynamic *dynamic.DynamicClient
 }
@@ -105,7 +107,7 @@ func newClients(c Config) (*clients, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &clients{api: config, core: core, leases: leases, dynamic: dyn}, nil
+	return &clients{api: config, core: core.RESTClient(), secrets: core.Secrets(c.Namespace), leases: leases, dynamic: dyn}, nil
 }
 
 // findCluster reads a kubeconfig file, or with "" takes the cluster that the agent's pod is in.

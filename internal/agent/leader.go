@@ -169,7 +169,7 @@ func (a *agent) runLink(ctx context.Context, l *link.Link, observer *facts.Obser
 // loadApplier reads the stored state, however long that takes. It returns nil if ctx ends first.
 func (a *agent) loadApplier(ctx context.Context, store *state.Store, observer *facts.Observer) *apply.Applier {
 	config := apply.Config{
-		Cluster:          kube.New(a.dynamic, a.core.RESTClient()),
+		Cluster:          kube.New(a.dynamic, a.core),
 		State:            store,
 		Teams:            a.teams,
 		Namespace:        a.Namespace,

@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
@@ -29,7 +29,7 @@ const (
 
 // Observer knows the cluster's facts while it runs.
 type Observer struct {
-	core      corev1client.CoreV1Interface
+	core      rest.Interface
 	host      string
 	nodes     cache.Store
 	watcher   cache.Controller
@@ -45,10 +45,10 @@ type Observer struct {
 }
 
 // New returns an observer of the cluster at host.
-func New(core corev1client.CoreV1Interface, host string) *Observer {
+func New(core rest.Interface, host string) *Observer {
 	o := &Observer{core: core, host: host, changed: wake.New(), recovered: wake.New(), loaded: make(chan struct{})}
 	o.nodes, o.watcher = cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(core.RESTClient(), "nodes", "", fields.Everything()),
+		ListerWatcher: cache.NewListWatchFromClient(core, "nodes", "", fields.Everything()),
 		ObjectType:    &corev1.Node{},
 		Transform: func(object any) (any, error) {
 			if full, ok := object.(*corev1.Node); ok {

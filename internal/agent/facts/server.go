@@ -69,7 +69,7 @@ func (o *Observer) readServer(ctx context.Context, known server) (server, error)
 func (o *Observer) get(ctx context.Context, path string, into any) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	data, err := o.core.RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(ctx)
+	data, err := o.core.Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(ctx)
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", path, err)
 	}
