@@ -47,7 +47,9 @@ func (s *Service) setFacts(ctx context.Context, tx *txn.Tx, cluster *store.Clust
 	}
 	cluster.Status.FactsTime = nil
 	copyFacts(cluster.GetStatus(), facts)
-	setSiteFreeze(tx, cluster, facts.GetSiteFreeze())
+	if err := s.setSiteFreeze(ctx, tx, cluster, facts.GetSiteFreeze()); err != nil {
+		return err
+	}
 	return s.detectLabels(ctx, tx, cluster)
 }
 

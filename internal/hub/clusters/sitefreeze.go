@@ -1,6 +1,7 @@
 package clusters
 
 import (
+	"context"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -12,14 +13,18 @@ import (
 	"github.com/towline-io/towline/internal/text"
 )
 
-// setSiteFreeze stores the freeze that an agent reports of its cluster, or nil for none, with an event if that is news.
-func setSiteFreeze(tx *txn.Tx, cluster *store.Cluster, reported *towlinev1.SiteFreeze) {
+// setSiteFreeze stores the freeze that an agent reports of its cluster, or nil for none.
+func (s *Service) setSiteFreeze(ctx context.Context, tx *txn.Tx, cluster *store.Cluster, reported *towlinev1.SiteFreeze) error {
 	freeze := cleanSiteFreeze(reported)
 	if proto.Equal(freeze, cluster.GetStatus().GetSiteFreeze()) {
-		return
+		return nil
 	}
 	cluster.Status.SiteFreeze = freeze
-	subject := about(cluster.GetName())
+	recordSiteFreeze(tx, about(cluster.GetName()), freeze)
+	return s.SaveAndReplan(ctx, tx, cluster)
+}
+
+func recordSiteFreeze(tx *txn.Tx, subject store.Pair, freeze *towlinev1.SiteFreeze) {
 	reason := ""
 	if freeze.GetReason() != "" {
 		reason = ": " + freeze.GetReason()

@@ -47,3 +47,26 @@ func TestAFreezeOnSiteWithNoValidEndIsAProblem(t *testing.T) {
 		hubtest.Equal(t, h.Events("SiteFreezeStarted")[0].GetSeverity(), towlinev1.Severity_SEVERITY_WARNING)
 	})
 }
+
+func TestAClusterThatIsFrozenOnSiteGetsItsRevisionAfterwards(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		agent := h.Join("a")
+		h.Join("b")
+		apply := func(content string) {
+			req := hubtest.Distribution("web", content)
+			req.Spec.Rollout = &towlinev1.RolloutSpec{}
+			h.Apply(req)
+			h.Advance(time.Second)
+		}
+		apply("v1")
+		agent.SetFacts(&agentv1.Facts{SiteFreeze: &towlinev1.SiteFreeze{EndTime: timestamppb.New(time.Now().Add(time.Hour))}})
+		apply("v2")
+		hubtest.Equal(t, h.Rollout("web").GetState(), towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE)
+		hubtest.Equal(t, h.Delivery("web", "a").GetReason(), "SiteFreeze")
+		hubtest.Equal(t, agent.Content("web"), "v1")
+
+		agent.SetFacts(&agentv1.Facts{})
+		h.Advance(time.Second)
+		hubtest.Equal(t, agent.Content("web"), "v2")
+	})
+}

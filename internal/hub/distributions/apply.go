@@ -13,6 +13,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/content"
 	"github.com/towline-io/towline/internal/hub/delivery"
+	"github.com/towline-io/towline/internal/hub/freezes"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/rollouts"
 	"github.com/towline-io/towline/internal/hub/store"
@@ -80,6 +81,9 @@ func (s *Service) commit(ctx context.Context, tx *txn.Tx, d *draft, options roll
 		return nil, err
 	}
 	if err := s.beginRollout(ctx, tx, d, options); err != nil {
+		return nil, err
+	}
+	if err := freezes.Pass(ctx, tx, d.user, d.after, d.req.GetPastFreezes()); err != nil {
 		return nil, err
 	}
 	all, err := s.assign(ctx, tx, d)
@@ -199,7 +203,7 @@ func (s *Service) assign(ctx context.Context, tx *txn.Tx, d *draft) ([]plan.Clus
 	if err != nil {
 		return nil, err
 	}
-	d.warnings = slices.Concat(d.warnings, warnings, ofAgents)
+	d.warnings = slices.Concat(d.warnings, warnings, ofAgents, freezes.Warnings(changes))
 	if err := d.warnOfMissingWindows(all); err != nil {
 		return nil, err
 	}

@@ -36,7 +36,8 @@ const (
 type draft struct {
 	kind draftKind
 	req  *towlinev1.ApplyDistributionRequest
-	// scope is that of the user who asks.
+	// user is who asks, and scope is theirs.
+	user  *towlinev1.User
 	scope plan.Scope
 	// before has no revision if the distribution is new. after lacks only what a write gives it.
 	before, after *store.Distribution
@@ -78,6 +79,7 @@ func draftOf(user *towlinev1.User, req *towlinev1.ApplyDistributionRequest, befo
 	setTeam(after, req)
 	return &draft{
 		req:     req,
+		user:    user,
 		scope:   access.ScopeOf(user),
 		before:  before,
 		after:   &store.Distribution{Distribution: after, Content: c.Digest, Progress: before.Progress},

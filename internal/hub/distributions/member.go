@@ -11,6 +11,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/access"
 	"github.com/towline-io/towline/internal/hub/content"
 	"github.com/towline-io/towline/internal/hub/delivery"
+	"github.com/towline-io/towline/internal/hub/freezes"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/rollouts"
 	"github.com/towline-io/towline/internal/hub/store"
@@ -116,7 +117,7 @@ func (d *Draft) Store(ctx context.Context, tx *txn.Tx) error { return storeDraft
 
 // Roll assigns a stored draft to every cluster, and takes its rollout as far as it can go.
 // A person who overrules also has it try again what was rolled back.
-func (s *Service) Roll(ctx context.Context, tx *txn.Tx, d *Draft, undecided delivery.Undecided) error {
+func (s *Service) Roll(ctx context.Context, tx *txn.Tx, d *Draft, undecided delivery.Undecided, pastFreezes []string) error {
 	d.undecided = undecided
 	if err := s.beginRollout(ctx, tx, d.draft, rollouts.Options{IgnoreWindow: d.req.GetIgnoreWindow()}); err != nil {
 		return err
@@ -125,6 +126,9 @@ func (s *Service) Roll(ctx context.Context, tx *txn.Tx, d *Draft, undecided deli
 		if err := rollouts.ResumeIn(ctx, tx, d.After); err != nil {
 			return err
 		}
+	}
+	if err := freezes.Pass(ctx, tx, d.user, d.After, pastFreezes); err != nil {
+		return err
 	}
 	if _, err := s.assign(ctx, tx, d.draft); err != nil {
 		return err
@@ -137,8 +141,11 @@ func (s *Service) Roll(ctx context.Context, tx *txn.Tx, d *Draft, undecided deli
 
 // Prune starts to take a distribution off its clusters.
 func (s *Service) Prune(
-	ctx context.Context, tx *txn.Tx, user *towlinev1.User, dist *store.Distribution, undecided delivery.Undecided,
+	ctx context.Context, tx *txn.Tx, user *towlinev1.User, dist *store.Distribution, undecided delivery.Undecided, pastFreezes []string,
 ) error {
+	if err := freezes.Pass(ctx, tx, user, dist, pastFreezes); err != nil {
+		return err
+	}
 	if dist.GetDeleteTime() == nil {
 		dist.DeleteTime = timestamppb.New(tx.Now)
 	}

@@ -194,3 +194,31 @@ func TestAgentsAreNotRestarted(t *testing.T) {
 		hubtest.Refused(t, err, codes.FailedPrecondition, "has no workload to restart")
 	})
 }
+
+func TestAnApplyARestartAndAnUndoEachPassAFreezeOnlyByName(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		const past = "pastFreezes: [sale]"
+		shop := h.Join("shop")
+		h.Apply(web(t, ""))
+		freeze := &towlinev1.Freeze{Name: "sale", Reason: "the sale", Targets: &towlinev1.Targets{AllClusters: true}}
+		_, err := h.CreateFreeze(t.Context(), &towlinev1.CreateFreezeRequest{Freeze: freeze})
+		hubtest.Check(t, err)
+
+		restart(t, h, "")
+		hubtest.Equal(t, restartsOf(shop), 0)
+		restart(t, h, past)
+		hubtest.Equal(t, restartsOf(shop), 3)
+		hubtest.EqualList(t, revisions(t, h)[0].GetPastFreezes(), "sale")
+
+		hotfix := hubtest.Distribution("web", "v2")
+		hubtest.Contains(t, strings.Join(h.Apply(hotfix).GetWarnings(), "\n"), "changes wait for a freeze: sale")
+		hubtest.Equal(t, shop.Content("web"), "v1")
+		hotfix.PastFreezes = []string{"sale"}
+		hubtest.EqualList(t, h.Apply(hotfix).GetWarnings())
+		hubtest.Equal(t, shop.Content("web"), "v2")
+
+		_, err = undo(t, h, past)
+		hubtest.Check(t, err)
+		hubtest.Equal(t, shop.Content("web"), "v1")
+	})
+}

@@ -39,7 +39,7 @@ func (p *setPlan) findMoves(ctx context.Context) (err error) {
 // reassigns reports whether a distribution is assigned anew on every cluster, and not only on those that change.
 func (p *setPlan) reassigns(m *member) bool {
 	hastens := m.fate == applied && p.options.GetIgnoreWindow() && plan.HasWindows(m.after.GetSpec().GetRollout())
-	return m.fate == pruned || m.isNewRevision() || p.overrules(m) || hastens
+	return m.fate == pruned || m.isNewRevision() || p.overrules(m) || hastens || p.passesFreezes(m)
 }
 
 func (p *setPlan) findMovesOf(ctx context.Context, m *member) error {

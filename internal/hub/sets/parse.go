@@ -79,6 +79,9 @@ func checkOptions(set Set) (labels.Selector, error) {
 	if options.GetMaxRemovals() < 0 {
 		return nil, rpcerr.Invalid("max_removals", "the most removals to allow cannot be negative")
 	}
+	if options.GetSync() != "" && len(options.GetPastFreezes()) > 0 {
+		return nil, rpcerr.Invalid("past_freezes", "a sync cannot pass a freeze; apply the hotfix by hand with --past-freeze")
+	}
 	if options.GetSync() != "" {
 		if err := request.CheckName("sync", "sync", options.GetSync()); err != nil {
 			return nil, err
@@ -143,7 +146,6 @@ func withOptions(req *towlinev1.ApplyDistributionRequest, options *towlinev1.Set
 		Note:         options.GetNote(),
 		MaxRemovals:  options.GetMaxRemovals(),
 		IgnoreWindow: options.GetIgnoreWindow(),
-		PastFreezes:  options.GetPastFreezes(),
 		Source:       options.GetSource(),
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/audit"
 	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/distributions"
+	"github.com/towline-io/towline/internal/hub/freezes"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/txn"
 )
@@ -31,6 +32,9 @@ func (p *setPlan) store(ctx context.Context, tx *txn.Tx) error {
 		audit.Note(tx, "applied the files of the source revision %s", revision)
 	}
 	if err := p.clusters.StoreFiles(ctx, tx, p.filePlan); err != nil {
+		return err
+	}
+	if err := freezes.CheckRelabels(ctx, tx, p.user); err != nil {
 		return err
 	}
 	for _, m := range p.members() {
@@ -97,9 +101,9 @@ func (p *setPlan) reassign(ctx context.Context, tx *txn.Tx, m *member) error {
 		return err
 	}
 	if m.fate == pruned {
-		return p.distributions.Prune(ctx, tx, p.user, m.after, p.undecidedOf(m))
+		return p.distributions.Prune(ctx, tx, p.user, m.after, p.undecidedOf(m), p.pastFreezesOf(m))
 	}
-	return inFile(m.file.path, p.distributions.Roll(ctx, tx, m.draft, p.undecidedOf(m)))
+	return inFile(m.file.path, p.distributions.Roll(ctx, tx, m.draft, p.undecidedOf(m), p.pastFreezesOf(m)))
 }
 
 func (p *setPlan) storeEntries(ctx context.Context, tx *txn.Tx) (err error) {

@@ -72,13 +72,14 @@ type Cluster struct {
 // Plan returns what planning needs of the cluster.
 func (c *Cluster) Plan() plan.Cluster {
 	return plan.Cluster{
-		Name:     c.GetName(),
-		Labels:   c.GetLabels(),
-		Purging:  c.GetPurging(),
-		TimeZone: c.GetTimeZone(),
-		Windows:  c.GetWindows(),
-		Values:   c.GetValues(),
-		Secrets:  c.Secrets,
+		Name:       c.GetName(),
+		Labels:     c.GetLabels(),
+		Purging:    c.GetPurging(),
+		TimeZone:   c.GetTimeZone(),
+		Windows:    c.GetWindows(),
+		Values:     c.GetValues(),
+		Secrets:    c.Secrets,
+		SiteFreeze: c.GetStatus().GetSiteFreeze(),
 	}
 }
 

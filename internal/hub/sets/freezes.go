@@ -1,0 +1,26 @@
+package sets
+
+import (
+	"context"
+	"slices"
+)
+
+// pastFreezesOf returns the freezes that a distribution is let past. A hotfix that comes in a set must not also let go what
+// waits in the set's other distributions. So they count only for one that the set changes, or that is all of the set.
+func (p *setPlan) pastFreezesOf(m *member) []string {
+	isOnlyOne := m.fate == applied && len(p.own) == 1
+	if m.fate == pruned || m.isNewRevision() || isOnlyOne {
+		return p.options.GetPastFreezes()
+	}
+	return nil
+}
+
+func (p *setPlan) passesFreezes(m *member) bool { return len(p.pastFreezesOf(m)) > 0 }
+
+func (p *setPlan) warnOfUnusedPass(context.Context) error {
+	if len(p.options.GetPastFreezes()) > 0 && !slices.ContainsFunc(p.members(), p.passesFreezes) {
+		p.warnings = append(p.warnings, "nothing is let past a freeze, since the set changes no distribution; "+
+			"to let go what waits already, apply that distribution's file by itself with --past-freeze")
+	}
+	return nil
+}
