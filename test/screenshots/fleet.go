@@ -6,8 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -22,6 +24,8 @@ const (
 	stalled
 	apiDown
 	troubleEvery = 211
+	// frozen is the cluster that has freezes and windows.
+	frozen = 9
 )
 
 var towns = []string{"oslo", "bergen", "lund", "turku", "aarhus", "umea", "tartu"}
@@ -111,7 +115,18 @@ func setUpFleet(ctx context.Context, hub *bed.Hub, size int) error {
 	s.release("shop", "1.5.0", "soak: 10m, waves: [{name: staging, clusterSelector: env=staging}, {name: canary, size: 10%, manual: true}]")
 	s.until("get distribution shop", "failed")
 	s.until("rollout history shop", "Forbidden")
+	s.freeze()
 	return s.err
+}
+
+// freeze gives one cluster windows and freezes, and has a restart wait for them.
+func (s *script) freeze() {
+	cluster := clusterName(frozen)
+	s.towline("", "set cluster "+cluster+" --time-zone Europe/Oslo --window Mon-Sat,23:00-05:00 --window Sun,00:00-24:00")
+	s.towline("", "create freeze stocktake --cluster "+cluster+" --reason Stocktaking --until 4h")
+	s.towline("", "create freeze peak --cluster-selector env=prod --reason Sales --from 3d --until 7d")
+	s.towline("", "create freeze old-proxy --cluster "+clusterName(frozen+1)+" --distribution ingress --revision 1 --reason Compatibility")
+	s.towline("", "rollout restart ingress")
 }
 
 func simulate(i int, hub, token string) *sim.Cluster {
@@ -133,6 +148,9 @@ func simulate(i int, hub, token string) *sim.Cluster {
 	}
 	if trouble == apiDown {
 		facts.ApiError = "dial tcp 127.0.0.1:6443: connection refused"
+	}
+	if i == frozen {
+		facts.SiteFreeze = &towlinev1.SiteFreeze{EndTime: timestamppb.New(time.Now().Add(time.Hour)), Reason: "New tills"}
 	}
 	c.SetFacts(facts)
 	c.Took = func(_ *agentv1.Assignment, objects string) { c.Outcome = outcome(trouble, objects) }

@@ -101,6 +101,12 @@ func (c camera) shootAll(ctx context.Context, hub *bed.Hub, size int) error {
 		"resume":          "/distributions/tills/resume",
 		"promote":         "/distributions/monitoring/promote",
 		"approve":         "/approve/visby-001",
+		"cluster-frozen":  "/fleet/" + clusterName(frozen),
+		"freezes":         "/freezes",
+		"freeze":          "/freeze?cluster=" + clusterName(frozen),
+		"thaw":            "/freezes/stocktake/delete",
+		"restarted":       "/distributions/ingress",
+		"restart":         "/distributions/ingress/restart",
 		"events":          "/events",
 		"error":           "/fleet/nowhere",
 	}

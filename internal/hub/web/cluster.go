@@ -13,6 +13,7 @@ import (
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/protocol/seq"
+	"github.com/towline-io/towline/internal/text/display"
 )
 
 const (
@@ -29,6 +30,7 @@ type clusterView struct {
 	Summary    *clusterSummary
 	Deliveries []*towlinev1.Delivery
 	Images     imageTable
+	Freezes    freezeList
 	Nodes      []*towlinev1.Node
 	Pager      pager
 	Events     []*towlinev1.Event
@@ -56,11 +58,16 @@ func (d *Dashboard) clusterPage(ctx context.Context, req request) (*page, error)
 	if err != nil {
 		return nil, err
 	}
+	freezes, err := d.listFreezes(ctx, req, &towlinev1.ListFreezesRequest{Cluster: name, PageSize: maxFreezesBeside})
+	if err != nil {
+		return nil, err
+	}
+	freezes.Zone = display.Zone(cluster)
 	slices.SortStableFunc(deliveries, func(a, b *towlinev1.Delivery) int { return cmp.Compare(rankOf(a), rankOf(b)) })
 	at := address{req.URL}
 	return &page{
 		Title: name, Section: "fleet", layout: "cluster",
-		parts: []string{"head", "conditions", "facts", "deliveries", "images", "nodes", "events"},
+		parts: []string{"head", "freezes", "conditions", "facts", "deliveries", "images", "nodes", "events"},
 		data: clusterView{
 			address:    at,
 			Cluster:    cluster,
@@ -68,6 +75,7 @@ func (d *Dashboard) clusterPage(ctx context.Context, req request) (*page, error)
 			Summary:    summaryOf(cluster),
 			Deliveries: deliveries,
 			Images:     images,
+			Freezes:    freezes,
 			Nodes:      nodes.GetNodes(),
 			Pager:      at.pager(nodes.GetNextPageToken()),
 			Events:     events.GetEvents(),

@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -26,7 +27,7 @@ func (req request) checkTypedName(name string) error {
 
 // gateOf returns the wave that a rollout waits to be promoted at, or nil.
 func gateOf(r *towlinev1.Rollout) *towlinev1.WaveStatus {
-	promotable := r.GetReason() == protocol.ReasonPromotion || r.GetReason() == protocol.ReasonOffline
+	promotable := slices.Contains([]string{protocol.ReasonPromotion, protocol.ReasonOffline, protocol.ReasonFreeze}, r.GetReason())
 	if !promotable || r.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING || int(r.GetCurrentWave()) >= len(r.GetWaves()) {
 		return nil
 	}

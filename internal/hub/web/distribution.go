@@ -126,6 +126,7 @@ type distributionView struct {
 	Pager      pager
 	Revisions  []*towlinev1.Revision
 	Events     []*towlinev1.Event
+	Freezes    freezeList
 	// ClaimedBy is its sync, or nil.
 	ClaimedBy *towlinev1.Sync
 }
@@ -144,6 +145,9 @@ func (d *Dashboard) distributionPage(ctx context.Context, req request) (*page, e
 		return nil, err
 	}
 	if view.ClaimedBy, err = d.syncOf(ctx, dist); err != nil {
+		return nil, err
+	}
+	if view.Freezes, err = d.listFreezes(ctx, req, &towlinev1.ListFreezesRequest{Distribution: name, PageSize: maxFreezesBeside}); err != nil {
 		return nil, err
 	}
 
@@ -183,7 +187,7 @@ func (d *Dashboard) distributionPage(ctx context.Context, req request) (*page, e
 	view.Events = events.GetEvents()
 	return &page{
 		Title: name, Section: "distributions", layout: "distribution",
-		parts: []string{"head", "rollout", "causes", "revisions", "spec", "deliveries", "events"},
+		parts: []string{"head", "rollout", "freezes", "causes", "revisions", "spec", "deliveries", "events"},
 		data:  view,
 	}, nil
 }

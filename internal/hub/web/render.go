@@ -89,6 +89,7 @@ var httpStatuses = map[codes.Code]int{
 	codes.PermissionDenied:   http.StatusForbidden,
 	codes.NotFound:           http.StatusNotFound,
 	codes.FailedPrecondition: http.StatusConflict,
+	codes.AlreadyExists:      http.StatusConflict,
 	codes.Aborted:            http.StatusConflict,
 	codes.ResourceExhausted:  http.StatusTooManyRequests,
 	codes.Unavailable:        http.StatusServiceUnavailable,

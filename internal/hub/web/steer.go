@@ -39,8 +39,10 @@ func (d *Dashboard) steer(ctx context.Context, _ http.ResponseWriter, req reques
 		return d.promote(ctx, gate)
 	case "undo":
 		return d.undo(ctx, req, name, revision)
+	case "restart":
+		return d.restart(ctx, req, name, revision)
 	}
-	return status.Error(codes.NotFound, "a rollout can be paused, resumed, promoted or undone")
+	return status.Error(codes.NotFound, "a rollout can be paused, resumed, promoted, undone or restarted")
 }
 
 func (d *Dashboard) rollout(ctx context.Context, name string) (*towlinev1.Rollout, error) {

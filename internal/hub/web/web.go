@@ -102,16 +102,20 @@ func New(config Config) *Dashboard {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /{$}", d.page(d.fleetPage, aboutFleet))
-	mux.Handle("GET /fleet/{cluster}", d.page(d.clusterPage, aboutPath))
+	mux.Handle("GET /fleet/{cluster}", d.page(d.clusterPage, withFreezes(aboutPath)))
 	mux.Handle("GET /fleet/{cluster}/{distribution}", d.page(d.objectsPage, aboutPath))
 	mux.Handle("GET /distributions", d.page(d.distributionsPage, aboutFleet))
-	mux.Handle("GET /distributions/{distribution}", d.page(d.distributionPage, aboutDistribution))
+	mux.Handle("GET /distributions/{distribution}", d.page(d.distributionPage, withFreezes(aboutDistribution)))
 	mux.Handle("GET /distributions/{distribution}/diff", d.page(d.diffPage, nil))
 	mux.Handle("GET /distributions/{distribution}/failures", d.page(d.failuresPage, aboutPath))
 	mux.Handle("GET /distributions/{distribution}/undo", d.page(d.undoPage, nil))
 	mux.Handle("GET /distributions/{distribution}/promote", d.page(d.rolloutQuestion("promote"), nil))
 	mux.Handle("GET /distributions/{distribution}/resume", d.page(d.rolloutQuestion("resume"), nil))
 	mux.Handle("GET /approve/{cluster}", d.page(d.approvalPage, nil)) // Under /fleet/, it could be a distribution's name.
+	mux.Handle("GET /distributions/{distribution}/restart", d.page(d.restartPage, nil))
+	mux.Handle("GET /freezes", d.page(d.freezesPage, aboutFreezes))
+	mux.Handle("GET /freeze", d.page(d.newFreezePage, nil))
+	mux.Handle("GET /freezes/{freeze}/delete", d.page(d.thawPage, nil))
 	mux.Handle("GET /syncs", d.page(d.syncsPage, aboutSyncs))
 	mux.Handle("GET /images", d.page(d.imagesPage, nil))
 	mux.Handle("GET /events", d.page(d.eventsPage, aboutEvents))
@@ -120,6 +124,8 @@ func New(config Config) *Dashboard {
 	mux.Handle("GET /audit", d.page(d.auditPage, aboutAudit))
 	mux.Handle("POST /fleet/{cluster}/approve", d.action(d.approve))
 	mux.Handle("POST /distributions/{distribution}/{verb}", d.action(d.steer))
+	mux.Handle("POST /freezes", d.action(d.createFreeze))
+	mux.Handle("POST /freezes/{freeze}/delete", d.action(d.deleteFreeze))
 	mux.HandleFunc("POST "+logoutPath, d.serveSignOut)
 	mux.Handle("GET "+protocol.LoginPath, d.anonymous(d.showLogin))
 	mux.Handle("POST "+protocol.LoginPath, d.anonymous(d.signIn))
@@ -264,7 +270,7 @@ func (d *Dashboard) action(do func(context.Context, http.ResponseWriter, request
 		case code == codes.Unauthenticated:
 			d.write(w, r, http.StatusUnauthorized, d.loginPage(r, "Your session has ended, so nothing was done.", ""))
 		default:
-			d.fail(w, r, err)
+			d.refuse(w, r, err)
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/condition"
+	"github.com/towline-io/towline/internal/protocol/window"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/internal/text/display"
 )
@@ -43,6 +44,7 @@ var tones = map[string]tone{
 	"degraded": toneWarning, "drifted": toneWarning, "held": toneWarning, "silent": toneWarning,
 	"warning": toneWarning, "rolling back": toneWarning, "rolled back": toneWarning,
 	"failed": toneBad, "not ready": toneBad, "rollback failed": toneBad,
+	"frozen": toneAsking, "frozen on site": toneAsking, "pinned": toneAsking,
 	"offline": toneSilent, "reconnecting": toneSilent,
 	"needs approval": toneAsking, "paused": toneAsking,
 }
@@ -186,9 +188,14 @@ var functions = template.FuncMap{
 	"deliveryCounts": display.Deliveries, "waveCounts": waveCounts,
 
 	"when": display.When, "cpu": display.CPU, "memory": display.Memory, "value": display.Value,
-	"targets": display.Targets, "object": display.Object, "drift": display.Drift, "window": display.Window,
+	"targets": display.Targets, "object": display.Object, "drift": display.Drift,
 	"healthRules": display.HealthRules,
 	"charts":      display.Charts,
+
+	"freezeBadge": freezeBadge, "freezeClusters": display.FreezeClusters, "freezeDistributions": display.FreezeDistributions,
+	"freezeEnd": display.FreezeEnd, "siteFreeze": display.SiteFreeze, "thawed": display.Thawed, "exactly": display.Exactly,
+	"window": window.Format, "nextWindow": display.NextWindow, "rolloutWindow": display.RolloutWindow,
+	"pull": display.Pull, "revisionNote": display.RevisionNote,
 
 	"syncBadge": syncBadge, "syncSource": display.SyncSource, "shortRevision": display.ShortRevision,
 }
