@@ -100,7 +100,6 @@ func (a *app) apply(ctx context.Context, o *applyOptions) error {
 	a.warn(resp.GetWarnings()...)
 	result := appliedResult(resp)
 	a.report.plan = planOfOne(&client.DistributionResult{DistributionResult: result})
-	a.warnOfFreezes(ctx, o.req.GetPastFreezes(), changedDistributions(a.report.plan)...)
 	if o.goal == goalNone || o.req.GetValidateOnly() {
 		return nil
 	}

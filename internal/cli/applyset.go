@@ -24,7 +24,6 @@ func (a *app) finishSet(ctx context.Context, o *applyOptions, set *source.Set, r
 		a.say("%s%s", prefix, line)
 	}
 	a.warn(planWarnings(result)...)
-	a.warnOfFreezes(ctx, o.req.GetPastFreezes(), changedDistributions(result)...)
 	unlike := differences(result)
 	for _, line := range unlike {
 		a.say("not as its files say: %s", line)

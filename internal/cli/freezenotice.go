@@ -37,6 +37,7 @@ func changedDistributions(plan *client.SetResult) (names []string) {
 }
 
 // warnOfFreezes names the freezes that changes of some distributions wait for. passed has those that they were let past.
+// It is for the calls whose answers do not say so. That of an apply does.
 func (a *app) warnOfFreezes(ctx context.Context, passed []string, distributions ...string) {
 	if len(distributions) == 0 {
 		return
