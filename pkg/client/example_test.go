@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
@@ -132,4 +134,28 @@ func ExampleClient_Query() {
 	// bergen QUERY_OUTCOME_OFFLINE
 	// oslo default
 	// oslo QUERY_OUTCOME_ANSWERED
+}
+
+func ExampleClient_ListFreezes() {
+	hub, ctx := connect(), context.Background()
+	defer func() { _ = hub.Close() }()
+	_, err := hub.Freezes.CreateFreeze(ctx, &towlinev1.CreateFreezeRequest{Freeze: &towlinev1.Freeze{
+		Name:    "stocktake",
+		Targets: &towlinev1.Targets{ClusterNames: []string{"bergen"}},
+		Reason:  "The staff are counting stock",
+		EndTime: timestamppb.New(time.Now().Add(4 * time.Hour)),
+	}})
+	if err != nil {
+		panic(err)
+	}
+	for freeze, err := range hub.ListFreezes(ctx, &towlinev1.ListFreezesRequest{Cluster: "bergen"}) {
+		if err != nil {
+			panic(err)
+		}
+		fmt.Printf("%s: %s\n", freeze.GetName(), freeze.GetReason())
+	}
+	if _, err := hub.Freezes.DeleteFreeze(ctx, &towlinev1.DeleteFreezeRequest{Name: "stocktake"}); err != nil {
+		panic(err)
+	}
+	// Output: stocktake: The staff are counting stock
 }
