@@ -54,6 +54,8 @@ func deliveryFinding(d *towlinev1.Delivery, viewer Viewer) finding {
 		f.state = towlinev1.ClusterState_CLUSTER_STATE_FAILED
 	case plan.Stuck(d), state == towlinev1.DeliveryState_DELIVERY_STATE_HELD, state == towlinev1.DeliveryState_DELIVERY_STATE_DRIFTED:
 		f.state = towlinev1.ClusterState_CLUSTER_STATE_DEGRADED
+	case state == towlinev1.DeliveryState_DELIVERY_STATE_WAITING, state == towlinev1.DeliveryState_DELIVERY_STATE_REMOVING:
+		f.state = towlinev1.ClusterState_CLUSTER_STATE_DEGRADED // It is frozen on a revision that is in trouble.
 	}
 	summary := text.Words(plan.Summarize(d, plan.ReachReady))
 	f.message = d.GetDistribution() + ": " + cmp.Or(d.GetMessage(), summary)
