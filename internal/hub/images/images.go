@@ -9,6 +9,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -78,19 +79,27 @@ type listing struct {
 	matched *cache
 }
 
+// scan is the reading of one distribution's deliveries.
+type scan struct {
+	rights
+	distribution string
+	// onlyInDoubt says that the search finds nothing in what its clusters are ordered to run.
+	// Its healthy deliveries then need not be read, and those are most of a fleet's.
+	onlyInDoubt bool
+}
+
 func (l *listing) run(ctx context.Context) error {
 	if err := l.chooseClusters(ctx); err != nil {
 		return err
 	}
-	names, err := l.db.AssignedNames(ctx, l.Cluster)
+	scans, err := l.planScans(ctx)
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		if name < l.After.GetDistribution() || l.Distribution != "" && name != l.Distribution {
-			continue
-		}
-		if err := l.listDistribution(ctx, name); err != nil {
+	// This must be read after the scans are planned, or it would miss a cluster that is given a new revision in between.
+	inDoubt := sync.OnceValues(func() ([]string, error) { return l.clustersInDoubt(ctx) })
+	for _, scan := range scans {
+		if err := l.listDistribution(ctx, scan, inDoubt); err != nil {
 			return err
 		}
 	}
@@ -123,31 +132,70 @@ func (l *listing) chooseClusters(ctx context.Context) error {
 	return nil
 }
 
-func (l *listing) listDistribution(ctx context.Context, name string) error {
-	rights, err := l.rightsTo(ctx, name)
-	if err != nil || !rights.readable && !l.SeesEveryDelivery {
-		return err
+func (l *listing) planScans(ctx context.Context) (scans []scan, _ error) {
+	names, err := l.db.AssignedNames(ctx, l.Cluster)
+	if err != nil {
+		return nil, err
 	}
-	filter := store.RunningFilter{Distribution: name, Limit: batchRows}
-	if name == l.After.GetDistribution() {
+	for _, name := range names {
+		if name < l.After.GetDistribution() || l.Distribution != "" && name != l.Distribution {
+			continue
+		}
+		next, err := l.planScan(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if next.readable || l.SeesEveryDelivery {
+			scans = append(scans, next)
+		}
+	}
+	return scans, nil
+}
+
+func (l *listing) planScan(ctx context.Context, name string) (scan, error) {
+	rights, err := l.rightsTo(ctx, name)
+	if err != nil {
+		return scan{}, err
+	}
+	if !rights.readable || len(l.search) == 0 || l.Cluster != "" {
+		return scan{rights: rights, distribution: name}, nil
+	}
+	mayMatch, err := l.ordersMayMatch(ctx, name)
+	return scan{rights: rights, distribution: name, onlyInDoubt: !mayMatch}, err
+}
+
+// clustersInDoubt returns those of the clusters to list that may run anything but what their orders say.
+func (l *listing) clustersInDoubt(ctx context.Context) ([]string, error) {
+	names, err := l.db.ClustersInDoubt(ctx)
+	if err != nil || l.clusters == nil {
+		return names, err
+	}
+	return slices.DeleteFunc(names, func(name string) bool {
+		_, chosen := slices.BinarySearch(l.clusters, name)
+		return !chosen
+	}), nil
+}
+
+func (l *listing) listDistribution(ctx context.Context, s scan, inDoubt func() ([]string, error)) error {
+	filter := store.RunningFilter{Distribution: s.distribution, OnlyInDoubt: s.onlyInDoubt, Limit: batchRows}
+	if s.distribution == l.After.GetDistribution() {
 		filter.From = l.After.GetCluster()
 	}
-	if rights.readable && len(l.search) > 0 && l.Cluster == "" {
-		mayMatch, err := l.ordersMayMatch(ctx, name)
-		if err != nil {
-			return err
-		}
-		filter.OnlyInDoubt = !mayMatch
+	if !s.onlyInDoubt && l.clusters == nil {
+		return l.listEveryCluster(ctx, filter, s.rights)
 	}
-	if filter.OnlyInDoubt {
-		if some, err := l.db.HasInDoubt(ctx, name); err != nil || !some {
-			return err
-		}
+	if !s.onlyInDoubt {
+		return l.listClusters(ctx, l.clusters, filter, s.rights)
 	}
-	if l.clusters == nil {
-		return l.listEveryCluster(ctx, filter, rights)
+	some, err := l.db.HasInDoubt(ctx, s.distribution)
+	if err != nil || !some {
+		return err
 	}
-	return l.listChosenClusters(ctx, filter, rights)
+	clusters, err := inDoubt()
+	if err != nil {
+		return err
+	}
+	return l.listClusters(ctx, clusters, filter, s.rights)
 }
 
 // rights is what a user may know of the deliveries under one name.
@@ -172,7 +220,6 @@ func (l *listing) rightsTo(ctx context.Context, name string) (rights, error) {
 }
 
 // ordersMayMatch reports whether the search may find anything in what a distribution's clusters are ordered to run.
-// If not, its healthy deliveries need not be read, and those are most of a fleet's.
 func (l *listing) ordersMayMatch(ctx context.Context, name string) (bool, error) {
 	revisions, err := l.db.AssignedRevisions(ctx, name)
 	if err != nil {
@@ -200,9 +247,9 @@ func (l *listing) listEveryCluster(ctx context.Context, filter store.RunningFilt
 	}
 }
 
-func (l *listing) listChosenClusters(ctx context.Context, filter store.RunningFilter, rights rights) error {
-	first, _ := slices.BinarySearch(l.clusters, filter.From)
-	for filter.Clusters = range slices.Chunk(l.clusters[first:], filter.Limit) {
+func (l *listing) listClusters(ctx context.Context, names []string, filter store.RunningFilter, rights rights) error {
+	first, _ := slices.BinarySearch(names, filter.From)
+	for filter.Clusters = range slices.Chunk(names[first:], filter.Limit) {
 		if _, err := l.listBatch(ctx, filter, rights); err != nil {
 			return err
 		}

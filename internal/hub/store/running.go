@@ -59,6 +59,14 @@ func (r Reader) HasInDoubt(ctx context.Context, distribution string) (bool, erro
 		EXISTS (SELECT 1 FROM assignments WHERE distribution = $1 AND (state = 8 OR restored))`, distribution))
 }
 
+// ClustersInDoubt returns, in order, the clusters that have such an assignment. Each part of the query has an index.
+func (r Reader) ClustersInDoubt(ctx context.Context) ([]string, error) {
+	return All(flushed(ctx, r, scanValue[string], `SELECT cluster FROM (
+		SELECT cluster FROM assignments WHERE state IN (1, 7) UNION
+		SELECT cluster FROM assignments WHERE state IN (2, 3, 5, 6, 8) UNION
+		SELECT cluster FROM assignments WHERE state = 8 OR restored) AS found ORDER BY cluster`))
+}
+
 // RunningFilter picks some assignments of one distribution.
 type RunningFilter struct {
 	Distribution string
