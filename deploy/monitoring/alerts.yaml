@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write its audit log."
           description: The records wait in the database until they are trimmed.
+      - alert: TowlineNotifierFailing
+        expr: max by (notifier) (towline_notifier_failing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The notifier {{ $labels.notifier }} cannot deliver its messages."
+          description: "`towline get notifiers` has its last error. Up to 100 messages wait for it."
       - alert: TowlineWriterSaturated
         expr: sum(rate(towline_store_hold_seconds_sum[10m])) > 0.8
         for: 15m
@@ -83,6 +90,13 @@ groups:
         annotations:
           summary: "{{ $value }} rollouts are {{ $labels.state }}."
           description: Apply a fix, or resume or undo the rollout.
+      - alert: TowlineReleaseFailed
+        expr: max by (distribution) (towline_distributions_unhealthy{state!~"waiting|progressing|paused"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The newest revision of {{ $labels.distribution }} has failed."
+          description: "`towline rollout status {{ $labels.distribution }}` names the clusters, and says whether it was rolled back."
       - alert: TowlineDeliveriesStuck
         expr: max by (state) (towline_delivery_states{state=~"failed|held|drifted"}) > 0
         for: 30m

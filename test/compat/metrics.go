@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/test/bed"
 	"github.com/towline-io/towline/test/bed/sim"
 )
@@ -50,6 +51,9 @@ func scrapeHub(ctx context.Context, hub *bed.Hub) (string, error) {
 	if err := requestTunnel(ctx, hub); err != nil {
 		return "", err
 	}
+	if err := addNamedThings(ctx, hub); err != nil {
+		return "", err
+	}
 	token := bed.Run(hub.CLI(ctx, "create", "token", "--cluster", "a"), "")
 	if err := token.Err(); err != nil {
 		return "", fmt.Errorf("towline create token: %w", err)
@@ -62,6 +66,22 @@ func scrapeHub(ctx context.Context, hub *bed.Hub) (string, error) {
 	}
 	offline, err := awaitSeries(ctx, hub, `certificate="offline_agents"`, "towline_link_calls_total{")
 	return linked + offline, err
+}
+
+// addNamedThings adds a notifier that has nothing to send, and a distribution that has no cluster. Each has series of its own.
+func addNamedThings(ctx context.Context, hub *bed.Hub) error {
+	const configMap = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"
+	if err := bed.Run(hub.CLI(ctx, "apply", "a", "-f", "-", "--cluster-selector", "no=match"), configMap).Err(); err != nil {
+		return fmt.Errorf("towline apply: %w", err)
+	}
+	api, err := hub.Client()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = api.Close() }()
+	req := &towlinev1.CreateNotifierRequest{Notifier: &towlinev1.Notifier{Name: "a"}, Url: "http://" + bed.FreeAddress()}
+	_, err = api.Notifiers.CreateNotifier(ctx, req)
+	return err
 }
 
 // requestTunnel asks for a cluster that the hub does not have. The hub counts that like any other request.

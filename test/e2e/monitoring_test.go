@@ -72,6 +72,8 @@ func TestTheAlertsAndTheGrafanaDashboardFitTheHub(t *testing.T) {
 	source := writeTemp(t, "a.yaml", configMap("a", "1"))
 	spec := fmt.Sprintf("targets: {allClusters: true}\nsources: [{path: %q}]\nrollout: {}", source)
 	f.towline("apply -f " + distributionFile(t, "app", spec))
+	f.towline("create notifier dead --url-file " + writeTemp(t, "dead.url", "http://"+bed.FreeAddress()))
+	f.refuses("", "test notifier dead", "connection refused")
 	admin := f.as(f.hub.Config)
 	admin.get("/clusters/failing/version")
 	alerts := func(names ...string) {
@@ -81,6 +83,8 @@ func TestTheAlertsAndTheGrafanaDashboardFitTheHub(t *testing.T) {
 		}
 	}
 	alerts("ManyClustersOffline", "ClusterOffline", "ClustersNotReady", "RolloutStopped", "DeliveriesStuck", "CertificateExpiring")
+	p.finds(`ALERTS{alertname="TowlineReleaseFailed", distribution="app"}`)
+	p.finds(`ALERTS{alertname="TowlineNotifierFailing", notifier="dead"}`)
 	p.finds(`ALERTS{alertname="TowlineFleetNotSynced", state="failed"}`)
 	p.finds(`ALERTS{alertname="TowlineSyncNotHeard", sync="refused"}`)
 	p.finds(`absent(ALERTS{alertname="TowlineSyncNotHeard", sync="lost"})`)

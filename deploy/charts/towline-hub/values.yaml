@@ -99,6 +99,17 @@ oidc:
   renewInterval: ""
   maxSession: ""
 
+# How the hub reaches the receivers of notifications. The chart makes no NetworkPolicy; yours must allow that, and DNS.
+notifications:
+  # PEM, with CAs to trust beside the system's. Give it with --set-file.
+  ca: ""
+  # A proxy for notifications alone, as in http://proxy.example.com:3128.
+  proxy: ""
+  # In place of proxy, for one with a password: a Secret with its URL under "url".
+  proxySecret: ""
+  # The hosts, domains and ranges to reach without it.
+  noProxy: []  # [.svc, 10.0.0.0/8]
+
 # With more than one replica, a drain takes one at a time.
 podDisruptionBudget:
   enabled: true

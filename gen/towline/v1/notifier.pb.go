@@ -329,7 +329,7 @@ type NotifierStatus struct {
 	DeliveryTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=delivery_time,json=deliveryTime,proto3" json:"delivery_time,omitempty"`
 	// The receiver has asked, with Retry-After, for no message before this time.
 	RetryTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
-	// How many messages wait. At 100 no more are added, until there is room to tell of what is true then.
+	// How many messages wait. At 100 no more are added, and the notifier catches up once there is room.
 	Queued int32 `protobuf:"varint,6,opt,name=queued,proto3" json:"queued,omitempty"`
 	// How many messages have been given up, because the receiver refused their content.
 	Dropped       int64 `protobuf:"varint,7,opt,name=dropped,proto3" json:"dropped,omitempty"`

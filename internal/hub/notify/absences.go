@@ -37,26 +37,9 @@ func batchingFor(after time.Duration) batching {
 	return batching{gather: min(after, maxGather), firstCooldown: min(max(after, minFirstCooldown), maxFirstCooldown)}
 }
 
-// batch collects the names for one message.
-type batch struct {
-	// names has those whose time has come, and first is the earliest of all times.
-	names []string
-	first time.Time
-}
-
-func (b *batch) add(name string, at, now time.Time) {
-	b.first = earliest(b.first, at)
-	if !at.After(now) {
-		b.names = append(b.names, name)
-	}
-}
-
-// dueAt returns when a batch may be sent, or zero if it has nothing to come.
-func (b batching) dueAt(news batch, last *storev1.Cooldown) time.Time {
-	if news.first.IsZero() {
-		return time.Time{}
-	}
-	return latest(news.first.Add(b.gather), last.GetStartTime().AsTime().Add(last.GetLength().AsDuration()))
+// sendTime returns when a message may go whose first news is from a time. last is the cooldown of its type.
+func (b batching) sendTime(first time.Time, last *storev1.Cooldown) time.Time {
+	return latest(first.Add(b.gather), last.GetStartTime().AsTime().Add(last.GetLength().AsDuration()))
 }
 
 // nextCooldown returns the one after a message. It starts short again after a quiet time as long as the last.
@@ -68,42 +51,85 @@ func (b batching) nextCooldown(last *storev1.Cooldown, now time.Time) *storev1.C
 	return &storev1.Cooldown{StartTime: timestamppb.New(now), Length: durationpb.New(length)}
 }
 
+// teller adds a message about some names, and reports whether there was room for it.
+type teller func(names []string, areBack bool) bool
+
 // compareAbsences brings told up to date, with a message for those that are back and one for those that are absent.
-// tell reports whether it could add the message. One that has been told of, and is not among all, is forgotten.
-// It returns when to compare again if nothing happens before, or zero.
-func (b batching) compareAbsences(
-	told *storev1.NotifiedAbsences, all []presence, now time.Time, tell func(names []string, areBack bool) bool,
-) (next time.Time) {
-	known, remaining := sets.New(told.GetNames()...), sets.New[string]()
-	var absent, back batch
+// It returns when to compare again if nothing happens before, or zero. The commit of a message brings a comparison too.
+func (b batching) compareAbsences(told *storev1.NotifiedAbsences, all []presence, now time.Time, tell teller) time.Time {
+	forgetMissing(told, all)
+	nextBack := b.tellOfBack(told, all, now, tell)
+	nextDue := markDue(told, all, now)
+	nextAbsent := b.tellOfDue(told, now, tell)
+	return earliest(nextBack, earliest(nextDue, nextAbsent))
+}
+
+// forgetMissing forgets those that have been deleted, or no longer concern the notifier.
+func forgetMissing(told *storev1.NotifiedAbsences, all []presence) {
+	names := sets.New[string]()
 	for _, p := range all {
-		switch {
-		case known.Has(p.name):
-			remaining.Insert(p.name)
-			if !p.backAt.IsZero() {
-				back.add(p.name, p.backAt, now)
-			}
-		case !p.absentAt.IsZero():
-			absent.add(p.name, p.absentAt, now)
+		names.Insert(p.name)
+	}
+	isMissing := func(name string) bool { return !names.Has(name) }
+	told.Names = slices.DeleteFunc(told.GetNames(), isMissing)
+	told.Due = slices.DeleteFunc(told.GetDue(), isMissing)
+}
+
+func (b batching) tellOfBack(told *storev1.NotifiedAbsences, all []presence, now time.Time, tell teller) (next time.Time) {
+	absent, back := sets.New(told.GetNames()...), sets.New[string]()
+	var first time.Time
+	for _, p := range all {
+		if absent.Has(p.name) && !p.backAt.IsZero() {
+			back.Insert(p.name)
+			first = earliest(first, p.backAt)
 		}
 	}
-	send := func(news batch, last *storev1.Cooldown, areBack bool) bool {
-		due := b.dueAt(news, last)
-		if due.IsZero() || due.After(now) {
-			next = earliest(next, due)
-			return false
-		}
-		slices.Sort(news.names)
-		return tell(news.names, areBack) // The commit of that message brings another scan, which finds the next time.
+	if len(back) == 0 {
+		return time.Time{}
 	}
-	if send(back, told.GetAfterBack(), true) {
-		remaining.Delete(back.names...)
+	if at := b.sendTime(first, told.GetAfterBack()); at.After(now) {
+		return at
+	}
+	if tell(sets.List(back), true) {
+		told.Names = sets.List(absent.Difference(back))
 		told.AfterBack = b.nextCooldown(told.GetAfterBack(), now)
 	}
-	if send(absent, told.GetAfterAbsent(), false) {
-		remaining.Insert(absent.names...)
+	return time.Time{}
+}
+
+// markDue notes those that have been absent for long enough. It returns when the next will have been, or zero.
+func markDue(told *storev1.NotifiedAbsences, all []presence, now time.Time) (next time.Time) {
+	known := sets.New(slices.Concat(told.GetNames(), told.GetDue())...)
+	for _, p := range all {
+		switch {
+		case known.Has(p.name) || p.absentAt.IsZero():
+		case p.absentAt.After(now):
+			next = earliest(next, p.absentAt)
+		default:
+			told.Due = append(told.Due, p.name)
+		}
+	}
+	slices.Sort(told.GetDue())
+	if len(told.GetDue()) == 0 {
+		told.DueTime = nil
+	} else if told.GetDueTime() == nil {
+		told.DueTime = timestamppb.New(now)
+	}
+	return next
+}
+
+func (b batching) tellOfDue(told *storev1.NotifiedAbsences, now time.Time, tell teller) (next time.Time) {
+	if len(told.GetDue()) == 0 {
+		return time.Time{}
+	}
+	if at := b.sendTime(told.GetDueTime().AsTime(), told.GetAfterAbsent()); at.After(now) {
+		return at
+	}
+	if tell(told.GetDue(), false) {
+		told.Names = slices.Concat(told.GetNames(), told.GetDue())
+		slices.Sort(told.GetNames())
+		told.Due, told.DueTime = nil, nil
 		told.AfterAbsent = b.nextCooldown(told.GetAfterAbsent(), now)
 	}
-	told.Names = sets.List(remaining)
-	return next
+	return time.Time{}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"slices"
 	"time"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -16,7 +17,8 @@ import (
 const startGrace = 5 * time.Minute
 
 func (c *comparison) compareClusters(ctx context.Context) error {
-	if err := c.readClusters(ctx, c.told.GetClusters().GetNames()); err != nil {
+	told := c.told.GetClusters()
+	if err := c.readClusters(ctx, slices.Concat(told.GetNames(), told.GetDue())); err != nil {
 		return err
 	}
 	after := c.notifier.GetOfflineAfter().AsDuration()
@@ -27,7 +29,7 @@ func (c *comparison) compareClusters(ctx context.Context) error {
 		}
 	}
 	tell := func(names []string, areBack bool) bool { return c.add(c.clustersMessage(names, areBack)) }
-	c.scanAgainAt(batchingFor(after).compareAbsences(c.told.GetClusters(), all, c.now, tell))
+	c.scanAgainAt(batchingFor(after).compareAbsences(told, all, c.now, tell))
 	return nil
 }
 
@@ -64,7 +66,7 @@ func (c *comparison) clustersMessage(names []string, areBack bool) message {
 		m.Summary = fmt.Sprintf("%d clusters are back online.", len(names))
 	case len(names) == 1:
 		m.Summary = fmt.Sprintf("The cluster %s has been offline for more than %s.", names[0], after)
-		m.Details = []string{connected(c.clusters[names[0]]).GetMessage()}
+		m.Details = []string{"Now: " + connected(c.clusters[names[0]]).GetMessage()}
 	default:
 		m.Summary = fmt.Sprintf("%d clusters have been offline for more than %s.", len(names), after)
 	}

@@ -41,7 +41,7 @@ func failureOf(state towlinev1.RevisionState) towlinev1.RevisionState {
 }
 
 func (c *comparison) compareFailures(ctx context.Context) error {
-	maps.DeleteFunc(c.told.GetFailures(), func(uid string, _ *storev1.NotifiedFailure) bool { return !c.hasRelease(uid) })
+	maps.DeleteFunc(c.told.GetFailures(), func(uid string, _ *storev1.NotifiedFailure) bool { return !c.uids.Has(uid) })
 	for _, r := range c.releases {
 		for _, revision := range r.failed {
 			if err := c.compareFailure(ctx, r, revision); err != nil {

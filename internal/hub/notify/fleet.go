@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	"github.com/towline-io/towline/internal/hub/store"
 )
@@ -15,17 +17,21 @@ import (
 type fleet struct {
 	db           store.Reader
 	now, started time.Time
-	// releases is in order of name.
+	// releases is in order of name, and uids has the UID of each.
 	releases []*release
+	uids     sets.Set[string]
 	syncs    []*storev1.SyncRecord
 	// clusters has those that are absent, and any others that have been asked for. One that does not exist is nil.
 	clusters map[string]*store.Cluster
 }
 
 func readFleet(ctx context.Context, db store.Reader, releases map[string]*release, started time.Time) (_ *fleet, err error) {
-	f := &fleet{db: db, now: time.Now(), started: started}
+	f := &fleet{db: db, now: time.Now(), started: started, uids: sets.New[string]()}
 	byName := func(a, b *release) int { return strings.Compare(a.name, b.name) }
 	f.releases = slices.SortedFunc(maps.Values(releases), byName)
+	for _, r := range f.releases {
+		f.uids.Insert(r.uid)
+	}
 	f.syncs, err = store.All(db.SyncRecords(ctx, ""))
 	return f, err
 }
@@ -56,9 +62,4 @@ func (f *fleet) readClusters(ctx context.Context, names []string) error {
 		f.clusters[name] = found[name]
 	}
 	return nil
-}
-
-// hasRelease reports whether a distribution with a UID still exists.
-func (f *fleet) hasRelease(uid string) bool {
-	return slices.ContainsFunc(f.releases, func(r *release) bool { return r.uid == uid })
 }

@@ -22,7 +22,7 @@ func gateOf(rollout *towlinev1.Rollout) *storev1.NotifiedGate {
 }
 
 func (c *comparison) compareGates(ctx context.Context) error {
-	maps.DeleteFunc(c.told.GetGates(), func(uid string, _ *storev1.NotifiedGate) bool { return !c.hasRelease(uid) })
+	maps.DeleteFunc(c.told.GetGates(), func(uid string, _ *storev1.NotifiedGate) bool { return !c.uids.Has(uid) })
 	for _, r := range c.releases {
 		c.compareOpening(r)
 		gate := gateOf(r.rollout)

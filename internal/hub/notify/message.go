@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/json"
 	"strings"
@@ -58,8 +59,13 @@ func (s *Service) render(notifier *towlinev1.Notifier, m message) (store.Notific
 	if notifier.GetFormat() == formatSlack {
 		payload = slackPayloadOf(m)
 	}
-	body, err := json.Marshal(payload)
-	return store.Notification{ID: "msg_" + rand.Text(), Body: body}, err
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(payload); err != nil {
+		return store.Notification{}, err
+	}
+	return store.Notification{ID: "msg_" + rand.Text(), Body: bytes.TrimSpace(body.Bytes())}, nil
 }
 
 // oneLineEach keeps a quoted text from passing for a line of the hub's own.

@@ -24,7 +24,7 @@ const (
 	// However busy the fleet is, it thus takes about 2% of one processor.
 	minRest, maxRest = time.Second, 15 * time.Second
 	restFactor       = 50
-	// maxQueued bounds a notifier's queue. While that is full nothing counts as told, so news that is still true comes later.
+	// maxQueued bounds a notifier's queue. While that is full nothing counts as told, so the news is found again later.
 	maxQueued = 100
 )
 

@@ -136,7 +136,8 @@ func (s *sender) sendOldest(ctx context.Context, status *towlinev1.NotifierStatu
 	if !r.delivered() {
 		r = s.backOff(r)
 	}
-	if r.verdict != unacceptable && proto.Equal(status, statusAfter(status, r, time.Now())) {
+	staysQueued := !r.delivered() && r.verdict != unacceptable
+	if staysQueued && proto.Equal(status, statusAfter(status, r, time.Now())) {
 		return nil // A receiver that stays dead costs no commit.
 	}
 	if !r.delivered() {

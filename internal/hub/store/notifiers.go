@@ -107,7 +107,7 @@ func (t *Tx) DeleteNotifications(ctx context.Context) error {
 	return t.exec(ctx, `DELETE FROM notifications`)
 }
 
-// AbsentClusters yields the clusters that have joined, and are offline or awaited. It does not read the others.
+// AbsentClusters yields the clusters that have joined, and are offline or awaited. The order makes SQLite use their index.
 func (r Reader) AbsentClusters(ctx context.Context) iter.Seq2[*Cluster, error] {
-	return flushed(ctx, r, scanCluster, selectClusters+`WHERE link_state <> 1 AND key_fingerprint IS NOT NULL`)
+	return flushed(ctx, r, scanCluster, selectClusters+`WHERE link_state <> 1 AND key_fingerprint IS NOT NULL ORDER BY c.name`)
 }

@@ -12,6 +12,10 @@
 {{- if and (or $oidc.issuer $oidc.clientID $oidc.secret) (not (and $oidc.issuer $oidc.clientID)) }}
 {{- fail "company sign-in needs both oidc.issuer and oidc.clientID" }}
 {{- end }}
+{{- $notifications := .Values.notifications | default dict }}
+{{- if and $notifications.proxy $notifications.proxySecret }}
+{{- fail "set notifications.proxy or notifications.proxySecret, not both" }}
+{{- end }}
 apiVersion: apps/v1
 kind: {{ if $postgres }}Deployment{{ else }}StatefulSet{{ end }}
 metadata:
@@ -33,7 +37,7 @@ spec:
     metadata:
       labels:
         {{- include "hub.labels" . | nindent 8 }}
-      {{- if or .Values.https.ca .Values.postgres.ca $oidc.ca }}
+      {{- if or .Values.https.ca .Values.postgres.ca $oidc.ca $notifications.ca }}
       annotations:
         {{- with .Values.https.ca }}
         towline.io/https-ca: {{ sha256sum . | quote }}
@@ -43,6 +47,9 @@ spec:
         {{- end }}
         {{- with $oidc.ca }}
         towline.io/oidc-ca: {{ sha256sum . | quote }}
+        {{- end }}
+        {{- with $notifications.ca }}
+        towline.io/notifier-ca: {{ sha256sum . | quote }}
         {{- end }}
       {{- end }}
     spec:
@@ -134,6 +141,15 @@ spec:
             {{- if $oidc.ca }}
             - --oidc-ca=/etc/towline/oidc-ca/ca.crt
             {{- end }}
+            {{- if $notifications.ca }}
+            - --notifier-ca=/etc/towline/notifier-ca/ca.crt
+            {{- end }}
+            {{- with $notifications.proxy }}
+            - {{ print "--notifier-proxy=" . | quote }}
+            {{- end }}
+            {{- with $notifications.noProxy }}
+            - {{ print "--notifier-no-proxy=" (join "," .) | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -160,6 +176,11 @@ spec:
             {{- with .Values.postgres.sslmode }}
             - name: TOWLINE_DATABASE_SSLMODE
               value: {{ quote . }}
+            {{- end }}
+            {{- with $notifications.proxySecret }}
+            - name: TOWLINE_NOTIFIER_PROXY
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: url}
             {{- end }}
             - name: POD_IP
               valueFrom:
@@ -212,6 +233,9 @@ spec:
             {{- if $oidc.ca }}
             - {name: oidc-ca, mountPath: /etc/towline/oidc-ca, readOnly: true}
             {{- end }}
+            {{- if $notifications.ca }}
+            - {name: notifier-ca, mountPath: /etc/towline/notifier-ca, readOnly: true}
+            {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
         {{- if $postgres }}
@@ -238,6 +262,9 @@ spec:
         {{- end }}
         {{- if $oidc.ca }}
         - {name: oidc-ca, configMap: {name: {{ print .Release.Name "-oidc-ca" | quote }}}}
+        {{- end }}
+        {{- if $notifications.ca }}
+        - {name: notifier-ca, configMap: {name: {{ print .Release.Name "-notifier-ca" | quote }}}}
         {{- end }}
   {{- if not (or $postgres .Values.persistence.existingClaim) }}
   volumeClaimTemplates:
@@ -276,6 +303,15 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "hub.metadata" (list $ "-oidc-ca") | nindent 2 }}
+data:
+  ca.crt: {{ quote . }}
+{{- end }}
+{{- with $notifications.ca }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "hub.metadata" (list $ "-notifier-ca") | nindent 2 }}
 data:
   ca.crt: {{ quote . }}
 {{- end }}

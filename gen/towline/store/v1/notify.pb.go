@@ -160,7 +160,11 @@ type NotifiedAbsences struct {
 	// The wait after the last message that some are absent.
 	AfterAbsent *Cooldown `protobuf:"bytes,2,opt,name=after_absent,json=afterAbsent,proto3" json:"after_absent,omitempty"`
 	// The wait after the last message that some are back.
-	AfterBack     *Cooldown `protobuf:"bytes,3,opt,name=after_back,json=afterBack,proto3" json:"after_back,omitempty"`
+	AfterBack *Cooldown `protobuf:"bytes,3,opt,name=after_back,json=afterBack,proto3" json:"after_back,omitempty"`
+	// Those that have been absent for long enough, and wait for their message. They get it even if they come back meanwhile.
+	Due []string `protobuf:"bytes,4,rep,name=due,proto3" json:"due,omitempty"`
+	// When the first of them became due.
+	DueTime       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -212,6 +216,20 @@ func (x *NotifiedAbsences) GetAfterAbsent() *Cooldown {
 func (x *NotifiedAbsences) GetAfterBack() *Cooldown {
 	if x != nil {
 		return x.AfterBack
+	}
+	return nil
+}
+
+func (x *NotifiedAbsences) GetDue() []string {
+	if x != nil {
+		return x.Due
+	}
+	return nil
+}
+
+func (x *NotifiedAbsences) GetDueTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DueTime
 	}
 	return nil
 }
@@ -409,12 +427,14 @@ const file_towline_store_v1_notify_proto_rawDesc = "" +
 	"\n" +
 	"GatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x124\n" +
-	"\x05value\x18\x02 \x01(\v2\x1e.towline.store.v1.NotifiedGateR\x05value:\x028\x01\"\xa2\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x1e.towline.store.v1.NotifiedGateR\x05value:\x028\x01\"\xeb\x01\n" +
 	"\x10NotifiedAbsences\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12=\n" +
 	"\fafter_absent\x18\x02 \x01(\v2\x1a.towline.store.v1.CooldownR\vafterAbsent\x129\n" +
 	"\n" +
-	"after_back\x18\x03 \x01(\v2\x1a.towline.store.v1.CooldownR\tafterBack\"x\n" +
+	"after_back\x18\x03 \x01(\v2\x1a.towline.store.v1.CooldownR\tafterBack\x12\x10\n" +
+	"\x03due\x18\x04 \x03(\tR\x03due\x125\n" +
+	"\bdue_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\"x\n" +
 	"\bCooldown\x129\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x121\n" +
@@ -460,17 +480,18 @@ var file_towline_store_v1_notify_proto_depIdxs = []int32{
 	7,  // 3: towline.store.v1.Notified.gates:type_name -> towline.store.v1.Notified.GatesEntry
 	3,  // 4: towline.store.v1.NotifiedAbsences.after_absent:type_name -> towline.store.v1.Cooldown
 	3,  // 5: towline.store.v1.NotifiedAbsences.after_back:type_name -> towline.store.v1.Cooldown
-	8,  // 6: towline.store.v1.Cooldown.start_time:type_name -> google.protobuf.Timestamp
-	9,  // 7: towline.store.v1.Cooldown.length:type_name -> google.protobuf.Duration
-	10, // 8: towline.store.v1.NotifiedFailure.state:type_name -> towline.v1.RevisionState
-	8,  // 9: towline.store.v1.NotifiedFailure.time:type_name -> google.protobuf.Timestamp
-	4,  // 10: towline.store.v1.Notified.FailuresEntry.value:type_name -> towline.store.v1.NotifiedFailure
-	5,  // 11: towline.store.v1.Notified.GatesEntry.value:type_name -> towline.store.v1.NotifiedGate
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	8,  // 6: towline.store.v1.NotifiedAbsences.due_time:type_name -> google.protobuf.Timestamp
+	8,  // 7: towline.store.v1.Cooldown.start_time:type_name -> google.protobuf.Timestamp
+	9,  // 8: towline.store.v1.Cooldown.length:type_name -> google.protobuf.Duration
+	10, // 9: towline.store.v1.NotifiedFailure.state:type_name -> towline.v1.RevisionState
+	8,  // 10: towline.store.v1.NotifiedFailure.time:type_name -> google.protobuf.Timestamp
+	4,  // 11: towline.store.v1.Notified.FailuresEntry.value:type_name -> towline.store.v1.NotifiedFailure
+	5,  // 12: towline.store.v1.Notified.GatesEntry.value:type_name -> towline.store.v1.NotifiedGate
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_towline_store_v1_notify_proto_init() }
