@@ -8,6 +8,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/delivery"
+	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/txn"
 	"github.com/towline-io/towline/internal/protocol/rpcerr"
@@ -46,9 +47,7 @@ func changeWindows(cluster *store.Cluster, list *towlinev1.WindowList) (err erro
 // It counts those that were waiting already.
 func (s *Service) replanIgnoringWindows(ctx context.Context, tx *txn.Tx, cluster *store.Cluster) (hastened int32, _ error) {
 	planner := s.delivery.Planner(tx)
-	planned := cluster.Plan()
-	planned.IgnoreWindows = true
-	changes, err := planner.PlanCluster(ctx, planned)
+	changes, err := planIgnoringWindows(ctx, planner, cluster.Plan())
 	if err != nil {
 		return 0, err
 	}
@@ -65,6 +64,25 @@ func (s *Service) replanIgnoringWindows(ctx context.Context, tx *txn.Tx, cluster
 		tx.Event(about(cluster.GetName()), "WindowsIgnored", "%s let go without waiting for a window", text.Count(freed, "distribution"))
 	}
 	return hastened, planner.Store(ctx, changes...)
+}
+
+// planIgnoringWindows leaves its windows to an order that waits for a freeze, since that may end at any hour.
+func planIgnoringWindows(ctx context.Context, planner *delivery.Planner, cluster plan.Cluster) ([]delivery.Change, error) {
+	usual, err := planner.PlanCluster(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	cluster.IgnoreWindows = true
+	changes, err := planner.PlanCluster(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	for i, change := range changes {
+		if ignoresWindows(change) && change.Next.Blocked() {
+			changes[i] = usual[i] // Both have the distributions in order of name.
+		}
+	}
+	return changes, nil
 }
 
 // ignoresWindows reports whether a change makes a new order that is let past its windows.

@@ -212,3 +212,24 @@ func TestTurningPrePullOffReachesAClusterWhosePullHasFailed(t *testing.T) {
 		hubtest.EqualList(t, slices.Compact(pulls), true, false)
 	})
 }
+
+func TestWhatIsFrozenKeepsItsWindow(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		shop := h.Join("shop")
+		h.ChangeYAML("shop", "{"+oneWindow+"}")
+		req := rolled(t, "${cluster.labels.size:-small}", "clusterWindows: true")
+		req.Spec.Substitute = true
+		h.Apply(req)
+		freeze := &towlinev1.Freeze{Name: "sale", Reason: "the sale", Targets: &towlinev1.Targets{AllClusters: true}}
+		_, err := h.CreateFreeze(t.Context(), &towlinev1.CreateFreezeRequest{Freeze: freeze})
+		hubtest.Check(t, err)
+
+		h.ChangeYAML("shop", "{setLabels: {size: large}, ignoreWindows: true}")
+		hubtest.EqualList(t, h.EventMessages("WindowsIgnored"))
+		_, err = h.DeleteFreeze(t.Context(), &towlinev1.DeleteFreezeRequest{Name: "sale"})
+		hubtest.Check(t, err)
+		h.Advance(time.Second)
+		hubtest.Equal(t, len(shop.ReceivedAssignments()), 2)
+		hubtest.Equal(t, windowsOf(shop, "web"), "01:00-05:00")
+	})
+}
