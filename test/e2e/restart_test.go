@@ -103,7 +103,7 @@ func TestAFirstInstallAfterARestartRestartsNothing(t *testing.T) {
 	s.towline("label cluster site app=yes")
 	s.apply("app --wait --cluster-selector app=yes -n "+s.ns, deployment("web", "web:1"))
 	s.restartWorkloads("app")
-	s.towline("label cluster site app=no")
+	s.towline("label cluster site app=no --max-removals 1")
 	s.becomes("deployment/web", ".metadata.uid", "")
 	s.towline("label cluster site app=yes")
 	s.awaitHealthyAt("app", 2)
