@@ -3,6 +3,7 @@ package rollouts_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -39,6 +40,7 @@ var reports = map[string]struct {
 	"reverted":    {hubtest.Failed, protocol.ReasonReverted},
 	"failed":      {hubtest.Failed, "Invalid"},
 	"window":      {hubtest.Waiting, protocol.ReasonWindow},
+	"siteFreeze":  {hubtest.Waiting, protocol.ReasonSiteFreeze},
 }
 
 // fleet is one distribution on clusters whose agents say only what the test tells them to.
@@ -112,14 +114,34 @@ func (f *fleet) makePresent(c *cluster) {
 }
 
 // apply makes a new revision, even of the same content and settings. Without settings it goes out at once.
-func (f *fleet) apply(content string, settings *towlinev1.RolloutSpec, ignoreWindow bool) {
+func (f *fleet) apply(content string, settings *towlinev1.RolloutSpec, ignoreWindow bool, pastFreezes ...string) {
 	f.contents = append(f.contents, content)
 	req := hubtest.Distribution(name, content)
 	req.Spec.Targets = &towlinev1.Targets{ClusterSelector: fmt.Sprint(f.selector, "!no-such-label-", len(f.contents))}
 	req.Scope = f.scope
 	req.Spec.Rollout = settings
 	req.IgnoreWindow = ignoreWindow
+	req.PastFreezes = pastFreezes
 	hubtest.Equal(f.t, f.Apply(req).GetDistribution().GetRevision(), int64(len(f.contents)))
+}
+
+// freeze freezes some clusters, or with a revision pins them. The freeze is named after them.
+func (f *fleet) freeze(clusters []string, revision int) {
+	_, err := f.CreateFreeze(f.t.Context(), &towlinev1.CreateFreezeRequest{Freeze: &towlinev1.Freeze{
+		Name:          strings.Join(clusters, "-"),
+		Targets:       &towlinev1.Targets{ClusterNames: clusters},
+		Distributions: []string{name},
+		Revision:      int64(revision),
+		Reason:        "a test",
+	}})
+	hubtest.Check(f.t, err)
+	f.Settle()
+}
+
+func (f *fleet) thaw(clusters []string) {
+	_, err := f.DeleteFreeze(f.t.Context(), &towlinev1.DeleteFreezeRequest{Name: strings.Join(clusters, "-")})
+	hubtest.Check(f.t, err)
+	f.Settle()
 }
 
 // steer pauses, resumes or promotes the rollout, and reports whether the hub agreed to.

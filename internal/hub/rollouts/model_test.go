@@ -26,11 +26,15 @@ var (
 
 // TestRandomFleets throws random events at several distributions that share objects and depend on each other:
 // new objects, targets and labels, joining, leaving and returning, renaming, undoing and deleting. A rollout
-// gives the label env=test its revision first, and has a gate before the rest. It checks three things:
+// gives the label env=test its revision first, and has a gate before the rest. Two seeds in three also have
+// freezes, pins and clusters' own windows. It checks these things:
 //
 //   - No cluster starts a revision that its gate has not released, or that was given up.
 //   - No object is deleted while a distribution wants it there.
 //   - Every removal can end.
+//   - No frozen cluster starts or removes anything, but for a pin's revision, one that was let past, and the rollback of a failure.
+//   - Every order has the windows that are set for its cluster.
+//   - Once every freeze has ended, no cluster is left behind.
 func TestRandomFleets(t *testing.T) {
 	seeds := 200
 	if testing.Short() {
@@ -48,8 +52,14 @@ func TestRandomFleets(t *testing.T) {
 				for range eventsPerRun {
 					m.disturb()
 					m.check()
+					if seed%3 != 0 && m.random.IntN(6) == 0 {
+						m.disturbFreezes()
+						m.check()
+					}
 				}
+				m.thawAll()
 				m.finishRollouts()
+				m.checkNobodyIsLeftBehind()
 				m.deleteAll()
 			})
 		})
@@ -67,6 +77,7 @@ type model struct {
 	// deleted has the others, by UID.
 	deleted  map[string]*modelDist
 	versions int
+	freezes  []*modelFreeze
 	// deliveries is what the API showed after the last event.
 	deliveries []*towlinev1.Delivery
 	history    []string
@@ -82,6 +93,8 @@ type modelSpec struct {
 	version
 	envs, dependsOn  []string
 	gated, hasWindow bool
+	// clusterWindows says that the windows are those of each cluster.
+	clusterWindows bool
 }
 
 type modelDist struct {
@@ -104,6 +117,9 @@ type modelCluster struct {
 	has    map[string]version
 	// released has each version of each distribution that the cluster has been rightly given.
 	released map[string]bool
+	// failed has the distributions that it last reported as failed, and mayLose those whose removal was let past a freeze.
+	failed, mayLose map[string]bool
+	windows         []*towlinev1.Window
 }
 
 func (m *model) note(format string, args ...any) {
@@ -135,6 +151,7 @@ func (m *model) join(env string) {
 	agent.Connect()
 	m.clusters = append(m.clusters, &modelCluster{
 		Agent: agent, env: env, offers: map[string]*agentv1.Assignment{}, has: map[string]version{}, released: map[string]bool{},
+		failed: map[string]bool{}, mayLose: map[string]bool{},
 	})
 }
 
@@ -169,6 +186,8 @@ func (m *model) newSpec() modelSpec {
 		envs:      append(m.someOf(modelEnvs), "none"),
 		gated:     m.random.IntN(4) > 0,
 		hasWindow: m.random.IntN(3) == 0,
+
+		clusterWindows: m.versions%2 == 0,
 	}
 }
 
@@ -210,8 +229,8 @@ func (m *model) agreed(err error) bool {
 	return true
 }
 
-func (m *model) apply(dist string, spec modelSpec) bool {
-	m.note("apply %s %+v", dist, spec)
+func (m *model) apply(dist string, spec modelSpec, pastFreezes ...string) bool {
+	m.note("apply %s %+v past %v", dist, spec, pastFreezes)
 	req := hubtest.Selecting("env in ("+strings.Join(spec.envs, ",")+")", dist, "")
 	number := fmt.Sprint(spec.number)
 	objects := []string{hubtest.ConfigMap("own-"+dist, number)}
@@ -220,13 +239,17 @@ func (m *model) apply(dist string, spec modelSpec) bool {
 	}
 	req.Manifests = hubtest.Documents(objects...)
 	req.MaxRemovals = 100
+	req.PastFreezes = pastFreezes
 	req.Spec.DependsOn = spec.dependsOn
 	if spec.gated {
 		req.Spec.Rollout = hubtest.FromYAML(m.t, &towlinev1.RolloutSpec{},
 			"{waves: [{name: test, clusterSelector: env=test}, {name: rest, manual: true}], onFailure: FAILURE_ACTION_ROLLBACK}")
 	}
 	if spec.gated && spec.hasWindow {
-		req.Spec.Rollout.Window = &towlinev1.Window{From: "01:00", To: "02:00"}
+		req.Spec.Rollout.ClusterWindows = spec.clusterWindows
+		if !spec.clusterWindows {
+			req.Spec.Rollout.Window = nightly
+		}
 	}
 	resp, err := m.ApplyDistribution(m.t.Context(), req)
 	if !m.agreed(err) {
@@ -318,6 +341,7 @@ func (m *model) work(c *modelCluster, outcome string) {
 			continue
 		case order.GetRemove() != nil:
 			m.note("%s removes %s", c.Name, dist)
+			m.checkMayRemove(c, dist)
 			delete(c.has, dist)
 			delete(c.offers, dist)
 			c.ConfirmRemoval(dist)
@@ -339,7 +363,11 @@ func (m *model) take(c *modelCluster, order *agentv1.Assignment, outcome string)
 	v := m.versionOf(c, order)
 	m.note("%s takes version %d of %s, and is %s", c.Name, v.number, dist, outcome)
 	m.checkNotGivenUp(c, dist, v)
+	m.checkNotFrozen(c, order, v)
+	m.checkWindows(c, order, v)
 	c.has[dist] = v
+	c.failed[dist] = outcome == "failed"
+	c.mayLose[dist] = false
 	c.Report(dist, reports[outcome].state, reports[outcome].reason)
 	if outcome == "healthy" && c.offers[dist] == order {
 		delete(c.offers, dist)
@@ -394,14 +422,15 @@ func (m *model) receive(c *modelCluster) {
 func (m *model) checkGate(c *modelCluster, delivery *towlinev1.Delivery) {
 	dist, revision := delivery.GetDistribution(), delivery.GetRevision()
 	d := m.dists[dist]
-	if revision == 0 || withheld(delivery) {
+	if revision == 0 || withheld(delivery) || waitsForFreeze(delivery) {
 		return
 	}
 	key := fmt.Sprint(d.uid, d.revisions[revision-1].number)
 	_, hasSome := c.has[dist]
 	inItsWave := revision == d.rollout.GetRevision() && (c.env == "test" || d.promoted[revision])
 	completed := revision == d.rollout.GetCompletedRevision() && (slices.Contains(d.releasedTo, c.env) || hasSome || c.released[d.uid])
-	if d.gated && !inItsWave && !completed && !c.released[key] {
+	pinned := m.isPinned(c, dist, d.revisions[revision-1])
+	if d.gated && !inItsWave && !completed && !pinned && !c.released[key] {
 		m.fatalf("%s got revision %d of %s past its gate", c.Name, revision, dist)
 	}
 	c.released[key] = true
@@ -411,7 +440,7 @@ func (m *model) checkGate(c *modelCluster, delivery *towlinev1.Delivery) {
 func (m *model) checkNotGivenUp(c *modelCluster, dist string, v version) {
 	d := m.dists[dist]
 	rolledBack := v.number == d.number && d.givenUp()
-	if c.has[dist].number != v.number && (rolledBack || d.undone[v.number]) {
+	if c.has[dist].number != v.number && (rolledBack || d.undone[v.number]) && !m.isPinned(c, dist, v) {
 		m.fatalf("%s started on version %d of %s, which was given up", c.Name, v.number, dist)
 	}
 }

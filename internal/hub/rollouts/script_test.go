@@ -10,16 +10,19 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/hubtest"
+	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/text"
 )
 
 // TestScripts runs testdata/*.txt against a hub. A line with "=>" is a step, and then the rollout's
 // state, its reason, and what each cluster is to have: "-" is withheld, "<" marks a rollback that the
-// agent has yet to take, and "@" a window. An indented line is text that the message must have.
+// agent has yet to take, "@" a window, and "!" a revision that waits for a freeze. "*" follows a revision that a freeze
+// keeps the cluster on. An indented line is text that the message must have.
 //
 //	fleet NAME[:ENV]...        a new hub, with these clusters
 //	settings PROTOTEXT         the rollout's settings, from the next apply on
@@ -27,10 +30,14 @@ import (
 //	scope [SELECTOR]           the scope, from the next apply on
 //	start CONTENT              a first revision, which is healthy everywhere
 //	apply CONTENT [now]        a new revision
+//	apply CONTENT past FREEZE  a new revision, which does not wait for that freeze
+//	freeze|thaw NAME...        a freeze of these clusters starts or ends; its name is theirs, joined by "-"
+//	pin CONTENT NAME...        as freeze, with the first revision that has that content
+//	freezeOnSite|thawOnSite NAME...
 //	undo CONTENT               back to the last revision with that content
 //	join NAME[:ENV], leave NAME, label NAME ENV, held NAME
 //	online|offline|suspend NAME...
-//	healthy|progressing|applying|failed|reverted|window NAME...    agents report
+//	healthy|progressing|applying|failed|reverted|window|siteFreeze NAME...    agents report
 //	sent NAME                  the agent takes what it was sent, without a word
 //	hello NAME                 that agent connects again
 //	after DURATION             the clock moves on
@@ -154,7 +161,14 @@ func (s *script) step(verb string, args []string) bool {
 			s.cluster(clusterName).report("healthy")
 		}
 	case "apply":
-		s.apply(args[0], s.settings, slices.Contains(args, "now"))
+		_, past, _ := strings.Cut(rest, " past ")
+		s.apply(args[0], s.settings, slices.Contains(args, "now"), strings.Fields(past)...)
+	case "freeze":
+		s.freeze(args, 0)
+	case "pin":
+		s.freeze(args[1:], slices.Index(s.contents, args[0])+1)
+	case "thaw":
+		s.thaw(args)
 	case "undo":
 		s.undo(rest)
 	case "label":
@@ -196,6 +210,10 @@ func (s *script) clusterStep(verb string, c *cluster) {
 		if s.closeLinks {
 			c.Disconnect()
 		}
+	case "freezeOnSite":
+		c.SetFacts(&agentv1.Facts{SiteFreeze: &towlinev1.SiteFreeze{EndTime: timestamppb.New(time.Now().Add(time.Hour))}})
+	case "thawOnSite":
+		c.SetFacts(&agentv1.Facts{})
 	case "suspend":
 		s.setSuspended(c, true)
 	default:
@@ -238,6 +256,25 @@ func (s *script) describe() string {
 
 // describeCluster says what a cluster is to have. The API and the agent's assignment must agree on that.
 func (s *script) describeCluster(c *cluster, delivery *towlinev1.Delivery) string {
+	content := s.contents[delivery.GetRevision()-1]
+	getsOrders := c.Connected() && !c.suspended && delivery.GetState() != hubtest.Held
+	terms := c.Assignment(name).GetTerms()
+	staysOnIt := delivery.GetState() != hubtest.Waiting || delivery.GetAppliedRevision() == delivery.GetRevision()
+	isKeptBack := func() bool { return !getsOrders || terms.GetWithheld() || c.AssignedContent(name) != content }
+	if plan.IsFreezeReason(delivery.GetReason()) && staysOnIt {
+		return s.describeOrder(c, delivery) + "*"
+	}
+	switch {
+	case waitsForFreeze(delivery) && isKeptBack():
+		return "!" + content
+	case withheld(delivery) && strings.Contains(delivery.GetMessage(), "was frozen") && isKeptBack():
+		return "-"
+	}
+	return s.describeOrder(c, delivery)
+}
+
+// describeOrder is describeCluster for a delivery whose order no freeze keeps back.
+func (s *script) describeOrder(c *cluster, delivery *towlinev1.Delivery) string {
 	content := s.contents[delivery.GetRevision()-1]
 	getsOrders := c.Connected() && !c.suspended && delivery.GetState() != hubtest.Held
 	terms := c.Assignment(name).GetTerms()
