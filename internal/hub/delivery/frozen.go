@@ -133,7 +133,7 @@ func (s *Service) isAboutToBeBlocked(ctx context.Context, db store.Reader, clust
 // warnOfTrouble records an event when something goes wrong with the revision that a cluster stays on under a freeze.
 func (p *Planner) warnOfTrouble(change Change) {
 	before, next := change.Current, change.Next
-	if !before.Blocked() || !next.Blocked() || before.Previous.GetTrouble() != "" || next.Previous.GetTrouble() == "" {
+	if !before.Blocked() || before.Troubled() || !next.Troubled() {
 		return
 	}
 	p.tx.Warn(store.PairOf(next.Delivery), "NoLongerHealthy", "revision %d %s", next.Previous.GetRevision(), next.Previous.GetTrouble())

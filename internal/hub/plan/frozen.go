@@ -17,6 +17,9 @@ import (
 // Blocked reports whether the order waits for a freeze, or for its wave after one.
 func (a *Assignment) Blocked() bool { return a != nil && a.Held == nil && a.Freeze.GetBlocked() }
 
+// Troubled reports whether the order is blocked, and something is wrong with the revision that the cluster has meanwhile.
+func (a *Assignment) Troubled() bool { return a.Blocked() && a.Previous.GetTrouble() != "" }
+
 // FreezeReason returns the reason of the freeze that blocks the order, or nothing.
 func (a *Assignment) FreezeReason() string {
 	if !a.Blocked() || !IsFreezeReason(a.Freeze.GetReason()) {

@@ -38,14 +38,14 @@ const (
 )
 
 var intoAssignments, replaceAssignment = upsert("assignments", "distribution, cluster",
-	assignmentColumns+", distribution_uid, state, revision, overdue, thawed, fallback_revision")
+	assignmentColumns+", distribution_uid, state, revision, overdue, thawed, troubled, fallback_revision")
 
 func assignmentRow(a *plan.Assignment) []any {
 	d := a.Delivery
 	return []any{
 		d.GetDistribution(), d.GetCluster(), a.Offered, a.Restored, a.Order, a.Held, d, a.Turn, strings.Join(a.DependsOn, " "), a.Had,
 		a.Renewed, a.Running, a.Previous, a.Freeze, d.GetDistributionUid(), int64(d.GetState()), d.GetRevision(), d.GetOverdue(),
-		a.AwaitsThawRound(), a.FallbackRevision(),
+		a.AwaitsThawRound(), a.Troubled(), a.FallbackRevision(),
 	}
 }
 
@@ -148,9 +148,11 @@ func (r Reader) Deliveries(ctx context.Context, filter, after Pair, states ...to
 }
 
 // UnsettledDeliveries yields the deliveries on some clusters that are at work or in trouble.
+// One that waits or is to be removed is among them only if it is [plan.Assignment.Troubled].
 func (r Reader) UnsettledDeliveries(ctx context.Context, clusters []string) iter.Seq2[*towlinev1.Delivery, error] {
 	return flushed(ctx, r, scanRecord[*towlinev1.Delivery],
-		`SELECT record FROM assignments WHERE state IN (2, 3, 5, 6, 8) AND cluster `+r.in(1), clusters)
+		`SELECT record FROM assignments WHERE state IN (2, 3, 5, 6, 8) AND cluster `+r.in(1)+`
+		UNION ALL SELECT record FROM assignments WHERE troubled AND cluster `+r.in(1), clusters)
 }
 
 // AssignedPairs yields the names of the assignments on some clusters.
