@@ -261,7 +261,9 @@ func TestAnAgentThatLostItsRecordGetsWhatItHadAndANewClusterNothing(t *testing.T
 		hubtest.Equal(t, shown(h, "web", "a"), "waiting ChangeFreeze sale")
 
 		a.Disconnect()
-		replacement := h.Join("a")
+		replacement := h.NewAgent("a")
+		hubtest.Check(t, replacement.Enroll(h.JoinToken(&towlinev1.JoinToken{Cluster: "a", Replace: true})))
+		replacement.Connect()
 		hubtest.Equal(t, string(replacement.Holding("web").GetContent()), string(had.GetContent()))
 		hubtest.Equal(t, string(replacement.Blob(had.GetSecrets()["secrets.db"])), "1")
 		hubtest.Equal(t, h.Delivery("web", "a").GetRevision(), 3)

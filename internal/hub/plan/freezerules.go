@@ -114,7 +114,7 @@ func (r FreezeRules) losesTurn(a *Assignment, mark *storev1.FreezeMark) bool {
 func (r FreezeRules) markFor(dist Distribution, current, next *Assignment, options AssignOptions) *storev1.FreezeMark {
 	mark := &storev1.FreezeMark{Passed: r.passedIDs(dist, current, next), PassedPins: r.passedPinIDs(dist, current, next)}
 	blockers := r.blockers(dist, next, mark.GetPassed())
-	behind := r.isBehind(next)
+	behind := r.isBehind(dist, next)
 	awaited := blockers
 	mark.Blocked = len(blockers) > 0
 	mark.Skipped = mark.GetBlocked() || dist.Pin != nil && !r.letsRevisionPast(dist.Pin)
@@ -128,7 +128,7 @@ func (r FreezeRules) markFor(dist Distribution, current, next *Assignment, optio
 	describeWait(mark, awaited)
 
 	old := current.mark()
-	missesWaves := behind && (old.GetMissedWaves() || mark.GetSkipped() && r.takesWaves(next))
+	missesWaves := behind && (old.GetMissedWaves() || mark.GetSkipped() && r.takesWaves(dist, next))
 	mark.MissedWaves = dist.Rollout != nil && (missesWaves || isThawRollback(next.Turn))
 	if mark.GetMissedWaves() && !mark.GetSkipped() {
 		mark.Thawed = old.GetThawed()
@@ -143,19 +143,21 @@ func (r FreezeRules) markFor(dist Distribution, current, next *Assignment, optio
 	return mark
 }
 
-// isBehind reports whether the cluster has yet to start on the revision that its distribution's targets are to end up with.
-func (r FreezeRules) isBehind(a *Assignment) bool {
+// isBehind reports whether the cluster has yet to start on the revision that its distribution's targets are to end up with,
+// or is pinned to another.
+func (r FreezeRules) isBehind(dist Distribution, a *Assignment) bool {
 	goal := r.newest()
 	if GivenUp(r.Progress) {
 		goal = r.Progress.GetRollout().GetCompletedRevision()
 	}
-	return a.Order.GetHold() != nil && a.startedRevision() != goal
+	pinnedElsewhere := dist.Pin != nil && dist.Pin.GetRevision() != goal
+	return pinnedElsewhere || a.Order.GetHold() != nil && a.startedRevision() != goal
 }
 
 // takesWaves reports whether a frozen cluster that is behind must take the waves when it thaws.
 // An undo has no waves. Nor has a cluster that is new to a revision which has completed.
-func (r FreezeRules) takesWaves(a *Assignment) bool {
-	return !r.Progress.GetUndo() && (Active(r.Progress) || a.startedRevision() != 0)
+func (r FreezeRules) takesWaves(dist Distribution, a *Assignment) bool {
+	return !r.Progress.GetUndo() && (Active(r.Progress) || a.startedRevision() != 0 || dist.Pin != nil)
 }
 
 // awaitsTurn reports whether the order would bring another revision to a cluster that has no turn for it.
