@@ -6,6 +6,10 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
 )
 
@@ -131,4 +135,34 @@ func TestAPrePullThatIsDoneAsksTheClusterNothing(t *testing.T) {
 	s.towline("set cluster site --time-zone Etc/GMT-12")
 	s.awaitDelivery("app", s.name, healthy, "")
 	s.awaitPulling(s.ns, "")
+}
+
+func TestAFailedPrePullRecoversAfterItHasStoppedItsRollout(t *testing.T) {
+	long(t)
+	t.Parallel()
+	s := newSite(t)
+	s.shipFile("app", prePull, deployment("web", "web:1"))
+	// With another node to wait for, the cluster could lose its turn until the rollout is resumed.
+	onOneNode := strings.Replace(deployment("web", "manual:2"), "containers:", "nodeName: shared-node-1, containers:", 1)
+	s.towline("apply -f " + s.file("app", prePull, onOneNode))
+	// pullUntil gives each pod of the pre-pull a state, until something is so.
+	pullUntil := func(state, what string, done func() bool) {
+		patch := []byte(`{"status": {"containerStatuses": [{"name": "pull", "state": ` + state + `}]}}`)
+		pods := s.member.Client.CoreV1().Pods(s.ns)
+		eventually(t, what, func() (string, bool) {
+			var err error
+			for name := range strings.FieldsSeq(s.pulling(s.ns, ".metadata.name")) {
+				_, err = pods.Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{}, "status") // It may have gone.
+			}
+			return fmt.Sprint(err), done()
+		})
+	}
+	pullUntil(`{"waiting": {"reason": "ErrImagePull", "message": "not found"}}`, "the rollout to fail", func() bool {
+		rollout, err := s.api.Rollouts.GetRollout(t.Context(), &towlinev1.GetRolloutRequest{Distribution: "app"})
+		check(t, err)
+		return rollout.GetState() == towlinev1.RolloutState_ROLLOUT_STATE_FAILED
+	})
+	pullUntil(`{"terminated": {"reason": "StartError", "exitCode": 128}}`, "the workload to get its image", func() bool {
+		return s.field("deployment/web", ".spec.template.spec.containers[0].image") == "manual:2"
+	})
 }
