@@ -49,6 +49,10 @@ func TestReleasesWorkWithThisCheckout(t *testing.T) {
 				s = newMixedSite(t, mix{hub: released, command: testBed.Bin, agent: released})
 				s.refuses("", "apply -f "+s.file("app", rules, configMap("a", "1")), "upgrade the hub")
 			})
+			t.Run("freezes, windows and restarts with its hub", func(t *testing.T) {
+				t.Parallel()
+				newMixedSite(t, mix{hub: released, command: testBed.Bin, agent: released}).freezeOnAnOlderHub()
+			})
 			t.Run("a live diff with its agent, and with its hub", func(t *testing.T) {
 				t.Parallel()
 				s := newMixedSite(t, mix{hub: testBed.Bin, command: testBed.Bin, agent: released})
