@@ -56,7 +56,9 @@ func TestTheCommandSaysWhatFreezesAndWindowsHoldBack(t *testing.T) {
 	contains(t, f.towline("__complete apply --past-freeze c").Stdout, "count\n")
 	contains(t, f.towline("describe cluster a -o json").Stdout, `"reason": "Counting"`)
 	release("2")
-	contains(t, f.try("", "diff", "-f", dir, "-o", "markdown").Stdout, "wait for", "count")
+	plan := f.try("", "diff", "-f", dir, "-o", "markdown").Stdout
+	contains(t, plan, "changes of app wait for the freeze count on a")
+	equal(t, "the number of warnings of it in:\n"+plan, strings.Count(plan, "wait for"), 1)
 	contains(t, f.towline("apply --wait -f "+dir).Stderr, "has passed on 1 cluster", "has not reached 1 frozen cluster: a (the freeze count)")
 	contains(t, f.towline("rollout status app --watch=false").Stderr, "a (the freeze count)")
 
