@@ -52,7 +52,8 @@ func frozenNames(deliveries []*towlinev1.Delivery) string {
 }
 
 func (w wait) frozenError(what string) error {
-	return outcomeFrozen.errorf("%s; the change is stored, and goes on after the freeze; see `towline describe distribution %s`", what, w.name)
+	const format = "%s; the change is stored, and goes on after the freeze; see `towline describe distribution %s`"
+	return outcomeFrozen.errorf(format, what, w.name)
 }
 
 func (a *app) warnOfFrozen(name string, frozen []*towlinev1.Delivery) {

@@ -147,7 +147,7 @@ func (d *Dashboard) distributionPage(ctx context.Context, req request) (*page, e
 	if view.ClaimedBy, err = d.syncOf(ctx, dist); err != nil {
 		return nil, err
 	}
-	if view.Freezes, err = d.listFreezes(ctx, req, &towlinev1.ListFreezesRequest{Distribution: name, PageSize: maxFreezesBeside}); err != nil {
+	if view.Freezes, err = d.freezesOf(ctx, req, name); err != nil {
 		return nil, err
 	}
 

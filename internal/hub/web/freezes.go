@@ -57,6 +57,11 @@ func (d *Dashboard) listFreezes(ctx context.Context, req request, list *towlinev
 	return freezeList{Items: resp.GetFreezes(), Zone: time.UTC, Here: req.URL.Path, NextToken: resp.GetNextPageToken(), user: req.user}, nil
 }
 
+// freezesOf returns the first few freezes that cover a distribution.
+func (d *Dashboard) freezesOf(ctx context.Context, req request, distribution string) (freezeList, error) {
+	return d.listFreezes(ctx, req, &towlinev1.ListFreezesRequest{Distribution: distribution, PageSize: maxFreezesBeside})
+}
+
 func freezeBadge(f *towlinev1.Freeze) badge {
 	switch {
 	case f.GetState() == towlinev1.FreezeState_FREEZE_STATE_SCHEDULED:

@@ -28,7 +28,7 @@ func (d *Dashboard) restartPage(ctx context.Context, req request) (*page, error)
 		return nil, err
 	}
 	view := restartView{Distribution: dist}
-	if view.Freezes, err = d.listFreezes(ctx, req, &towlinev1.ListFreezesRequest{Distribution: name, PageSize: maxFreezesBeside}); err != nil {
+	if view.Freezes, err = d.freezesOf(ctx, req, name); err != nil {
 		return nil, err
 	}
 	return &page{Title: "Restart " + name, Section: "distributions", layout: "restart", parts: []string{"question"}, data: view}, nil
