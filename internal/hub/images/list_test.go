@@ -271,3 +271,28 @@ func TestASearchThatCouldFindNothingIsRefused(t *testing.T) {
 		hubtest.Refused(t, err, codes.NotFound, "olso")
 	})
 }
+
+func TestFrozenAndPinnedClustersShowWhatTheyHave(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		h.Join("free")
+		h.Join("frozen")
+		h.Join("pinned")
+		h.Apply(running("web", "web:1"))
+		h.Apply(running("web", "web:2"))
+		for _, freeze := range []string{
+			"name: f, targets: {clusterNames: [frozen]}",
+			"name: p, targets: {clusterNames: [pinned]}, distributions: [web], revision: 1",
+		} {
+			_, err := h.CreateFreeze(t.Context(), hubtest.FromYAML(t, &towlinev1.CreateFreezeRequest{}, "{freeze: {reason: why, "+freeze+"}}"))
+			hubtest.Check(t, err)
+		}
+		h.Settle()
+		for _, image := range []string{"web:3", "web:4", "web:5"} {
+			h.Apply(running("web", image))
+		}
+		h.Advance(time.Hour)
+		expect(t, h.Client, "image: 'web:1'", "pinned web:1 applied 1")
+		expect(t, h.Client, "image: 'web:2'", "frozen web:2 applied 2")
+		expect(t, h.Client, "image: 'web:5'", "free web:5 applied 5")
+	}, keepTwoRevisions)
+}
