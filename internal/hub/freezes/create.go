@@ -114,7 +114,8 @@ func findPinned(ctx context.Context, tx *txn.Tx, user *towlinev1.User, freeze *t
 	}
 	_, _, err = tx.Revision(ctx, name, freeze.GetRevision())
 	if errors.Is(err, store.ErrNotFound) {
-		return "", rpcerr.NotFound("the hub keeps no revision %d of %[2]s; `towline rollout history %[2]s` lists them", freeze.GetRevision(), name)
+		return "", rpcerr.NotFound("the hub keeps no revision %d of %[2]s; `towline rollout history %[2]s` lists them",
+			freeze.GetRevision(), name)
 	}
 	return dist.GetUid(), err
 }

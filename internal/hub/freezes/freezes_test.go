@@ -196,7 +196,8 @@ func TestValuesAreNotSentForAWindowThatOpensUnderAScheduledFreeze(t *testing.T) 
 		h.SetSecret("a", "db", "1")
 		req := withSecret("web", "v1")
 		opens := time.Now().UTC().Add(3 * time.Hour)
-		req.Spec.Rollout = &towlinev1.RolloutSpec{Window: &towlinev1.Window{From: opens.Format("15:04"), To: opens.Add(time.Hour).Format("15:04")}}
+		window := &towlinev1.Window{From: opens.Format("15:04"), To: opens.Add(time.Hour).Format("15:04")}
+		req.Spec.Rollout = &towlinev1.RolloutSpec{Window: window}
 		h.Apply(req)
 		a.SetManual(true)
 		h.SetSecret("a", "db", "2")
@@ -301,7 +302,7 @@ func TestNothingIsPrunedThatAFrozenDistributionIsBringing(t *testing.T) {
 	})
 }
 
-func TestLimitsAndBadInput(t *testing.T) {
+func TestBadInputIsRefusedAndADryRunFreezesNothing(t *testing.T) {
 	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
 		for _, c := range []struct {
 			field, says string

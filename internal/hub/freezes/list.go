@@ -58,7 +58,9 @@ func (s *Service) list(
 }
 
 // keepOfCluster returns those of some freezes that cover a cluster. One that the user cannot see has none.
-func keepOfCluster(ctx context.Context, db store.Reader, user *towlinev1.User, freezes []*plan.Freeze, name string) ([]*plan.Freeze, error) {
+func keepOfCluster(
+	ctx context.Context, db store.Reader, user *towlinev1.User, freezes []*plan.Freeze, name string,
+) ([]*plan.Freeze, error) {
 	cluster, err := db.Cluster(ctx, name)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil

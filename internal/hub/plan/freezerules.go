@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -113,12 +114,31 @@ func (r FreezeRules) losesTurn(a *Assignment, mark *storev1.FreezeMark) bool {
 // markFor returns the mark of next, which is what [Assign] has made of current.
 func (r FreezeRules) markFor(dist Distribution, current, next *Assignment, options AssignOptions) *storev1.FreezeMark {
 	mark := &storev1.FreezeMark{Passed: r.passedIDs(dist, current, next), PassedPins: r.passedPinIDs(dist, current, next)}
-	blockers := r.blockers(dist, next, mark.GetPassed())
-	behind := r.isBehind(dist, next)
-	awaited := blockers
-	mark.Blocked = len(blockers) > 0
+	r.markFreezes(mark, dist, next)
+
+	old := current.mark()
+	missesWaves := old.GetMissedWaves() || mark.GetSkipped() && r.takesWaves(dist, next)
+	mark.MissedWaves = dist.Rollout != nil && (missesWaves && r.isBehind(dist, next) || isThawRollback(next.Turn))
+	if !mark.GetMissedWaves() {
+		return mark
+	}
+	if !mark.GetSkipped() {
+		mark.Thawed = cmp.Or(old.GetThawed(), options.Stamp.GetCounter())
+	}
+	if !mark.GetBlocked() && dist.Pin == nil && awaitsTurn(next) {
+		mark.Blocked = true
+		r.describeTurnWait(mark)
+	}
+	return mark
+}
+
+// markFreezes notes whether freezes block the order, whether they keep the cluster out of the rollout, and which they are.
+// The two can differ: a cluster has no order for the newest revision before its turn.
+func (r FreezeRules) markFreezes(mark *storev1.FreezeMark, dist Distribution, a *Assignment) {
+	awaited := r.blockers(dist, a, mark.GetPassed())
+	mark.Blocked = len(awaited) > 0
 	mark.Skipped = mark.GetBlocked() || dist.Pin != nil && !r.letsRevisionPast(dist.Pin)
-	if behind && !GivenUp(r.Progress) {
+	if r.isBehind(dist, a) && !GivenUp(r.Progress) {
 		ofNewest := slices.DeleteFunc(slices.Clone(r.Covering), r.letsRevisionPast)
 		mark.Skipped = len(ofNewest) > 0
 		if len(awaited) == 0 {
@@ -126,21 +146,6 @@ func (r FreezeRules) markFor(dist Distribution, current, next *Assignment, optio
 		}
 	}
 	describeWait(mark, awaited)
-
-	old := current.mark()
-	missesWaves := behind && (old.GetMissedWaves() || mark.GetSkipped() && r.takesWaves(dist, next))
-	mark.MissedWaves = dist.Rollout != nil && (missesWaves || isThawRollback(next.Turn))
-	if mark.GetMissedWaves() && !mark.GetSkipped() {
-		mark.Thawed = old.GetThawed()
-		if mark.GetThawed() == 0 {
-			mark.Thawed = options.Stamp.GetCounter()
-		}
-	}
-	if mark.GetMissedWaves() && !mark.GetBlocked() && dist.Pin == nil && r.awaitsTurn(next) {
-		mark.Blocked = true
-		r.describeTurnWait(mark)
-	}
-	return mark
 }
 
 // isBehind reports whether the cluster has yet to start on the revision that its distribution's targets are to end up with,
@@ -161,7 +166,7 @@ func (r FreezeRules) takesWaves(dist Distribution, a *Assignment) bool {
 }
 
 // awaitsTurn reports whether the order would bring another revision to a cluster that has no turn for it.
-func (r FreezeRules) awaitsTurn(a *Assignment) bool {
+func awaitsTurn(a *Assignment) bool {
 	moves := a.pending() && a.Delivery.GetRevision() != a.startedRevision()
 	hasTurn := a.Turn.GetRevision() == a.Delivery.GetRevision()
 	return moves && !hasTurn && !a.goesBack()
@@ -210,9 +215,9 @@ func (r FreezeRules) passedIDs(dist Distribution, current, next *Assignment) (id
 // passedPinIDs returns the pins that no longer move the cluster, since it has been given a revision that was let past them.
 func (r FreezeRules) passedPinIDs(dist Distribution, current, next *Assignment) (ids []int64) {
 	getsNewest := dist.Pin == nil && next.Delivery.GetRevision() == r.newest() && !dist.Withheld
-	passedBefore := hasID(current.mark().GetPassedPins())
 	for _, f := range r.Covering {
-		if f.IsPin() && (passedBefore(f) || getsNewest && r.letsRevisionPast(f)) {
+		passedBefore := slices.Contains(current.mark().GetPassedPins(), f.ID)
+		if f.IsPin() && (passedBefore || getsNewest && r.letsRevisionPast(f)) {
 			ids = append(ids, f.ID)
 		}
 	}

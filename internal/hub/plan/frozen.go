@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -132,8 +131,4 @@ func (a *Assignment) FallbackRevision() int64 {
 func (a *Assignment) passesDependency(dependency *Assignment) bool {
 	staysHealthy := dependency.FreezeReason() != "" && dependency.previous().GetHealthy() && !dependency.Previous.GetLost()
 	return staysHealthy && len(a.Freeze.GetPassed()) > 0
-}
-
-func hasID(ids []int64) func(*Freeze) bool {
-	return func(f *Freeze) bool { return slices.Contains(ids, f.ID) }
 }
