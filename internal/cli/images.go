@@ -51,7 +51,7 @@ func (a *app) getImagesCommand() *cobra.Command {
 	l := &imageList{app: a, unknown: sets.New[string]()}
 	cmd := kind[*towlinev1.Image]{
 		names: []string{"images", "image"}, short: "List which clusters run which container images",
-		example: "  towline get images --image nginx:1.25\n  towline get images --image log4j --cluster-selector env=prod -o json\n" +
+		example: "  towline get images --image nginx:1.25\n  towline get images --image redis --cluster-selector env=prod -o json\n" +
 			"  towline get images --cluster shop-1 -o wide",
 		columns: imageColumns, name: imageOrUnknown, flags: []string{"distribution", "cluster", "cluster-selector"},
 		list: l.list,

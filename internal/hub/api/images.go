@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"regexp"
 	"strings"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -16,6 +17,9 @@ import (
 
 // maxImageSearch is more than any image's reference has.
 const maxImageSearch = 1024
+
+// partOfImage matches text with only the characters of a reference. Brackets are for a registry's IPv6 address.
+var partOfImage = regexp.MustCompile(`^(\[[0-9A-Fa-f]*:[0-9A-Fa-f:]*\])?[\w./:@-]*$`)
 
 type imageService struct {
 	towlinev1.UnimplementedImageServiceServer
@@ -75,8 +79,7 @@ func checkImageSearch(text string) error {
 	if len(text) > maxImageSearch {
 		return rpcerr.Invalid("image", "the text to look for is over 1,024 bytes; give a part of one image's name, as in nginx:1.27")
 	}
-	foreign := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`*?,|^$\()"'=<>`, r) }
-	if strings.ContainsFunc(strings.TrimSpace(text), foreign) || strings.Contains(text, "://") {
+	if !partOfImage.MatchString(strings.TrimSpace(text)) || strings.Contains(text, "://") {
 		return rpcerr.Invalid("image",
 			"%.100q is in no image's name; give a part of one name, with no pattern, list or scheme, as in nginx or nginx:1.27", text)
 	}

@@ -2,6 +2,7 @@ package images
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -38,7 +39,7 @@ const (
 )
 
 func (c *catalog) size() int {
-	size := costPerEntry
+	size := costPerEntry + len(c.incomplete)
 	for _, u := range c.uses {
 		size += costPerEntry + len(u.image)
 		for _, object := range u.objects {
@@ -171,6 +172,7 @@ func (m *merger) add(u use) {
 
 func (u *use) merge(other use) {
 	u.hook = u.hook && other.hook
+	u.keepsOldPods = cmp.Or(u.keepsOldPods, other.keepsOldPods)
 	for _, object := range other.objects {
 		if len(u.objects) < maxObjects && !slices.Contains(u.objects, object) {
 			u.objects = append(slices.Clip(u.objects), object) // Others share the list.

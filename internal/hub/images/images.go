@@ -157,7 +157,7 @@ func (l *listing) planScan(ctx context.Context, name string) (scan, error) {
 	if err != nil {
 		return scan{}, err
 	}
-	if !rights.readable || len(l.search) == 0 || l.Cluster != "" {
+	if !rights.readable || l.search.matchesAll() || l.Cluster != "" {
 		return scan{rights: rights, distribution: name}, nil
 	}
 	mayMatch, err := l.ordersMayMatch(ctx, name)

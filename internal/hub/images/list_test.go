@@ -261,7 +261,9 @@ func TestPagesOfAnySizeGiveTheSameList(t *testing.T) {
 
 func TestASearchThatCouldFindNothingIsRefused(t *testing.T) {
 	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
-		for _, search := range []string{"nginx*", "nginx,redis", "nginx 1.25", "docker://nginx", strings.Repeat("x", 1025)} {
+		for _, search := range []string{
+			"nginx*", "nginx,redis", "nginx 1.25", "docker://nginx", "nginx:1.2[45]", "nginx.+", "%nginx%", "a;b", strings.Repeat("x", 1025),
+		} {
 			_, err := h.ListImages(t.Context(), &towlinev1.ListImagesRequest{Image: search})
 			hubtest.Invalid(t, err, "image", "as in nginx")
 		}
@@ -295,4 +297,96 @@ func TestFrozenAndPinnedClustersShowWhatTheyHave(t *testing.T) {
 		expect(t, h.Client, "image: 'web:2'", "frozen web:2 applied 2")
 		expect(t, h.Client, "image: 'web:5'", "free web:5 applied 5")
 	}, keepTwoRevisions)
+}
+
+func reverted(a *hubtest.Agent, healthy int32) {
+	holding := a.Holding("web")
+	holding.Status = hubtest.Status(hubtest.Failed, protocol.ReasonReverted)
+	holding.Status.Objects = &towlinev1.ObjectCounts{Total: 1, Applied: 1, Healthy: healthy}
+	a.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Holding{Holding: holding}})
+}
+
+func TestARevertedRestartLeavesTheImagesRunning(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		a := h.Join("a")
+		h.Apply(running("web", "web:1"))
+		a.SetManual(true)
+		_, err := h.RestartRollout(t.Context(), &towlinev1.RestartRolloutRequest{Distribution: "web"})
+		hubtest.Check(t, err)
+		h.Settle()
+		a.Report("web", hubtest.Progressing, "Unconfirmed")
+		reverted(a, 1)
+		expect(t, h.Client, "image: web", "a web:1 applied 2")
+	})
+}
+
+func TestARevertToWhatTheHubHasDroppedIsUnknown(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		a := h.Join("a")
+		h.Apply(running("web", "web:1"))
+		a.SetManual(true)
+		h.Apply(running("web", "web:2"))
+		a.Report("web", hubtest.Drifted, "Changed") // That hides that the revision is still on trial.
+		reverted(a, 1)
+		expect(t, h.Client, "image: 'web:1'", "a unknown 0")
+	})
+}
+
+func TestLaterTroubleDoesNotBringARevertedImageBack(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		a := h.Join("a")
+		h.Apply(running("web", "web:1"))
+		a.SetManual(true)
+		h.Apply(running("web", "web:2"))
+		a.Report("web", hubtest.Progressing, "Unconfirmed")
+		reverted(a, 1)
+		reverted(a, 0)
+		expect(t, h.Client, "", "a web:1 applied 1")
+	})
+}
+
+func TestANewClusterThatWaitsRunsNothing(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		h.Apply(running("web", "web:1"))
+		h.Apply(running("web", "web:2"))
+		a := h.Enroll("a")
+		a.SetManual(true)
+		a.Connect()
+		a.Report("web", hubtest.Waiting, protocol.ReasonWindow)
+		expect(t, h.Client, "")
+	})
+}
+
+func TestADistributionThatARestoreHasLostIsUnknown(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		a := h.Join("a")
+		backup := h.Backup()
+		h.Apply(running("web", "web:1"))
+		h.Restore(backup)
+		a.Connect()
+		expect(t, h.Client, "image: web", "a unknown 0")
+	})
+}
+
+func TestAnImageThatMayBeTheOneSoughtIsUnknown(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		h.Join("a")
+		h.Apply(running("web", "mirror.example/nginx@sha256:abc", "redis:7"))
+		vault := hubtest.Distribution("vault", "")
+		vault.Manifests = hubtest.Manifests(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: vault},
+  spec: {updateStrategy: {type: OnDelete}, template: {spec: {containers: [{name: main, image: "vault:2"}]}}}}`)
+		h.Apply(vault)
+		for search, why := range map[string]string{
+			"nginx:1.25":       "mirror.example/nginx@sha256:abc has no tag",
+			"redis@sha256:def": "redis:7 has no digest",
+			"vault:1":          "StatefulSet vault does not replace its pods",
+		} {
+			expect(t, h.Client, fmt.Sprintf("image: %q", search), "a unknown 0")
+			hubtest.Contains(t, list(t, h.Client, fmt.Sprintf("image: %q", search))[0].GetMessage(), why)
+		}
+		expect(t, h.Client, "image: 'vault:2'", "a vault:2 applied 1")
+		for _, search := range []string{"redis:6", "nginx@sha256:def", "mysql:8", "mysql@sha256:def"} {
+			expect(t, h.Client, fmt.Sprintf("image: %q", search))
+		}
+	})
 }

@@ -43,16 +43,20 @@ func matchKey(content *storev1.RunningContent, paths []string) string {
 }
 
 func (s search) in(all *catalog, content *storev1.RunningContent) *catalog {
-	found := merger{places: map[string]int{}}
+	found := merger{places: map[string]int{}, incomplete: all.incomplete}
 	for _, u := range all.uses {
 		if content.GetSubstitute() {
 			u.image = substitute(u.image, content.GetValues())
 		}
-		if u.image != "" && (hasPlaceholder(u.image) || s.matches(u.image)) {
+		switch {
+		case u.image == "":
+		case hasPlaceholder(u.image) || s.matches(u.image):
 			found.add(u)
+		case found.incomplete == "":
+			found.incomplete = s.doubt(u)
 		}
 	}
-	return &catalog{uses: found.uses, incomplete: all.incomplete}
+	return &catalog{uses: found.uses, incomplete: found.incomplete}
 }
 
 // matchRevision is match for all that a revision comes to on any cluster, with no placeholder replaced.

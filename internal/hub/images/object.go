@@ -26,6 +26,8 @@ type use struct {
 	hook bool
 	// agentTag says that only the tag is known, since each agent keeps the repository that it was installed from.
 	agentTag bool
+	// keepsOldPods names one of the objects that is healthy while its pods have an earlier template, if any is.
+	keepsOldPods string
 }
 
 // usesOf returns the images of one object, each once.
@@ -36,6 +38,9 @@ func usesOf(object map[string]any) []use {
 	base := use{
 		objects: []string{key.String()},
 		hook:    annotations[manifest.HookAnnotation] != "" || annotations[manifest.HookEventsAnnotation] != "",
+	}
+	if keepsOldPods(key, object) {
+		base.keepsOldPods = key.String()
 	}
 
 	images := imagesOf(key, object)
@@ -52,6 +57,14 @@ func usesOf(object map[string]any) []use {
 		}
 	}
 	return uses
+}
+
+// keepsOldPods reports whether a workload is paused, or updates only the pods that are deleted or in a partition.
+func keepsOldPods(key manifest.Key, object map[string]any) bool {
+	paused, _, _ := unstructured.NestedBool(object, "spec", "paused")
+	strategy, _, _ := unstructured.NestedString(object, "spec", "updateStrategy", "type")
+	partition, _, _ := unstructured.NestedInt64(object, "spec", "updateStrategy", "rollingUpdate", "partition")
+	return key.Group == "apps" && (paused || strategy == "OnDelete" || partition > 0)
 }
 
 func imagesOf(key manifest.Key, object map[string]any) (images []string) {

@@ -51,35 +51,61 @@ func fullName(image string) string {
 	return r.String()
 }
 
-// search is the pieces of text that a user's search comes to. An image with any of them matches.
-type search []string
+// repository returns the last part of the name, which an image keeps in a mirror.
+func (r reference) repository() string { return r.name[strings.LastIndex(r.name, "/")+1:] }
 
-// newSearch returns the search for some text. With no text it is empty, and matches all.
+// search is what a user looks for.
+type search struct {
+	// pieces has the texts that it comes to. An image with any of them matches.
+	pieces []string
+	sought reference
+}
+
+// newSearch returns the search for some text. With no text it matches all.
 func newSearch(text string) search {
 	text = strings.ToLower(strings.TrimSpace(text))
 	if text == "" {
-		return nil
+		return search{}
 	}
-	s := search{text}
 	r := parseReference(text)
 	if r.digest == "" {
-		return append(s, r.String())
+		return search{[]string{text, r.String()}, r}
 	}
 	// A digest names the same image in any repository. Manifests that name it by its tag alone may run it too.
-	s = append(s, r.digest)
+	pieces := []string{r.digest}
 	if r.tag != "" {
-		s = append(s, r.name+r.tag)
+		pieces = append(pieces, strings.TrimSuffix(text, r.digest), r.name+r.tag)
 	}
-	return s
+	return search{pieces, r}
 }
 
+func (s search) matchesAll() bool { return len(s.pieces) == 0 }
+
 func (s search) matches(image string) bool {
-	if len(s) == 0 {
+	if s.matchesAll() {
 		return true
 	}
 	written := strings.ToLower(image)
 	full := fullName(written)
-	return slices.ContainsFunc(s, func(piece string) bool {
+	return slices.ContainsFunc(s.pieces, func(piece string) bool {
 		return strings.Contains(written, piece) || strings.Contains(full, piece)
 	})
+}
+
+// doubt returns why the objects of a use that does not match may run the version that is sought all the same, if they may.
+func (s search) doubt(u use) string {
+	has := parseReference(strings.ToLower(u.image))
+	hasTag := has.tag != "" || has.digest == ""
+	sameKindOfVersion := s.sought.tag != "" && hasTag || s.sought.digest != "" && has.digest != ""
+	switch {
+	case has.repository() != s.sought.repository() || s.sought.tag == "" && s.sought.digest == "":
+		return ""
+	case u.keepsOldPods != "":
+		return u.keepsOldPods + " does not replace its pods by itself, so they may run another version than " + u.image
+	case sameKindOfVersion:
+		return ""
+	case hasTag:
+		return "the image " + u.image + " has no digest, and may be the one that you look for"
+	}
+	return "the image " + u.image + " has no tag, and may be the one that you look for"
 }

@@ -24,6 +24,7 @@ func TestASearchFindsAnImageHoweverEitherIsWritten(t *testing.T) {
 		{"nginx@sha256:abc", "nginx:1.25@sha256:abc", true},
 		{"sha256:abc", "mirror.example/web@sha256:abcdef", true},
 		{"nginx:1.25@sha256:abc", "nginx:1.25", true},
+		{"nginx:1.25@sha256:abc", "mirror.example/nginx:1.25", true},
 		{"nginx:latest", "nginx@sha256:abc", false},
 		{"nginx:1.25", "nginx:1.27", false},
 		{"docker.io/library/nginx", "ghcr.io/nginx", false},

@@ -188,20 +188,14 @@ func (r running) noteStatus(content *storev1.RunningContent, status *agentv1.Hol
 	}
 	r.Stamp = content.GetStamp()
 	r.Replaced = slices.DeleteFunc(r.Replaced, func(c *storev1.RunningContent) bool { return c.GetStamp() <= r.GetStamp() })
-	if at := slices.IndexFunc(r.Contents, func(c *storev1.RunningContent) bool { return sameContent(c, content) }); at >= 0 {
-		content.Applied = r.Contents[at].GetApplied()
-		content.Revision = cmp.Or(content.GetRevision(), r.Contents[at].GetRevision())
-		r.Contents = slices.Delete(r.Contents, at, at+1)
-	}
+	listed := r.takeOut(content)
 
 	switch {
-	case status.GetReason() == protocol.ReasonReverted && allHealthy(status.GetObjects()):
-		if len(r.Contents) == 1 && !r.GetUnknown() { // Nothing else can be what it has gone back to.
-			r.Contents[0].Applied = true
+	case status.GetReason() == protocol.ReasonReverted:
+		if listed || !known { // Otherwise the agent has reported before that none of it is left.
+			r.noteRevert(content, status.GetObjects())
 		}
 		return
-	case status.GetReason() == protocol.ReasonReverted:
-		content.Applied = false
 	case replacedAllElse(status):
 		r.Contents = nil
 		r.Unknown = false
@@ -211,6 +205,34 @@ func (r running) noteStatus(content *storev1.RunningContent, status *agentv1.Hol
 		content.Applied = true
 	}
 	r.add(content)
+}
+
+// takeOut removes the entry that is the same as some content, and tells the content what that knew. It reports whether there was one.
+func (r running) takeOut(content *storev1.RunningContent) bool {
+	at := slices.IndexFunc(r.Contents, func(c *storev1.RunningContent) bool { return sameContent(c, content) })
+	if at < 0 {
+		return false
+	}
+	entry := r.Contents[at]
+	content.Applied = entry.GetApplied()
+	content.Revision = cmp.Or(content.GetRevision(), entry.GetRevision())
+	content.Repeated = entry.GetRepeated() || entry.GetStamp() != content.GetStamp()
+	r.Contents = slices.Delete(r.Contents, at, at+1)
+	return true
+}
+
+// noteRevert takes in that the agent has given up an order with some content. The counts are of what it has gone back to.
+func (r running) noteRevert(content *storev1.RunningContent, objects *towlinev1.ObjectCounts) {
+	if len(r.Contents) == 0 && !content.GetRepeated() && objects.GetTotal() > 0 {
+		r.Unknown = true // The hub has no record of what that is.
+	}
+	if content.GetRepeated() || !allHealthy(objects) {
+		content.Applied = false
+		r.add(content)
+	}
+	if allHealthy(objects) && len(r.Contents) == 1 && !r.GetUnknown() { // Nothing else can be what it has gone back to.
+		r.Contents[0].Applied = true
+	}
 }
 
 // add adds the newest content. To make room it forgets the oldest that is not the applied one.

@@ -2,14 +2,19 @@ package web
 
 import (
 	"context"
+	"time"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/text"
 	"github.com/towline-io/towline/internal/text/display"
 )
 
-// clusterImages is how many images are shown on a cluster's page.
-const clusterImages = 25
+const (
+	// clusterImages is how many images are shown on a cluster's page.
+	clusterImages = 25
+	// clusterImagesWait is how long that page waits for them. They may be in the queue for manifests, behind large applies.
+	clusterImagesWait = 2 * time.Second
+)
 
 var imageTones = map[towlinev1.ImageState]tone{
 	towlinev1.ImageState_IMAGE_STATE_APPLIED:  toneIdle, // To have an image is neither good nor bad.
@@ -33,6 +38,8 @@ type imageTable struct {
 	OneCluster bool
 	// Next is the token of the next page.
 	Next string
+	// Unread says that the images could not be read.
+	Unread bool
 }
 
 func (d *Dashboard) listImages(ctx context.Context, req *towlinev1.ListImagesRequest) (imageTable, error) {
@@ -48,11 +55,14 @@ func (d *Dashboard) listImages(ctx context.Context, req *towlinev1.ListImagesReq
 	return table, nil
 }
 
-// imagesOn returns the first few images of a cluster.
+// imagesOn returns the first few images of a cluster. The rest of its page is shown even if they cannot be read.
 func (d *Dashboard) imagesOn(ctx context.Context, cluster string) (imageTable, error) {
-	table, err := d.listImages(ctx, &towlinev1.ListImagesRequest{Cluster: cluster, PageSize: clusterImages})
+	briefly, cancel := context.WithTimeout(ctx, clusterImagesWait)
+	defer cancel()
+	table, err := d.listImages(briefly, &towlinev1.ListImagesRequest{Cluster: cluster, PageSize: clusterImages})
 	table.OneCluster = true
-	return table, err
+	table.Unread = err != nil
+	return table, ctx.Err()
 }
 
 type imagesView struct {

@@ -112,7 +112,9 @@ type RunningContent struct {
 	// It is the last content of which the agent has applied every object.
 	Applied bool `protobuf:"varint,6,opt,name=applied,proto3" json:"applied,omitempty"`
 	// It is from an earlier distribution of the same name.
-	Inherited     bool `protobuf:"varint,7,opt,name=inherited,proto3" json:"inherited,omitempty"`
+	Inherited bool `protobuf:"varint,7,opt,name=inherited,proto3" json:"inherited,omitempty"`
+	// An earlier order had it too, as before a restart or a new secret. The agent may thus go back to it.
+	Repeated      bool `protobuf:"varint,8,opt,name=repeated,proto3" json:"repeated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,6 +198,13 @@ func (x *RunningContent) GetInherited() bool {
 	return false
 }
 
+func (x *RunningContent) GetRepeated() bool {
+	if x != nil {
+		return x.Repeated
+	}
+	return false
+}
+
 var File_towline_store_v1_running_proto protoreflect.FileDescriptor
 
 const file_towline_store_v1_running_proto_rawDesc = "" +
@@ -205,7 +214,7 @@ const file_towline_store_v1_running_proto_rawDesc = "" +
 	"\bcontents\x18\x01 \x03(\v2 .towline.store.v1.RunningContentR\bcontents\x12<\n" +
 	"\breplaced\x18\x02 \x03(\v2 .towline.store.v1.RunningContentR\breplaced\x12\x14\n" +
 	"\x05stamp\x18\x03 \x01(\x03R\x05stamp\x12\x18\n" +
-	"\aunknown\x18\x04 \x01(\bR\aunknown\"\xc6\x02\n" +
+	"\aunknown\x18\x04 \x01(\bR\aunknown\"\xe2\x02\n" +
 	"\x0eRunningContent\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x1e\n" +
 	"\n" +
@@ -215,7 +224,8 @@ const file_towline_store_v1_running_proto_rawDesc = "" +
 	"\brevision\x18\x04 \x01(\x03R\brevision\x12\x14\n" +
 	"\x05stamp\x18\x05 \x01(\x03R\x05stamp\x12\x18\n" +
 	"\aapplied\x18\x06 \x01(\bR\aapplied\x12\x1c\n" +
-	"\tinherited\x18\a \x01(\bR\tinherited\x1aL\n" +
+	"\tinherited\x18\a \x01(\bR\tinherited\x12\x1a\n" +
+	"\brepeated\x18\b \x01(\bR\brepeated\x1aL\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
 	"\x05value\x18\x02 \x01(\v2\x11.towline.v1.ValueR\x05value:\x028\x01B<Z:github.com/towline-io/towline/gen/towline/store/v1;storev1b\x06proto3"
