@@ -134,8 +134,8 @@ type payload struct {
 	}
 }
 
-// gets checks the types of the webhooks that the receiver has taken since the last call, and returns those.
-func (r *receiver) gets(types ...string) (news []payload) {
+// news returns the webhooks that the receiver has taken since the last call.
+func (r *receiver) news() (news []payload) {
 	r.t.Helper()
 	all := r.all()
 	for _, request := range all[r.read:] {
@@ -146,6 +146,13 @@ func (r *receiver) gets(types ...string) (news []payload) {
 		}
 	}
 	r.read = len(all)
+	return news
+}
+
+// gets is news that checks their types.
+func (r *receiver) gets(types ...string) []payload {
+	r.t.Helper()
+	news := r.news()
 	hubtest.EqualList(r.t, hubtest.Map(news, func(p payload) string { return p.Type }), types...)
 	return news
 }
@@ -196,4 +203,13 @@ func release(t *testing.T, h *hubtest.Hub, name, content, rollout string) {
 		req.Spec.Rollout = hubtest.FromYAML(t, &towlinev1.RolloutSpec{}, rollout)
 	}
 	h.Apply(req)
+}
+
+// startRest makes the scanner scan now, so that it sees nothing of the next second until that is over.
+func startRest(t *testing.T, h *hubtest.Hub) {
+	t.Helper()
+	h.Advance(soon)
+	_, err := h.CreateNotifier(t.Context(), creation(t, "idle", "{reasons: [NOTIFIER_REASON_SYNC_STALE]}"))
+	hubtest.Check(t, err)
+	h.Advance(0)
 }
