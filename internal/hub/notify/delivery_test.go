@@ -166,6 +166,28 @@ func TestAFullQueueTakesNoMoreAndThenCatchesUp(t *testing.T) {
 	})
 }
 
+func TestAFullQueueLosesNoFailureToALaterOneOnOtherClusters(t *testing.T) {
+	run(t, func(t *testing.T, h *hubtest.Hub) {
+		r := listen(t, h, "north", "{clusterSelector: region=north}")
+		r.answers(unavailable)
+		mine, theirs := h.Join("oslo", "region=north"), h.Join("rome", "region=south")
+		for i := range 100 {
+			release(t, h, fmt.Sprint("d", i), "1", "{waves: [{manual: true}]}")
+		}
+		h.Advance(soon)
+		release(t, h, "shop", "1", "")
+		mine.Report("shop", hubtest.Failed, "Broken")
+		release(t, h, "shop", "2", "")
+		theirs.Report("shop", hubtest.Failed, "Broken")
+		release(t, h, "shop", "3", "")
+		h.Advance(soon)
+
+		r.answers(ok)
+		h.Advance(10 * time.Minute)
+		r.gets(strings.Fields(strings.Repeat("gate.waiting ", 100) + "release.failed release.recovered")...)
+	})
+}
+
 func TestAReceiverThatIsGoneGetsNothingUntilATestSucceeds(t *testing.T) {
 	run(t, func(t *testing.T, h *hubtest.Hub) {
 		webhook, channel := listen(t, h, "webhook", "{}"), listen(t, h, "channel", slack)

@@ -1,7 +1,6 @@
 package notify
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -11,7 +10,6 @@ import (
 
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
-	"github.com/towline-io/towline/internal/protocol/seq"
 	"github.com/towline-io/towline/internal/text"
 )
 
@@ -58,8 +56,9 @@ func (c *comparison) compareFailure(ctx context.Context, r *release, revision fa
 	told := c.told.GetFailures()[r.uid]
 	failure := failureOf(revision.state)
 	isFirst := revision.number > told.GetRevision()
-	hasChanged := revision.number == told.GetRevision() && failure != 0 && failure != told.GetState()
-	if !isFirst && !hasChanged {
+	hasChanged := revision.number == told.GetRevision() && failure != 0 && (failure != told.GetState() || r.isResumedSince(told))
+	// A full queue must also keep a later revision from being passed over, which would hide this one.
+	if !isFirst && !hasChanged || c.isFull() {
 		return nil
 	}
 	passedOver := &storev1.NotifiedFailure{Revision: revision.number, State: failure, Time: told.GetTime()}
@@ -67,62 +66,42 @@ func (c *comparison) compareFailure(ctx context.Context, r *release, revision fa
 		c.told.Failures[r.uid] = passedOver
 		return nil
 	}
-	summary, err := c.summarize(ctx, r, revision.number)
+	failed, err := c.summarize(ctx, r, revision.number)
 	if err != nil {
 		return err
 	}
-	if !c.scope.HasAllClusters() && !failsInScope(summary, isFirst) {
+	if !c.scope.HasAllClusters() && !failed.isNews(isFirst) {
 		if revision.number != r.rollout.GetRevision() { // The newest may yet fail on one of the notifier's clusters.
 			c.told.Failures[r.uid] = passedOver
 		}
 		return nil
 	}
-	m, err := c.failureMessage(ctx, r, revision, summary)
-	if err != nil {
-		return err
-	}
+	m := c.failureMessage(r, revision, failed)
 	if isFirst && failure != revisionRolledBack && failure != revisionRollbackFailed {
 		m.Time = revision.failTime
 	}
 	if c.add(m) {
-		c.told.Failures[r.uid] = &storev1.NotifiedFailure{Revision: revision.number, State: failure, Time: timestamppb.New(c.now)}
+		toldAt := latest(c.now, r.resumed) // The replica that resumed it may have a clock that is ahead.
+		c.told.Failures[r.uid] = &storev1.NotifiedFailure{Revision: revision.number, State: failure, Time: timestamppb.New(toldAt)}
 	}
 	return nil
 }
 
-// failsInScope reports whether a failure concerns the clusters that a summary counts. Those that have recovered count only once.
-func failsInScope(summary *towlinev1.FailureSummary, isFirst bool) bool {
-	if isFirst {
-		return summary.GetTotal() > 0
-	}
-	return summary.GetTotal() > summary.GetRecovered()
+// isResumedSince reports whether a revision has had another try since its failure was told. No scan need have seen that try.
+func (r *release) isResumedSince(told *storev1.NotifiedFailure) bool {
+	return told.GetRevision() == r.rollout.GetRevision() && told.GetTime() != nil && r.resumed.After(told.GetTime().AsTime())
 }
 
 // failureMessage does not quote the rollout's own message, which may name any cluster.
-func (c *comparison) failureMessage(
-	ctx context.Context, r *release, revision failedRevision, summary *towlinev1.FailureSummary,
-) (message, error) {
-	failures, err := seq.Collect(c.db.Failures(ctx, r.name, revision.number, c.scope, ""), maxNames)
-	if err != nil {
-		return message{}, err
-	}
+func (c *comparison) failureMessage(r *release, revision failedRevision, failed *summary) message {
 	m := message{Time: c.now, Path: r.path(), Distribution: r.name, Revision: revision.number}
-	for _, failure := range failures {
-		m.Clusters = append(m.Clusters, failure.GetCluster())
-	}
-	m.Count = len(m.Clusters)
-	if m.Count == maxNames {
-		m.Count = int(summary.GetTotal())
-	}
+	m.Clusters, m.Count = failed.clusters, failed.count
 	var sequel string
 	m.Type, sequel = describeFailure(revision.state)
 	m.Summary = fmt.Sprintf("Revision %d of %s has failed on %s%s.", revision.number, r.name, nameOrCount(m.Clusters, m.Count), sequel)
-	for _, cause := range summary.GetCauses() {
-		reason := cmp.Or(cause.GetReason(), "Failed")
-		m.Details = append(m.Details, fmt.Sprintf("%s on %s: %s", reason, text.Count(cause.GetCount(), "cluster"), cause.GetMessage()))
-	}
+	m.Details = failed.describeCauses()
 	m.Details = append(m.Details, "Applied by "+revision.author)
-	return m, nil
+	return m
 }
 
 func describeFailure(state towlinev1.RevisionState) (messageType, sequel string) {

@@ -13,19 +13,20 @@ import (
 )
 
 // gateOf returns the wave that waits to be promoted, or nil.
-func gateOf(rollout *towlinev1.Rollout) *storev1.NotifiedGate {
+func gateOf(r *release) *storev1.NotifiedGate {
+	rollout := r.rollout
 	waves, current := rollout.GetWaves(), int(rollout.GetCurrentWave())
 	if rollout.GetState() != rolloutProgressing || rollout.GetReason() != protocol.ReasonPromotion || current >= len(waves) {
 		return nil
 	}
-	return &storev1.NotifiedGate{Revision: rollout.GetRevision(), Wave: waves[current].GetName()}
+	return &storev1.NotifiedGate{Revision: rollout.GetRevision(), Wave: waves[current].GetName(), Round: r.round}
 }
 
 func (c *comparison) compareGates(ctx context.Context) error {
 	maps.DeleteFunc(c.told.GetGates(), func(uid string, _ *storev1.NotifiedGate) bool { return !c.uids.Has(uid) })
 	for _, r := range c.releases {
 		c.compareOpening(r)
-		gate := gateOf(r.rollout)
+		gate := gateOf(r)
 		if gate == nil || c.told.GetGates()[r.uid] != nil {
 			continue
 		}
@@ -43,13 +44,14 @@ func (c *comparison) compareGates(ctx context.Context) error {
 }
 
 // compareOpening forgets a gate that no longer waits, and tells of it if the rollout has gone on. A pause changes nothing.
+// A new revision or a thaw starts the waves again, which opens no gate.
 func (c *comparison) compareOpening(r *release) {
 	told, state := c.told.GetGates()[r.uid], r.rollout.GetState()
-	if told == nil || proto.Equal(told, gateOf(r.rollout)) {
+	if told == nil || proto.Equal(told, gateOf(r)) {
 		return
 	}
 	switch {
-	case told.GetRevision() != r.rollout.GetRevision():
+	case told.GetRevision() != r.rollout.GetRevision() || told.GetRound() != r.round:
 		delete(c.told.GetGates(), r.uid)
 	case state == towlinev1.RolloutState_ROLLOUT_STATE_PAUSED:
 	case state != rolloutProgressing && state != towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE:

@@ -21,6 +21,9 @@ const maxRevisionsRead = 20
 type release struct {
 	name, uid string
 	rollout   *towlinev1.Rollout
+	// round goes up when thawed clusters start the waves again. resumed is when a user last resumed the rollout.
+	round   int32
+	resumed time.Time
 	// state and author are those of the newest revision.
 	state  towlinev1.RevisionState
 	author string
@@ -29,7 +32,7 @@ type release struct {
 
 	// reaches and summaries have the answers so far, by a notifier's selector.
 	reaches   map[string]bool
-	summaries map[summaryKey]*towlinev1.FailureSummary
+	summaries map[summaryKey]*summary
 }
 
 type failedRevision struct {
@@ -38,11 +41,6 @@ type failedRevision struct {
 	// state is how it is now, or how it ended. It need not be a failure any more.
 	state    towlinev1.RevisionState
 	failTime time.Time
-}
-
-type summaryKey struct {
-	selector string
-	revision int64
 }
 
 // readReleases returns every distribution by name. It reads again only those that have changed, unless known is nil.
@@ -83,8 +81,10 @@ func readRelease(ctx context.Context, db store.Reader, name string) (*release, e
 		name:      name,
 		uid:       dist.GetUid(),
 		rollout:   dist.Progress.GetRollout(),
+		round:     dist.Progress.GetRound(),
+		resumed:   dist.Progress.GetResumed().AsTime(),
 		reaches:   map[string]bool{},
-		summaries: map[summaryKey]*towlinev1.FailureSummary{},
+		summaries: map[summaryKey]*summary{},
 	}
 	if r.state, err = rollouts.RevisionState(ctx, db, dist); err != nil {
 		return nil, err
@@ -131,18 +131,4 @@ func (c *comparison) concerns(ctx context.Context, r *release) (bool, error) {
 	}
 	r.reaches[selector] = slices.ContainsFunc(counts, func(count plan.DeliveryCount) bool { return count.Count > 0 })
 	return r.reaches[selector], nil
-}
-
-// summarize counts a revision's failures on the notifier's clusters. It returns nil if there are none.
-func (c *comparison) summarize(ctx context.Context, r *release, revision int64) (*towlinev1.FailureSummary, error) {
-	key := summaryKey{c.notifier.GetClusterSelector(), revision}
-	if summary, known := r.summaries[key]; known {
-		return summary, nil
-	}
-	summary, err := c.db.SummarizeFailures(ctx, r.name, revision, c.scope)
-	if err != nil {
-		return nil, err
-	}
-	r.summaries[key] = summary
-	return summary, nil
 }

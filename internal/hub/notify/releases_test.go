@@ -6,6 +6,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/hubtest"
+	"github.com/towline-io/towline/internal/protocol"
 )
 
 const gated = "{waves: [{name: canary, clusterSelector: env=test}, {name: prod, manual: true}]}"
@@ -184,5 +185,61 @@ func TestASelectorKeepsOtherClustersOut(t *testing.T) {
 		h.Advance(time.Hour)
 		hubtest.EqualList(t, r.gets("cluster.offline")[0].Data.Clusters, "oslo")
 		hubtest.Lacks(t, r.bodies(), "rome", "Rome")
+	})
+}
+
+func TestAFailureThatComesAndGoesBetweenTwoScansIsStillTold(t *testing.T) {
+	run(t, func(t *testing.T, h *hubtest.Hub) {
+		r := listen(t, h, "ops", "{}")
+		agent := h.Join("a")
+		release(t, h, "shop", "1", "")
+		startRest(t, h)
+		agent.Report("shop", hubtest.Failed, "Broken")
+		agent.Report("shop", hubtest.Healthy, "")
+		r.gets()
+		h.Crash()
+		h.Start()
+		h.Advance(10 * time.Minute)
+		hubtest.EqualList(t, r.gets("release.failed", "release.recovered")[0].Data.Clusters, "a")
+	})
+}
+
+func TestARolloutThatIsResumedAndFailsBetweenTwoScansIsToldAgain(t *testing.T) {
+	run(t, func(t *testing.T, h *hubtest.Hub) {
+		r := listen(t, h, "ops", "{}")
+		agent := h.Join("a")
+		agent.SetManual(true)
+		release(t, h, "shop", "1", "{timeout: 60s}")
+		agent.Report("shop", hubtest.Failed, protocol.ReasonReverted)
+		h.Advance(time.Minute)
+		r.getsSoon("release.failed")
+
+		startRest(t, h)
+		_, err := h.ResumeRollout(t.Context(), &towlinev1.ResumeRolloutRequest{Distribution: "shop"})
+		hubtest.Check(t, err)
+		h.Settle()
+		agent.Report("shop", hubtest.Failed, protocol.ReasonReverted)
+		hubtest.Equal(t, h.Rollout("shop").GetState(), towlinev1.RolloutState_ROLLOUT_STATE_FAILED)
+		r.gets()
+		h.Advance(time.Minute)
+		r.gets("release.failed")
+	})
+}
+
+func TestALaterFailureNamesNoClusterThatHasRecovered(t *testing.T) {
+	run(t, func(t *testing.T, h *hubtest.Hub) {
+		r := listen(t, h, "ops", "{}")
+		first, second := h.Join("first"), h.Join("second")
+		release(t, h, "shop", "1", "")
+		first.Report("shop", hubtest.Failed, "OldTrouble")
+		r.getsSoon("release.failed")
+		first.Report("shop", hubtest.Healthy, "")
+		h.Advance(time.Hour)
+		r.gets("release.recovered")
+
+		second.Report("shop", hubtest.Failed, "NewTrouble")
+		failed := r.getsSoon("release.failed")[0].Data
+		hubtest.Equal(t, failed.Summary, "Revision 1 of shop has failed on second.")
+		hubtest.EqualList(t, failed.Details, "NewTrouble on 1 cluster: NewTrouble", "Applied by admin")
 	})
 }

@@ -195,11 +195,15 @@ func (c *comparison) compare(ctx context.Context) error {
 
 // add adds a message, unless the queue is full. The caller may only then count it as told.
 func (c *comparison) add(m message) (added bool) {
-	if int(c.notifier.GetStatus().GetQueued())+len(c.messages) >= maxQueued {
+	if c.isFull() {
 		return false
 	}
 	c.messages = append(c.messages, m)
 	return true
+}
+
+func (c *comparison) isFull() bool {
+	return int(c.notifier.GetStatus().GetQueued())+len(c.messages) >= maxQueued
 }
 
 func (c *comparison) scanAgainAt(at time.Time) { c.next = earliest(c.next, at) }

@@ -359,7 +359,9 @@ type NotifiedGate struct {
 	// The revision's number.
 	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The wave's name.
-	Wave          string `protobuf:"bytes,2,opt,name=wave,proto3" json:"wave,omitempty"`
+	Wave string `protobuf:"bytes,2,opt,name=wave,proto3" json:"wave,omitempty"`
+	// The rollout's round. Each one needs its own promotions.
+	Round         int32 `protobuf:"varint,3,opt,name=round,proto3" json:"round,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -408,6 +410,13 @@ func (x *NotifiedGate) GetWave() string {
 	return ""
 }
 
+func (x *NotifiedGate) GetRound() int32 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
 var File_towline_store_v1_notify_proto protoreflect.FileDescriptor
 
 const file_towline_store_v1_notify_proto_rawDesc = "" +
@@ -442,10 +451,11 @@ const file_towline_store_v1_notify_proto_rawDesc = "" +
 	"\x0fNotifiedFailure\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12/\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x19.towline.v1.RevisionStateR\x05state\x12.\n" +
-	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\">\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"T\n" +
 	"\fNotifiedGate\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
-	"\x04wave\x18\x02 \x01(\tR\x04waveB<Z:github.com/towline-io/towline/gen/towline/store/v1;storev1b\x06proto3"
+	"\x04wave\x18\x02 \x01(\tR\x04wave\x12\x14\n" +
+	"\x05round\x18\x03 \x01(\x05R\x05roundB<Z:github.com/towline-io/towline/gen/towline/store/v1;storev1b\x06proto3"
 
 var (
 	file_towline_store_v1_notify_proto_rawDescOnce sync.Once
