@@ -88,6 +88,24 @@ func TestAPrePullLeavesNothingBehind(t *testing.T) {
 	s.kubectl("", "annotate", "namespace", s.home, "towline.io/freeze-until-")
 	s.awaitPulling(s.ns, "manual:2")
 
+	// A revision with another password goes on with the same pods. One with no Secret leaves no copy.
+	withPassword := func(password string) {
+		objects := append(privateWeb("manual:2"), canary)
+		objects[0] = strings.Replace(objects[0], `{"auths": {}}`, `{"auths": {"r": {"password": "`+password+`"}}}`, 1)
+		s.towline("apply -f " + s.file("app", prePull, objects...))
+		s.awaitDelivery("app", s.name, waiting, "pulling manual:2")
+		s.settle()
+	}
+	withPassword("first")
+	pods = s.pulling(s.ns, ".metadata.uid")
+	withPassword("second")
+	equal(t, "the pods and the copy after a new revision", s.pulling(s.ns, ".metadata.uid"), pods)
+	s.towline("apply -f " + s.file("app", prePull, deployment("web", "manual:2"), canary))
+	eventually(t, "the copy to go", func() (string, bool) {
+		kinds := s.pulling(s.ns, ".kind")
+		return kinds, strings.Contains(kinds, "Pod") && !strings.Contains(kinds, "Secret")
+	})
+
 	apply("broken:3")
 	equal(t, "the reason", s.awaitDelivery("app", s.name, failed, "cannot pull broken:3 on the node").GetReason(), protocol.ReasonPullFailed)
 	equal(t, "the workload's image", s.field("deployment/web", ".spec.template.spec.containers[0].image"), "web:1")

@@ -62,7 +62,11 @@ func (w *worker) prePull(ctx context.Context, o *offer, facts decide.OfferFacts,
 		puller.Stop(w.name)
 		return decide.AfterFailedFetch(err)
 	}
-	return puller.Start(revision, due).Gate(action)
+	status := puller.Start(revision, due)
+	if w.applier.inputFor(w.name).offer == nil { // A new link has dropped it during the fetch, and may not repeat it.
+		puller.Stop(w.name)
+	}
+	return status.Gate(action)
 }
 
 // readForPull fetches an offer's content, and stores nothing. The blobs stay cached for when it is taken.

@@ -137,8 +137,11 @@ func (j *job) plan(ctx context.Context) *decide.Problem {
 	}
 	j.client = client
 	j.record.isTeams = j.order.revision.IsTeams()
-	j.planned = time.Now()
 	j.progress.Plan(cluster)
+	if err := j.record.keepOnlyCopies(ctx, j.progress.SecretCopies()); err != nil {
+		return decide.Transient("deleting copies of pull secrets: " + err.Error())
+	}
+	j.planned = time.Now()
 	return nil
 }
 

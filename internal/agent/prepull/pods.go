@@ -2,6 +2,7 @@ package prepull
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -76,13 +77,15 @@ func (j *job) startPulls(ctx context.Context, pulls []pullplan.Pull) {
 }
 
 func (j *job) startPull(ctx context.Context, pull pullplan.Pull) error {
+	if pull.Obstacle != "" {
+		return errors.New(pull.Obstacle)
+	}
 	namespace := pull.Pod.Namespace
 	if err := j.record.add(ctx, namespace); err != nil {
 		return err
 	}
 	for _, secret := range pull.SecretCopies {
-		err := create(ctx, j.client.Resource(secrets).Namespace(namespace), secret)
-		if err != nil && !apierrors.IsAlreadyExists(err) {
+		if err := put(ctx, j.client.Resource(secrets).Namespace(namespace), secret); err != nil {
 			// The error itself may quote the Secret.
 			return fmt.Errorf("copying its pull secret: %s", decide.Classify(manifest.Key{Kind: "Secret"}, err).Message)
 		}

@@ -10,7 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 
@@ -38,6 +40,8 @@ type record struct {
 	isTeams bool
 	// mayBeStored is set from the first try at storing it, since a write that has failed may have gone through.
 	mayBeStored bool
+	// copies has the only copies of pull secrets that there may be. It is nil until that is known.
+	copies sets.Set[types.NamespacedName]
 }
 
 func newRecord(config Config, distribution string) *record {
@@ -107,6 +111,34 @@ func (r *record) withRights(namespace string, request func(dynamic.Interface) er
 		}
 	}
 	return request(r.agent)
+}
+
+// keepOnlyCopies deletes the copies of pull secrets that are no longer wanted, such as those of a replaced revision.
+func (r *record) keepOnlyCopies(ctx context.Context, wanted sets.Set[types.NamespacedName]) error {
+	if r.copies == nil || !wanted.IsSuperset(r.copies) {
+		for namespace := range r.namespaces {
+			err := r.withRights(namespace, func(client dynamic.Interface) error {
+				return removeAll(ctx, client.Resource(secrets).Namespace(namespace), r.selectorExcept(namespace, wanted))
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	r.copies = wanted
+	return nil
+}
+
+func (r *record) selectorExcept(namespace string, names sets.Set[types.NamespacedName]) metav1.ListOptions {
+	var terms []fields.Selector
+	for name := range names {
+		if name.Namespace == namespace {
+			terms = append(terms, fields.OneTermNotEqualSelector(metav1.ObjectNameField, name.Name))
+		}
+	}
+	options := r.selector()
+	options.FieldSelector = fields.AndSelectors(terms...).String()
+	return options
 }
 
 // deleteAll deletes the pre-pull's pods and Secrets, and then the record.

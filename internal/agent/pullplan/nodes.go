@@ -16,8 +16,8 @@ type Node struct {
 	name   string
 	labels labels.Set
 	taints []corev1.Taint
-	// canPull says that its kubelet would start a pod now.
-	canPull bool
+	// obstacle says why its kubelet would not start a pod now, if it would not.
+	obstacle string
 	// images has the full names of those of the revision's images that the node lists. It lists only its largest.
 	images sets.Set[string]
 }
@@ -44,11 +44,18 @@ func readNode(live *corev1.Node, wantedImages sets.Set[string]) Node {
 		})
 	}
 	node := Node{
-		name:    live.Name,
-		labels:  live.Labels,
-		taints:  slices.Clone(live.Spec.Taints),
-		canPull: has(corev1.NodeReady) && !has(corev1.NodeDiskPressure) && live.DeletionTimestamp == nil,
-		images:  sets.New[string](),
+		name:   live.Name,
+		labels: live.Labels,
+		taints: slices.Clone(live.Spec.Taints),
+		images: sets.New[string](),
+	}
+	switch {
+	case live.DeletionTimestamp != nil:
+		node.obstacle = "the node is being deleted"
+	case !has(corev1.NodeReady):
+		node.obstacle = "the node is not ready"
+	case has(corev1.NodeDiskPressure):
+		node.obstacle = "the node is short of disk"
 	}
 	if live.Spec.Unschedulable {
 		node.taints = append(node.taints, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
@@ -82,6 +89,35 @@ func (w *Workload) tolerations(class Scheduling) []corev1.Toleration {
 		return slices.Concat(w.Spec.Tolerations, class.Tolerations, daemonTolerations)
 	}
 	return slices.Concat(w.Spec.Tolerations, class.Tolerations)
+}
+
+// nodesAmong returns the nodes that are to get the workload's images. It skips those that are cordoned or in trouble,
+// unless there is no other. The workload's next pods would then start on one of those.
+func (w *Workload) nodesAmong(all []Node, class Scheduling) []Node {
+	var usable, usableLater []Node
+	for _, node := range all {
+		switch {
+		case node.obstacle == "" && w.canRunOn(node, class):
+			usable = append(usable, node)
+		case w.canRunOn(node.withoutPassingTaints(), class):
+			usableLater = append(usableLater, node)
+		}
+	}
+	if len(usable) > 0 {
+		return usable
+	}
+	return usableLater
+}
+
+// passingTaints are those that Kubernetes puts on a node that is cordoned or in trouble.
+var passingTaints = sets.New(
+	corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable,
+	corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure,
+)
+
+func (n Node) withoutPassingTaints() Node {
+	n.taints = slices.DeleteFunc(slices.Clone(n.taints), func(t corev1.Taint) bool { return passingTaints.Has(t.Key) })
+	return n
 }
 
 // canRunOn reports whether a pod of the workload could be put on a node, if that had room.

@@ -61,6 +61,12 @@ func OutcomeOf(pod *corev1.Pod, events []corev1.Event) Outcome {
 	case state.Waiting != nil && slices.Contains(failedPull, state.Waiting.Reason):
 		return failureOf(state.Waiting, events)
 	}
+	for _, added := range pod.Status.InitContainerStatuses {
+		if w := added.State.Waiting; w != nil && slices.Contains(slices.Concat(afterPull, failedPull), w.Reason) {
+			why := cmp.Or(w.Message, w.Reason)
+			return Outcome{Cause: "the container " + added.Name + ", which was added to its pod, cannot start: " + why}
+		}
+	}
 	// In its status, a pod that cannot get a network looks like one that pulls.
 	if cause := eventMessage(events, "FailedCreatePodSandBox", "NetworkNotReady"); cause != "" && eventMessage(events, "Pulling") == "" {
 		return Outcome{Cause: cause}

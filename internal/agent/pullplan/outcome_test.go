@@ -16,6 +16,10 @@ func TestWhatAPodSaysOfItsPull(t *testing.T) {
 	waiting := func(reason, message string) string {
 		return state(fmt.Sprintf("waiting: {reason: %s, message: %q}", reason, message))
 	}
+	injected := func(reason string) string {
+		mesh := "{name: mesh, state: {waiting: {message: why, reason: " + reason + "}}}"
+		return waiting("PodInitializing", "") + ", initContainerStatuses: [" + mesh + "]"
+	}
 	const (
 		prefix  = `rpc error: code = Unknown desc = failed to pull and unpack image "web:2": failed to resolve reference "web:2": `
 		backOff = `Back-off pulling image "web:2"`
@@ -32,6 +36,8 @@ func TestWhatAPodSaysOfItsPull(t *testing.T) {
 		{waiting("ContainerCreating", ""), nil, Outcome{}},
 		{waiting("ContainerCreating", ""), []corev1.Event{noNetwork}, Outcome{Cause: "no address is free"}},
 		{waiting("ContainerCreating", ""), []corev1.Event{noNetwork, {Reason: "Pulling", Message: "Pulling image"}}, Outcome{}},
+		{injected("PodInitializing"), nil, Outcome{}},
+		{injected("CreateContainerConfigError"), nil, Outcome{Cause: "the container mesh, which was added to its pod, cannot start: why"}},
 		{"phase: Failed, " + state("terminated: {reason: StartError}"), nil, pulled},
 		{waiting("CreateContainerConfigError", "image will run as root"), nil, pulled},
 		{

@@ -16,6 +16,9 @@ const (
 	minRetry, maxRetry = 5 * time.Second, 2 * time.Minute
 	// A pull has failed after so many tries in a row. The second number takes about five minutes, for a line that is down.
 	triesIfDefinite, triesOtherwise = 2, 7
+	// A try that outlasts longTry is getting data, so it ends such a row.
+	// containerd gives up on a pull that gets none after five minutes.
+	longTry = 10 * time.Minute
 )
 
 // setback is the tries at something that have failed in a row.
@@ -53,6 +56,8 @@ type Progress struct {
 	// pulled has the pulls that have worked, and pulledBefore those that had before the last Recheck.
 	pulled, pulledBefore sets.Set[types.NamespacedName]
 	setbacks             map[types.NamespacedName]setback
+	// started is when each try that is under way was first seen.
+	started map[types.NamespacedName]time.Time
 }
 
 // NewProgress returns the progress of a pre-pull that has yet to read the cluster.
@@ -62,6 +67,7 @@ func NewProgress(revision *Revision) *Progress {
 		active:   sets.New[types.NamespacedName](),
 		pulled:   sets.New[types.NamespacedName](),
 		setbacks: map[types.NamespacedName]setback{},
+		started:  map[types.NamespacedName]time.Time{},
 	}
 }
 
@@ -73,6 +79,17 @@ func (p *Progress) Plan(c Cluster) {
 	for _, pull := range p.pulls {
 		p.wanted.Insert(pull.Pod)
 	}
+}
+
+// SecretCopies returns the names of the copies of pull secrets that the planned pulls use.
+func (p *Progress) SecretCopies() sets.Set[types.NamespacedName] {
+	names := sets.New[types.NamespacedName]()
+	for _, pull := range p.pulls {
+		for _, secret := range pull.SecretCopies {
+			names.Insert(types.NamespacedName{Namespace: secret.Namespace, Name: secret.Name})
+		}
+	}
+	return names
 }
 
 // ClusterAnswered notes that the cluster could be read.
@@ -99,9 +116,10 @@ func (p *Progress) Observe(pods map[types.NamespacedName]Outcome, now time.Time)
 	for pod, outcome := range pods {
 		switch {
 		case !p.wanted.Has(pod):
+			delete(p.started, pod)
 			spent = append(spent, pod)
 		case !outcome.Ended():
-			p.active.Insert(pod)
+			p.Record(pod, outcome, now)
 		default:
 			p.Record(pod, outcome, now)
 			spent = append(spent, pod)
@@ -117,6 +135,10 @@ func (p *Progress) Observe(pods map[types.NamespacedName]Outcome, now time.Time)
 
 // Record notes how a try has ended, or with the zero outcome that it has started.
 func (p *Progress) Record(pod types.NamespacedName, outcome Outcome, now time.Time) {
+	started, wasUnderWay := p.started[pod]
+	if wasUnderWay && now.Sub(started) > longTry {
+		delete(p.setbacks, pod)
+	}
 	switch {
 	case outcome.Pulled:
 		p.pulled.Insert(pod)
@@ -125,6 +147,11 @@ func (p *Progress) Record(pod types.NamespacedName, outcome Outcome, now time.Ti
 		p.setbacks[pod] = p.setbacks[pod].after(outcome, now)
 	default:
 		p.active.Insert(pod)
+	}
+	if outcome.Ended() {
+		delete(p.started, pod)
+	} else if !wasUnderWay {
+		p.started[pod] = now
 	}
 }
 
@@ -135,15 +162,22 @@ func (p *Progress) isPulled(pull Pull) bool {
 	return p.pulled.Has(pull.Pod) || pull.listed && (pull.needsNoCheck || p.pulledBefore.Has(pull.Pod))
 }
 
-func (p *Progress) isGivenUp(pull Pull) bool {
-	return pull.workload.optional && p.setbacks[pull.Pod].failed
-}
-
-// remaining returns the pulls that the revision waits for.
+// remaining returns the pulls that the revision waits for. An image that no pod may need is given up
+// where it has failed, and everywhere if it has also worked nowhere.
 func (p *Progress) remaining() []Pull {
+	failed, worked := sets.New[string](), sets.New[string]()
+	for _, pull := range p.pulls {
+		if p.isPulled(pull) {
+			worked.Insert(pull.Image)
+		} else if p.setbacks[pull.Pod].failed {
+			failed.Insert(pull.Image)
+		}
+	}
 	var pulls []Pull
 	for _, pull := range p.pulls {
-		if !p.isPulled(pull) && !p.isGivenUp(pull) {
+		isHopeless := p.setbacks[pull.Pod].failed || failed.Has(pull.Image) && !worked.Has(pull.Image)
+		isGivenUp := pull.workload.optional && isHopeless
+		if !p.isPulled(pull) && !isGivenUp {
 			pulls = append(pulls, pull)
 		}
 	}

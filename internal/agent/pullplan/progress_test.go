@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/decide"
 	"github.com/towline-io/towline/internal/protocol"
@@ -111,8 +112,71 @@ func TestARegistryMayBeUnreachableForSomeMinutes(t *testing.T) {
 	expect.Equal(t, "the time until it fails", r.now.Sub(start), 4*time.Minute+35*time.Second)
 }
 
+func TestASlowPullThatBreaksOffIsNoFailure(t *testing.T) {
+	r := newRun(t, revisionOf(t, deployment(web)), node("a"))
+	for _, outcome := range []Outcome{{Cause: "unexpected EOF"}, {Cause: "401 Unauthorized", Definite: true}} {
+		for range triesOtherwise {
+			r.launch()
+			r.now = r.now.Add(time.Hour)
+			r.end(outcome)
+		}
+		expect.Equal(t, "the status", r.Status(), Status{Total: 1, Message: "cannot pull web:2 on the node a yet: " + outcome.Cause})
+	}
+	for range triesIfDefinite {
+		r.launch()
+		r.end(notFound)
+	}
+	expect.Equal(t, "it has failed after quick refusals", r.Status().Failed, true)
+	r.launch()
+	r.now = r.now.Add(time.Hour)
+	r.end(Outcome{})
+	expect.Equal(t, "the status once data comes again", r.Status(), Status{Total: 1, Message: "pulling web:2 on the node a"})
+}
+
+func TestAWorkloadWaitsForItsOnlyNode(t *testing.T) {
+	const taint = "{metadata: {name: a}, spec: {taints: [{key: node.kubernetes.io/%s, effect: NoSchedule}]}, status: {conditions: [%s]}}"
+	const full = "{type: Ready, status: 'True'}, {type: DiskPressure, status: 'True'}"
+	revision := revisionOf(t, deployment(web))
+	for want, only := range map[string]string{
+		"the node is not ready":     fmt.Sprintf(taint, "not-ready", "{type: Ready, status: 'False'}"),
+		"the node is short of disk": fmt.Sprintf(taint, "disk-pressure", full),
+		"":                          "{metadata: {name: a}, spec: {unschedulable: true}}",
+	} {
+		r := newRun(t, revision, only)
+		expect.Equal(t, "it is done with the node "+only, r.Status().Done, false)
+		pulls, _ := r.Next(0, start)
+		expect.Equal(t, "the nodes", nodesOf(pulls), "a")
+		expect.Equal(t, "the obstacle", joined(pulls, func(p Pull) string { return p.Obstacle }), want)
+	}
+}
+
+func TestAPullGoesOnUnderANewStamp(t *testing.T) {
+	const secret = "{apiVersion: v1, kind: Secret, metadata: {name: login}, type: kubernetes.io/dockercfg, stringData: {k: v}}"
+	objects := []string{secret, deployment(web + ", imagePullSecrets: [{name: login}]")}
+	r := newRun(t, revisionOf(t, objects...), node("a"))
+	r.launch()
+
+	next := revisionOf(t, objects...)
+	next.Assignment.Stamp = &agentv1.Stamp{Counter: 2}
+	r.Progress = NewProgress(next)
+	r.Plan(clusterOf(t, next, node("a")))
+	r.end(Outcome{})
+	expect.Equal(t, "the pods that go on", len(r.pods), 1)
+}
+
+const unusedWeb = "{apiVersion: v1, kind: PodTemplate, metadata: {name: a}, template: {spec: {" + web + "}}}"
+
+func TestAnImageThatNoPodMayNeedIsNotTriedOnEveryNode(t *testing.T) {
+	r := newRun(t, revisionOf(t, unusedWeb), node("a"), node("b"), node("c"), node("d"))
+	for range triesOtherwise {
+		r.launch()
+		r.end(unreachable)
+	}
+	expect.Equal(t, "it is done", r.Status().Done, true)
+}
+
 func TestAnImageThatNoPodMayNeedFailsNothing(t *testing.T) {
-	r := newRun(t, revisionOf(t, "{apiVersion: v1, kind: PodTemplate, metadata: {name: a}, template: {spec: {"+web+"}}}"), node("a"))
+	r := newRun(t, revisionOf(t, unusedWeb), node("a"))
 	for range triesIfDefinite {
 		r.launch()
 		r.end(notFound)

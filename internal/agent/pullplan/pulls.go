@@ -37,6 +37,8 @@ type Pull struct {
 	// Pod names the pod that does it. The name stays the same after a restart of the agent.
 	Pod         types.NamespacedName
 	Node, Image string
+	// Obstacle says why the node cannot pull now, if it cannot.
+	Obstacle string
 	*source
 
 	// listed says that the node lists the image.
@@ -105,16 +107,14 @@ func (r *Revision) pullsFor(w *Workload, c Cluster) []Pull {
 	s.tolerations = w.tolerations(class)
 
 	var pulls []Pull
-	for _, node := range c.Nodes {
-		if !node.canPull || !w.canRunOn(node, class) {
-			continue
-		}
+	for _, node := range w.nodesAmong(c.Nodes, class) {
 		for _, image := range w.images {
 			name := objectName(s.distribution, s.account.Namespace, s.secrets, node.name, fullName(image))
 			pulls = append(pulls, Pull{
 				Pod:          types.NamespacedName{Namespace: s.account.Namespace, Name: name},
 				Node:         node.name,
 				Image:        image,
+				Obstacle:     node.obstacle,
 				source:       s,
 				listed:       node.images.Has(fullName(image)),
 				needsNoCheck: len(s.secrets) == 0 || r.running.Has(image),
@@ -149,18 +149,19 @@ func (r *Revision) sourceFor(w *Workload, c Cluster) *source {
 }
 
 // copyOf returns one of the revision's pull secrets under another name, so that the running revision keeps its own.
-// That name comes from the stamp. One that came from the data would let anyone who sees a pod test a guess.
+// That name is the same for every order, so that a new one does not break off a slow pull.
+// One that came from the data would let anyone who sees a pod test a guess.
 func (r *Revision) copyOf(name types.NamespacedName, namespace string) *corev1.Secret {
-	distribution, stamp := r.Assignment.GetDistribution(), r.Assignment.GetStamp()
+	distribution, secret := r.Assignment.GetDistribution(), r.secrets[name]
 	return &corev1.Secret{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name:      objectName(distribution, name, stamp.GetEpoch(), stamp.GetCounter()),
+			Name:      objectName(distribution, name, secret.Type), // A Secret's type cannot be changed.
 			Namespace: namespace,
 			Labels:    map[string]string{Label: distribution},
 		},
-		Type: r.secrets[name].Type,
-		Data: r.secrets[name].Data,
+		Type: secret.Type,
+		Data: secret.Data,
 	}
 }
 

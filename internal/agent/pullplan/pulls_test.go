@@ -131,7 +131,7 @@ func TestOnlyNodesThatCanRunAWorkloadPull(t *testing.T) {
 		"runtimeClassName: gpu":                   "gpu",
 		"nodeName: cordoned":                      "cordoned",
 		"nodeName: evicting":                      "",
-		"nodeName: down":                          "",
+		"nodeName: down":                          "down",
 		affinity("{}"):                            "",
 		affinity("{matchExpressions: [{key: zone, operator: NotIn, values: [a]}, {key: zone, operator: Exists}]}"): "windows",
 		affinity("{matchExpressions: [{key: gpus, operator: Gt, values: ['1']}]}"):                                 "gpu",

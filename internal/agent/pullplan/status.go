@@ -95,7 +95,7 @@ func (p *Progress) warning() string {
 	}
 	givenUp := sets.New[string]()
 	for _, pull := range p.pulls {
-		if !p.isPulled(pull) && p.isGivenUp(pull) {
+		if !p.isPulled(pull) && pull.workload.optional && p.setbacks[pull.Pod].failed {
 			givenUp.Insert(pull.Image)
 		}
 	}
