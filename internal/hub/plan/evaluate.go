@@ -78,6 +78,13 @@ func (e *evaluator) currentStatus(p *participant) clusterStatus {
 		p.stopClock()
 		return p.idleStatus()
 	}
+	if pullFailed(a.Delivery) { // Its agent has touched nothing, so the turn may still be recalled once it waits again.
+		p.stopClock()
+		if e.failureCounts(a.Delivery) {
+			return statusFailed
+		}
+		return statusDeploying
+	}
 	p.startClock(e.now)
 	if p.Presence != Connected {
 		return e.silentStatus(p)
