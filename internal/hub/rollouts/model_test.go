@@ -477,11 +477,27 @@ func (m *model) settle() {
 	for _, c := range m.clusters {
 		m.setConnected(c, true)
 		m.check()
+		m.heal(c)
 	}
 	for range 2 * len(modelNames) {
 		for _, c := range m.clusters {
 			m.work(c, "healthy")
 		}
+	}
+}
+
+// heal has an agent get over the failures of orders that it took on an earlier link, which the hub does not send again.
+func (m *model) heal(c *modelCluster) {
+	for _, holding := range c.Holdings() {
+		dist := holding.GetDistribution()
+		if !c.failed[dist] || c.offers[dist] != nil {
+			continue
+		}
+		m.note("%s gets over its failure of %s", c.Name, dist)
+		c.failed[dist] = false
+		holding.Status = hubtest.Status(hubtest.Healthy, "")
+		c.Send(&agentv1.AgentMessage{Message: &agentv1.AgentMessage_Holding{Holding: holding}})
+		m.check()
 	}
 }
 
