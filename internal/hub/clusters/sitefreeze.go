@@ -39,6 +39,14 @@ func recordSiteFreeze(tx *txn.Tx, subject store.Pair, freeze *towlinev1.SiteFree
 	}
 }
 
+// dropEndedSiteFreeze goes by the hub's clock for an agent that cannot report the end. Any other goes by its own, which may differ.
+func dropEndedSiteFreeze(status *towlinev1.ClusterStatus, now time.Time) {
+	end := status.GetSiteFreeze().GetEndTime()
+	if status.GetStale() && end != nil && !end.AsTime().After(now) {
+		status.SiteFreeze = nil
+	}
+}
+
 // cleanSiteFreeze bounds an agent's word. The result has either a valid end or a problem.
 func cleanSiteFreeze(reported *towlinev1.SiteFreeze) *towlinev1.SiteFreeze {
 	if reported == nil {

@@ -70,3 +70,11 @@ func TestAClusterThatIsFrozenOnSiteGetsItsRevisionAfterwards(t *testing.T) {
 		hubtest.Equal(t, agent.Content("web"), "v2")
 	})
 }
+
+func TestAFreezeOnSiteEndsByTheClockOfAnAgentThatIsOnline(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		end := time.Now().Add(-time.Hour).UTC()
+		h.Join("a").SetFacts(&agentv1.Facts{SiteFreeze: &towlinev1.SiteFreeze{EndTime: timestamppb.New(end)}})
+		hubtest.Equal(t, h.Cluster("a").GetStatus().GetSiteFreeze().GetEndTime().AsTime(), end)
+	})
+}

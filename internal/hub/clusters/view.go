@@ -51,7 +51,7 @@ func View(
 	}
 	for _, c := range stored {
 		cluster := withConditions(c, heard[c.GetName()], viewer.Scope)
-		cluster.Status.SiteFreeze = c.SiteFreeze(time.Now()) // An agent that is offline cannot report its end.
+		dropEndedSiteFreeze(cluster.GetStatus(), time.Now())
 		state := stateOf(cluster, c.Reach(), unsettled[c.GetName()], viewer)
 		cluster.Status.State = state.state
 		cluster.Status.StateMessage = state.message

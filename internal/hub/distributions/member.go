@@ -116,13 +116,13 @@ func (d *Draft) BuildVariants(clusters []plan.Cluster) error {
 func (d *Draft) Store(ctx context.Context, tx *txn.Tx) error { return storeDraft(ctx, tx, d.draft) }
 
 // Roll assigns a stored draft to every cluster, and takes its rollout as far as it can go.
-// A person who overrules also has it try again what was rolled back.
+// A person who overrules also has it try again the objects that were rolled back.
 func (s *Service) Roll(ctx context.Context, tx *txn.Tx, d *Draft, undecided delivery.Undecided, pastFreezes []string) error {
 	d.undecided = undecided
 	if err := s.beginRollout(ctx, tx, d.draft, rollouts.Options{IgnoreWindow: d.req.GetIgnoreWindow()}); err != nil {
 		return err
 	}
-	if undecided == delivery.Overrule && plan.GivenUp(d.After.Progress) {
+	if undecided == delivery.Overrule && plan.ObjectsGivenUp(d.After.Progress) {
 		if err := rollouts.ResumeIn(ctx, tx, d.After); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/content"
+	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/rollouts"
 	"github.com/towline-io/towline/internal/hub/store"
@@ -54,6 +55,7 @@ func (s *Service) restart(
 	}
 	d := draftOf(user, apply, dist, objects)
 	d.kind = restartDraft
+	d.undecided = delivery.Leave // A cluster that is Held may have other objects, which a restart must not replace.
 	if err := d.checkTeam(user); err != nil {
 		return nil, err
 	}

@@ -83,15 +83,6 @@ func (c *Cluster) Plan() plan.Cluster {
 	}
 }
 
-// SiteFreeze returns the freeze that is set in the cluster itself, or nil if there is none at a time.
-func (c *Cluster) SiteFreeze(now time.Time) *towlinev1.SiteFreeze {
-	freeze := c.GetStatus().GetSiteFreeze()
-	if end := freeze.GetEndTime(); end != nil && !end.AsTime().After(now) {
-		return nil
-	}
-	return freeze
-}
-
 func (c *Cluster) clone() *Cluster {
 	copied := *c
 	copied.Cluster = proto.CloneOf(c.Cluster)
