@@ -182,9 +182,6 @@ func TestAgentsMoveWhenTheirReplicaGoes(t *testing.T) {
 		"stalled": func(t *testing.T, hub *bed.Hub) { check(t, hub.Signal(syscall.SIGSTOP)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			if name == "stalled" { // As for one that is killed, the others wait for its lease to run out.
-				long(t)
-			}
 			t.Parallel()
 			const count = 30
 			replicas := newReplicas(t, 2, newDatabase(t), "--lease=10s", "--heartbeat=5s")
