@@ -175,6 +175,9 @@ func (d *database) prepare(ctx context.Context, location Location, options openO
 			return nil, err
 		}
 	}
+	if err := d.RecordKey(ctx); err != nil {
+		return nil, d.cannotOpen(err)
+	}
 	return &State{DB: db, Vault: keys, Authority: authority, hasOldData: d.hasOldData()}, authority.Load(ctx)
 }
 

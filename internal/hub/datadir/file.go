@@ -38,7 +38,7 @@ func writeByWayOf(folder, name string, mode fs.FileMode, write func(io.Writer) e
 	if err := replaceFile(folder, name, mode, write); err != nil {
 		return fmt.Errorf("cannot write %s: %w", name, err)
 	}
-	return syncFolder(filepath.Dir(name))
+	return syncPath(filepath.Dir(name))
 }
 
 func replaceFile(folder, name string, mode fs.FileMode, write func(io.Writer) error) error {
@@ -65,12 +65,13 @@ func replaceFile(folder, name string, mode fs.FileMode, write func(io.Writer) er
 	return os.Rename(temp.Name(), name)
 }
 
-func syncFolder(name string) error {
-	dir, err := os.Open(name)
+// syncPath returns once a file, or the list of a folder, is on disk.
+func syncPath(name string) error {
+	file, err := os.Open(name)
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(file.Sync(), file.Close())
 }
 
 // moveFiles moves those of some files that exist, in order.
@@ -81,7 +82,7 @@ func moveFiles(from, to string, names []string) error {
 			return err
 		}
 	}
-	return syncFolder(to)
+	return syncPath(to)
 }
 
 func sameFile(a, b string) bool {

@@ -14,7 +14,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/vault"
 )
 
-const useTheRightKey = "put back the key file that this database was made with, or name it with --key-file; all replicas need the same one"
+const useTheRightKey = "put back the key file that belongs to this database, or name it with --key-file; all replicas need the same one"
 
 // maxKeyFile is far more than a key takes.
 const maxKeyFile = 64 << 10

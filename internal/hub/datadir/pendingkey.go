@@ -49,7 +49,7 @@ func (p pendingKey) prepare(key []byte) error {
 func (p pendingKey) cannotReplace(err error) error {
 	_ = os.Remove(p.path())
 	return fmt.Errorf("cannot replace the key file: %w; if it is read-only, as a Kubernetes Secret is, "+
-		"make a key with `openssl rand -hex 32 > new.key`, and give --new-key-file new.key", err)
+		"make a key with %s, and give --new-key-file new.key", err, makeKeyCommand)
 }
 
 // write puts a key on disk, with the key file's owner and mode.
@@ -78,7 +78,7 @@ func (p pendingKey) write(key []byte) (err error) {
 	if err := file.Sync(); err != nil {
 		return err
 	}
-	return syncFolder(filepath.Dir(p.keyFile))
+	return syncPath(filepath.Dir(p.keyFile))
 }
 
 // install makes the pending key the key file.
@@ -86,5 +86,5 @@ func (p pendingKey) install() error {
 	if err := os.Rename(p.path(), p.keyFile); err != nil {
 		return err
 	}
-	return syncFolder(filepath.Dir(p.keyFile))
+	return syncPath(filepath.Dir(p.keyFile))
 }

@@ -83,11 +83,18 @@ func (r *rotator) run(ctx context.Context) (err error) {
 		return err
 	}
 	if err := r.db.EraseOldData(ctx, r.location.DataDir); err != nil {
-		return fmt.Errorf("the hub can start with the new key, but the old key still opens data in the database's free space: %w; "+
-			"run this command again to erase that", err)
+		return r.cannotErase(err)
 	}
 	r.done.OldCopies, err = oldCopies(r.location, r.db.Shared())
 	return err
+}
+
+func (r *rotator) cannotErase(err error) error {
+	advice := "run this command again to erase that"
+	if r.givenKeyFile == "" {
+		advice += ", which makes yet another key, so copy the key file only afterwards"
+	}
+	return fmt.Errorf("the hub can start with the new key, but the old key still opens data in the database's free space: %w; %s", err, advice)
 }
 
 // isResumed reports whether an earlier run of the same command has already moved the database to the new key.
@@ -139,10 +146,10 @@ func (r *rotator) changeKey(ctx context.Context) error {
 
 // newKey returns the content of the new key file, and its vault.
 func (r *rotator) newKey() (key []byte, next *vault.Vault, err error) {
-	const makeOne = "make one with `openssl rand -hex 32 > new.key`"
+	const makeOne = "make one with " + makeKeyCommand
 	key = vault.NewKeyFile()
 	if r.givenKeyFile != "" {
-		if key, err = readKeptKey(r.givenKeyFile); err != nil {
+		if key, err = readGivenKey(r.givenKeyFile); err != nil {
 			return nil, nil, fmt.Errorf("--new-key-file: %w; %s", err, makeOne)
 		}
 	}

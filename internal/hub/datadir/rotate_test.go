@@ -3,6 +3,8 @@ package datadir_test
 import (
 	"bytes"
 	"database/sql"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -16,6 +18,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/datadir"
 	"github.com/towline-io/towline/internal/hub/hubtest"
 	"github.com/towline-io/towline/internal/hub/store"
+	"github.com/towline-io/towline/internal/hub/vault"
 )
 
 func read(t *testing.T, path string) []byte {
@@ -271,5 +274,37 @@ func TestARotationKeepsTheKeyFilesLinkAndMode(t *testing.T) {
 		info, err := os.Stat(target)
 		hubtest.Check(t, err)
 		hubtest.Equal(t, info.Mode().Perm(), 0o400)
+	})
+}
+
+// A failover to a standby that lags sets the database back, under replicas that have the new key.
+func TestACopyFromBeforeARotationTakesNothingUnderTheNewKey(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		h.Stop()
+		older := t.TempDir()
+		hubtest.Check(t, os.CopyFS(older, os.DirFS(h.Config.DataDir)))
+		rotate(t, h, "")
+		keys, err := vault.New(read(t, keyFileOf(h)))
+		hubtest.Check(t, err)
+
+		db, err := store.OpenSQLite(filepath.Join(older, "hub.db"))
+		hubtest.Check(t, err)
+		defer func() { hubtest.Check(t, db.Close()) }()
+		db.UseKey(keys.ID())
+		err = db.Update(t.Context(), func(tx *store.Tx) error { return tx.PutBlob(t.Context(), []byte{1}, []byte{1}) })
+		hubtest.Equal(t, errors.Is(err, store.ErrKeyRotated), true)
+	})
+}
+
+// That is what a shell makes of `--new-key-file /dev/stdin <<< KEY`, unless it uses a pipe.
+func TestAGivenKeyThatIsInNoFolderIsRefused(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		file, err := os.Open(anotherKeyFile(t))
+		hubtest.Check(t, err)
+		defer func() { hubtest.Check(t, file.Close()) }()
+		hubtest.Check(t, os.Remove(file.Name()))
+		h.Stop()
+		rotationFails(t, h, fmt.Sprint("/dev/fd/", file.Fd()), "would be gone")
+		h.Start()
 	})
 }

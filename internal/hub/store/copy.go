@@ -96,8 +96,14 @@ func (t *Tx) importTables(ctx context.Context, file *Store) error {
 			return err
 		}
 	}
-	t.head, err = first(query(ctx, file.Reader, scanHead, selectHead))
-	return err
+	if t.head, err = first(query(ctx, file.Reader, scanHead, selectHead)); err != nil {
+		return err
+	}
+	keyID, err := file.storedKeyID(ctx)
+	if err != nil {
+		return err
+	}
+	return t.setKeyID(ctx, keyID)
 }
 
 // tablesToCopy lists the tables of a SQLite file. Each comes after those that it refers to.

@@ -12,7 +12,8 @@ import (
 const DigestKeyName = "digest key"
 
 // ErrKeyRotated is in the error of a write by a process whose key is no longer the database's.
-var ErrKeyRotated = errors.New("the key file has been rotated since this process read it; start it again with the new key file")
+var ErrKeyRotated = errors.New("the key file has been rotated since this process read it, or the database has been set back; " +
+	"start it again with the database's key file")
 
 // KeyRotation is one rotation of the key file.
 type KeyRotation struct {
@@ -40,7 +41,7 @@ func (r Reader) keyRotations(ctx context.Context) ([]KeyRotation, error) {
 
 // AddKeyRotation records a rotation, after [Tx.Reseal]. Once it is committed, only a process with the new key can write.
 func (t *Tx) AddKeyRotation(ctx context.Context, k KeyRotation, newKeyID []byte) error {
-	if err := t.exec(ctx, `UPDATE head SET key_id = $1 WHERE id = 1`, newKeyID); err != nil {
+	if err := t.setKeyID(ctx, newKeyID); err != nil {
 		return err
 	}
 	return t.exec(ctx, `INSERT INTO key_rotations (number, rotated_at, old_key_id, sealed_digest_key, erased)
@@ -51,7 +52,25 @@ func (t *Tx) AddKeyRotation(ctx context.Context, k KeyRotation, newKeyID []byte)
 // Do not call it while a transaction may be open.
 func (s *Store) UseKey(id []byte) { s.keyID = id }
 
-// checkKey stops a replica that was out of touch during a rotation. What it sealed, no other could open.
+// RecordKey makes this process's key the database's, unless that has one on record. Call it once the key has opened the database.
+func (s *Store) RecordKey(ctx context.Context) error {
+	stored, err := s.storedKeyID(ctx)
+	if err != nil || len(stored) > 0 {
+		return err
+	}
+	return s.Update(ctx, func(tx *Tx) error { return tx.setKeyID(ctx, s.keyID) })
+}
+
+func (r Reader) storedKeyID(ctx context.Context) ([]byte, error) {
+	return first(query(ctx, r, scanValue[[]byte], `SELECT key_id FROM head WHERE id = 1`))
+}
+
+func (t *Tx) setKeyID(ctx context.Context, id []byte) error {
+	return t.exec(ctx, `UPDATE head SET key_id = $1 WHERE id = 1`, id)
+}
+
+// checkKey stops a replica that was out of touch during a rotation, or whose database has been set back to before one.
+// What it sealed, no other could open.
 func checkKey(own, stored []byte) error {
 	if len(own) == 0 || len(stored) == 0 || bytes.Equal(own, stored) {
 		return nil

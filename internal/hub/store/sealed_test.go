@@ -99,6 +99,19 @@ func TestAProcessWithAnOldKeyWritesNothing(t *testing.T) {
 	})
 }
 
+func TestAnImportedDatabaseRefusesAnotherKey(t *testing.T) {
+	file := initialised(t, openers["SQLite"](t))
+	write(t, file, func(tx *Tx) error {
+		return tx.AddKeyRotation(t.Context(), KeyRotation{OldKeyID: []byte("old"), SealedDigestKey: []byte{1}}, []byte("new"))
+	})
+	s := migrated(t, openers["PostgreSQL"](t))
+	check(t, s.Import(t.Context(), file))
+
+	s.UseKey([]byte("old"))
+	err := s.Update(t.Context(), func(tx *Tx) error { return tx.PutBlob(t.Context(), []byte{1}, []byte{1}) })
+	same(t, "whether the write is refused", errors.Is(err, ErrKeyRotated), true)
+}
+
 func TestErasingLeavesNoDeletedValueInSQLitesFiles(t *testing.T) {
 	const deleted = "a deleted value"
 	dir := filepath.Join(t.TempDir(), "it's here")
