@@ -53,6 +53,12 @@ func TestReleasesWorkWithThisCheckout(t *testing.T) {
 				t.Parallel()
 				newMixedSite(t, mix{hub: released, command: testBed.Bin, agent: released}).freezeOnAnOlderHub()
 			})
+			t.Run("windows and restarts with its agent", func(t *testing.T) {
+				t.Parallel()
+				s := newMixedSite(t, mix{hub: testBed.Bin, command: testBed.Bin, agent: released})
+				s.giveWindowsToAnOlderAgent()
+				s.restartWithAnOlderAgent()
+			})
 			t.Run("a live diff with its agent, and with its hub", func(t *testing.T) {
 				t.Parallel()
 				s := newMixedSite(t, mix{hub: testBed.Bin, command: testBed.Bin, agent: released})

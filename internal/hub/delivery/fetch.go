@@ -64,7 +64,7 @@ func (s *Service) assignedHold(
 	switch {
 	case cluster.GetMode() != towlinev1.ClusterMode_CLUSTER_MODE_ACTIVE || cluster.Link != store.LinkOnline:
 		return nil, errNotAssigned
-	case a == nil || a.Held != nil || a.Blocked() || a.Order.GetTerms().GetWithheld() || a.HasOutdatedWindow():
+	case a == nil || a.Held != nil || a.Blocked() || a.Order.GetTerms().GetWithheld() || a.HasOutdatedTerms():
 		return nil, errNotAssigned
 	case len(req.GetContent()) == 0 || !bytes.Equal(protocol.HoldOf(a.Order).GetContent(), req.GetContent()):
 		return nil, errNotAssigned

@@ -64,7 +64,7 @@ func (r Recipient) QuickOrders(state store.OrderState) *agentv1.Orders {
 
 // queue returns a cluster's assignments with those that are due on this link, and no heirs yet.
 func (r Recipient) queue(assignments []*plan.Assignment) plan.Queue {
-	queue := plan.Queue{All: assignments}
+	queue := plan.Queue{All: assignments, Capabilities: r.Capabilities}
 	for _, a := range assignments {
 		if plan.Due(a, r.Known[a.Delivery.GetDistribution()]) {
 			queue.Unsent = append(queue.Unsent, a)
@@ -90,6 +90,8 @@ func (r Recipient) decide(mode towlinev1.ClusterMode, queue plan.Queue) (_ *agen
 		next, send := plan.Offer(a, queue, r.Capabilities, room <= 0)
 		if send {
 			orders.Assignments = append(orders.Assignments, queue.OrderToSend(a, r.Capabilities))
+		} else if order := plan.Withdrawal(next, r.Known[a.Delivery.GetDistribution()], r.Capabilities); order != nil {
+			orders.Assignments = append(orders.Assignments, order)
 		}
 		if send && !a.Offered {
 			room--

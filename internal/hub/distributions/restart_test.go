@@ -222,3 +222,42 @@ func TestAnApplyARestartAndAnUndoEachPassAFreezeOnlyByName(t *testing.T) {
 		hubtest.Equal(t, shop.Content("web"), "v1")
 	})
 }
+
+func TestARestartOverrulesNothingAfterARestore(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		agrees, held, unheard := h.Join("agrees"), h.Join("held"), h.Join("unheard")
+		h.Apply(web(t, ""))
+		backup := h.Backup()
+		agrees.Disconnect()
+		h.Apply(hubtest.Distribution("web", "newer"))
+		h.Restore(backup)
+		agrees.Connect()
+		held.Connect()
+
+		restart(t, h, "")
+		unheard.Connect()
+		hubtest.Equal(t, restartsOf(agrees), 2)
+		for _, agent := range []*hubtest.Agent{held, unheard} {
+			hubtest.Equal(t, agent.Content("web"), "newer")
+			hubtest.Equal(t, h.Delivery("web", agent.Name).GetState(), hubtest.Held)
+		}
+	})
+}
+
+func TestARestartThatAnOlderAgentCannotMakeHoldsUpNoDependent(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		old, current := joinReleased(h, "old"), h.Join("current")
+		applyDependent := func(content string) {
+			req := hubtest.Distribution("front", content)
+			req.Spec.DependsOn = []string{"web"}
+			h.Apply(req)
+		}
+		h.Apply(web(t, ""))
+		applyDependent("v1")
+		current.SetManual(true)
+		restart(t, h, "")
+		applyDependent("v2")
+		hubtest.Equal(t, old.Content("front"), "v2")
+		hubtest.Equal(t, h.Delivery("front", "current").GetReason(), "AwaitingDependency")
+	})
+}

@@ -233,3 +233,34 @@ func TestWhatIsFrozenKeepsItsWindow(t *testing.T) {
 		hubtest.Equal(t, windowsOf(shop, "web"), "01:00-05:00")
 	})
 }
+
+// An older agent starts on a change of values without asking the hub.
+func TestAnOlderAgentIsToldToDropWhatWaitsOnOutdatedTerms(t *testing.T) {
+	substituting := func(t *testing.T, settings string) *towlinev1.ApplyDistributionRequest {
+		req := rolled(t, "${cluster.labels.size:-small}", "clusterWindows: true"+settings)
+		req.Spec.Substitute = true
+		return req
+	}
+	for name, outdate := range map[string]func(*testing.T, *hubtest.Hub){
+		"several windows": func(_ *testing.T, h *hubtest.Hub) { h.ChangeYAML("old", "{"+twoWindows+"}") },
+		"a pre-pull":      func(t *testing.T, h *hubtest.Hub) { h.Apply(substituting(t, ", prePull: true")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+				old := joinReleased(h, "old")
+				h.Apply(substituting(t, ""))
+				h.Advance(time.Second)
+				old.SetManual(true)
+				h.ChangeYAML("old", "{setLabels: {size: large}, "+oneWindow+"}")
+				outdate(t, h)
+				hubtest.EqualMessage(t, old.Assignment("web").GetTerms(), "{withheld: true}")
+				reportPull(old, hubtest.Waiting, protocol.ReasonWave, 0, 0)
+				hubtest.Equal(t, h.Delivery("web", "old").GetReason(), "AgentTooOld")
+				hubtest.Equal(t, len(old.ReceivedAssignments()), 3)
+
+				upgrade(old)
+				hubtest.Contains(t, windowsOf(old, "web"), "01:00-05:00")
+			})
+		})
+	}
+}

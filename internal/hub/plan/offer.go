@@ -32,13 +32,18 @@ func KnownFrom(order *agentv1.Assignment) Known {
 	return Known{Stamp: order.GetStamp(), Content: order.GetHold().GetContent(), Sent: true, Withheld: order.GetTerms().GetWithheld()}
 }
 
+// mayWaitBefore reports whether the agent may be waiting to take an order that an assignment's own has replaced.
+func (k Known) mayWaitBefore(a *Assignment) bool {
+	return k.Sent && !k.Withheld && !proto.Equal(k.Stamp, a.Previous.GetStamp())
+}
+
 // Due reports whether an assignment should be sent on a link.
 func Due(a *Assignment, known Known) bool {
 	switch {
 	case a.Order == nil || a.isHeld():
 		return false
 	case a.Blocked(): // It is sent only to displace one that the agent may be waiting to take.
-		return known.Sent && !known.Withheld && !proto.Equal(known.Stamp, a.Previous.GetStamp())
+		return known.mayWaitBefore(a)
 	case proto.Equal(a.Order.GetStamp(), known.Stamp): // A freeze may have had it withheld, and have ended.
 		return known.Withheld && a.pending() && !a.withheld()
 	}

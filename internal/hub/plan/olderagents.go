@@ -23,6 +23,27 @@ func whyTooOldForTerms(a *Assignment, can []agentv1.Capability) string {
 	return ""
 }
 
+// HasOutdatedTerms reports whether the agent may be waiting to start on terms that it is too old to be told have changed.
+func (a *Assignment) HasOutdatedTerms() bool {
+	return a.Delivery.GetReason() == reasonTooOld && (a.needsSeveralWindows() || a.Order.GetTerms().GetPrePull())
+}
+
+// Withdrawal returns an order that has an older agent drop one that waits on outdated terms, or nil if it needs none.
+// Such an agent starts on a change of values without asking the hub.
+func Withdrawal(a *Assignment, known Known, can []agentv1.Capability) *agentv1.Assignment {
+	// An agent that is too old in any other way must not see the order at all.
+	if !a.HasOutdatedTerms() || a.Delivery.GetMessage() != whyTooOldForTerms(a, can) || !known.mayWaitBefore(a) {
+		return nil
+	}
+	return a.withheldOrder()
+}
+
+// staysHealthyUnrestarted reports whether a distribution was healthy, and has only a restart that its agent is too old for.
+func (a *Assignment) staysHealthyUnrestarted(can []agentv1.Capability) bool {
+	tooOld := a.onlyRestarts() && !slices.Contains(can, agentv1.Capability_CAPABILITY_RESTART)
+	return tooOld && a.waiting() && a.previous().GetHealthy() && !a.Previous.GetLost()
+}
+
 // orderFor returns an order without the hub's own notes, and without what an agent would not understand.
 // The result is order itself if it has neither.
 func orderFor(order *agentv1.Assignment, can []agentv1.Capability) *agentv1.Assignment {

@@ -1,6 +1,10 @@
 package plan
 
-import "slices"
+import (
+	"slices"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+)
 
 // Queue is the assignments of one cluster, which decides in what order they are sent. An order may wait for:
 //
@@ -14,6 +18,8 @@ type Queue struct {
 	All, Unsent []*Assignment
 	// Heirs has those of each unsent order, by the name of its distribution.
 	Heirs map[string][]Heir
+	// Capabilities is those of the cluster's agent.
+	Capabilities []agentv1.Capability
 }
 
 // wait is one thing that keeps an order from being sent.
@@ -81,7 +87,7 @@ func (q Queue) dependencies(a *Assignment) (waits []wait) {
 			message += "the cluster is no target of"
 		case dependency.Delivery.GetState() == deliveryHealthy, a.Offered && q.staysForDependents(dependency):
 			continue
-		case a.passesDependency(dependency):
+		case a.passesDependency(dependency), dependency.staysHealthyUnrestarted(q.Capabilities):
 			continue
 		case dependency.FreezeReason() != "":
 			message += "waits for a freeze there"

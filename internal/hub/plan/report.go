@@ -34,7 +34,7 @@ func Report(current *Assignment, holding *agentv1.Holding, now time.Time) *Assig
 	if status.GetApplied() {
 		next.Delivery.AppliedRevision = next.Delivery.GetRevision()
 	}
-	if !next.Taken() && current.Blocked() {
+	if !next.Taken() && (current.Blocked() || current.HasOutdatedTerms()) {
 		return current // The agent cannot know why it waits.
 	}
 	if !next.Taken() {

@@ -46,8 +46,3 @@ func setWindows(terms *agentv1.Terms, cluster Cluster, dist Distribution, curren
 func (a *Assignment) needsSeveralWindows() bool {
 	return len(a.Order.GetTerms().GetMoreWindows()) > 0 && !a.withheld() && a.name() != install.AgentName
 }
-
-// HasOutdatedWindow reports whether the agent may be waiting for a window that it could not be told has changed.
-func (a *Assignment) HasOutdatedWindow() bool {
-	return a.Delivery.GetReason() == reasonTooOld && a.needsSeveralWindows()
-}
