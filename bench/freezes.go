@@ -34,15 +34,15 @@ func frozenFleet(ctx context.Context, l *lab) error {
 	}
 	defer s.close()
 
-	var without, with []time.Duration
+	var without, with changeCosts
 	for round := range freezeRounds {
-		if without, err = s.timeChanges(ctx, without); err != nil {
+		if err := s.timeChanges(ctx, &without); err != nil {
 			return err
 		}
 		if err := s.addFreezesAndNotifiers(ctx, receiver.URL); err != nil {
 			return err
 		}
-		if with, err = s.timeChanges(ctx, with); err != nil {
+		if err := s.timeChanges(ctx, &with); err != nil {
 			return err
 		}
 		if round < freezeRounds-1 {
@@ -52,8 +52,9 @@ func frozenFleet(ctx context.Context, l *lab) error {
 		}
 	}
 	l.figure(fmt.Sprintf("a change to %d clusters, with freezes and without", l.clusters),
-		"%.2f s and %.2f s", median(with).Seconds(), median(without).Seconds())
-	l.atMost("with freezes and notifiers, × without", ratio(median(with), median(without)), 1.2)
+		"%.2f s and %.2f s", median(with.times).Seconds(), median(without.times).Seconds())
+	l.atMost("with freezes and notifiers, × without", ratio(median(with.times), median(without.times)), 1.2)
+	l.atMost("the hub's CPU for that, × without", ratio(with.cpu, without.cpu), 1.2)
 
 	pause(ctx, settleTime)
 	share, err := l.measureIdle(ctx, "with freezes and notifiers", s.hubs[0])
@@ -67,18 +68,33 @@ func frozenFleet(ctx context.Context, l *lab) error {
 // settleTime lets the notifiers take note of the last change, which is not yet idleness.
 const settleTime = 20 * time.Second
 
-// timeChanges adds the times of one round's changes to some samples.
-func (s *simulation) timeChanges(ctx context.Context, samples []time.Duration) ([]time.Duration, error) {
+// changeCosts is what some changes took.
+type changeCosts struct {
+	times []time.Duration
+	// cpu is the hub's, for all of them. It has the second after each, since notifiers work after a commit.
+	cpu time.Duration
+}
+
+// timeChanges adds the costs of one round's changes.
+func (s *simulation) timeChanges(ctx context.Context, costs *changeCosts) error {
+	runtime.GC()
+	pause(ctx, time.Second)
+	before, err := s.hubs[0].CPU()
+	if err != nil {
+		return err
+	}
 	for range changesPerRound {
-		runtime.GC()
-		pause(ctx, time.Second)
 		took, err := timed(func() error { return s.change(ctx) })
 		if err != nil {
-			return nil, err
+			return err
 		}
-		samples = append(samples, took)
+		costs.times = append(costs.times, took)
+		runtime.GC()
+		pause(ctx, time.Second)
 	}
-	return samples, nil
+	after, err := s.hubs[0].CPU()
+	costs.cpu += after - before
+	return err
 }
 
 func freezeName(i int) string   { return fmt.Sprint("freeze-", i) }
@@ -97,8 +113,10 @@ func (s *simulation) freeze(i int) *towlinev1.Freeze {
 		f.Targets, f.Distributions = oneCluster, otherDistribution
 	case 3:
 		f.Targets, f.Distributions = everyCluster, otherDistribution
-	case 4, 5:
+	case 4:
 		f.Targets = &towlinev1.Targets{ClusterSelector: fmt.Sprintf("env=prod,region in (east-%d,west-%d)", i, i)}
+	case 5: // This asks for no label, so no index spares the hub from trying it on every cluster.
+		f.Targets = &towlinev1.Targets{ClusterSelector: fmt.Sprintf("region notin (north,south-%d)", i)}
 	case 6, 7:
 		f.Targets, f.StartTime = oneCluster, tomorrow
 	case 8:
