@@ -340,3 +340,23 @@ func TestBadInputIsRefusedAndADryRunFreezesNothing(t *testing.T) {
 		hubtest.Equal(t, a.Content("web"), "v1")
 	})
 }
+
+func TestAClusterWhoseDependencyIsFrozenHoldsUpNoWave(t *testing.T) {
+	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+		a, b := h.Join("a"), h.Join("b")
+		applyBoth := func(version string) {
+			h.Apply(hubtest.Distribution("db", version))
+			web := hubtest.Distribution("web", version)
+			web.Spec.DependsOn = []string{"db"}
+			web.Spec.Rollout = &towlinev1.RolloutSpec{OnFailure: towlinev1.FailureAction_FAILURE_ACTION_ROLLBACK}
+			h.Apply(web)
+		}
+		applyBoth("v1")
+		freeze(t, h, "sale", onA+", distributions: [db]")
+		applyBoth("v2")
+		hubtest.Equal(t, a.Content("web")+b.Content("web")+" "+shown(h, "web", "a"), "v1v2 waiting AwaitingDependency sale")
+		hubtest.Equal(t, h.Rollout("web").GetRevisionState(), towlinev1.RevisionState_REVISION_STATE_HEALTHY)
+		thaw(t, h, "sale")
+		hubtest.Equal(t, a.Content("web")+" "+shown(h, "web", "a"), "v2 healthy")
+	})
+}

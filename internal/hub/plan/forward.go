@@ -139,8 +139,8 @@ func (a *advance) whyWaveWaits(w wave) (reason, message string) {
 		return "", ""
 	}
 	if w.allFrozen() {
-		return protocol.ReasonFreeze, subject + " has only frozen clusters, and no other has tried the revision; " +
-			"it waits for any of " + listNames(offline) + " to thaw, or for " + a.promoteCommand()
+		return protocol.ReasonFreeze, subject + " has only frozen clusters (" + listNames(offline) + "), " +
+			"and no other has tried the revision; it waits for a cluster to thaw, or for " + a.promoteCommand()
 	}
 	return protocol.ReasonOffline, subject + " has no cluster that is connected and active; " +
 		"it waits for any of " + listNames(offline) + ", or for " + a.promoteCommand()

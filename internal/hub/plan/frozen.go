@@ -7,6 +7,7 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
 )
 
@@ -30,9 +31,31 @@ func (a *Assignment) FreezeReason() string {
 // skipped reports whether a freeze keeps the cluster out of the distribution's rollout.
 func (a *Assignment) skipped() bool { return a != nil && a.Freeze.GetSkipped() }
 
-// frozen is skipped, or else the agent says that it waits for a freeze on site.
+// frozen is skipped, or else the order waits for a freeze on site, or for a dependency that is frozen.
 func (a *Assignment) frozen() bool {
-	return a.skipped() || a.waiting() && a.Delivery.GetReason() == protocol.ReasonSiteFreeze
+	return a.skipped() || a.waiting() && a.Delivery.GetReason() == protocol.ReasonSiteFreeze || awaitsFrozenDependency(a.delivery())
+}
+
+func awaitsFrozenDependency(d *towlinev1.Delivery) bool {
+	return d.GetReason() == reasonDependency && len(d.GetFreezes()) > 0
+}
+
+// freezesOfDependencies returns the names of the freezes that block something which an order depends on, directly or through others.
+func (q Queue) freezesOfDependencies(a *Assignment, seen map[string]bool) []string {
+	for _, w := range q.dependencies(a) {
+		dependency := named(q.All, w.on)
+		if dependency == nil || seen[w.on] {
+			continue
+		}
+		seen[w.on] = true
+		if dependency.FreezeReason() != "" {
+			return dependency.Freeze.GetNames()
+		}
+		if names := q.freezesOfDependencies(dependency, seen); len(names) > 0 {
+			return names
+		}
+	}
+	return nil
 }
 
 // lags reports whether a freeze has kept the cluster from a change, which it is to get afterwards.
@@ -42,6 +65,9 @@ func (a *Assignment) lags() bool { return a.Freeze.GetMissedWaves() || len(a.Fre
 func (a *Assignment) explainFreeze() {
 	d, mark := a.Delivery, a.Freeze
 	atRest := d.GetState() == deliveryHealthy || a.withheld() || a.waiting() && a.changesNothing()
+	if awaitsFrozenDependency(d) {
+		return // The freezes are the dependency's.
+	}
 	d.Freezes = nil
 	if a.isHeld() || mark.GetReason() == "" || !mark.GetBlocked() && !atRest {
 		return

@@ -30,6 +30,9 @@ func (p *participant) skipReason() string {
 	if p.Assignment.isHeld() {
 		return "Held"
 	}
+	if awaitsFrozenDependency(p.Assignment.delivery()) {
+		return protocol.ReasonFreeze
+	}
 	return p.Assignment.delivery().GetReason()
 }
 
