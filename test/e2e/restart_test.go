@@ -115,13 +115,7 @@ func TestARestartThatTheClusterRefusesFails(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.ship("app --wait", deployment("web", "web:1"))
-	s.kubectl(fmt.Sprintf(noRestarts, s.ns), "apply", "-f", "-")
-	eventually(t, "the policy to take effect", func() (string, bool) {
-		const patch = `{"spec": {"template": {"metadata": {"annotations": {"a": "b"}}}}}`
-		try := s.member.Kubectl(t.Context(), "-n", s.ns, "patch", "deployment/web", "--dry-run=server", "-p", patch)
-		complaint := bed.Run(try, "").Stderr
-		return complaint, strings.Contains(complaint, "not today")
-	})
+	s.refuseRestarts()
 	s.askForRestart("app")
 	s.awaitDelivery("app", s.name, failed, "not today")
 
@@ -131,6 +125,22 @@ func TestARestartThatTheClusterRefusesFails(t *testing.T) {
 	s.comeBack()
 	s.awaitHealthyAt("app", 2)
 	equal(t, "the generations", s.generations(), "web=2")
+}
+
+func (s *site) refuseRestarts() {
+	s.t.Helper()
+	s.kubectl(fmt.Sprintf(noRestarts, s.ns), "apply", "-f", "-")
+	s.awaitRestartsRefused(true)
+}
+
+func (s *site) awaitRestartsRefused(want bool) {
+	s.t.Helper()
+	eventually(s.t, "the change of policy to take effect", func() (string, bool) {
+		const patch = `{"spec": {"template": {"metadata": {"annotations": {"a": "b"}}}}}`
+		try := s.member.Kubectl(s.t.Context(), "-n", s.ns, "patch", "deployment/web", "--dry-run=server", "-p", patch)
+		complaint := bed.Run(try, "").Stderr
+		return complaint, strings.Contains(complaint, "not today") == want
+	})
 }
 
 const noRestarts = `

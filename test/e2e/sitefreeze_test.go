@@ -198,3 +198,33 @@ func TestAnAgentUpgradedInPlaceSeesAFreezeAndRestartsNothing(t *testing.T) {
 	s.awaitHealthyAt("app", 2)
 	equal(t, "the generations with the new password", s.generations(), "web=2")
 }
+
+// Otherwise drift repair would lift a freeze that somebody sets, or keep one that nobody can lift.
+func TestNoDistributionSetsAFreezeOnSite(t *testing.T) {
+	long(t)
+	t.Parallel()
+	s := newSite(t)
+	s.ship("app", fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %s, annotations: {towline.io/freeze-until: "2020-01-01"}}}`,
+		s.home))
+	s.awaitDelivery("app", s.name, failed, "towline.io/freeze-until")
+}
+
+func TestAFreezeOnSiteLosesNothingThatIsHandedOver(t *testing.T) {
+	long(t)
+	t.Parallel()
+	s := newSite(t)
+	s.ship("old --wait", canary, configMap("moved", "1"))
+	uid := s.field("configmap/moved", ".metadata.uid")
+	s.ship("old", canary, annotated(lastingJob("migrate", bed.ImageManual), "towline.io/hook: before"))
+	s.becomes("job/migrate", ".metadata.name", "migrate")
+
+	s.freezeUntil(farOff)
+	s.ship("heir", configMap("moved", "2"))
+	s.awaitFrozen("heir", waiting)
+	s.endJob("migrate")
+	s.settle()
+	equal(t, "the ConfigMaps", s.configMaps(), "canary=1 moved=1")
+	s.thaw()
+	s.awaitConfigMaps("canary=1 moved=2")
+	equal(t, "its UID", s.field("configmap/moved", ".metadata.uid"), uid)
+}

@@ -85,7 +85,9 @@ func (a *Applier) newDryRun(ctx context.Context, cluster *kube.Client, req *agen
 	}
 	worker := newDetachedHandle(name)
 	d := &dryRun{
-		executor: executor{cluster: cluster, owners: a.owners.without(name), worker: worker, revision: revision, log: a.Log},
+		executor: executor{
+			agentNamespace: a.Namespace, cluster: cluster, owners: a.owners.without(name), worker: worker, revision: revision, log: a.Log,
+		},
 		conditions: decide.Conditions{
 			Distribution: name, DistributionUID: assignment.GetUid(), AgentNamespace: a.Namespace, Hold: hold,
 			Namespaces: assignment.GetNamespaces(),

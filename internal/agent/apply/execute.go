@@ -22,6 +22,8 @@ type executor struct {
 	worker   *handle
 	revision decide.Revision
 	log      hclog.Logger
+
+	agentNamespace string
 }
 
 // get returns a wanted object as it is in the cluster, or nil if it is not there.

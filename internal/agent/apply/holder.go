@@ -19,7 +19,10 @@ import (
 func (a *Applier) Greet(hello *agentv1.Hello) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, box := range a.mailboxes {
+	for name, box := range a.mailboxes {
+		if box.isFrozenOut() {
+			a.arriving[name] = time.Now() // Pruning goes on waiting for it.
+		}
 		if box.offer != nil { // The new link repeats it, if it is still to be taken.
 			box.offer = nil
 			box.worker.wake.Raise()

@@ -121,7 +121,7 @@ func (inv *inventory) setApplied(key manifest.Key, version []byte) {
 
 // setRestarted records that a workload's restart has been made.
 func (inv *inventory) setRestarted(key manifest.Key) {
-	inv.entries[key].Restart = ""
+	decide.NoteRestarted(inv.entries[key])
 	inv.unsaved = true
 }
 

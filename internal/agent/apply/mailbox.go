@@ -28,11 +28,14 @@ type mailbox struct {
 	worker *handle
 	// offer comes from the link.
 	offer *offer
-	// The rest comes from the worker.
-	stored  *agentv1.Assignment
-	report  *agentv1.Holding
-	objects []*towlinev1.ObjectStatus
+	// The rest comes from the worker. frozenOut is the last offer that has had to wait for a freeze on site.
+	frozenOut *offer
+	stored    *agentv1.Assignment
+	report    *agentv1.Holding
+	objects   []*towlinev1.ObjectStatus
 }
+
+func (box *mailbox) isFrozenOut() bool { return box.offer != nil && box.offer == box.frozenOut }
 
 // input is what a reconcile starts from.
 type input struct {
@@ -66,14 +69,19 @@ func (a *Applier) noteTaken(name string, o *offer, stored *agentv1.Assignment) {
 	a.puller.Stop(name)
 	if box.offer == o {
 		box.offer = nil
+		box.frozenOut = nil
 		a.stopAwaiting(name)
 	}
 }
 
-// noteDeclined says that pruning need not wait for an offer.
-func (a *Applier) noteDeclined(name string, o *offer) {
+// noteDeclined says that an offer is not expected soon, and why.
+func (a *Applier) noteDeclined(name string, o *offer, reason string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.mailboxes[name].frozenOut = nil
+	if reason == protocol.ReasonSiteFreeze {
+		a.mailboxes[name].frozenOut = o
+	}
 	if _, awaited := a.arriving[name]; awaited && a.mailboxes[name].offer == o {
 		a.stopAwaiting(name)
 	}
@@ -98,6 +106,22 @@ func (a *Applier) isAnyArriving(from protocol.Namespaces) bool {
 			namespaces = box.offer.assignment.GetNamespaces()
 		}
 		if time.Since(since) < arrivalTimeout && namespaces.Covers(from) {
+			return true
+		}
+	}
+	return false
+}
+
+// isHeirFrozenOut reports whether another distribution has a revision that waits for a freeze on site,
+// and that could take objects from this one.
+func (a *Applier) isHeirFrozenOut(name string, from protocol.Namespaces) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for other, box := range a.mailboxes {
+		if other == name || !box.isFrozenOut() {
+			continue
+		}
+		if offered := box.offer.assignment; offered.GetHold() != nil && protocol.Namespaces(offered.GetNamespaces()).Covers(from) {
 			return true
 		}
 	}

@@ -20,12 +20,15 @@ func (r *reconcile) prune(ctx context.Context) {
 	unwanted := w.inventory.unwanted(w.wanted)
 	blocksPruning := func(o *object) bool { return r.facts(o).BlocksPruning() }
 	decision := decide.MayPrune(decide.PruneFacts{
-		Writable:   r.conditions.Writable,
-		OnTrial:    w.current.Trial != nil,
-		Reverted:   w.current.Reverted != "",
-		Unfinished: r.conditions.EarlierStep != nil || slices.ContainsFunc(w.objects, blocksPruning),
-		Arriving:   w.applier.isAnyArriving(r.conditions.Namespaces),
-		Unwanted:   len(unwanted),
+		Writable:      r.conditions.Writable,
+		OnTrial:       w.current.Trial != nil,
+		Reverted:      w.current.Reverted != "",
+		Unfinished:    r.conditions.EarlierStep != nil || slices.ContainsFunc(w.objects, blocksPruning),
+		Arriving:      w.applier.isAnyArriving(r.conditions.Namespaces),
+		HeirFrozenOut: w.applier.isHeirFrozenOut(w.name, r.conditions.Namespaces),
+		GoingBack:     r.conditions.GoingBack,
+		Begun:         len(w.inventory.pruneProblems) > 0,
+		Unwanted:      len(unwanted),
 	})
 	r.prunePostponed = decision.Postponed
 	r.next.retryIf(decision.Retry)

@@ -192,7 +192,14 @@ func (r *reconcile) facts(o *object) decide.Facts {
 
 // executor returns what makes this reconcile's requests about single objects.
 func (r *reconcile) executor() executor {
-	return executor{cluster: r.cluster, owners: r.w.applier.owners, worker: r.w.handle, revision: r.w.current.Revision, log: r.w.log}
+	return executor{
+		agentNamespace: r.conditions.AgentNamespace,
+		cluster:        r.cluster,
+		owners:         r.w.applier.owners,
+		worker:         r.w.handle,
+		revision:       r.w.current.Revision,
+		log:            r.w.log,
+	}
 }
 
 // summarize returns the distribution's status, and that of each of its objects.

@@ -21,7 +21,7 @@ func (r *reconcile) configsOf(o *object) []decide.Config {
 }
 
 // readConfigs brings up to date what the workloads among some objects have on record of their configs.
-// It reads a config only when that is new to a workload, or has been written since.
+// It reads a config only when that is new to a workload, has been written since, or could not be read.
 func (r *reconcile) readConfigs(ctx context.Context, objects []*object) {
 	inventory := r.w.inventory
 	read := map[manifest.Key]decide.Live{}
@@ -35,7 +35,9 @@ func (r *reconcile) readConfigs(ctx context.Context, objects []*object) {
 			inventory.unsaved = true
 		}
 		for _, config := range configs {
-			if !config.NeedsRead(entry) {
+			isRetry := config.IsUnread(entry)
+			if !config.NeedsRead(entry) && (!isRetry || !r.conditions.RetryDue) {
+				r.next.retryIf(isRetry)
 				continue
 			}
 			if _, isRead := read[config.Key]; !isRead {
@@ -45,8 +47,12 @@ func (r *reconcile) readConfigs(ctx context.Context, objects []*object) {
 			if ctx.Err() != nil {
 				return
 			}
-			decide.NoteConfig(entry, config, read[config.Key], time.Now())
-			inventory.saveBeforeWriting()
+			failed := read[config.Key].Err != nil
+			r.next.retryIf(failed)
+			if !isRetry || !failed {
+				decide.NoteConfig(entry, config, read[config.Key], time.Now())
+				inventory.saveBeforeWriting()
+			}
 		}
 	}
 }

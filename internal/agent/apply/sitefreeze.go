@@ -10,7 +10,6 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/agent/decide"
-	"github.com/towline-io/towline/internal/protocol"
 )
 
 // This file keeps track of the freeze on site, which is an annotation on the agent's namespace.
@@ -114,7 +113,7 @@ func (a *Applier) setSiteFreeze(freeze *towlinev1.SiteFreeze) {
 		if box.offer == nil {
 			continue
 		}
-		if freeze == nil && box.report.GetStatus().GetReason() == protocol.ReasonSiteFreeze {
+		if freeze == nil && box.isFrozenOut() {
 			a.arriving[name] = time.Now() // It may want what another distribution is about to drop.
 		}
 		box.worker.retryNow()

@@ -42,7 +42,7 @@ func (w *worker) considerOffer(ctx context.Context, o *offer, conditions decide.
 	w.offerProblem = action.Problem
 	next.retryIf(action.Retry)
 	if action.Verb == decide.Decline {
-		w.applier.noteDeclined(w.name, o)
+		w.applier.noteDeclined(w.name, o, action.Problem.Reason)
 	}
 	return false
 }
@@ -56,6 +56,7 @@ func (w *worker) offerFacts(o *offer, conditions decide.Conditions) decide.Offer
 		TriedBefore: w.lastOffer == o,
 		SiteFreeze:  w.applier.knownSiteFreeze(),
 		Failing:     w.failing,
+		Hooks:       w.hooks,
 		Permission:  conditions.Permission,
 		RetryDue:    conditions.RetryDue,
 		Now:         time.Now(),

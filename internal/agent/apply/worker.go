@@ -153,7 +153,7 @@ func (w *worker) readStored(stored state.Holding) (decide.Current, error) {
 		Trial:        decide.RestoreTrial(stored.Record.GetTrial(), stored.Content),
 		Reverted:     stored.Record.GetReverted(),
 		Taken:        stored.Record.GetTakeTime().AsTime(),
-		Restarts:     max(stored.Record.GetRestarts(), assignment.GetHold().GetRestarts()), // An older agent stored none.
+		Restarts:     decide.StoredRestarts(stored.Record),
 		EarlierHolds: stored.Record.GetEarlierHolds(),
 	}, nil
 }
@@ -187,6 +187,7 @@ func (w *worker) commit(ctx context.Context, next decide.Current, inherited []*s
 	record := recordOf(next)
 	record.Inventory = decide.CarryOver(decide.WithoutHooks(inherited, next), next.Assignment, next.Revision)
 	w.current.PlanRestarts(next, record.GetInventory())
+	decide.CopyRestarts(record)
 	record.Hooks = decide.HooksAfter(w.hooks, w.current, next, inherited)
 	if err := w.slot.Save(ctx, record, next.StoredContent()); err != nil {
 		w.inventory.unsaved = w.current.Assignment != nil // The write may have gone through all the same.
@@ -208,6 +209,7 @@ func (w *worker) save(ctx context.Context) error {
 	record.Inventory = w.inventory.sorted()
 	record.Kept = w.inventory.kept
 	record.Hooks = w.hooks
+	decide.CopyRestarts(record)
 	if err := w.slot.Save(ctx, record, nil); err != nil {
 		return err
 	}

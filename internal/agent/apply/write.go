@@ -54,6 +54,9 @@ func (e executor) manifestOf(ctx context.Context, o *object) (map[string]any, *d
 	if err != nil {
 		return nil, decide.Refusal("Invalid", err.Error())
 	}
+	if problem := decide.RefuseSiteFreeze(o.Key, want, e.agentNamespace); problem != nil {
+		return nil, problem
+	}
 	return want, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/protocol/window"
@@ -70,6 +71,8 @@ type OfferFacts struct {
 	SiteFreeze *towlinev1.SiteFreeze
 	// Failing says that the agent has last seen the current revision as [IsFailing].
 	Failing bool
+	// Hooks is the record of the current revision's hooks.
+	Hooks *statev1.Hooks
 
 	Permission
 	// RetryDue says that what has failed may be tried again.

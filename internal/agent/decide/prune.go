@@ -23,6 +23,10 @@ type PruneFacts struct {
 	Unfinished bool
 	// Arriving says that a revision of any distribution is on its way. It may want what this one has dropped.
 	Arriving bool
+	// HeirFrozenOut says that such a revision waits for a freeze on site.
+	HeirFrozenOut bool
+	// GoingBack says that this is a rollback, for which the hub names what to keep. Begun says that pruning has been tried.
+	GoingBack, Begun bool
 	// Unwanted is how many entries there are to prune.
 	Unwanted int
 }
@@ -50,6 +54,8 @@ func MayPrune(f PruneFacts) PruneDecision {
 		return PruneDecision{}
 	case f.Arriving:
 		return PruneDecision{Postponed: waiting("to be pruned, unless a revision that is on its way has it"), Retry: true}
+	case f.HeirFrozenOut && !f.GoingBack && !f.Begun:
+		return PruneDecision{Postponed: waiting("to be pruned, unless a revision that waits for the freeze on site has it"), Retry: true}
 	}
 	return PruneDecision{Allowed: true}
 }

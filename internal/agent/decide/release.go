@@ -164,7 +164,7 @@ func goesBack(held *statev1.Release, number int64, terms *agentv1.Terms) bool {
 
 // retryFailedEvent has the hooks of an event run again from the first, if one of them has failed.
 func retryFailedEvent(release *statev1.Release, attempt string) {
-	at := slices.IndexFunc(release.GetRuns(), func(run *statev1.HookRun) bool { return outcomeOf(run) == outcomeFailed })
+	at := slices.IndexFunc(release.GetRuns(), hasFailed)
 	if at < 0 {
 		return
 	}
@@ -172,6 +172,8 @@ func retryFailedEvent(release *statev1.Release, attempt string) {
 	release.Runs = slices.DeleteFunc(release.GetRuns(), func(run *statev1.HookRun) bool { return run.GetEvent() == event })
 	release.Attempt = attempt
 }
+
+func hasFailed(run *statev1.HookRun) bool { return outcomeOf(run) == outcomeFailed }
 
 // abandon returns the objects to delete for an operation that another one replaces. It ends as under Helm when the time is up.
 // A revert also takes back whatever else the hooks have added, since that may be what has cut the cluster off.

@@ -93,6 +93,12 @@ func (c Config) NeedsRead(entry *statev1.Entry) bool {
 	return used == nil || c.Written && !bytes.Equal(used.GetApplied(), c.Applied)
 }
 
+// IsUnread reports whether the read of this very version of the config has failed, so that it is worth another try.
+func (c Config) IsUnread(entry *statev1.Entry) bool {
+	used := c.recordIn(entry)
+	return used != nil && len(used.GetDigest()) == 0 && bytes.Equal(used.GetApplied(), c.Applied)
+}
+
 // NoteConfig records in a workload's entry how a config has been read. If its data has changed, a restart falls due.
 // So it does if another version has been written and the agent cannot tell.
 func NoteConfig(entry *statev1.Entry, config Config, live Live, now time.Time) {
@@ -104,8 +110,9 @@ func NoteConfig(entry *statev1.Entry, config Config, live Live, now time.Time) {
 	if used == nil {
 		used = &statev1.UsedConfig{Kind: config.Key.Kind, Name: config.Key.Name}
 		entry.Configs = append(entry.Configs, used)
-	} else if digest == nil || !bytes.Equal(digest, used.GetDigest()) {
+	} else if config.NeedsRead(entry) && (digest == nil || !bytes.Equal(digest, used.GetDigest())) {
 		entry.Restart = restartAt(now)
+		entry.UnmadeRestart = 0 // No rollback of a restart calls this one off.
 	}
 	used.Applied = config.Applied
 	used.Digest = digest
@@ -123,7 +130,7 @@ func DropUnusedConfigs(entry *statev1.Entry, configs []Config) bool {
 // NoteNewTemplate records in a workload's entry that a write replaces its pods, which need no restart on top of that.
 // The new pods get the configs that have been written, so those are read afresh.
 func NoteNewTemplate(entry *statev1.Entry, configs []Config) {
-	entry.Restart = ""
+	NoteRestarted(entry)
 	unwritten := slices.DeleteFunc(slices.Clone(configs), func(c Config) bool { return c.Written })
 	DropUnusedConfigs(entry, unwritten)
 }

@@ -90,3 +90,14 @@ func TestANewTemplateSparesARestart(t *testing.T) {
 	NoteNewTemplate(entry, []Config{loginAt("2", true)})
 	equal(t, "the configs on record afterwards", len(entry.GetConfigs()), 0)
 }
+
+func TestAReadThatFailedIsMadeUpForAndRestartsNothing(t *testing.T) {
+	entry := &statev1.Entry{}
+	live := Live{Object: parse("{data: {a: b}}")}
+	NoteConfig(entry, loginAt("1", true), Live{Err: errNetwork}, now)
+	equal(t, "whether it is read again", loginAt("1", true).IsUnread(entry), true)
+	NoteConfig(entry, loginAt("1", true), live, now)
+	equal(t, "whether it is read a third time", loginAt("1", true).IsUnread(entry), false)
+	NoteConfig(entry, loginAt("2", true), live, now)
+	equal(t, "the restart after a new label", entry.GetRestart(), "")
+}

@@ -29,6 +29,24 @@ func (c Current) RestartsAfter(next *agentv1.Assignment) int64 {
 	return max(asked, c.Restarts)
 }
 
+// CopyRestarts copies a record's restarts into its workloads' entries, where they outlast a spell under an older agent.
+func CopyRestarts(record *statev1.Record) {
+	for _, entry := range record.GetInventory() {
+		if KeyOf(entry).IsRestartable() {
+			entry.Restarts = record.GetRestarts()
+		}
+	}
+}
+
+// StoredRestarts returns the highest restarts that the agent has had, also if an older agent has stored the record.
+func StoredRestarts(record *statev1.Record) int64 {
+	highest := max(record.GetRestarts(), record.GetAssignment().GetHold().GetRestarts())
+	for _, entry := range record.GetInventory() {
+		highest = max(highest, entry.GetRestarts())
+	}
+	return highest
+}
+
 // isContinuedBy reports whether the next assignment is about a distribution that the agent has.
 // Otherwise its restarts were asked for before this cluster had the workloads.
 func (c Current) isContinuedBy(next *agentv1.Assignment) bool {
@@ -36,19 +54,40 @@ func (c Current) isContinuedBy(next *agentv1.Assignment) bool {
 }
 
 // PlanRestarts notes in the entries that are stored with the next assignment which workloads it restarts.
-// An assignment that goes back from a restart calls off what is left of that.
+// An assignment that goes back from a restart calls off what is left of that, until another asks for it again.
 func (c Current) PlanRestarts(next Current, entries []*statev1.Entry) {
 	asked := next.Assignment.GetHold().GetRestarts()
-	restarts := c.isContinuedBy(next.Assignment) && asked > c.Restarts
-	callsOff := asked < c.Assignment.GetHold().GetRestarts()
+	isContinued := c.isContinuedBy(next.Assignment)
 	for _, entry := range entries {
-		isWritten := entry.GetUid() != "" && !entry.GetBorrowed()
-		if restarts && isWritten && KeyOf(entry).IsRestartable() {
+		isWorkload := entry.GetUid() != "" && !entry.GetBorrowed() && KeyOf(entry).IsRestartable()
+		isDue := entry.GetRestart() != ""
+		switch {
+		case isContinued && isWorkload && asked > c.Restarts:
+			if !isDue { // Otherwise it stays due for the earlier cause, should this one be called off.
+				entry.UnmadeRestart = asked
+			}
 			entry.Restart = restartAt(next.Taken)
-		} else if callsOff && entry.GetRestart() == restartAt(c.Taken) {
+		case entry.GetUnmadeRestart() == 0:
+		case !isContinued:
+			NoteRestarted(entry) // Nobody wants that restart any more.
+		case asked < entry.GetUnmadeRestart():
 			entry.Restart = ""
+		case !isDue:
+			entry.Restart = restartAt(next.Taken)
 		}
 	}
+}
+
+// NoteRestarted records in a workload's entry that it needs no restart any more.
+func NoteRestarted(entry *statev1.Entry) {
+	entry.Restart = ""
+	entry.UnmadeRestart = 0
+}
+
+// dropRestartedAt takes the agent's own annotation out of a manifest that was exported from a cluster.
+// Otherwise each restart would be drift, and its repair would bring back the old pods.
+func dropRestartedAt(workload map[string]any) {
+	unstructured.RemoveNestedField(workload, "spec", "template", "metadata", "annotations", restartedAnnotation)
 }
 
 func restartAt(due time.Time) string { return due.UTC().Format(time.RFC3339Nano) }

@@ -50,7 +50,7 @@ func (r *restarter) take(assignment *agentv1.Assignment) string {
 
 func (r *restarter) finish() {
 	for _, entry := range r.entries {
-		entry.Restart = ""
+		NoteRestarted(entry)
 	}
 }
 
@@ -86,9 +86,10 @@ func TestARestartStaysDueUntilItIsMadeOrRolledBack(t *testing.T) {
 	r.take(restartedAt(0))
 	r.take(restartedAt(2))
 	equal(t, "after a later revision", r.take(restartedAt(2)), "web db logs")
+	NoteRestarted(r.entries[0])
 	r.take(restartedAt(4))
-	r.entries[0].Restart = "for a config"
-	equal(t, "after a rollback", r.take(restartedAt(2)), "web")
+	equal(t, "after a rollback of the second restart", r.take(restartedAt(2)), "db logs")
+	equal(t, "after a rollback of both", r.take(restartedAt(0)), "")
 }
 
 func TestARestartTriesNoFailedHookAgain(t *testing.T) {
@@ -128,4 +129,31 @@ func TestWhenARestartIsMade(t *testing.T) {
 		equal(t, c.name, []any{f.MayRestart(nil), f.Status().GetState().String()}, []any{c.want, "OBJECT_STATE_" + c.status})
 	}
 	equal(t, "before its Secret is written", factsOf(written, cached, due).MayRestart([]Config{{Written: true}, {}}), false)
+}
+
+func TestARestartThatWasCalledOffIsMadeWhenItIsAskedForAgain(t *testing.T) {
+	r := newRestarter()
+	r.take(restartedAt(0))
+	r.take(restartedAt(2))
+	NoteRestarted(r.entries[0])
+	r.take(restartedAt(2)) // New terms, or a new value.
+	equal(t, "after a rollback", r.take(restartedAt(0)), "")
+	equal(t, "after a later revision", r.take(restartedAt(0)), "")
+	equal(t, "after it is resumed", r.take(restartedAt(2)), "db logs")
+}
+
+func TestARollbackCallsOffNoOtherRestart(t *testing.T) {
+	r := newRestarter()
+	r.take(restartedAt(0))
+	r.entries[0].Restart = "for a config"
+	r.take(restartedAt(2))
+	NoteConfig(r.entries[1], loginAt("1", true), Live{}, now)
+	NoteConfig(r.entries[1], loginAt("2", true), Live{Object: parse("{data: {a: b}}")}, now)
+	equal(t, "those for a config", r.take(restartedAt(0)), "web db")
+}
+
+func TestTheRestartsOutlastAnOlderAgent(t *testing.T) {
+	record := &statev1.Record{Restarts: 5, Inventory: newRestarter().entries}
+	CopyRestarts(record)
+	equal(t, "the restarts", StoredRestarts(&statev1.Record{Assignment: restartedAt(0), Inventory: record.GetInventory()}), 5)
 }

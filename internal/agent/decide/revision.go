@@ -147,6 +147,9 @@ func (r Revision) Manifest(o *Object, key manifest.Key) (map[string]any, error) 
 			return nil, err
 		}
 	}
+	if key.IsRestartable() {
+		dropRestartedAt(fields)
+	}
 	u := unstructured.Unstructured{Object: fields}
 	u.SetNamespace(key.Namespace)
 	return fields, nil

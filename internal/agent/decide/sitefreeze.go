@@ -10,9 +10,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
+	"github.com/towline-io/towline/internal/manifest"
 	"github.com/towline-io/towline/internal/protocol"
 	"github.com/towline-io/towline/internal/text"
 )
@@ -138,13 +141,28 @@ func (f OfferFacts) waitsForSiteFreeze() bool {
 	switch {
 	case f.SiteFreeze == nil, f.isStale():
 		return false
+	case f.Current.Assignment == nil && f.Offered.GetRemove() != nil:
+		return false // There is nothing to remove.
 	case f.Current.has(f.Offered.GetHold()):
-		// It changes nothing, unless it starts the distribution afresh.
-		return f.Offered.GetUid() != f.Current.Assignment.GetUid() || f.Current.ReleasedBy(f.Offered)
+		return !f.Current.keepsOwnership(f.Offered) || hasFailedHook(f.Hooks) // Taking it would run that hook again.
 	case f.Offered.GetTerms().GetWithheld():
 		return false // It waits for its wave.
 	}
 	return !f.goesBackFromFailure()
+}
+
+// keepsOwnership reports whether the next assignment is of the same distribution, with a right to the same objects.
+func (c Current) keepsOwnership(next *agentv1.Assignment) bool {
+	namespaces := protocol.Namespaces(next.GetNamespaces())
+	sameReach := namespaces.Covers(c.Namespaces()) && c.Namespaces().Covers(namespaces)
+	takesBack := next.GetTakeBack() && !c.Assignment.GetTakeBack()
+	return c.isContinuedBy(next) && !c.ReleasedBy(next) && sameReach && !takesBack
+}
+
+func hasFailedHook(hooks *statev1.Hooks) bool {
+	return slices.ContainsFunc(hooks.GetReleases(), func(release *statev1.Release) bool {
+		return slices.ContainsFunc(release.GetRuns(), hasFailed)
+	})
 }
 
 // goesBackFromFailure reports whether the assignment is a rollback for which the agent need not take the hub's word.
@@ -154,10 +172,16 @@ func (f OfferFacts) goesBackFromFailure() bool {
 	if !f.Failing || hold == nil || !f.Offered.GetTerms().GetRollback() {
 		return false
 	}
-	if f.Current.ReleasedBy(f.Offered) || hold.GetRestarts() > f.Current.Restarts {
+	if !f.Current.keepsOwnership(f.Offered) || hold.GetRestarts() > f.Current.Restarts {
 		return false
 	}
-	return slices.ContainsFunc(f.Current.EarlierHolds, isDigestOf(hold))
+	// An undo keeps the newest settings. Those that the cluster has yet to take could overwrite what was done on site.
+	digest := digestOfHold(hold)
+	keepsSettings := bytes.Equal(digestOfSettings(hold), digestOfSettings(f.Current.Assignment.GetHold()))
+	if keepsSettings {
+		digest = digestOfObjects(hold)
+	}
+	return slices.ContainsFunc(f.Current.EarlierHolds, func(earlier []byte) bool { return bytes.HasPrefix(earlier, digest) })
 }
 
 // IsFailing reports whether the status of a revision tells of a failure, or of an obstacle such as ImagePullBackOff.
@@ -193,15 +217,39 @@ func isDigestOf(hold *agentv1.Hold) func([]byte) bool {
 	return func(other []byte) bool { return bytes.Equal(other, digest) }
 }
 
-// digestOfHold sums up what decides a hold's objects. An undo keeps the newest restarts and settings, so those are left out.
+// digestOfHold is the digest of a hold's objects, followed by that of its settings.
 func digestOfHold(hold *agentv1.Hold) []byte {
-	objects := &agentv1.Hold{
+	return slices.Concat(digestOfObjects(hold), digestOfSettings(hold))
+}
+
+// digestOfObjects sums up what decides a hold's objects.
+func digestOfObjects(hold *agentv1.Hold) []byte {
+	return digestOfFields(&agentv1.Hold{
 		Content:    hold.GetContent(),
 		Namespace:  hold.GetNamespace(),
 		Substitute: hold.GetSubstitute(),
 		Values:     hold.GetValues(),
 		Secrets:    hold.GetSecrets(),
-	}
-	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(objects) // It came from a message.
+	})
+}
+
+// digestOfSettings sums up what a hold may overwrite.
+func digestOfSettings(hold *agentv1.Hold) []byte {
+	return digestOfFields(&agentv1.Hold{Adopt: hold.GetAdopt(), Drift: hold.GetDrift()})
+}
+
+func digestOfFields(fields *agentv1.Hold) []byte {
+	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(fields) // It came from a message.
 	return shortDigest(data)
+}
+
+// RefuseSiteFreeze returns why a manifest may not be written, if it would set the freeze on site.
+// Drift repair would then undo whatever somebody in the cluster does about the freeze.
+func RefuseSiteFreeze(key manifest.Key, want map[string]any, agentNamespace string) *Problem {
+	_, isSet, _ := unstructured.NestedFieldNoCopy(want, "metadata", "annotations", freezeUntilAnnotation)
+	if !isSet || !key.IsNamespace() || key.Name != agentNamespace {
+		return nil
+	}
+	return Refusal("Forbidden", "only somebody in the cluster may set "+freezeUntilAnnotation+
+		"; take it out of the manifest, and use `towline create freeze`")
 }

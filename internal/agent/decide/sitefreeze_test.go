@@ -8,6 +8,7 @@ import (
 	_ "time/tzdata"
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	statev1 "github.com/towline-io/towline/gen/towline/state/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
@@ -76,6 +77,14 @@ func TestWhatWaitsForAFreezeOnSite(t *testing.T) {
 		rollback = func(f *OfferFacts) { f.Offered.Terms.Rollback = true }
 		failing  = func(f *OfferFacts) { f.Failing = true }
 		hadIt    = func(f *OfferFacts) { f.Current.EarlierHolds = [][]byte{digestOfHold(f.Offered.GetHold())} }
+		team     = func(f *OfferFacts) { f.Current.Assignment.Namespaces = []string{"shop"} }
+		takeBack = func(f *OfferFacts) { f.Offered.TakeBack = true }
+		adopt    = func(f *OfferFacts) { f.Offered.GetHold().Adopt = true }
+		adopting = func(f *OfferFacts) { f.Current.Assignment.GetHold().Adopt = true }
+		badHook  = func(f *OfferFacts) {
+			failure := &statev1.HookRun{Object: &statev1.Entry{Outcome: outcomeFailed}}
+			f.Hooks = &statev1.Hooks{Releases: []*statev1.Release{{Runs: []*statev1.HookRun{failure}}}}
+		}
 	)
 	const waits, taken = "decline SiteFreeze", "take "
 	for _, c := range []struct {
@@ -102,6 +111,15 @@ func TestWhatWaitsForAFreezeOnSite(t *testing.T) {
 		{"a rollback with another secret", []change{rollback, failing, hadIt, value}, waits},
 		{"a rollback with a restart", []change{rollback, failing, hadIt, restart}, waits},
 		{"a rollback that removes", []change{rollback, failing, hadIt, removal}, waits},
+		{"a rollback that brings a new setting", []change{rollback, failing, hadIt, adopt}, waits},
+		{"a rollback to a setting of that time", []change{rollback, failing, adopt, hadIt}, taken},
+		{"a rollback that keeps a setting", []change{rollback, failing, hadIt, adopt, adopting}, taken},
+		{"a rollback of another distribution", []change{rollback, failing, hadIt, newUID}, waits},
+		{"a rollback out of a team", []change{rollback, failing, hadIt, team}, waits},
+		{"the same objects out of a team", []change{sameHold, team}, waits},
+		{"the same objects, to be taken back", []change{sameHold, takeBack}, waits},
+		{"the same objects after a hook has failed", []change{sameHold, badHook}, waits},
+		{"a removal of what never came", []change{first, removal}, taken},
 		{"a way back that is no rollback", []change{failing, hadIt}, waits},
 	} {
 		f := offerFacts()
@@ -169,4 +187,13 @@ func TestAnyOfSeveralWindowsWillDo(t *testing.T) {
 	equal(t, "the verb while the last is open", Offer(f).Verb, Take)
 	f.Offered.Terms.MoreWindows[0].To = "later"
 	equal(t, "the reason if one cannot be read", Offer(f).Problem.Reason, "WindowUnreadable")
+}
+
+func TestPruningWaitsForAnHeirThatIsFrozenOut(t *testing.T) {
+	allowed := func(goingBack, begun bool) bool {
+		return MayPrune(PruneFacts{Writable: true, Unwanted: 1, HeirFrozenOut: true, GoingBack: goingBack, Begun: begun}).Allowed
+	}
+	equal(t, "whether a revision prunes", allowed(false, false), false)
+	equal(t, "whether a rollback does", allowed(true, false), true)
+	equal(t, "whether one that has begun does", allowed(false, true), true)
 }

@@ -818,7 +818,11 @@ type Entry struct {
 	// Set while the workload is to be restarted. It is the value of the annotation that does that, so a second try restarts nothing.
 	Restart string `protobuf:"bytes,20,opt,name=restart,proto3" json:"restart,omitempty"`
 	// For a workload with towline.io/restart-on-change: the Secrets and ConfigMaps that it uses, as its pods have them.
-	Configs       []*UsedConfig `protobuf:"bytes,21,rep,name=configs,proto3" json:"configs,omitempty"`
+	Configs []*UsedConfig `protobuf:"bytes,21,rep,name=configs,proto3" json:"configs,omitempty"`
+	// The restarts of the hold that asked for a restart, until that is made. It stays while a rollback has called the restart off.
+	UnmadeRestart int64 `protobuf:"varint,22,opt,name=unmade_restart,json=unmadeRestart,proto3" json:"unmade_restart,omitempty"`
+	// For a workload: a copy of the record's restarts. An older agent drops that, but keeps what it does not know of an entry.
+	Restarts      int64 `protobuf:"varint,23,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -998,6 +1002,20 @@ func (x *Entry) GetConfigs() []*UsedConfig {
 		return x.Configs
 	}
 	return nil
+}
+
+func (x *Entry) GetUnmadeRestart() int64 {
+	if x != nil {
+		return x.UnmadeRestart
+	}
+	return 0
+}
+
+func (x *Entry) GetRestarts() int64 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
 }
 
 // UsedConfig is a Secret or a ConfigMap in the namespace of a workload, as it was last read.
@@ -1376,7 +1394,7 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\x05Trial\x122\n" +
 	"\bfallback\x18\x01 \x01(\v2\x16.towline.agent.v1.HoldR\bfallback\x126\n" +
 	"\bdeadline\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x121\n" +
-	"\x06period\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06period\"\xb9\x05\n" +
+	"\x06period\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06period\"\xfc\x05\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
@@ -1400,7 +1418,9 @@ const file_towline_state_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"letting_go\x18\x13 \x01(\bR\tlettingGo\x12\x18\n" +
 	"\arestart\x18\x14 \x01(\tR\arestart\x126\n" +
-	"\aconfigs\x18\x15 \x03(\v2\x1c.towline.state.v1.UsedConfigR\aconfigs\"f\n" +
+	"\aconfigs\x18\x15 \x03(\v2\x1c.towline.state.v1.UsedConfigR\aconfigs\x12%\n" +
+	"\x0eunmade_restart\x18\x16 \x01(\x03R\runmadeRestart\x12\x1a\n" +
+	"\brestarts\x18\x17 \x01(\x03R\brestarts\"f\n" +
 	"\n" +
 	"UsedConfig\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
