@@ -101,6 +101,7 @@ func (a *app) apply(ctx context.Context, o *applyOptions) error {
 	result := appliedResult(resp)
 	a.report.plan = planOfOne(&client.DistributionResult{DistributionResult: result})
 	if o.goal == goalNone || o.req.GetValidateOnly() {
+		a.warnOfSiteFreezes(ctx, changedDistributions(a.report.plan)...) // A wait names them itself.
 		return nil
 	}
 	end := a.awaitApplied(ctx, result, o.wait())

@@ -28,10 +28,10 @@ func (a *app) finishSet(ctx context.Context, o *applyOptions, set *source.Set, r
 	for _, line := range unlike {
 		a.say("not as its files say: %s", line)
 	}
-	if o.goal != goalNone && !o.req.GetValidateOnly() {
-		if err := a.awaitSet(ctx, planWaits(set.Distributions, result.Distributions), o.wait()); err != nil {
-			return err
-		}
+	if o.goal == goalNone || o.req.GetValidateOnly() {
+		a.warnOfSiteFreezes(ctx, changedDistributions(result)...) // A wait names them itself.
+	} else if err := a.awaitSet(ctx, planWaits(set.Distributions, result.Distributions), o.wait()); err != nil {
+		return err
 	}
 	if len(unlike) == 0 {
 		return nil

@@ -79,7 +79,7 @@ func (a *app) deleteDistributionCommand() *cobra.Command {
 				a.say("distribution %s is being deleted from %s", name, countAndList(remaining))
 			}
 			a.warnOfDependents(req, resp)
-			if len(remaining) > 0 {
+			if len(remaining) > 0 && !a.asks() { // Or else the question has said it.
 				a.warnOfFreezes(ctx, nil, name)
 			}
 			if !shouldWait || len(remaining) == 0 {
@@ -120,14 +120,12 @@ func (a *app) deleteClusterCommand() *cobra.Command {
   towline delete cluster shop-1 --purge            # remove them first
   towline delete cluster shop-1 --purge --force    # and go on if that takes too long`
 	cmd := a.deletion("cluster", "Forget a cluster, and revoke its agent's key", example,
-		func(name string) string {
-			if req.GetPurge() {
-				return fmt.Sprintf("Remove every distribution from %s, and revoke its key?", name)
-			}
-			return fmt.Sprintf("Revoke the key of %s, and leave its workloads running?", name)
-		},
+		nil,
 		func(ctx context.Context, name string) error {
 			req.Name = name
+			if err := a.confirmClusterDeletion(ctx, req); err != nil {
+				return err
+			}
 			if req.GetPurge() {
 				req.PurgeTimeout = durationpb.New(cmp.Or(timeout, 365*24*time.Hour))
 				a.say("waiting for %s to remove its distributions", name)
@@ -147,6 +145,14 @@ func (a *app) deleteClusterCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&req.Force, "force", false, "revoke the key even if the purge does not end in time")
 	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the purge, or 0 for no limit")
 	return cmd
+}
+
+func (a *app) confirmClusterDeletion(ctx context.Context, req *towlinev1.DeleteClusterRequest) error {
+	if !req.GetPurge() {
+		return a.confirm(ctx, fmt.Sprintf("Revoke the key of %s, and leave its workloads running?", req.GetName()))
+	}
+	a.warnOfFrozenPurge(ctx, req.GetName())
+	return a.confirm(ctx, fmt.Sprintf("Remove every distribution from %s, and revoke its key?", req.GetName()))
 }
 
 func (a *app) deleteTokenCommand() *cobra.Command {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol/seq"
@@ -42,6 +43,7 @@ func (a *app) warnOfFreezes(ctx context.Context, passed []string, distributions 
 	if len(distributions) == 0 {
 		return
 	}
+	a.warnOfSiteFreezes(ctx, distributions...)
 	freezes, covered, err := a.freezesInTheWay(ctx, passed, distributions)
 	if err != nil {
 		a.warn("cannot tell whether a freeze is in the way: " + status.Convert(err).Message())
@@ -88,6 +90,66 @@ func (a *app) freezesInTheWay(
 		}
 	}
 	return freezes, covered, nil
+}
+
+// warnOfSiteFreezes names the clusters that have some distributions, and are frozen on site. No answer of the hub's says so.
+func (a *app) warnOfSiteFreezes(ctx context.Context, distributions ...string) {
+	if len(distributions) == 0 {
+		return
+	}
+	clusters, covered, err := a.siteFreezesInTheWay(ctx, distributions)
+	switch {
+	case err != nil:
+		a.warn("cannot tell whether a cluster is frozen on site: " + status.Convert(err).Message())
+	case len(clusters) > 0:
+		a.warn(fmt.Sprintf("changes of %s wait for a freeze on site at %s; no flag passes that; see `towline describe cluster %s`",
+			text.List(covered), text.List(clusters), clusters[0]))
+	}
+}
+
+// siteFreezesInTheWay returns the clusters that are frozen on site and have any of some distributions, and those distributions.
+func (a *app) siteFreezesInTheWay(ctx context.Context, distributions []string) (clusters, covered []string, _ error) {
+	frozen := sets.New[string]()
+	for cluster, err := range a.hub.ListClusters(ctx, &towlinev1.ListClustersRequest{PageSize: largePage}) {
+		if err != nil {
+			return nil, nil, err
+		}
+		if cluster.GetStatus().GetSiteFreeze() != nil {
+			frozen.Insert(cluster.GetName())
+		}
+	}
+	if frozen.Len() == 0 {
+		return nil, nil, nil
+	}
+	inTheWay := sets.New[string]()
+	for _, name := range distributions {
+		deliveries, err := seq.Collect(a.hub.ListDeliveries(ctx, &towlinev1.ListDeliveriesRequest{Distribution: name, PageSize: largePage}), 0)
+		if err != nil && status.Code(err) != codes.NotFound { // A plan may add the distribution.
+			return nil, nil, err
+		}
+		if these := frozen.Intersection(sets.New(clustersOf(deliveries)...)); these.Len() > 0 {
+			inTheWay = inTheWay.Union(these)
+			covered = append(covered, name)
+		}
+	}
+	return sets.List(inTheWay), covered, nil
+}
+
+// warnOfFrozenPurge names the freezes that the purge of a cluster waits for. It leaves errors to the purge.
+func (a *app) warnOfFrozenPurge(ctx context.Context, name string) {
+	var inForce []string
+	for f, err := range a.freezesIfAny(ctx, &towlinev1.ListFreezesRequest{Cluster: name, PageSize: largePage}) {
+		if err == nil && f.GetState() == towlinev1.FreezeState_FREEZE_STATE_ACTIVE {
+			inForce = append(inForce, f.GetName())
+		}
+	}
+	if len(inForce) > 0 {
+		a.warn("the purge waits for " + display.FreezeNames(inForce) + "; see `towline get freezes --cluster " + name + "`")
+	}
+	cluster, err := a.hub.Clusters.GetCluster(ctx, &towlinev1.GetClusterRequest{Name: name})
+	if err == nil && cluster.GetStatus().GetSiteFreeze() != nil {
+		a.warn("the purge waits for a freeze on site, " + display.SiteFreeze(cluster))
+	}
 }
 
 func describeObstacle(f *towlinev1.Freeze, distributions []string) string {

@@ -74,6 +74,15 @@ func TestAWaitNeitherCountsAFrozenClusterNorWaitsForIt(t *testing.T) {
 	expect.Equal(t, "the detailed code", exitCode("apply", wait{}.frozenError(""), true), 10)
 }
 
+func TestAForcedDeletionSucceedsWithoutItsFrozenClusters(t *testing.T) {
+	w := wait{goal: goalDeleted, removals: 1, forced: true}
+	frozen := activeDelivery("a", 0, towlinev1.DeliveryState_DELIVERY_STATE_REMOVING, protocol.ReasonFreeze, "f")
+	got := w.status([]*towlinev1.Delivery{frozen})
+	expect.Equal(t, "the outcome", outcomeOf(w.deadEnd(got)), outcomeSucceeded)
+	expect.Equal(t, "whether it has ended", got.succeeded(), true)
+	expect.Equal(t, "what it has left out", fmt.Sprint(got.leftOut().frozen), "[a]")
+}
+
 func TestAWaveCountsItsFrozenClusters(t *testing.T) {
 	wave := &towlinev1.WaveStatus{Total: 2, Offline: 2, Skipped: []*towlinev1.SkippedClusters{
 		{Reason: protocol.ReasonFreeze, Count: 1}, {Reason: protocol.ReasonSiteFreeze, Count: 1},

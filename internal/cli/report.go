@@ -34,7 +34,9 @@ type report struct {
 	sourceRevision string
 	// waits has the end of each distribution's wait, by name.
 	waits map[string]waitResult
-	live  *liveDiff
+	// leftOut is that of the one wait that is under way, or has just ended.
+	leftOut leftOut
+	live    *liveDiff
 	// description has the fields of a describe.
 	description jsonObject
 }

@@ -83,7 +83,7 @@ func (a *app) printRollout(ctx context.Context, r *towlinev1.Rollout, format out
 	var err error
 	if format == outputTable {
 		_, err = io.WriteString(a.stdout, drawWaves(r, len(r.GetWaves()))+describeFailures(r))
-		a.warnOfFrozenIn(ctx, r)
+		a.reportLeftOut(ctx, r)
 	} else {
 		err = a.printMessage(format, r)
 	}

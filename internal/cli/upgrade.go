@@ -22,12 +22,12 @@ import (
 // upgradeOptions is the flags of `upgrade agents`.
 type upgradeOptions struct {
 	install.ImageSpec
-	waves             []string
-	maxFailures       string
-	manual, wait      bool
-	dryRun            bool
-	soak, readyWithin time.Duration
-	timeout           time.Duration
+	waves, pastFreezes []string
+	maxFailures        string
+	manual, wait       bool
+	dryRun             bool
+	soak, readyWithin  time.Duration
+	timeout            time.Duration
 }
 
 func (a *app) upgradeCommand() *cobra.Command {
@@ -55,6 +55,7 @@ Clusters with the label ` + install.UpgradesLabel + `=off are left out.`,
 	flags.DurationVar(&o.readyWithin, "ready-within", 10*time.Minute, "how long a new agent has to be pulled, and to reach the hub")
 	flags.StringVar(&o.maxFailures, "max-failures", "0", "how many clusters may fail, as a count or a percentage")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "have the hub check everything, and change nothing")
+	a.pastFreezeFlag(cmd, &o.pastFreezes)
 	flags.BoolVar(&o.wait, "wait", false, "follow the rollout until it ends")
 	flags.DurationVar(&o.timeout, "timeout", 0, "how long to wait (default: no limit)")
 	cmd.RunE = a.withHub(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
@@ -121,6 +122,7 @@ func agentDistribution(image install.ImageSpec, rollout *towlinev1.RolloutSpec) 
 
 func (a *app) upgradeAgents(ctx context.Context, o *upgradeOptions, rollout *towlinev1.RolloutSpec) error {
 	req := agentDistribution(o.ImageSpec, rollout)
+	req.PastFreezes = o.pastFreezes
 	current, err := a.hub.Distributions.GetDistribution(ctx, &towlinev1.GetDistributionRequest{Name: req.GetName()})
 	switch missing := errors.Is(err, client.ErrNotFound); {
 	case missing && !o.dryRun:

@@ -217,6 +217,7 @@ func (a *app) await(ctx context.Context, w wait) error {
 		giveUp <-chan time.Time
 		screen = a.newProgress(w.goal)
 	)
+	defer func() { a.report.leftOut = t.leftOut() }()
 	for !t.succeeded() {
 		select {
 		case deliveries, open := <-snapshots:
@@ -258,7 +259,7 @@ func (w wait) deadEnd(t waitStatus) error {
 	switch {
 	case t.onlyBlocked():
 		return errBlocked
-	case t.onlyFrozen() && !w.outlastsFreezes:
+	case t.onlyFrozen() && !w.outlastsFreezes && !w.forced:
 		return w.frozenError(t.obstacle())
 	}
 	return nil

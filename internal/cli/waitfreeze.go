@@ -56,8 +56,9 @@ func (w wait) frozenError(what string) error {
 	return outcomeFrozen.errorf(format, what, w.name)
 }
 
+// warnOfFrozen does not repeat what an earlier part of the same wait has said.
 func (a *app) warnOfFrozen(name string, frozen []*towlinev1.Delivery) {
-	if len(frozen) > 0 {
+	if len(frozen) > 0 && !slices.Equal(clustersOf(frozen), a.report.leftOut.frozen) {
 		a.warn(fmt.Sprintf("the change of %s has not reached %s: %s", name, text.Count(len(frozen), "frozen cluster"), frozenNames(frozen)))
 	}
 }
@@ -72,9 +73,12 @@ func standsAtFrozenWave(r *towlinev1.Rollout) bool {
 	return r.GetState() == towlinev1.RolloutState_ROLLOUT_STATE_PROGRESSING && r.GetReason() == protocol.ReasonFreeze
 }
 
-// warnOfFrozenIn names the frozen clusters that a rollout has not reached.
-func (a *app) warnOfFrozenIn(ctx context.Context, r *towlinev1.Rollout) {
-	if len(r.GetWaves()) > 0 && !slices.ContainsFunc(r.GetWaves(), hasFrozen) {
+// reportLeftOut warns of the frozen clusters that a rollout has not reached. The report gets those, and the skipped ones.
+func (a *app) reportLeftOut(ctx context.Context, r *towlinev1.Rollout) {
+	_, _, skipped := waveTotals(r)
+	mayHaveFrozen := len(r.GetWaves()) == 0 || slices.ContainsFunc(r.GetWaves(), hasFrozen)
+	needsSkipped := skipped > 0 && a.report.wanted()
+	if !mayHaveFrozen && !needsSkipped {
 		return
 	}
 	req := &towlinev1.ListDeliveriesRequest{Distribution: r.GetDistribution(), PageSize: largePage}
@@ -84,5 +88,7 @@ func (a *app) warnOfFrozenIn(ctx context.Context, r *towlinev1.Rollout) {
 		return
 	}
 	w := wait{goal: goalHealthy, uid: r.GetDistributionUid(), revision: r.GetRevision()}
-	a.warnOfFrozen(r.GetDistribution(), w.status(deliveries).frozen)
+	t := w.status(deliveries)
+	a.warnOfFrozen(r.GetDistribution(), t.frozen)
+	a.report.leftOut = t.leftOut()
 }

@@ -27,6 +27,7 @@ type waitResult struct {
 	gate string
 	// behind has the distributions that it waits for. With no err, each of them is at a gate, or behind one.
 	behind []string
+	leftOut
 }
 
 // stopped reports whether the distribution goes no further without a person.
@@ -43,11 +44,18 @@ func (r waitResult) document() jsonObject {
 	if len(r.behind) > 0 {
 		doc["behind"] = r.behind
 	}
+	if len(r.frozen) > 0 {
+		doc["frozen"] = r.frozen
+	}
+	if len(r.skipped) > 0 {
+		doc["skipped"] = r.skipped
+	}
 	return doc
 }
 
 // awaitApplied waits for what an apply has done to one distribution.
 func (a *app) awaitApplied(ctx context.Context, d *towlinev1.DistributionResult, w wait) (result waitResult) {
+	defer func() { result.leftOut = a.report.leftOut }()
 	w.name = d.GetName()
 	w.uid = d.GetUid()
 	if d.GetAction() == actionDelete {

@@ -60,12 +60,13 @@ type waitStatus struct {
 	// blocked counts those of pending that wait for another distribution, which has stopped.
 	blocked      int
 	mayReachNone bool
+	forced       bool
 	// newer is a revision that has replaced the one waited for, if any has.
 	newer int64
 }
 
 func (w wait) status(deliveries []*towlinev1.Delivery) waitStatus {
-	t := waitStatus{removed: w.removals, mayReachNone: w.forced || w.mayReachNone}
+	t := waitStatus{removed: w.removals, mayReachNone: w.mayReachNone, forced: w.forced}
 	for _, d := range deliveries {
 		if d.GetDistributionUid() != w.uid && d.GetState() != towlinev1.DeliveryState_DELIVERY_STATE_HELD {
 			continue // An earlier distribution of this name.
@@ -130,7 +131,7 @@ func (t waitStatus) reached() int { return len(t.done) + t.removed }
 
 // succeeded reports whether every cluster that can answer has reached the goal, and at least one has.
 func (t waitStatus) succeeded() bool {
-	return len(t.pending) == 0 && len(t.failed) == 0 && (t.reached() > 0 || t.mayReachNone && len(t.frozen) == 0)
+	return len(t.pending) == 0 && len(t.failed) == 0 && (t.reached() > 0 || t.forced || t.mayReachNone && len(t.frozen) == 0)
 }
 
 // failing reports whether some cluster has failed, and no other is still at work.
@@ -139,6 +140,20 @@ func (t waitStatus) failing() bool { return len(t.pending) == t.blocked && len(t
 // onlyBlocked reports whether all that is left waits for another distribution, which has stopped.
 func (t waitStatus) onlyBlocked() bool {
 	return t.blocked > 0 && len(t.pending) == t.blocked && len(t.failed) == 0
+}
+
+// leftOut has the clusters that a wait has not waited for. Those that are skipped are offline, or not active.
+type leftOut struct{ frozen, skipped []string }
+
+func (t waitStatus) leftOut() leftOut {
+	return leftOut{frozen: clustersOf(t.frozen), skipped: clustersOf(t.skipped)}
+}
+
+func clustersOf(deliveries []*towlinev1.Delivery) (names []string) {
+	for _, d := range deliveries {
+		names = append(names, d.GetCluster())
+	}
+	return names
 }
 
 // skippedNames names the clusters that were skipped, each with the reason.
@@ -173,7 +188,8 @@ func (t waitStatus) obstacle() string {
 		return what
 	}
 	if len(t.frozen) > 0 {
-		return "freezes keep the change from every connected, active target: " + frozenNames(t.frozen)
+		what := "freezes keep the change from every connected, active target: " + frozenNames(t.frozen)
+		return what + wordIf(len(t.skipped) > 0, "; skipped "+t.skippedNames())
 	}
 	if len(t.skipped) > 0 {
 		return "no target is connected and active: " + t.skippedNames()

@@ -186,18 +186,19 @@ func (a *app) followRollout(ctx context.Context, w wait) (gate string, _ error) 
 	case blocked:
 		return "", errBlocked
 	case standsAtFrozenWave(r):
-		a.warnOfFrozenIn(ctx, r)
+		a.reportLeftOut(ctx, r)
 		return "", w.frozenError(r.GetMessage())
 	case atGate(r):
 		a.say("distribution %s is at a gate: revision %d has passed on %s, and wave %s waits for `towline rollout promote %[1]s`",
 			w.name, r.GetRevision(), text.Count(passed, "cluster"), gateOf(r))
 		a.warnOfFailed(w.name, failed)
+		a.reportLeftOut(ctx, r)
 		return gateOf(r), nil
 	case passed == 0: // There were no waves, or nobody in them, so only the deliveries can tell.
 		return "", a.awaitAndListFailures(ctx, w)
 	}
 	a.sayRolledOut(r)
-	a.warnOfFrozenIn(ctx, r)
+	a.reportLeftOut(ctx, r)
 	return "", nil
 }
 

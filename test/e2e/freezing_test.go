@@ -6,8 +6,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp/kb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 )
 
 func TestAFreezeHoldsAReleaseBackWhileDriftIsRepairedAndAHotfixPassesIt(t *testing.T) {
@@ -115,4 +120,83 @@ func (s *site) freezeOnAnOlderHub() {
 	contains(s.t, s.towline("describe cluster site").Stdout, "Healthy")
 	contains(s.t, s.towline("describe distribution app").Stdout, "Healthy")
 	equal(s.t, "the ConfigMaps", s.configMaps(), "a=1")
+}
+
+func TestAWaitSaysWhichClustersItHasLeftOut(t *testing.T) {
+	long(t)
+	t.Parallel()
+	f := newFleet(t)
+	for _, name := range []string{"canary", "frozen", "suspended"} {
+		f.connect(f.simulate(name))
+	}
+	f.towline("label cluster canary ring=canary")
+	f.apply("plain --all-clusters --wait", configMap("a", "1"))
+	f.apply("gone --cluster frozen --wait", configMap("b", "1"))
+	f.towline("create freeze count --cluster frozen --reason Counting")
+	f.towline("set cluster suspended --mode suspended")
+
+	withWaves := func(name, waves string) string {
+		const file = `{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: %s},
+  spec: {targets: {allClusters: true}, sources: [{path: %q}], rollout: {waves: [{clusterSelector: ring=canary}%s]}}}`
+		return writeTemp(t, "app.yaml", fmt.Sprintf(file, name, writeTemp(t, "objects.yaml", configMap(name, "1")), waves))
+	}
+	set := filepath.Dir(withWaves("waves", ", {size: 1}"))
+	for _, args := range []string{
+		"plain --all-clusters --wait -f " + writeTemp(t, "plain.yaml", configMap("a", "2")),
+		"--wait -f " + set,
+		"--wait -f " + set, // Unchanged, it is followed once as a rollout and once by its clusters.
+	} {
+		result := f.towline("apply -o json " + args)
+		contains(t, strings.Join(strings.Fields(result.Stdout), ""),
+			`"wait":{"frozen":["frozen"],"outcome":"succeeded","skipped":["suspended"]}`)
+		equal(t, "the number of warnings in:\n"+result.Stderr, strings.Count(result.Stderr, "has not reached 1 frozen cluster"), 1)
+	}
+	gated := withWaves("gated", ", {name: stores, manual: true}")
+	f.towline("set cluster suspended --mode active")
+	contains(t, f.towline("apply --wait=gate -f "+gated).Stderr, "is at a gate", "frozen (the freeze count)")
+
+	contains(t, f.towline("delete distribution gone --force --wait").Stderr, "frozen (the freeze count)")
+	f.refuses("", "delete cluster frozen --purge --timeout 1ms", "the purge waits for the freeze count")
+	contains(t, f.towline("upgrade agents --tag v2 --past-freeze count").Stderr, "is now at revision 2")
+	contains(t, f.towline("rollout history towline-agent").Stdout, "let past the freeze count")
+}
+
+func TestTheCommandWarnsOfAFreezeOnSite(t *testing.T) {
+	long(t)
+	t.Parallel()
+	f := newFleet(t)
+	site := f.simulate("site")
+	f.connect(site)
+	f.connect(f.simulate("other"))
+	f.apply("app --all-clusters --wait", configMap("a", "1"))
+	site.SetFacts(&agentv1.Facts{SiteFreeze: &towlinev1.SiteFreeze{EndTime: timestamppb.New(time.Now().Add(time.Hour))}})
+	f.awaitCluster("site", "a freeze on site", func(c *towlinev1.Cluster) bool { return c.GetStatus().GetSiteFreeze() != nil })
+
+	const warning = "changes of app wait for a freeze on site at site;"
+	contains(t, f.try(configMap("a", "2"), strings.Fields("diff app --all-clusters -f -")...).Stderr, warning)
+	contains(t, f.apply("app --all-clusters", configMap("a", "2")).Stderr, warning)
+	contains(t, f.towline("delete distribution app --dry-run").Stderr, warning)
+	contains(t, f.try("", strings.Fields("delete cluster site --purge --timeout 1ms")...).Stderr, "the purge waits for a freeze on site")
+	elsewhere := f.apply("elsewhere --cluster other", configMap("b", "1")).Stderr
+	equal(t, "whether there is a warning in:\n"+elsewhere, strings.Contains(elsewhere, "warning"), false)
+}
+
+func TestASyncStoresWhatAFreezeHoldsBackAndAPersonLetsItPast(t *testing.T) {
+	long(t)
+	t.Parallel()
+	s, r := newSite(t), newRepository(t)
+	first := r.push(appFiles("a", s.ns, "1")...)
+	follower := s.startSync("fleet", append(r.overHTTPS(), "--path=fleet")...)
+	follower.await(first, "state=synced")
+	s.holds("a=1")
+
+	s.towline("create freeze peak --all-clusters --reason Sales")
+	follower.await(r.push(appFiles("a", s.ns, "2")...), "state=synced")
+	s.awaitDelivery("a", s.name, towlinev1.DeliveryState_DELIVERY_STATE_WAITING, "the freeze peak")
+	equal(t, "the ConfigMaps under the freeze", s.configMaps(), "a=1")
+
+	contains(t, s.towline("apply --past-freeze peak --wait -f "+filepath.Join(r.dir, "fleet", "a.yaml")).Stderr, "unchanged at revision 2")
+	s.holds("a=2")
+	follower.await(r.push(appFiles("a", s.ns, "3")...), "state=synced")
+	s.awaitDelivery("a", s.name, towlinev1.DeliveryState_DELIVERY_STATE_WAITING, "the freeze peak")
 }
