@@ -200,3 +200,21 @@ func TestASyncStoresWhatAFreezeHoldsBackAndAPersonLetsItPast(t *testing.T) {
 	follower.await(r.push(appFiles("a", s.ns, "3")...), "state=synced")
 	s.awaitDelivery("a", s.name, towlinev1.DeliveryState_DELIVERY_STATE_WAITING, "the freeze peak")
 }
+
+func TestAWaitLeavesOutAClusterWhoseDependencyIsFrozen(t *testing.T) {
+	long(t)
+	t.Parallel()
+	f := newFleet(t)
+	f.connect(f.simulate("a"))
+	f.connect(f.simulate("b"))
+	release := func(value string) string {
+		const file = `{apiVersion: towline.io/v1, kind: Distribution, metadata: {name: %s},
+  spec: {targets: {allClusters: true}, sources: [{path: %q}], dependsOn: [%s]}}`
+		db := fmt.Sprintf(file, "db", writeTemp(t, "db.yaml", configMap("db", value)), "")
+		web := fmt.Sprintf(file, "web", writeTemp(t, "web.yaml", configMap("web", value)), "db")
+		return f.towline("apply --wait -f " + writeTemp(t, "set.yaml", documents(db, web))).Stderr
+	}
+	release("1")
+	f.towline("create freeze data --cluster a --distribution db --reason Migration")
+	contains(t, release("2"), "web is healthy on 1 cluster", "web has not reached 1 frozen cluster: a (the freeze data)")
+}
