@@ -11,7 +11,7 @@ import (
 )
 
 // SchemaVersion is the number of the last migration.
-const SchemaVersion = 14
+const SchemaVersion = 13
 
 // A migration is one file for both engines, or else NAME.sqlite.sql and NAME.postgres.sql.
 //

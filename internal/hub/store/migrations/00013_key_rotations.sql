@@ -4,7 +4,7 @@
 
 -- This comes first. A writer that waited for the row would hold a lock on the table, and the two would deadlock.
 ALTER TABLE head ADD COLUMN key_id BYTEA; -- if it is set, a process with another key may not write
-UPDATE head SET schema_version = 14;
+UPDATE head SET schema_version = 13;
 
 CREATE TABLE key_rotations (
     number            INTEGER PRIMARY KEY,

@@ -2,7 +2,7 @@
 
 -- +goose Up
 
-UPDATE head SET schema_version = 13;
+UPDATE head SET schema_version = 12;
 
 CREATE TABLE notifiers (
     name            KEY_TEXT PRIMARY KEY,

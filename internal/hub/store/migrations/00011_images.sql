@@ -2,7 +2,7 @@
 
 -- +goose Up
 
-UPDATE head SET schema_version = 12;
+UPDATE head SET schema_version = 11;
 
 -- NULL while the delivery is healthy, and in rows that have not been written since this migration.
 ALTER TABLE assignments ADD COLUMN running BYTEA; -- towline.store.v1.Running

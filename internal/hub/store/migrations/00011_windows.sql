@@ -1,5 +1,0 @@
--- Clusters' windows, and restarts.
-
--- +goose Up
-
-UPDATE head SET schema_version = 11;
