@@ -1795,7 +1795,8 @@ type Delivery struct {
 	UnhealthyTime *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=unhealthy_time,json=unhealthyTime,proto3" json:"unhealthy_time,omitempty"`
 	// The revision that the cluster had before this one, until it is healthy. Otherwise zero.
 	PreviousRevision int64 `protobuf:"varint,19,opt,name=previous_revision,json=previousRevision,proto3" json:"previous_revision,omitempty"`
-	// The freezes that a change waits for, if one does. The reason is then ChangeFreeze or Pinned.
+	// The first 10 freezes that a change waits for, or that keep a healthy delivery from the newest revision.
+	// The reason is then ChangeFreeze or Pinned. With AwaitingDependency, they are those that the dependency waits for.
 	Freezes []string `protobuf:"bytes,20,rep,name=freezes,proto3" json:"freezes,omitempty"`
 	// How far the nodes have come with the revision's images, while the delivery waits.
 	Pull          *PullProgress `protobuf:"bytes,21,opt,name=pull,proto3" json:"pull,omitempty"`

@@ -665,7 +665,7 @@ type Rollout struct {
 	// How it is going.
 	State RolloutState `protobuf:"varint,5,opt,name=state,proto3,enum=towline.v1.RolloutState" json:"state,omitempty"`
 	// What it waits for, or why it stopped, as one word for programs. While it progresses, that is
-	// Promotion, Offline, NobodyHealthy, Deploying, Silent, Deferred or Soaking.
+	// Promotion, Offline, ChangeFreeze, NobodyHealthy, Deploying, Silent, Deferred or Soaking.
 	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The same for people, with the names of clusters and objects.
 	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`

@@ -44,7 +44,7 @@ type RolloutServiceClient interface {
 	// ResumeRollout goes on after a pause or a failure, with new timeouts. After a rollback it starts
 	// the revision again from the first wave.
 	ResumeRollout(ctx context.Context, in *ResumeRolloutRequest, opts ...grpc.CallOption) (*Rollout, error)
-	// PromoteRollout starts a manual wave, or passes over a wave that has no cluster to hear from.
+	// PromoteRollout starts a manual wave, or passes over a wave whose clusters are all offline or frozen.
 	PromoteRollout(ctx context.Context, in *PromoteRolloutRequest, opts ...grpc.CallOption) (*Rollout, error)
 	// UndoRollout makes a new revision with the objects of an earlier one, and sends it to every
 	// target at once, whatever the window. The targets, dependencies and rollout settings stay.
@@ -157,7 +157,7 @@ type RolloutServiceServer interface {
 	// ResumeRollout goes on after a pause or a failure, with new timeouts. After a rollback it starts
 	// the revision again from the first wave.
 	ResumeRollout(context.Context, *ResumeRolloutRequest) (*Rollout, error)
-	// PromoteRollout starts a manual wave, or passes over a wave that has no cluster to hear from.
+	// PromoteRollout starts a manual wave, or passes over a wave whose clusters are all offline or frozen.
 	PromoteRollout(context.Context, *PromoteRolloutRequest) (*Rollout, error)
 	// UndoRollout makes a new revision with the objects of an earlier one, and sends it to every
 	// target at once, whatever the window. The targets, dependencies and rollout settings stay.
