@@ -44,7 +44,7 @@ const storedChart = `{apiVersion: v1, kind: Secret, metadata: {name: login}, str
 // storedQuestions read all that a hub keeps, but for what it deletes with age. The store's own test counts that.
 var storedQuestions = []string{
 	"get clusters", "get nodes --cluster site", "get distributions", "get deliveries", "get revisions --distribution app",
-	"get users", "get user-tokens", "get cas", "get grants", "get syncs",
+	"get users", "get user-tokens", "get cas", "get grants", "get syncs", "get freezes", "get notifiers",
 	"rollout status staged --watch=false", "render app --cluster site",
 }
 
@@ -128,6 +128,7 @@ func recordStored(t *testing.T, dir string) {
 	chart := fmt.Sprintf("{helm: {chart: %q}}", chartFolder(t, storedChart))
 	f.towline("apply --wait -f " + distributionFile(t, "chart", "targets: {allClusters: true}\nnamespace: charted\nsources: ["+chart+"]"))
 	s.recordTeamAndSync()
+	s.recordFreezesAndRestart()
 	s.ship("gone --wait", configMap("d", "1"))
 	f.towline("delete distribution gone --wait")
 	f.as(f.hub.Config).get("/clusters/site/version")
@@ -158,6 +159,20 @@ func (s *site) recordTeamAndSync() {
 		Revision: commit, AppliedRevision: commit, JustApplied: true, Distributions: []string{"synced"},
 	})
 	check(t, err)
+}
+
+// recordFreezesAndRestart adds a restart, a pin, a freeze that a delivery waits for, a cluster's windows, and a notifier.
+func (s *site) recordFreezesAndRestart() {
+	s.apply("pinned --cluster site -n pinned --wait", deployment("web", "web:1"))
+	s.towline("rollout restart pinned --wait")
+	s.towline("create freeze old --cluster site --distribution pinned --revision 2 --reason scanners")
+	s.apply("pinned --cluster site -n pinned", deployment("web", "web:2"))
+	s.towline("create freeze peak --cluster filed --reason trade")
+	s.towline("set cluster filed --window 01:00-02:00 --window 23:00-24:00")
+
+	// It has nothing to tell, since no cluster has this label.
+	address := writeTemp(s.t, "hook.url", "https://hooks.invalid/stored")
+	s.towline("create notifier ops --on ClusterOffline -l env=none --url-file " + address)
 }
 
 // saveStored writes what the site's hub and agent have stored, and the hub's answers, to a new folder.
