@@ -73,21 +73,27 @@ func (s *Service) advance(ctx context.Context, tx *txn.Tx, names sets.Set[string
 	return nil
 }
 
-// affectedClusters returns the clusters that some freezes cover, and those with a removal that may still wait for one.
+// affectedClusters returns the clusters on which some freezes may change an assignment.
+// That includes those with a removal that may still wait for one, although it no longer covers them.
 func affectedClusters(ctx context.Context, tx *txn.Tx, freezes []*plan.Freeze) ([]string, error) {
 	covered, err := coveredClusters(ctx, tx.Reader, freezes...)
 	if err != nil {
 		return nil, err
 	}
-	names, err := tx.ClustersWithFrozenRemovals(ctx)
-	if err != nil {
-		return nil, err
-	}
+	names := sets.New[string]()
 	for _, cluster := range covered {
-		names = append(names, cluster.Name)
+		names.Insert(cluster.Name)
 	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
+	// One cluster is quicker to plan than to rule out. A pin also moves clusters that are up to date.
+	if names.Len() > 1 && !slices.ContainsFunc(freezes, (*plan.Freeze).IsPin) {
+		lagging, err := tx.LaggingClusters(ctx)
+		if err != nil {
+			return nil, err
+		}
+		names = names.Intersection(sets.New(lagging...))
+	}
+	removing, err := tx.ClustersWithFrozenRemovals(ctx)
+	return sets.List(names.Insert(removing...)), err
 }
 
 // coveredClusters returns the clusters that any of some freezes covers.
