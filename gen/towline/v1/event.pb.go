@@ -103,6 +103,9 @@ type Event struct {
 	// The clusters that a rollout's message names. A user with a cluster selector sees none that it no longer matches,
 	// here or there.
 	NamedClusters []string `protobuf:"bytes,12,rep,name=named_clusters,json=namedClusters,proto3" json:"named_clusters,omitempty"`
+	// The freeze that was created, started, ended or deleted, without its state and its count. A user with a cluster selector
+	// or namespaces gets the event if they could see that freeze, and gets as much of the freeze as GetFreeze would show.
+	Freeze        *Freeze `protobuf:"bytes,13,opt,name=freeze,proto3" json:"freeze,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,6 +220,13 @@ func (x *Event) GetRevisionAuthor() string {
 func (x *Event) GetNamedClusters() []string {
 	if x != nil {
 		return x.NamedClusters
+	}
+	return nil
+}
+
+func (x *Event) GetFreeze() *Freeze {
+	if x != nil {
+		return x.Freeze
 	}
 	return nil
 }
@@ -518,7 +528,7 @@ var File_towline_v1_event_proto protoreflect.FileDescriptor
 const file_towline_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16towline/v1/event.proto\x12\n" +
-	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17towline/v1/common.proto\"\x96\x03\n" +
+	"towline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17towline/v1/common.proto\x1a\x17towline/v1/freeze.proto\"\xc2\x03\n" +
 	"\x05Event\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x120\n" +
@@ -532,7 +542,8 @@ const file_towline_v1_event_proto_rawDesc = "" +
 	"\x11previous_revision\x18\n" +
 	" \x01(\x03R\x10previousRevision\x12'\n" +
 	"\x0frevision_author\x18\v \x01(\tR\x0erevisionAuthor\x12%\n" +
-	"\x0enamed_clusters\x18\f \x03(\tR\rnamedClusters\"\xf1\x01\n" +
+	"\x0enamed_clusters\x18\f \x03(\tR\rnamedClusters\x12*\n" +
+	"\x06freeze\x18\r \x01(\v2\x12.towline.v1.FreezeR\x06freeze\"\xf1\x01\n" +
 	"\x11ListEventsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\"\n" +
 	"\fdistribution\x18\x02 \x01(\tR\fdistribution\x12\x1b\n" +
@@ -585,27 +596,29 @@ var file_towline_v1_event_proto_goTypes = []any{
 	(*WatchEventsRequest)(nil),    // 4: towline.v1.WatchEventsRequest
 	(*WatchEventsResponse)(nil),   // 5: towline.v1.WatchEventsResponse
 	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
-	(WatchEventType)(0),           // 7: towline.v1.WatchEventType
+	(*Freeze)(nil),                // 7: towline.v1.Freeze
+	(WatchEventType)(0),           // 8: towline.v1.WatchEventType
 }
 var file_towline_v1_event_proto_depIdxs = []int32{
 	6,  // 0: towline.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 1: towline.v1.Event.severity:type_name -> towline.v1.Severity
-	6,  // 2: towline.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
-	6,  // 3: towline.v1.ListEventsRequest.until:type_name -> google.protobuf.Timestamp
-	1,  // 4: towline.v1.ListEventsResponse.events:type_name -> towline.v1.Event
-	6,  // 5: towline.v1.WatchEventsRequest.since:type_name -> google.protobuf.Timestamp
-	6,  // 6: towline.v1.WatchEventsRequest.until:type_name -> google.protobuf.Timestamp
-	7,  // 7: towline.v1.WatchEventsResponse.type:type_name -> towline.v1.WatchEventType
-	1,  // 8: towline.v1.WatchEventsResponse.event:type_name -> towline.v1.Event
-	2,  // 9: towline.v1.EventService.ListEvents:input_type -> towline.v1.ListEventsRequest
-	4,  // 10: towline.v1.EventService.WatchEvents:input_type -> towline.v1.WatchEventsRequest
-	3,  // 11: towline.v1.EventService.ListEvents:output_type -> towline.v1.ListEventsResponse
-	5,  // 12: towline.v1.EventService.WatchEvents:output_type -> towline.v1.WatchEventsResponse
-	11, // [11:13] is the sub-list for method output_type
-	9,  // [9:11] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	7,  // 2: towline.v1.Event.freeze:type_name -> towline.v1.Freeze
+	6,  // 3: towline.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
+	6,  // 4: towline.v1.ListEventsRequest.until:type_name -> google.protobuf.Timestamp
+	1,  // 5: towline.v1.ListEventsResponse.events:type_name -> towline.v1.Event
+	6,  // 6: towline.v1.WatchEventsRequest.since:type_name -> google.protobuf.Timestamp
+	6,  // 7: towline.v1.WatchEventsRequest.until:type_name -> google.protobuf.Timestamp
+	8,  // 8: towline.v1.WatchEventsResponse.type:type_name -> towline.v1.WatchEventType
+	1,  // 9: towline.v1.WatchEventsResponse.event:type_name -> towline.v1.Event
+	2,  // 10: towline.v1.EventService.ListEvents:input_type -> towline.v1.ListEventsRequest
+	4,  // 11: towline.v1.EventService.WatchEvents:input_type -> towline.v1.WatchEventsRequest
+	3,  // 12: towline.v1.EventService.ListEvents:output_type -> towline.v1.ListEventsResponse
+	5,  // 13: towline.v1.EventService.WatchEvents:output_type -> towline.v1.WatchEventsResponse
+	12, // [12:14] is the sub-list for method output_type
+	10, // [10:12] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_towline_v1_event_proto_init() }
@@ -614,6 +627,7 @@ func file_towline_v1_event_proto_init() {
 		return
 	}
 	file_towline_v1_common_proto_init()
+	file_towline_v1_freeze_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

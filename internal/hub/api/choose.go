@@ -11,6 +11,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/access"
 	"github.com/towline-io/towline/internal/hub/audit"
 	"github.com/towline-io/towline/internal/hub/auth"
+	"github.com/towline-io/towline/internal/hub/freezes"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/request"
 	"github.com/towline-io/towline/internal/hub/signin"
@@ -53,11 +54,26 @@ func sortFor(grants []*towlinev1.User, verb string, req any) {
 		}
 		return
 	}
+	if create, ok := req.(*towlinev1.CreateFreezeRequest); ok {
+		preferWholeFreeze(grants, create.GetFreeze().GetTargets())
+		return
+	}
 	apply, ok := req.(*towlinev1.ApplyDistributionRequest)
 	if !ok {
 		return
 	}
 	slices.SortStableFunc(grants, func(a, b *towlinev1.User) int { return misfit(a, apply.GetSpec()) - misfit(b, apply.GetSpec()) })
+}
+
+// preferWholeFreeze puts first the grants under which a freeze covers all that it asks for.
+func preferWholeFreeze(grants []*towlinev1.User, targets *towlinev1.Targets) {
+	rank := func(grant *towlinev1.User) int {
+		if freezes.CoversAllOf(grant, targets) {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(grants, func(a, b *towlinev1.User) int { return rank(a) - rank(b) })
 }
 
 // preferOperator puts an operator's grant first if it covers the first one, since it then sees more deliveries than a higher role does.

@@ -13,7 +13,7 @@ type freezeService struct {
 }
 
 func (s *freezeService) CreateFreeze(ctx context.Context, req *towlinev1.CreateFreezeRequest) (*towlinev1.CreateFreezeResponse, error) {
-	return s.Freezes.Create(ctx, auth.User(ctx), req)
+	return s.Freezes.Create(ctx, auth.User(ctx), req, s.Distributions.CheckPin)
 }
 
 func (s *freezeService) GetFreeze(ctx context.Context, req *towlinev1.GetFreezeRequest) (*towlinev1.Freeze, error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/access"
 	"github.com/towline-io/towline/internal/hub/auth"
 	"github.com/towline-io/towline/internal/hub/clusters"
+	"github.com/towline-io/towline/internal/hub/freezes"
 	"github.com/towline-io/towline/internal/hub/rollouts"
 	"github.com/towline-io/towline/internal/hub/store"
 )
@@ -96,6 +97,9 @@ func visibleEvents(ctx context.Context, db *store.Store, events []*towlinev1.Eve
 	seesEveryDelivery := access.SeesEveryDelivery(auth.User(ctx))
 	events = slices.DeleteFunc(events, func(e *towlinev1.Event) bool {
 		at := e.GetTime().AsTime()
+		if e.GetFreeze() != nil {
+			return !seesCluster(e.GetCluster(), at)
+		}
 		if seesEveryDelivery && e.GetCluster() != "" {
 			return !seesCluster(e.GetCluster(), at)
 		}
@@ -106,7 +110,10 @@ func visibleEvents(ctx context.Context, db *store.Store, events []*towlinev1.Eve
 			return seesCluster(name, e.GetTime().AsTime())
 		})
 	}
-	return events, failure
+	if failure != nil {
+		return nil, failure
+	}
+	return freezes.VisibleEvents(ctx, db.Reader, auth.User(ctx), events)
 }
 
 // hideClusters returns a message and the clusters that it names, without those that are not visible.

@@ -13,6 +13,7 @@ import (
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/content"
 	"github.com/towline-io/towline/internal/hub/delivery"
+	"github.com/towline-io/towline/internal/hub/freezes"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/manifest"
@@ -55,6 +56,11 @@ func (s *Service) Diff(ctx context.Context, user *towlinev1.User, req *towlinev1
 		diff.Summary.Warnings = append(diff.Summary.Warnings, fmt.Sprintf("the apply would need --max-removals %d", lost))
 	}
 	db := s.db.Store.Reader
+	if err := freezes.CheckPass(ctx, db, user, req.GetPastFreezes()); freezes.IsRefusal(err) {
+		diff.Summary.Warnings = append(diff.Summary.Warnings, "the apply would be refused: "+status.Convert(err).Message())
+	} else if err != nil {
+		return Diff{}, err
+	}
 	_, err = checkNotStale(ctx, db, NewLineage(db, req.GetSource()), req.GetName())
 	if rpcerr.Reason(err) == towlinev1.ErrorReason_ERROR_REASON_STALE_SOURCE {
 		diff.Summary.Warnings = append(diff.Summary.Warnings, "the apply would be refused: "+status.Convert(err).Message())

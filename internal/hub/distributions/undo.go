@@ -69,6 +69,20 @@ func (s *Service) undo(
 	return rollout, nil
 }
 
+// CheckPin refuses to pin a revision that the hub does not keep, or that is out of a team's reach, as an undo does.
+func (s *Service) CheckPin(ctx context.Context, db store.Reader, user *towlinev1.User, dist *store.Distribution, number int64) error {
+	pinned, err := readRevision(ctx, db, dist, number)
+	if err != nil || len(dist.GetNamespaces()) == 0 {
+		return err
+	}
+	objects, err := s.content.Blobs(ctx, db).Load(pinned)
+	if err != nil {
+		return err
+	}
+	apply := &towlinev1.ApplyDistributionRequest{Name: dist.GetName(), Spec: specAfterUndo(dist, pinned)}
+	return draftOf(user, apply, dist, objects).checkTeam(user)
+}
+
 // specAfterUndo returns an earlier revision's spec, with what an undo keeps of the newest.
 func specAfterUndo(newest, earlier *store.Distribution) *towlinev1.DistributionSpec {
 	spec := proto.CloneOf(earlier.GetSpec())

@@ -17,32 +17,34 @@ import (
 	"github.com/towline-io/towline/internal/hub/request"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/txn"
-	"github.com/towline-io/towline/internal/protocol/rpcerr"
 	"github.com/towline-io/towline/internal/text"
 )
 
+// RevisionCheck refuses a revision of a distribution that a user may not send to clusters.
+type RevisionCheck func(ctx context.Context, db store.Reader, user *towlinev1.User, dist *store.Distribution, revision int64) error
+
 // Create makes a freeze or a pin.
 func (s *Service) Create(
-	ctx context.Context, user *towlinev1.User, req *towlinev1.CreateFreezeRequest,
+	ctx context.Context, user *towlinev1.User, req *towlinev1.CreateFreezeRequest, checkRevision RevisionCheck,
 ) (resp *towlinev1.CreateFreezeResponse, err error) {
 	err = s.db.UpdateWith(ctx, txn.Options{Author: user.GetName(), DryRun: req.GetValidateOnly()}, func(tx *txn.Tx) error {
 		wanted, err := newFreeze(user, req.GetFreeze(), tx.Now)
 		if err != nil {
 			return err
 		}
-		resp, err = s.create(ctx, tx, user, wanted)
+		resp, err = s.create(ctx, tx, user, wanted, checkRevision)
 		return err
 	})
 	return resp, err
 }
 
 func (s *Service) create(
-	ctx context.Context, tx *txn.Tx, user *towlinev1.User, wanted *towlinev1.Freeze,
+	ctx context.Context, tx *txn.Tx, user *towlinev1.User, wanted *towlinev1.Freeze, checkRevision RevisionCheck,
 ) (*towlinev1.CreateFreezeResponse, error) {
 	if err := checkRoom(ctx, tx, user, wanted.GetName()); err != nil {
 		return nil, err
 	}
-	uid, err := findPinned(ctx, tx, user, wanted)
+	uid, err := findPinned(ctx, tx, user, wanted, checkRevision)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +58,7 @@ func (s *Service) create(
 	if err := checkNamedClusters(user, wanted, clusters); err != nil {
 		return nil, err
 	}
-	if err := s.checkOtherPins(ctx, tx, freeze, clusters); err != nil {
+	if err := s.checkOtherPins(ctx, tx, freeze, uid, clusters); err != nil {
 		return nil, err
 	}
 	warnings, err := s.warnOfMistakes(ctx, tx, user, freeze, clusters)
@@ -66,7 +68,7 @@ func (s *Service) create(
 	if err := tx.PutFreeze(ctx, stored); err != nil {
 		return nil, err
 	}
-	tx.Event(store.Pair{}, "FreezeCreated", "created %s", freeze.Describe())
+	record(tx, freeze, "FreezeCreated", "created "+freeze.Describe())
 	audit.Changed(tx, audit.Target{}, audit.Diff(nil, wanted))
 	if _, err := s.replan(ctx, tx, freeze); err != nil {
 		return nil, err
@@ -97,8 +99,8 @@ func checkRoom(ctx context.Context, tx *txn.Tx, user *towlinev1.User, name strin
 	return err
 }
 
-// findPinned returns the UID of a pin's distribution, if the user may change that and the hub keeps the revision.
-func findPinned(ctx context.Context, tx *txn.Tx, user *towlinev1.User, freeze *towlinev1.Freeze) (string, error) {
+// findPinned returns the UID of a pin's distribution, if the user may change that and send the revision.
+func findPinned(ctx context.Context, tx *txn.Tx, user *towlinev1.User, freeze *towlinev1.Freeze, check RevisionCheck) (string, error) {
 	if freeze.GetRevision() == 0 {
 		return "", nil
 	}
@@ -112,12 +114,7 @@ func findPinned(ctx context.Context, tx *txn.Tx, user *towlinev1.User, freeze *t
 	case dist.GetDeleteTime() != nil:
 		return "", status.Errorf(codes.FailedPrecondition, "%s is being deleted", name)
 	}
-	_, _, err = tx.Revision(ctx, name, freeze.GetRevision())
-	if errors.Is(err, store.ErrNotFound) {
-		return "", rpcerr.NotFound("the hub keeps no revision %d of %[2]s; `towline rollout history %[2]s` lists them",
-			freeze.GetRevision(), name)
-	}
-	return dist.GetUid(), err
+	return dist.GetUid(), check(ctx, tx.Reader, user, dist, freeze.GetRevision())
 }
 
 // checkNamedClusters refuses a name that is none of a scoped user's clusters, since the freeze would not cover it.
@@ -159,10 +156,10 @@ func (s *Service) rivals(ctx context.Context, tx *txn.Tx, pin *plan.Freeze, clus
 }
 
 // checkOtherPins refuses a pin that would name a second revision for some cluster.
-func (s *Service) checkOtherPins(ctx context.Context, tx *txn.Tx, pin *plan.Freeze, clusters []plan.Cluster) error {
+func (s *Service) checkOtherPins(ctx context.Context, tx *txn.Tx, pin *plan.Freeze, uid string, clusters []plan.Cluster) error {
 	rivals, err := s.rivals(ctx, tx, pin, clusters)
 	for _, other := range rivals {
-		if other.IsPin() && other.GetRevision() != pin.GetRevision() {
+		if other.Pins(uid) && other.GetRevision() != pin.GetRevision() {
 			cluster := clusters[slices.IndexFunc(clusters, other.CoversCluster)]
 			return status.Errorf(codes.FailedPrecondition, "%s keeps %s on revision %d; delete that first, or leave the cluster out",
 				other.Title(), cluster.Name, other.GetRevision())
@@ -180,22 +177,53 @@ func (s *Service) warnOfMistakes(
 	} else if len(clusters) == 0 {
 		warnings = append(warnings, "it covers no cluster yet")
 	}
-	for _, name := range freeze.GetDistributions() {
-		dist, err := tx.Distribution(ctx, name)
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
-			return nil, err
-		}
-		isKnown := err == nil && dist.Within(access.ScopeOf(user))
-		if !isKnown && !access.SeesEveryDelivery(user) {
-			warnings = append(warnings, "there is no distribution named "+name+" that you can read")
-		}
+	unknown, err := unknownDistributions(ctx, tx.Reader, user, freeze)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range unknown {
+		warnings = append(warnings, "there is no distribution named "+name+" that you can read")
+	}
+	if user.GetGrant() != "" && !CoversAllOf(user, freeze.GetTargets()) {
+		warnings = append(warnings, fmt.Sprintf("it covers only what the grant %s reaches (%s); --grant picks another",
+			user.GetGrant(), access.DescribeRights(user)))
 	}
 	rivals, err := s.rivals(ctx, tx, freeze, clusters)
 	for _, other := range rivals {
-		if !other.IsPin() {
+		if !other.IsPin() || other.GetRevision() != freeze.GetRevision() {
 			return append(warnings, fmt.Sprintf("clusters that do not have revision %d move to it only after %s",
 				freeze.GetRevision(), other.Describe())), err
 		}
 	}
 	return warnings, err
+}
+
+// unknownDistributions returns the names in a freeze that its author knows no distribution of.
+func unknownDistributions(ctx context.Context, db store.Reader, user *towlinev1.User, freeze *plan.Freeze) (unknown []string, _ error) {
+	if len(freeze.GetDistributions()) == 0 {
+		return nil, nil
+	}
+	v, err := newViewer(ctx, db, user, []*plan.Freeze{freeze})
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range freeze.GetDistributions() {
+		_, err := db.Distribution(ctx, name)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return nil, err
+		}
+		if err != nil || !v.knows(name) {
+			unknown = append(unknown, name)
+		}
+	}
+	return unknown, nil
+}
+
+// CoversAllOf reports whether a user's freeze of some targets would cover every distribution on all of them.
+// Clusters that it names always are, or it is refused.
+func CoversAllOf(user *towlinev1.User, targets *towlinev1.Targets) bool {
+	if len(targets.GetClusterNames()) > 0 {
+		return len(user.GetNamespaces()) == 0
+	}
+	return access.ScopeOf(user).Covers(plan.ScopeOf(targets.GetClusterSelector()))
 }

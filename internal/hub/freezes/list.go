@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/access"
 	"github.com/towline-io/towline/internal/hub/plan"
@@ -78,9 +80,12 @@ func (v *viewer) keepOfDistribution(ctx context.Context, db store.Reader, freeze
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, err
 	}
-	if err != nil || v.readable != nil && !v.readable.Has(name) {
+	if err := v.addDelivered(ctx, db, sets.New(name)); err != nil {
+		return nil, err
+	}
+	if err != nil || !v.knows(name) {
 		return slices.DeleteFunc(freezes, func(f *plan.Freeze) bool {
-			isHidden := v.readable != nil && len(f.GetDistributions()) > 0 && !v.seesAllOf(f)
+			isHidden := len(f.GetDistributions()) > 0 && !v.seesAllOf(f)
 			return isHidden || !f.CoversDistribution(name, v.scope.Namespaces())
 		}), nil
 	}

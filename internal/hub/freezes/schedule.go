@@ -98,11 +98,11 @@ func start(ctx context.Context, tx *txn.Tx, freeze *plan.Freeze) error {
 		return err
 	}
 	stored.Started = true
-	tx.Event(store.Pair{}, "FreezeStarted", "started %s", freeze.Describe())
+	record(tx, freeze, "FreezeStarted", "started "+freeze.Describe())
 	return tx.PutFreeze(ctx, stored)
 }
 
 func end(ctx context.Context, tx *txn.Tx, freeze *plan.Freeze) error {
-	tx.Event(store.Pair{}, "FreezeEnded", "%s has ended", freeze.Title())
+	record(tx, freeze, "FreezeEnded", freeze.Title()+" has ended")
 	return tx.DeleteFreeze(ctx, freeze.GetName())
 }

@@ -10,6 +10,7 @@ import (
 
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/access"
+	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/request"
 	"github.com/towline-io/towline/internal/hub/store"
@@ -50,8 +51,9 @@ type viewer struct {
 	// clusters has the user's clusters, and counts how many of them each freeze covers.
 	clusters map[string]plan.Cluster
 	counts   map[*plan.Freeze]int
-	// readable has the distributions that they can read. It is nil if they may know of all.
-	readable sets.Set[string]
+	// known has the distributions that they can read. For an operator it also has those
+	// that the freezes name, and that are on their clusters. It is nil if they may know of all.
+	known sets.Set[string]
 }
 
 func newViewer(ctx context.Context, db store.Reader, user *towlinev1.User, freezes []*plan.Freeze) (*viewer, error) {
@@ -70,24 +72,62 @@ func newViewer(ctx context.Context, db store.Reader, user *towlinev1.User, freez
 			v.counts[freeze]++
 		}
 	}
-	if !v.scope.Confined() || access.SeesEveryDelivery(user) {
+	if !v.scope.Confined() {
 		return v, nil
 	}
-	v.readable = sets.New[string]()
+	v.known = sets.New[string]()
 	for dist, err := range db.Distributions(ctx, "") {
 		if err != nil {
 			return nil, err
 		}
 		if dist.Within(v.scope) {
-			v.readable.Insert(dist.GetName())
+			v.known.Insert(dist.GetName())
 		}
 	}
-	return v, nil
+	named := sets.New[string]()
+	for _, freeze := range freezes {
+		named.Insert(freeze.GetDistributions()...)
+	}
+	return v, v.addDelivered(ctx, db, named)
 }
+
+// addDelivered lets an operator know those of some distributions that have a delivery on one of their clusters.
+func (v *viewer) addDelivered(ctx context.Context, db store.Reader, names sets.Set[string]) error {
+	if v.known == nil || !access.SeesEveryDelivery(v.user) {
+		return nil
+	}
+	names = names.Difference(v.known)
+	if names.Len() == 0 {
+		return nil
+	}
+	fleet, err := delivery.AllClusters(ctx, db, false)
+	if err != nil {
+		return err
+	}
+	own := sets.New[string]()
+	for _, cluster := range fleet {
+		if v.scope.Has(cluster.Labels) {
+			own.Insert(cluster.Name)
+		}
+	}
+	for name := range names {
+		assigned, err := db.ClustersAssigned(ctx, name)
+		if err != nil {
+			return err
+		}
+		if own.HasAny(assigned...) {
+			v.known.Insert(name)
+		}
+	}
+	return nil
+}
+
+// knows reports whether the user may know of a distribution.
+func (v *viewer) knows(distribution string) bool { return v.known == nil || v.known.Has(distribution) }
 
 // seesAllOf reports whether nothing of a freeze is hidden from the user.
 func (v *viewer) seesAllOf(freeze *plan.Freeze) bool {
-	return !v.scope.Confined() || freeze.GetAuthor() == v.user.GetName()
+	return !v.scope.Confined() || isAuthor(v.user, freeze)
 }
 
 // sees reports whether a freeze is the user's own, or can keep back something of theirs.
@@ -101,26 +141,28 @@ func (v *viewer) sees(freeze *plan.Freeze) bool {
 	case team.Confined() && own.Confined() && !slices.ContainsFunc(team, own.Has):
 		return false
 	}
-	return v.readable == nil || len(freeze.GetDistributions()) == 0 || v.readable.HasAny(freeze.GetDistributions()...)
+	return len(freeze.GetDistributions()) == 0 || slices.ContainsFunc(freeze.GetDistributions(), v.knows)
 }
 
-// view returns a freeze that the user sees, without the names of clusters, distributions and namespaces that are not theirs.
+// view returns as much of a freeze as the user may see.
 func (v *viewer) view(freeze *plan.Freeze, now time.Time) *towlinev1.Freeze {
 	shown := view(freeze, v.counts[freeze], now)
-	if v.seesAllOf(freeze) {
-		return shown
+	if !v.seesAllOf(freeze) {
+		v.hideOthersNames(shown)
 	}
+	return shown
+}
+
+// hideOthersNames takes out of a freeze the names of clusters, distributions and namespaces that are not the user's.
+func (v *viewer) hideOthersNames(shown *towlinev1.Freeze) {
 	shown.Targets.ClusterNames = slices.DeleteFunc(shown.GetTargets().GetClusterNames(), func(name string) bool {
 		_, isOwn := v.clusters[name]
 		return !isOwn
 	})
-	if v.readable != nil {
-		shown.Distributions = slices.DeleteFunc(shown.GetDistributions(), func(name string) bool { return !v.readable.Has(name) })
-	}
+	shown.Distributions = slices.DeleteFunc(shown.GetDistributions(), func(name string) bool { return !v.knows(name) })
 	if own := v.scope.Namespaces(); own.Confined() {
 		shown.Namespaces = slices.DeleteFunc(shown.GetNamespaces(), func(name string) bool { return !own.Has(name) })
 	}
-	return shown
 }
 
 // Get returns a freeze by name, as a user sees it.

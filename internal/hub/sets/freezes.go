@@ -2,7 +2,10 @@ package sets
 
 import (
 	"context"
+	"maps"
 	"slices"
+
+	"github.com/towline-io/towline/internal/hub/freezes"
 )
 
 // pastFreezesOf returns the freezes that a distribution is let past. A hotfix that comes in a set must not also let go what
@@ -23,4 +26,25 @@ func (p *setPlan) warnOfUnusedPass(context.Context) error {
 			"to let go what waits already, apply that distribution's file by itself with --past-freeze")
 	}
 	return nil
+}
+
+func (p *setPlan) checkPass(ctx context.Context) error {
+	return p.refuseForFreezes(freezes.CheckPass(ctx, p.reader, p.user, p.options.GetPastFreezes()))
+}
+
+func (p *setPlan) checkRelabels(ctx context.Context) error {
+	var relabelled []freezes.Relabelling
+	for _, after := range p.changed {
+		if before, exists := p.was[after.Name]; exists && !maps.Equal(before.Labels, after.Labels) {
+			relabelled = append(relabelled, freezes.Relabelling{Before: before.Cluster, After: after})
+		}
+	}
+	return p.refuseForFreezes(freezes.CheckRelabels(ctx, p.reader, p.user, relabelled))
+}
+
+func (p *setPlan) refuseForFreezes(err error) error {
+	if freezes.IsRefusal(err) {
+		return p.refuse(err)
+	}
+	return err
 }

@@ -103,7 +103,7 @@ func (s *Service) plan(ctx context.Context, db store.Reader, set *parsedSet) (*s
 	}
 	steps := []func(context.Context) error{
 		p.planClusters, p.readMembers, p.decideOwn, p.protectHeirs, p.decidePruning, p.checkDependencies,
-		p.findMoves, p.checkRemovals, p.planRecords, p.planClaims, p.warnOfUnusedPass,
+		p.findMoves, p.checkRemovals, p.planRecords, p.planClaims, p.checkRelabels, p.checkPass, p.warnOfUnusedPass,
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {

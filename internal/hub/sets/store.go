@@ -7,7 +7,6 @@ import (
 	"github.com/towline-io/towline/internal/hub/audit"
 	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/distributions"
-	"github.com/towline-io/towline/internal/hub/freezes"
 	"github.com/towline-io/towline/internal/hub/store"
 	"github.com/towline-io/towline/internal/hub/txn"
 )
@@ -32,9 +31,6 @@ func (p *setPlan) store(ctx context.Context, tx *txn.Tx) error {
 		audit.Note(tx, "applied the files of the source revision %s", revision)
 	}
 	if err := p.clusters.StoreFiles(ctx, tx, p.filePlan); err != nil {
-		return err
-	}
-	if err := freezes.CheckRelabels(ctx, tx, p.user); err != nil {
 		return err
 	}
 	for _, m := range p.members() {

@@ -3,10 +3,7 @@ package store
 import (
 	"context"
 	"errors"
-	"maps"
 	"math/rand/v2"
-	"slices"
-	"strings"
 
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -82,6 +79,11 @@ func (r Reader) ClustersWithFrozenRemovals(ctx context.Context) ([]string, error
 		int64(towlinev1.DeliveryState_DELIVERY_STATE_REMOVING)))
 }
 
+// ClustersAssigned returns the clusters that have an assignment of a distribution.
+func (r Reader) ClustersAssigned(ctx context.Context, distribution string) ([]string, error) {
+	return All(flushed(ctx, r, scanValue[string], `SELECT cluster FROM assignments WHERE distribution = $1`, distribution))
+}
+
 // KeptByFreezes returns the orders that clusters stay on while a change waits for a freeze.
 func (r Reader) KeptByFreezes(ctx context.Context) ([]*storev1.Previous, error) {
 	return All(flushed(ctx, r, scanRecord[*storev1.Previous],
@@ -95,25 +97,4 @@ func (t *Tx) LabelsBefore(cluster string) (labels map[string]string, known bool)
 		return nil, false
 	}
 	return slot.first.GetLabels(), true
-}
-
-// Relabelling is a change to a cluster's labels.
-type Relabelling struct {
-	Cluster       string
-	Before, After map[string]string
-}
-
-// Relabellings returns the clusters whose labels the transaction has changed, in order of name.
-func (t *Tx) Relabellings() (changed []Relabelling) {
-	for name, slot := range t.clusters {
-		if slot.first == nil || slot.whole == nil {
-			continue
-		}
-		before, after := slot.first.GetLabels(), slot.whole.GetLabels()
-		if !maps.Equal(before, after) {
-			changed = append(changed, Relabelling{Cluster: name, Before: before, After: after})
-		}
-	}
-	slices.SortFunc(changed, func(a, b Relabelling) int { return strings.Compare(a.Cluster, b.Cluster) })
-	return changed
 }
