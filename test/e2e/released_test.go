@@ -53,6 +53,10 @@ func TestReleasesWorkWithThisCheckout(t *testing.T) {
 				t.Parallel()
 				newMixedSite(t, mix{hub: released, command: testBed.Bin, agent: released}).freezeOnAnOlderHub()
 			})
+			t.Run("a freeze and a pin with its agent", func(t *testing.T) {
+				t.Parallel()
+				newMixedSite(t, mix{hub: testBed.Bin, command: testBed.Bin, agent: released}).freezeAndPinAnOlderAgent()
+			})
 			t.Run("windows and restarts with its agent", func(t *testing.T) {
 				t.Parallel()
 				s := newMixedSite(t, mix{hub: testBed.Bin, command: testBed.Bin, agent: released})
