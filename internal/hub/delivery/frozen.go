@@ -63,12 +63,17 @@ func (p *Planner) revise(
 	ctx context.Context, stored *store.Distribution, cluster plan.Cluster, dist plan.Distribution,
 	rules plan.FreezeRules, current *plan.Assignment,
 ) (_ plan.Distribution, err error) {
+	dist.Hold, err = p.HoldFor(ctx, stored, dist.Revision, cluster)
+	if err != nil {
+		return dist, err
+	}
 	revised := rules.Revise(dist, current)
+	if revised.Revision == dist.Revision {
+		return revised, nil
+	}
 	revised.Hold, err = p.HoldFor(ctx, stored, revised.Revision, cluster)
-	if errors.Is(err, store.ErrNotFound) && revised.Revision != dist.Revision {
-		// A thawed cluster had a revision that was trimmed before its freeze, so it cannot go back.
-		revised = dist
-		revised.Hold, err = p.HoldFor(ctx, stored, dist.Revision, cluster)
+	if errors.Is(err, store.ErrNotFound) {
+		return dist, nil // A thawed cluster had a revision that was trimmed before its freeze, so it cannot go back.
 	}
 	return revised, err
 }

@@ -48,6 +48,8 @@ type Distribution struct {
 	// ForTurn sets these, and Revision, for the cluster at hand.
 	Turn                         *storev1.Turn
 	Withheld, IgnoreWindow, Undo bool
+	// Replaced says that the turn is for a revision which a newer one has replaced before it could complete.
+	Replaced bool
 	// Hastened says that a user has applied the newest revision with leave to ignore the window.
 	Hastened bool
 	// Pin is the pin that names Revision, if one does.

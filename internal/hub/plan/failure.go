@@ -14,8 +14,23 @@ const rollbackWave = -1
 
 const reasonClustersFailed = "ClustersFailed"
 
-func rollbackTurn(revision int64) *storev1.Turn {
-	return &storev1.Turn{Revision: revision, Wave: rollbackWave}
+// rollbackTurn returns the turn that undoes another. It goes to the last completed revision, unless a freeze has
+// kept the cluster from that one.
+func rollbackTurn(undone *storev1.Turn, completed int64) *storev1.Turn {
+	if from := undone.GetThawedFrom(); from != 0 && from < completed {
+		return thawRollbackTurn(from)
+	}
+	return &storev1.Turn{Revision: completed, Wave: rollbackWave}
+}
+
+// returns reports whether the cluster has a turn to go back, in a rollback to the last completed revision.
+func (p *participant) returns(completed int64) bool {
+	if !isThawRollback(p.turn) {
+		return p.turn.GetWave() == rollbackWave && p.turn.GetRevision() == completed
+	}
+	// It is never assigned a revision that the hub no longer keeps.
+	justGiven := !isThawRollback(p.Assignment.GetTurn())
+	return justGiven || p.Assignment.Delivery.GetRevision() == p.turn.GetRevision()
 }
 
 // failuresOverBudget returns the clusters that have failed, if they are more than maxFailures allows.
@@ -77,12 +92,12 @@ func (a *advance) rollBack() {
 				staying = append(staying, p)
 			}
 		case a.hasTurn(p) && p.started():
-			p.turn = rollbackTurn(completed)
+			p.turn = rollbackTurn(p.turn, completed)
 		case a.hasTurn(p):
 			p.recallTurn()
 		}
 		p.rollBackRecalls(completed)
-		if p.turn.GetWave() != rollbackWave || p.turn.GetRevision() != completed {
+		if !p.returns(completed) {
 			continue
 		}
 		p.status = a.evaluator.evaluate(p) // This keeps the turn's times, so it runs for offline clusters too.
@@ -100,6 +115,11 @@ func (a *advance) setRollbackState(returning, staying []*participant) {
 	if len(staying) > 0 {
 		failure = fmt.Sprintf("the failed revision stays on %s, outside the scope of revision %d; %s",
 			listNames(staying), completed, failure)
+	}
+	lagging := slices.DeleteFunc(slices.Clone(returning), func(p *participant) bool { return !isThawRollback(p.turn) })
+	if len(lagging) > 0 {
+		failure = fmt.Sprintf("clusters that were frozen for revision %d go back to what they had: %s; %s",
+			completed, listNames(lagging), failure)
 	}
 	if busy := withStatus(returning, statusDeploying, statusSilent, statusSoaking); len(busy) > 0 {
 		a.setMessage("Deploying", "going back to revision %d waits for %s; %s", completed, a.describeAll(busy), failure)

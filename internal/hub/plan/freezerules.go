@@ -36,15 +36,25 @@ func (r FreezeRules) letsRevisionPast(f *Freeze) bool {
 }
 
 // Revise returns a distribution with the revision that a pin names, or that a thawed cluster has gone back to.
+// dist has the hold of its own revision, which the caller must replace if the revision changes.
 func (r FreezeRules) Revise(dist Distribution, current *Assignment) Distribution {
 	if pin := r.pin(dist, current); pin != nil {
 		dist.IgnoreWindow = dist.IgnoreWindow && pin.GetRevision() == dist.Revision
 		dist.Revision = pin.GetRevision()
 		dist.Pin = pin
 		dist.Turn = nil
+		dist.Replaced = false
 		dist.Withheld = false
 		dist.Undo = false
-	} else if dist.Rollout != nil && isThawRollback(dist.Turn) {
+		return dist
+	}
+	if dist.Rollout == nil || !isThawRollback(dist.Turn) {
+		return dist
+	}
+	wentBack := current.Taken() && current.Delivery.GetRevision() == dist.Turn.GetRevision()
+	if wentBack && !dist.Withheld && proto.Equal(current.Order.GetHold(), dist.Hold) {
+		dist.Turn = nil // An undo has brought the others to what this cluster went back to.
+	} else {
 		dist.Revision = dist.Turn.GetRevision()
 	}
 	return dist

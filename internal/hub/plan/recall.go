@@ -77,7 +77,7 @@ func (p *participant) rollBackRecalls(revision int64) {
 		return
 	}
 	for _, recall := range p.editTurn().GetRecalls() {
-		recall.Turn = rollbackTurn(revision)
+		recall.Turn = rollbackTurn(recall.GetTurn(), revision)
 	}
 }
 

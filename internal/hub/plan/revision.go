@@ -21,6 +21,7 @@ func ForTurn(cluster Cluster, dist Distribution, progress *storev1.Progress, tur
 		dist.Revision = completed
 	case dist.Turn.GetRevision() > completed:
 		dist.Revision = dist.Turn.GetRevision()
+		dist.Replaced = dist.Revision != newest
 	case completed == 0 || current.hasUnknownContent() || !dist.Released.scope.Has(cluster.Labels):
 		// There is nothing safe to give the cluster before its wave. No revision has completed, or what it has may be
 		// newer than the last one that this hub has seen complete, or that one is by a user with no right to the cluster.

@@ -119,11 +119,13 @@ func newAdvance(spec *towlinev1.RolloutSpec, progress *storev1.Progress, targets
 // takesPart reports whether a target is in some wave. One that got the revision at once is in none.
 func (a *advance) takesPart(p *participant) bool {
 	if Reopened(a.progress) {
-		return a.takesPartAfterThaw(p)
+		return a.takesPartAfterThaw(p) || a.isAdded(p)
 	}
-	if !onlyAdds(a.progress) || a.hasTurn(p) || p.Assignment.thawed() {
-		return true
-	}
+	return !onlyAdds(a.progress) || a.hasTurn(p) || p.Assignment.thawed() || a.isAdded(p)
+}
+
+// isAdded reports whether a target is new to the distribution, and has yet to get a turn.
+func (a *advance) isAdded(p *participant) bool {
 	return p.turn.GetRevision() == 0 && a.released.Adds(p.Cluster, p.Assignment, a.rollout.GetDistributionUid())
 }
 

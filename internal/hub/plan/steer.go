@@ -28,6 +28,8 @@ type BeginOptions struct {
 	ReleasedTo *storev1.Audience
 	// Adds says that some targets are outside that audience. They take their waves, also with AtOnce.
 	Adds bool
+	// ContinuesThaw says that thawed clusters are taking the waves with the same objects. They go on, also with AtOnce.
+	ContinuesThaw bool
 }
 
 // Begin returns the progress of a new revision. before is the progress of the revision before, or nil.
@@ -46,12 +48,14 @@ func Begin(before *storev1.Progress, l BeginOptions, now time.Time) *storev1.Pro
 	if l.AtOnce {
 		rollout.CompletedRevision = l.Revision
 	}
+	if l.AtOnce && !l.Adds {
+		l.ReleasedTo = nil
+	}
 	// A change of settings alone does not send out objects that were given up or stopped.
 	switch {
-	case l.AtOnce && !l.Adds:
+	case l.AtOnce && !l.Adds && !l.ContinuesThaw:
 		rollout.State = rolloutComplete
 		rollout.Message = "it went to every target at once"
-		l.ReleasedTo = nil
 	case l.SameObjects && GivenUp(before):
 		next := proto.CloneOf(before)
 		next.Rollout.Revision = l.Revision
@@ -64,7 +68,12 @@ func Begin(before *storev1.Progress, l BeginOptions, now time.Time) *storev1.Pro
 		rollout.Message = previous.GetMessage()
 		rollout.NamedClusters = previous.GetNamedClusters()
 	}
-	return &storev1.Progress{Rollout: rollout, Undo: l.Undo, SameObjects: l.SameObjects, ReleasedTo: l.ReleasedTo}
+	next := &storev1.Progress{Rollout: rollout, Undo: l.Undo, SameObjects: l.SameObjects, ReleasedTo: l.ReleasedTo}
+	next.Round = before.GetRound() // Rounds count on, so that no old turn seems to be of a later one.
+	if l.ContinuesThaw {
+		next.ReopenedRound = before.GetReopenedRound()
+	}
+	return next
 }
 
 // RestartClocks gives every cluster a whole timeout from now. What the hub did not see, or a user has

@@ -9,6 +9,9 @@ import (
 // termsOf returns the terms on which a cluster is to go from its current assignment to a distribution's
 // revision. It returns nil if there are none.
 func termsOf(cluster Cluster, dist Distribution, current *Assignment, options AssignOptions) *agentv1.Terms {
+	if keepsTerms(dist, current) {
+		return current.Order.GetTerms()
+	}
 	assigned := current.ordersHold(dist.UID)
 	terms := &agentv1.Terms{
 		Withheld:    dist.Withheld,
@@ -33,6 +36,16 @@ func termsOf(cluster Cluster, dist Distribution, current *Assignment, options As
 		return nil
 	}
 	return terms
+}
+
+// keepsTerms reports whether an order for a replaced revision goes on waiting as it does, until its turn is recalled.
+// On the newer revision's terms it could start at once, with no rollout watching.
+func keepsTerms(dist Distribution, current *Assignment) bool {
+	if !dist.Replaced || dist.Turn.GetStarted() || !current.waiting() || current.Delivery.GetRevision() != dist.Revision {
+		return false
+	}
+	losesWindow := current.Order.GetTerms().GetWindow() != nil && !HasWindows(dist.Rollout)
+	return current.deferred() || losesWindow
 }
 
 // ignoresWindow reports whether a cluster has leave to ignore the window. That is good until it has applied the

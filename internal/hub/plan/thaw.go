@@ -100,10 +100,13 @@ func (a *advance) anyThawedIn(count int32, after int64) bool {
 
 // takesPartAfterThaw is takesPart for a rollout that has been reopened.
 func (a *advance) takesPartAfterThaw(p *participant) bool {
-	if a.hasTurn(p) {
-		return p.turn.GetRound() >= a.progress.GetReopenedRound()
-	}
-	return p.Assignment.thawed()
+	return a.hadTurnSinceReopening(p) || !a.hasTurn(p) && p.Assignment.thawed()
+}
+
+// hadTurnSinceReopening reports whether the rollout was reopened, and has given the cluster a turn since.
+// That may be for an earlier revision of the same objects.
+func (a *advance) hadTurnSinceReopening(p *participant) bool {
+	return Reopened(a.progress) && p.turn.GetRound() >= a.progress.GetReopenedRound()
 }
 
 // isInThawRound reports whether the cluster has its turn from the present round, or has thawed and waits for one.
@@ -116,11 +119,19 @@ func (p *participant) isInThawRound(progress *storev1.Progress) bool {
 
 // newTurn returns a cluster's turn in a wave of this round.
 func (a *advance) newTurn(p *participant, wave int) *storev1.Turn {
-	turn := &storev1.Turn{Revision: a.rollout.GetRevision(), Wave: int32(wave), Round: a.progress.GetRound()}
-	if p.Assignment.thawed() && p.Assignment.startedRevision() < turn.GetRevision() {
-		turn.ThawedFrom = p.Assignment.startedRevision()
+	return &storev1.Turn{Revision: a.rollout.GetRevision(), Wave: int32(wave), Round: a.progress.GetRound(), ThawedFrom: a.thawedFrom(p)}
+}
+
+// thawedFrom returns the revision that a freeze has kept a cluster on, or zero. It counts until a later one completes there.
+func (a *advance) thawedFrom(p *participant) int64 {
+	unfinished := p.turn.GetRevision() > a.rollout.GetCompletedRevision() || a.hadTurnSinceReopening(p) || isThawRollback(p.turn)
+	if from := p.turn.GetThawedFrom(); from != 0 && unfinished {
+		return from
 	}
-	return turn
+	if p.Assignment.thawed() && p.Assignment.startedRevision() < a.rollout.GetRevision() {
+		return p.Assignment.startedRevision()
+	}
+	return 0
 }
 
 // releaseThawed gives turns to the thawed clusters that were away for their waves. Like any other, they get a completed revision at once.
@@ -132,6 +143,11 @@ func (a *advance) releaseThawed(waves []wave) {
 			}
 		}
 	}
+}
+
+// thawRollbackTurn returns a turn that takes a cluster back to the revision that it had under its freeze.
+func thawRollbackTurn(revision int64) *storev1.Turn {
+	return &storev1.Turn{Revision: revision, Wave: rollbackWave, ThawedFrom: revision}
 }
 
 // isThawRollback reports whether a turn takes a thawed cluster back to the revision that it had under its freeze.
@@ -147,7 +163,7 @@ func (a *advance) rollBackThawed() string {
 		switch from := p.turn.GetThawedFrom(); {
 		case !a.hasTurn(p) || from == 0:
 		case p.started():
-			p.turn = &storev1.Turn{Revision: from, Wave: rollbackWave, ThawedFrom: from}
+			p.turn = thawRollbackTurn(from)
 			returning = append(returning, p)
 		default:
 			p.recallTurn()

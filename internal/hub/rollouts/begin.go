@@ -41,13 +41,15 @@ func (s *Service) Begin(ctx context.Context, tx *txn.Tx, before, dist *store.Dis
 		start.AtOnce = content.SameObjects(completed, dist)
 		start.Undo = start.AtOnce && number != before.GetRevision()
 	}
+	thawUnderWay := plan.Active(before.Progress) && plan.Reopened(before.Progress)
+	start.ContinuesThaw = thawUnderWay && start.SameObjects && dist.GetSpec().GetRollout() != nil
 	if err := closeRevision(ctx, tx, before, start.SameObjects); err != nil {
 		return err
 	}
 	if err := s.findAddedTargets(ctx, tx, before, dist, &start); err != nil {
 		return err
 	}
-	cutShort := plan.Active(before.Progress) && !plan.Reopened(before.Progress)
+	cutShort := plan.Active(before.Progress) && !thawUnderWay
 	if cutShort && previous.GetState() != towlinev1.RolloutState_ROLLOUT_STATE_FAILED {
 		err := tx.SetRolloutState(ctx, dist.GetName(), before.GetRevision(), towlinev1.RolloutState_ROLLOUT_STATE_SUPERSEDED)
 		if err != nil {

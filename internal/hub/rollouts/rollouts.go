@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
+	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/hub/delivery"
 	"github.com/towline-io/towline/internal/hub/plan"
 	"github.com/towline-io/towline/internal/hub/store"
@@ -38,16 +39,24 @@ func putProgress(ctx context.Context, tx *txn.Tx, dist *store.Distribution, prog
 	if proto.Equal(dist.Progress, progress) {
 		return nil
 	}
-	before, after := dist.Progress.GetRollout(), progress.GetRollout()
+	before := dist.Progress
 	dist.Progress = progress
 	if err := tx.PutDistribution(ctx, dist); err != nil {
 		return err
 	}
-	// In a revision's history, a rollout that has completed stays so.
-	if plan.Reopened(progress) || before.GetRevision() == after.GetRevision() && before.GetState() == after.GetState() {
+	revision, state := progress.GetRollout().GetRevision(), stateInHistory(progress)
+	if before.GetRollout().GetRevision() == revision && stateInHistory(before) == state {
 		return nil
 	}
-	return tx.SetRolloutState(ctx, dist.GetName(), after.GetRevision(), after.GetState())
+	return tx.SetRolloutState(ctx, dist.GetName(), revision, state)
+}
+
+// stateInHistory returns a rollout's state as its revision's history has it. There, one that has completed stays so.
+func stateInHistory(progress *storev1.Progress) towlinev1.RolloutState {
+	if plan.Reopened(progress) {
+		return towlinev1.RolloutState_ROLLOUT_STATE_COMPLETE
+	}
+	return progress.GetRollout().GetState()
 }
 
 // RestartClocks gives every cluster of every rollout a whole timeout from now, after a time when no hub could see them.
