@@ -78,6 +78,19 @@ func (p *Planner) revise(
 	return revised, err
 }
 
+// renewDependencyFreezes amends all the changes of one cluster, so that no dependent names a freeze that has ended.
+func renewDependencyFreezes(changes []Change) {
+	var queue plan.Queue
+	for _, change := range changes {
+		if change.Next != nil {
+			queue.All = append(queue.All, change.Next)
+		}
+	}
+	for i, change := range changes {
+		changes[i].Next = queue.RenewDependencyFreezes(change.Next)
+	}
+}
+
 // scheduledBlockers returns the freezes that have yet to start, and that an order must wait for already.
 //
 // An agent asks the hub before it starts in a window. An older one does so only by fetching new content.

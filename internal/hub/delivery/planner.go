@@ -213,6 +213,7 @@ func (p *Planner) planCluster(ctx context.Context, cluster plan.Cluster, all []*
 		}
 		changes = append(changes, Change{Current: a, Next: rules.Assign(cluster, gone, a, options)})
 	}
+	renewDependencyFreezes(changes)
 	return changes, nil
 }
 

@@ -87,11 +87,14 @@ func (r FreezeRules) Assign(cluster Cluster, dist Distribution, current *Assignm
 		r.Covering = append(slices.Clip(r.Covering), siteFreeze(cluster.SiteFreeze))
 	}
 	next := Assign(cluster, dist, current, options)
-	if next == nil || next.isHeld() || len(r.Covering) == 0 && current.mark() == nil && !isThawRollback(next.Turn) {
+	if next == nil || next.isHeld() {
+		return next
+	}
+	if untouched := len(r.Covering) == 0 && current.mark() == nil && !isThawRollback(next.Turn); untouched {
 		return next
 	}
 	mark := r.markFor(dist, current, next, options)
-	if previous := next.previous(); mark.GetBlocked() && dist.Wants(cluster) && previous.GetLost() && previous.GetHold() != nil {
+	if mark.GetBlocked() && dist.Wants(cluster) && next.canRestore() {
 		next = restore(cluster, dist, current, options)
 		mark.Blocked = false
 		mark.Restoring = true
@@ -100,6 +103,11 @@ func (r FreezeRules) Assign(cluster Cluster, dist Distribution, current *Assignm
 		next = next.WithTurn(nil)
 	}
 	return next.withMark(mark, options)
+}
+
+// canRestore reports whether the agent has lost its record, and the hub knows just what it had.
+func (a *Assignment) canRestore() bool {
+	return a.previous().GetLost() && a.previous().GetHold() != nil
 }
 
 // restore returns an assignment that gives an agent back what it had before it lost its record.
@@ -126,20 +134,31 @@ func (r FreezeRules) markFor(dist Distribution, current, next *Assignment, optio
 	mark := &storev1.FreezeMark{Passed: r.passedIDs(dist, current, next), PassedPins: r.passedPinIDs(dist, current, next)}
 	r.markFreezes(mark, dist, next)
 
-	old := current.mark()
-	missesWaves := old.GetMissedWaves() || mark.GetSkipped() && r.takesWaves(dist, next)
-	mark.MissedWaves = dist.Rollout != nil && (missesWaves && r.isBehind(dist, next) || isThawRollback(next.Turn))
+	mark.MissedWaves = r.hasMissedWaves(dist, current, next, mark.GetSkipped())
 	if !mark.GetMissedWaves() {
 		return mark
 	}
 	if !mark.GetSkipped() {
-		mark.Thawed = cmp.Or(old.GetThawed(), options.Stamp.GetCounter())
+		mark.Thawed = cmp.Or(current.mark().GetThawed(), options.Stamp.GetCounter())
 	}
 	if !mark.GetBlocked() && dist.Pin == nil && awaitsTurn(next) {
 		mark.Blocked = true
 		r.describeTurnWait(mark)
 	}
 	return mark
+}
+
+// hasMissedWaves reports whether the cluster may get another revision only by a turn. skipped says that it is frozen now.
+func (r FreezeRules) hasMissedWaves(dist Distribution, current, next *Assignment, skipped bool) bool {
+	switch {
+	case dist.Rollout == nil:
+		return false
+	case isThawRollback(next.Turn):
+		return true
+	case !r.isBehind(dist, next):
+		return false
+	}
+	return current.mark().GetMissedWaves() || skipped && r.takesWaves(dist, next)
 }
 
 // markFreezes notes whether freezes block the order, whether they keep the cluster out of the rollout, and which they are.
@@ -207,19 +226,29 @@ func (r FreezeRules) passedIDs(dist Distribution, current, next *Assignment) (id
 	if !next.pending() {
 		return nil
 	}
-	revision, started := next.Delivery.GetRevision(), next.startedRevision()
-	isRemoval := next.Order.GetRemove() != nil
-	ofRollout := !isRemoval && (revision == r.newest() && started != revision || started == r.newest() && next.goesBack())
-	waitsNow := isRemoval || revision == started || dist.Pin != nil
+	keepsRevision := next.Delivery.GetRevision() == next.startedRevision()
+	takesNoTurn := next.Order.GetRemove() != nil || keepsRevision || dist.Pin != nil
+	ofRollout := r.bringsOrUndoesNewest(next)
 	sameChange := current != nil && proto.Equal(current.Order.GetHold(), next.Order.GetHold())
 	for _, f := range r.Covering {
-		passedNow := waitsNow && slices.Contains(r.PassNow, f.ID)
+		passedNow := takesNoTurn && slices.Contains(r.PassNow, f.ID)
 		passedBefore := sameChange && slices.Contains(current.Freeze.GetPassed(), f.ID)
 		if passedNow || passedBefore || ofRollout && r.letsRevisionPast(f) {
 			ids = append(ids, f.ID)
 		}
 	}
 	return ids
+}
+
+// bringsOrUndoesNewest reports whether the order takes the cluster to the newest revision, or rolls it back from there.
+func (r FreezeRules) bringsOrUndoesNewest(a *Assignment) bool {
+	if a.Order.GetRemove() != nil {
+		return false
+	}
+	if a.startedRevision() == r.newest() {
+		return a.goesBack()
+	}
+	return a.Delivery.GetRevision() == r.newest()
 }
 
 // passedPinIDs returns the pins that no longer move the cluster, since it has been given a revision that was let past them.

@@ -58,6 +58,22 @@ func (q Queue) freezesOfDependencies(a *Assignment, seen map[string]bool) []stri
 	return nil
 }
 
+// RenewDependencyFreezes returns an assignment that names only the freezes which its dependencies still wait for.
+// [Offer] would see to that, but not while the cluster is offline. The result is a itself if nothing changes.
+func (q Queue) RenewDependencyFreezes(a *Assignment) *Assignment {
+	if !awaitsFrozenDependency(a.delivery()) {
+		return a
+	}
+	next := a.clone()
+	next.Delivery.Freezes = q.freezesOfDependencies(a, map[string]bool{})
+	if waits := q.dependencies(a); len(waits) > 0 {
+		next.setReason(waits[0].reason, waits[0].message)
+	} else {
+		next.setReason("", "")
+	}
+	return nextIfChanged(a, next)
+}
+
 // lags reports whether a freeze has kept the cluster from a change, which it is to get afterwards.
 func (a *Assignment) lags() bool { return a.Freeze.GetMissedWaves() || len(a.Freeze.GetIds()) > 0 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
 	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
@@ -59,9 +60,8 @@ func startRound(progress *storev1.Progress) {
 // admitThawed takes in the clusters that have thawed since the last time. If any has missed its wave, it starts a new round.
 func (a *advance) admitThawed(reopened bool) {
 	var newcomers []*participant
-	admitted := a.progress.GetThawedThrough()
 	for _, p := range a.participants {
-		if thawedAt := p.Assignment.mark().GetThawed(); thawedAt > admitted && !a.hasTurn(p) {
+		if p.Assignment.mark().GetThawed() > a.progress.GetThawedThrough() && !a.hasTurn(p) {
 			newcomers = append(newcomers, p)
 		}
 	}
@@ -71,12 +71,11 @@ func (a *advance) admitThawed(reopened bool) {
 	for _, p := range newcomers {
 		a.progress.ThawedThrough = max(a.progress.GetThawedThrough(), p.Assignment.Freeze.GetThawed())
 	}
-	started := a.startedWaves()
-	if !reopened {
-		if a.rollout.GetCurrentWave() == 0 || !a.anyThawedIn(started, admitted) {
+	if !reopened { // To reopen is to start a round.
+		if !a.anyHasMissedItsWave(newcomers) {
 			return
 		}
-		a.progress.ReachedWave = max(a.progress.GetReachedWave(), started)
+		a.progress.ReachedWave = max(a.progress.GetReachedWave(), a.startedWaves())
 		startRound(a.progress)
 	}
 	a.addEvent("ClustersThawed", "the waves start again, for "+text.Count(len(newcomers), "thawed cluster"))
@@ -91,11 +90,14 @@ func (a *advance) startedWaves() int32 {
 	return current + 1
 }
 
-// anyThawedIn reports whether any of the first few waves has a cluster with no turn that has thawed after a stamp.
-func (a *advance) anyThawedIn(count int32, after int64) bool {
-	isNew := func(p *participant) bool { return p.Assignment.mark().GetThawed() > after && !a.hasTurn(p) }
-	waves := arrange(a.spec, a.participants, a.progress)
-	return slices.ContainsFunc(waves[:count], func(w wave) bool { return slices.ContainsFunc(w.clusters, isNew) })
+// anyHasMissedItsWave reports whether the rollout is past its first wave, and has started the wave of any of some clusters.
+func (a *advance) anyHasMissedItsWave(clusters []*participant) bool {
+	if a.rollout.GetCurrentWave() == 0 {
+		return false
+	}
+	among := sets.New(clusters...)
+	started := arrange(a.spec, a.participants, a.progress)[:a.startedWaves()]
+	return slices.ContainsFunc(started, func(w wave) bool { return among.HasAny(w.clusters...) })
 }
 
 // takesPartAfterThaw is takesPart for a rollout that has been reopened.
