@@ -118,7 +118,8 @@ func (a *Assignment) withMark(mark *storev1.FreezeMark, options AssignOptions) *
 }
 
 // noteStart notes that the agent has started on the order, which no freeze can take back.
-func (a *Assignment) noteStart() {
+// had is the revision that it had started on before this report.
+func (a *Assignment) noteStart(had int64) {
 	a.Previous = nil
 	if a.Freeze == nil {
 		return
@@ -128,7 +129,7 @@ func (a *Assignment) noteStart() {
 	if mark.GetBlocked() { // The freeze came a moment too late.
 		mark = &storev1.FreezeMark{MissedWaves: mark.GetMissedWaves(), PassedPins: mark.GetPassedPins()}
 	}
-	if a.Turn.GetRevision() == a.Delivery.GetRevision() && a.Turn.GetWave() != rollbackWave {
+	if a.hasTurnForOrder() && a.Delivery.GetRevision() != had {
 		mark.MissedWaves = false
 		mark.Thawed = 0
 	}

@@ -41,7 +41,7 @@ func Report(current *Assignment, holding *agentv1.Holding, now time.Time) *Assig
 		next.explainFreeze()
 		return nextIfChanged(current, next)
 	}
-	next.noteStart()
+	next.noteStart(current.startedRevision())
 	next.explainFreeze()
 	next.Had = nil
 	if status.GetApplied() && current.Order.GetRecordLost() && current.Order.GetHold() != nil {

@@ -21,8 +21,12 @@ func (a *Assignment) thawed() bool { return a.mark().GetMissedWaves() && !a.skip
 
 // AwaitsThawRound reports whether a thawed cluster would need a complete rollout to be reopened.
 func (a *Assignment) AwaitsThawRound() bool {
-	hasTurn := a.Turn.GetRevision() == a.Delivery.GetRevision() && a.Turn.GetWave() != rollbackWave
-	return a.thawed() && !a.isHeld() && !hasTurn
+	return a.thawed() && !a.isHeld() && !a.hasTurnForOrder()
+}
+
+// hasTurnForOrder reports whether a wave has given the cluster the revision that it is to have.
+func (a *Assignment) hasTurnForOrder() bool {
+	return a.Turn.GetRevision() == a.Delivery.GetRevision() && a.Turn.GetWave() != rollbackWave
 }
 
 // Reopened reports whether a rollout has completed before, and has since been for thawed clusters alone.

@@ -3,6 +3,7 @@ package rollouts_test
 import (
 	"fmt"
 	"slices"
+	"testing"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -21,6 +22,61 @@ var (
 	nightly = &towlinev1.Window{From: "01:00", To: "02:00"}
 	atNoon  = &towlinev1.Window{From: "12:00", To: "13:00"}
 )
+
+// TestRandomFreezes makes the checks of [TestRandomFleets] on two gated distributions that every cluster has.
+// With fewer kinds of event, rollouts get far enough to complete, fail and be reopened among freezes.
+func TestRandomFreezes(t *testing.T) {
+	seeds := 40
+	if testing.Short() {
+		seeds = 4
+	}
+	keepDataInMemory(t)
+	for seed := range seeds {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
+				m := newModel(t, h, seed)
+				dists := modelNames[:1+seed%2]
+				for _, dist := range dists {
+					m.apply(dist, modelSpec{version: m.newSpec().version, envs: modelEnvs, gated: true})
+					m.check()
+				}
+				m.finishRollouts()
+				for range eventsPerRun {
+					m.disturbRelease(pick(m.random, m.clusters...), pick(m.random, dists...))
+					m.check()
+				}
+				m.finish()
+			})
+		})
+	}
+}
+
+func (m *model) disturbRelease(c *modelCluster, dist string) {
+	switch n := m.random.IntN(100); {
+	case n < 30:
+		m.settle()
+	case n < 42:
+		m.work(c, "failed")
+		m.Advance(time.Minute)
+		m.Settle()
+	case n < 45:
+		m.setConnected(c, false)
+	case n < 65:
+		m.steer(dist, pick(m.random, "promote", "promote", "promote", "promote", "resume", "resume", "pause"))
+	case n < 75:
+		spec := m.dists[dist].modelSpec
+		spec.version = m.newSpec().version
+		m.apply(dist, spec)
+	case n < 77:
+		m.undo(dist)
+	case len(m.freezes) == 0 || n < 82:
+		m.freeze(c, dist)
+	case n < 92:
+		m.thaw(pick(m.random, m.freezes...))
+	default:
+		m.applyPast(dist, pick(m.random, m.freezes...))
+	}
+}
 
 type modelFreeze struct {
 	*towlinev1.Freeze
@@ -136,6 +192,51 @@ func (m *model) checkNotFrozen(c *modelCluster, order *agentv1.Assignment, v ver
 		if !passed && !movesToPin && !f.pins(m.dists[dist], v) {
 			m.fatalf("%s started on version %d of %s under the freeze %s", c.Name, v.number, dist, f.GetName())
 		}
+	}
+}
+
+// isKeptFromNewest reports whether a freeze keeps a cluster from a distribution's newest version.
+func (m *model) isKeptFromNewest(c *modelCluster, dist string) bool {
+	d := m.dists[dist]
+	return slices.ContainsFunc(m.freezesOn(c, dist), func(f *modelFreeze) bool { return !slices.Contains(f.passed, d.number) })
+}
+
+// noteMissed notes the gated releases that freezes keep a cluster from.
+func (m *model) noteMissed(c *modelCluster) {
+	for _, dist := range modelNames {
+		d := m.dists[dist]
+		had, hasSome := c.has[dist]
+		isRelease := d != nil && d.gated && slices.Contains(d.envs, c.env) && !d.givenUp() && d.number != d.undoneTo
+		isBehind := isRelease && hasSome && had.number != d.number && slices.ContainsFunc(d.revisions, had.is)
+		if isBehind && m.isKeptFromNewest(c, dist) {
+			c.owesGate[dist] = true
+			c.missed[d.number] = true
+			c.keptOn[had.number] = true
+		}
+		if !isBehind || c.env == "test" {
+			c.owesGate[dist] = false
+		}
+	}
+}
+
+func (v version) is(other version) bool { return v.number == other.number }
+
+// openGateForThawed notes a promotion, which is for the clusters that are not frozen.
+func (m *model) openGateForThawed(dist string) {
+	for _, c := range m.clusters {
+		c.owesGate[dist] = c.owesGate[dist] && m.isKeptFromNewest(c, dist)
+	}
+}
+
+// checkNotMissed checks that a cluster starts on a version that it was kept from only in its wave, or for a pin.
+func (m *model) checkNotMissed(c *modelCluster, order *agentv1.Assignment, v version) {
+	dist := order.GetDistribution()
+	switch isRollback := order.GetTerms().GetRollback(); {
+	case !c.missed[v.number] || c.has[dist].is(v) || m.isPinned(c, dist, v):
+	case c.owesGate[dist] && !isRollback:
+		m.fatalf("%s has thawed, and started on version %d of %s past its gate", c.Name, v.number, dist)
+	case isRollback && m.dists[dist].givenUp() && len(m.freezesOn(c, dist)) > 0:
+		m.fatalf("%s was rolled back under the freeze to version %d of %s, which it was kept from", c.Name, v.number, dist)
 	}
 }
 

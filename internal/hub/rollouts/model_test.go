@@ -33,6 +33,7 @@ var (
 //   - No object is deleted while a distribution wants it there.
 //   - Every removal can end.
 //   - No frozen cluster starts or removes anything, but for a pin's revision, one that was let past, and the rollback of a failure.
+//   - A cluster that a freeze has kept from a release gets it only through the gate, and never by a rollback.
 //   - Every order has the windows that are set for its cluster.
 //   - Once every freeze has ended, no cluster is left behind.
 func TestRandomFleets(t *testing.T) {
@@ -44,11 +45,7 @@ func TestRandomFleets(t *testing.T) {
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
-				m := &model{Hub: h, t: t, random: rand.New(rand.NewPCG(uint64(seed), 1)), dists: map[string]*modelDist{}}
-				m.deleted = map[string]*modelDist{}
-				for _, env := range modelEnvs {
-					m.join(env)
-				}
+				m := newModel(t, h, seed)
 				for range eventsPerRun {
 					m.disturb()
 					m.check()
@@ -57,13 +54,28 @@ func TestRandomFleets(t *testing.T) {
 						m.check()
 					}
 				}
-				m.thawAll()
-				m.finishRollouts()
-				m.checkNobodyIsLeftBehind()
-				m.deleteAll()
+				m.finish()
 			})
 		})
 	}
+}
+
+func newModel(t *testing.T, h *hubtest.Hub, seed int) *model {
+	m := &model{Hub: h, t: t, random: rand.New(rand.NewPCG(uint64(seed), 1))}
+	m.dists = map[string]*modelDist{}
+	m.deleted = map[string]*modelDist{}
+	for _, env := range modelEnvs {
+		m.join(env)
+	}
+	return m
+}
+
+// finish checks that everything can come to an end.
+func (m *model) finish() {
+	m.thawAll()
+	m.finishRollouts()
+	m.checkNobodyIsLeftBehind()
+	m.deleteAll()
 }
 
 // model is what users have asked for, and what the clusters have.
@@ -107,6 +119,8 @@ type modelDist struct {
 	releasedTo []string
 	promoted   map[int64]bool
 	undone     map[int]bool
+	// undoneTo is the version that the last undo has gone back to.
+	undoneTo int
 }
 
 type modelCluster struct {
@@ -120,6 +134,11 @@ type modelCluster struct {
 	// failed has the distributions that it last reported as failed, and mayLose those whose removal was let past a freeze.
 	failed, mayLose map[string]bool
 	windows         []*towlinev1.Window
+	// owesGate has the distributions whose gate it must pass, since a freeze has kept it from a release.
+	owesGate map[string]bool
+	// missed has the versions that a freeze has kept it from, and that it has not had since.
+	// keptOn has those that it had meanwhile.
+	missed, keptOn map[int]bool
 }
 
 func (m *model) note(format string, args ...any) {
@@ -152,6 +171,7 @@ func (m *model) join(env string) {
 	m.clusters = append(m.clusters, &modelCluster{
 		Agent: agent, env: env, offers: map[string]*agentv1.Assignment{}, has: map[string]version{}, released: map[string]bool{},
 		failed: map[string]bool{}, mayLose: map[string]bool{},
+		owesGate: map[string]bool{}, missed: map[int]bool{}, keptOn: map[int]bool{},
 	})
 }
 
@@ -289,6 +309,7 @@ func (m *model) undo(dist string) {
 	d.undone[d.number] = true
 	d.version = d.revisions[to]
 	d.undone[d.number] = false
+	d.undoneTo = d.number
 	d.revisions = append(d.revisions, d.version)
 }
 
@@ -313,6 +334,7 @@ func (m *model) steer(dist, verb string) {
 	default:
 		if d.rollout.GetReason() == protocol.ReasonPromotion {
 			d.promoted[d.rollout.GetRevision()] = true
+			m.openGateForThawed(dist)
 		}
 		_, err = m.PromoteRollout(ctx, &towlinev1.PromoteRolloutRequest{Distribution: dist})
 	}
@@ -364,8 +386,10 @@ func (m *model) take(c *modelCluster, order *agentv1.Assignment, outcome string)
 	m.note("%s takes version %d of %s, and is %s", c.Name, v.number, dist, outcome)
 	m.checkNotGivenUp(c, dist, v)
 	m.checkNotFrozen(c, order, v)
+	m.checkNotMissed(c, order, v)
 	m.checkWindows(c, order, v)
 	c.has[dist] = v
+	delete(c.missed, v.number)
 	c.failed[dist] = outcome == "failed"
 	c.mayLose[dist] = false
 	c.Report(dist, reports[outcome].state, reports[outcome].reason)
@@ -395,6 +419,7 @@ func (m *model) check() {
 				m.checkGate(c, delivery)
 			}
 		}
+		m.noteMissed(c)
 		m.receive(c)
 	}
 	for _, d := range m.dists {
@@ -440,7 +465,8 @@ func (m *model) checkGate(c *modelCluster, delivery *towlinev1.Delivery) {
 func (m *model) checkNotGivenUp(c *modelCluster, dist string, v version) {
 	d := m.dists[dist]
 	rolledBack := v.number == d.number && d.givenUp()
-	if c.has[dist].number != v.number && (rolledBack || d.undone[v.number]) && !m.isPinned(c, dist, v) {
+	undone := d.undone[v.number] && !c.keptOn[v.number] // A failure goes back to what a freeze has kept, also from an undo.
+	if c.has[dist].number != v.number && (rolledBack || undone) && !m.isPinned(c, dist, v) {
 		m.fatalf("%s started on version %d of %s, which was given up", c.Name, v.number, dist)
 	}
 }
