@@ -14,11 +14,11 @@ func asKind(kind, workload string) string {
 	return strings.Replace(workload, "kind: Deployment", "kind: "+kind, 1)
 }
 
-// restartingFor is a Deployment that has a Secret in its variables, and restarts when that changes.
-func restartingFor(secret, name, image string) string {
+// restartingOnChange is a Deployment that has the Secret login in its variables, and restarts when that changes.
+func restartingOnChange(name, image string) string {
 	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, annotations: {towline.io/restart-on-change: "true"}},
   spec: {selector: {matchLabels: {app: %[1]s}}, template: {metadata: {labels: {app: %[1]s}, annotations: {}},
-    spec: {containers: [{name: main, image: %[2]q, envFrom: [{secretRef: {name: %[3]s}}]}]}}}}`, name, image, secret)
+    spec: {containers: [{name: main, image: %[2]q, envFrom: [{secretRef: {name: login}}]}]}}}}`, name, image)
 }
 
 // generations says how often the spec of each workload has been written, as "db=1 web=2".
@@ -41,9 +41,10 @@ func (s *site) awaitHealthyAt(distribution string, revision int64) {
 func (s *site) askForRestart(distribution string) int64 {
 	s.t.Helper()
 	var rollout *towlinev1.Rollout
-	eventually(s.t, "the hub to accept a restart", func() (err error, _ bool) {
+	eventually(s.t, "the hub to accept a restart", func() (string, bool) {
+		var err error
 		rollout, err = s.api.Rollouts.RestartRollout(s.t.Context(), &towlinev1.RestartRolloutRequest{Distribution: distribution})
-		return err, err == nil
+		return fmt.Sprint(err), err == nil
 	})
 	return rollout.GetRevision()
 }
@@ -183,8 +184,8 @@ func TestAWorkloadRestartsWhenItsSecretChanges(t *testing.T) {
 	s := newSite(t)
 	rotate := func(password string) { s.towline("set cluster site --secret db=@" + writeTemp(t, "secret", password)) }
 	login := passwordSecret("${cluster.secrets.db}")
-	web := restartingFor("login", "web", "web:1")
-	plain := strings.Replace(restartingFor("login", "plain", "web:1"), `"true"`, `"false"`, 1)
+	web := restartingOnChange("web", "web:1")
+	plain := strings.Replace(restartingOnChange("plain", "web:1"), `"true"`, `"false"`, 1)
 	ship := func(objects ...string) { s.shipFile("app", "substitute: true", append(objects, canary, plain)...) }
 	rotate("first")
 	ship(login, web)
@@ -206,10 +207,10 @@ func TestAWorkloadRestartsWhenItsSecretChanges(t *testing.T) {
 	equal(t, "the generations", s.generations(), "plain=1 web=2")
 
 	// A new image with a new password is one rollout.
-	ship(passwordSecret("third"), restartingFor("login", "web", "web:2"))
+	ship(passwordSecret("third"), restartingOnChange("web", "web:2"))
 	equal(t, "the generations", s.generations(), "plain=1 web=3")
 
-	file := s.file("app", "substitute: true", passwordSecret("fourth"), restartingFor("login", "web", "web:2"), canary, plain)
+	file := s.file("app", "substitute: true", passwordSecret("fourth"), restartingOnChange("web", "web:2"), canary, plain)
 	diff := s.liveDiff(s.name, file, 1)
 	equal(t, "the live diff", actionsIn(diff), "changed Secret login, changed Deployment web")
 	contains(t, diff, "web, and its pods restart")
@@ -221,7 +222,7 @@ func TestARestartWaitsForASecretThatIsRefused(t *testing.T) {
 	long(t)
 	t.Parallel()
 	s := newSite(t)
-	web := restartingFor("login", "web", "web:1")
+	web := restartingOnChange("web", "web:1")
 	refused := strings.Replace(passwordSecret("second"), "{name: login}", "{name: login}, type: kubernetes.io/tls", 1)
 	s.ship("app --wait", passwordSecret("first"), web)
 	s.ship("app", refused, web)
@@ -240,7 +241,7 @@ func TestAGeneratedValueThatIsKeptRestartsNothing(t *testing.T) {
 		return fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: login, annotations: {towline.io/generated-id: %[2]s,
   towline.io/generated-fields: '["/stringData/password"]'}}, stringData: {user: %[1]s, password: %[2]s}}`, user, password)
 	}
-	web := restartingFor("login", "web", "web:1")
+	web := restartingOnChange("web", "web:1")
 	s.ship("app --wait", generated("ann", "first"), web)
 	password := s.field("secret/login", ".data.password")
 	s.ship("app --wait", generated("ann", "second"), web)

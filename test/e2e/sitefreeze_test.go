@@ -184,7 +184,7 @@ func TestAnAgentUpgradedInPlaceSeesAFreezeAndRestartsNothing(t *testing.T) {
 	t.Parallel()
 	released := buildRelease(t, releasedCommits[0])
 	s := newMixedSite(t, mix{hub: released, command: released, agent: released})
-	web := restartingFor("login", "web", "web:1")
+	web := restartingOnChange("web", "web:1")
 	s.ship("app --wait", canary, passwordSecret("first"), web)
 	s.replaceAgent(testBed.Bin)
 	s.freezeUntil(farOff)

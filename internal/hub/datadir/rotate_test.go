@@ -2,7 +2,7 @@ package datadir_test
 
 import (
 	"bytes"
-	"database/sql"
+	"database/sql" //nolint:depguard // It damages a database, which the store cannot.
 	"errors"
 	"fmt"
 	"io"

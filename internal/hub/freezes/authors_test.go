@@ -154,7 +154,7 @@ func TestATeamPinsNoRevisionThatItCouldNotUndoTo(t *testing.T) {
 		h.Join("a")
 		h.SetSecret("a", "db", "1")
 		trusted := newUser(t, h, "name: tom, role: ROLE_EDITOR, namespaces: [shop], secrets: [db]")
-		for _, req := range []*towlinev1.ApplyDistributionRequest{withSecret("web", "v1"), hubtest.Distribution("web", "v2")} {
+		for _, req := range []*towlinev1.ApplyDistributionRequest{withSecret("v1"), hubtest.Distribution("web", "v2")} {
 			req.Spec.Namespace = "shop"
 			trusted.Apply(req)
 		}

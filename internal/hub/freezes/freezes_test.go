@@ -54,17 +54,17 @@ func shown(h *hubtest.Hub, distribution, cluster string) string {
 	return strings.TrimSpace(text.Word(d.GetState()) + " " + d.GetReason() + " " + strings.Join(d.GetFreezes(), ","))
 }
 
-// withSecret returns a distribution whose one object has the secret db.
-func withSecret(name, version string) *towlinev1.ApplyDistributionRequest {
-	req := hubtest.Distribution(name, "")
+// withSecret returns the distribution web, whose one object has the secret db.
+func withSecret(version string) *towlinev1.ApplyDistributionRequest {
+	req := hubtest.Distribution("web", "")
 	req.Spec.Substitute = true
 	req.Manifests = hubtest.Documents(
 		`{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {p: "${cluster.secrets.db}", v: ` + version + `}}`)
 	return req
 }
 
-func stamp(agent *hubtest.Agent, distribution string) int64 {
-	return agent.Holding(distribution).GetStamp().GetCounter()
+func webStamp(agent *hubtest.Agent) int64 {
+	return agent.Holding("web").GetStamp().GetCounter()
 }
 
 func fetch(agent *hubtest.Agent, order *agentv1.Assignment) error {
@@ -133,16 +133,16 @@ func TestASecretWaitsAndWhatChangesNothingDoesNot(t *testing.T) {
 	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
 		a := h.Join("a")
 		h.SetSecret("a", "db", "1")
-		h.Apply(withSecret("web", "v1"))
+		h.Apply(withSecret("v1"))
 		freeze(t, h, "sale", onA)
-		before := stamp(a, "web")
+		before := webStamp(a)
 		resp, err := h.BatchUpdateClusters(t.Context(), &towlinev1.BatchUpdateClustersRequest{
 			Name: "a", Change: &towlinev1.ClusterChange{SetSecrets: map[string][]byte{"db": []byte("2")}},
 		})
 		hubtest.Check(t, err)
 		h.Settle()
 		hubtest.EqualList(t, hubtest.Map(resp.GetEffects(), (*towlinev1.ClusterEffect).GetWaitReason), "ChangeFreeze")
-		hubtest.Equal(t, stamp(a, "web"), before)
+		hubtest.Equal(t, webStamp(a), before)
 
 		h.SetSecret("a", "db", "1")
 		hubtest.Equal(t, shown(h, "web", "a"), "healthy")
@@ -194,7 +194,7 @@ func TestValuesAreNotSentForAWindowThatOpensUnderAScheduledFreeze(t *testing.T) 
 	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
 		a := h.Join("a")
 		h.SetSecret("a", "db", "1")
-		req := withSecret("web", "v1")
+		req := withSecret("v1")
 		opens := time.Now().UTC().Add(3 * time.Hour)
 		window := &towlinev1.Window{From: opens.Format("15:04"), To: opens.Add(time.Hour).Format("15:04")}
 		req.Spec.Rollout = &towlinev1.RolloutSpec{Window: window}
@@ -246,12 +246,12 @@ func TestAnAgentThatLostItsRecordGetsWhatItHadAndANewClusterNothing(t *testing.T
 		h.Restart()
 		a := h.Join("a")
 		h.SetSecret("a", "db", "1")
-		h.Apply(withSecret("web", "v1"))
+		h.Apply(withSecret("v1"))
 		had := a.Assignment("web").GetHold()
 		freeze(t, h, "sale", everywhere)
 		h.SetSecret("a", "db", "2")
-		h.Apply(withSecret("web", "v2"))
-		h.Apply(withSecret("web", "v3"))
+		h.Apply(withSecret("v2"))
+		h.Apply(withSecret("v3"))
 		a.Disconnect()
 		h.Advance(2 * time.Hour) // Unused content is swept.
 

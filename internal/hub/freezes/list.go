@@ -77,13 +77,14 @@ func keepOfCluster(
 // For a name that the user knows no distribution of, it returns those that would cover a new one of theirs.
 func (v *viewer) keepOfDistribution(ctx context.Context, db store.Reader, freezes []*plan.Freeze, name string) ([]*plan.Freeze, error) {
 	dist, err := db.Distribution(ctx, name)
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
+	missing := errors.Is(err, store.ErrNotFound)
+	if err != nil && !missing {
 		return nil, err
 	}
 	if err := v.addDelivered(ctx, db, sets.New(name)); err != nil {
 		return nil, err
 	}
-	if err != nil || !v.knows(name) {
+	if missing || !v.knows(name) {
 		return slices.DeleteFunc(freezes, func(f *plan.Freeze) bool {
 			isHidden := len(f.GetDistributions()) > 0 && !v.seesAllOf(f)
 			return isHidden || !f.CoversDistribution(name, v.scope.Namespaces())

@@ -61,15 +61,15 @@ func TestSecretsWaitUnderAPin(t *testing.T) {
 	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
 		a := h.Join("a")
 		h.SetSecret("a", "db", "1")
-		h.Apply(withSecret("web", "v1"))
+		h.Apply(withSecret("v1"))
 		h.Apply(hubtest.Distribution("web", "v2"))
 		freeze(t, h, "old", onA+webAt+"1")
-		before := stamp(a, "web")
+		before := webStamp(a)
 		h.Apply(hubtest.Distribution("web", "v3"))
 		hubtest.Equal(t, shown(h, "web", "a"), "healthy Pinned old")
 		h.SetSecret("a", "db", "2")
 		hubtest.Equal(t, shown(h, "web", "a"), "waiting Pinned old")
-		hubtest.Equal(t, stamp(a, "web"), before)
+		hubtest.Equal(t, webStamp(a), before)
 	})
 }
 

@@ -64,10 +64,10 @@ func TestPassingLetsGoOnlyTheSecretsThatWaitThen(t *testing.T) {
 	hubtest.Run(t, func(t *testing.T, h *hubtest.Hub) {
 		h.Join("a")
 		h.SetSecret("a", "db", "1")
-		h.Apply(withSecret("web", "v1"))
+		h.Apply(withSecret("v1"))
 		freeze(t, h, "sale", onA)
 		h.SetSecret("a", "db", "2")
-		h.Apply(past(withSecret("web", "v1"), "sale"))
+		h.Apply(past(withSecret("v1"), "sale"))
 		hubtest.Equal(t, shown(h, "web", "a"), "healthy")
 		h.SetSecret("a", "db", "3")
 		hubtest.Equal(t, shown(h, "web", "a"), "waiting ChangeFreeze sale")

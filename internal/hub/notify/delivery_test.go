@@ -256,7 +256,7 @@ func TestARestoreSendsNoOldNews(t *testing.T) {
 		r := listen(t, h, "ops", "{}")
 		r.answers(unavailable)
 		agent := broken(h, "a")
-		reportSync(t, h, "fleet", "shop")
+		reportSync(t, h)
 		release(t, h, "shop", "1", "")
 		release(t, h, "till", "1", "{waves: [{manual: true}]}")
 		h.Advance(soon)
@@ -271,7 +271,7 @@ func TestARestoreSendsNoOldNews(t *testing.T) {
 		h.Start()
 		h.Advance(time.Minute)
 		agent.Connect()
-		reportSync(t, h, "fleet", "shop")
+		reportSync(t, h)
 		h.Advance(6 * time.Minute)
 		r.gets()
 

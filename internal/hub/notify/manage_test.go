@@ -15,7 +15,7 @@ import (
 	"github.com/towline-io/towline/internal/hub/hubtest"
 )
 
-const givenSecret = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3" //nolint:gosec // It is a test's.
+const givenSecret = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3"
 
 func TestBadNotifiersAreRefusedWithoutQuotingASecret(t *testing.T) {
 	run(t, func(t *testing.T, h *hubtest.Hub) {

@@ -91,10 +91,11 @@ func TestClustersThatAreNotMeantToBeOnlineAreNoNews(t *testing.T) {
 	})
 }
 
-func reportSync(t *testing.T, h *hubtest.Hub, name, distribution string) {
+// reportSync says that the sync fleet has just applied shop.
+func reportSync(t *testing.T, h *hubtest.Hub) {
 	t.Helper()
 	const fields = "{interval: 60s, source: {url: 'https://git.example.com/fleet'}, revision: a, appliedRevision: a, justApplied: true}"
-	req := &towlinev1.ReportSyncRequest{Name: name, Distributions: []string{distribution}}
+	req := &towlinev1.ReportSyncRequest{Name: "fleet", Distributions: []string{"shop"}}
 	_, err := h.ReportSync(t.Context(), hubtest.FromYAML(t, req, fields))
 	hubtest.Check(t, err)
 }
@@ -103,7 +104,7 @@ func TestTheHubsOwnDowntimeIsNobodysAbsence(t *testing.T) {
 	run(t, func(t *testing.T, h *hubtest.Hub) {
 		r := listen(t, h, "ops", "{}")
 		connected, blip, lost := h.Join("connected"), h.Join("blip"), h.Join("lost")
-		reportSync(t, h, "fleet", "shop")
+		reportSync(t, h)
 		blip.Disconnect()
 		lost.Disconnect()
 		h.Stop()
@@ -112,7 +113,7 @@ func TestTheHubsOwnDowntimeIsNobodysAbsence(t *testing.T) {
 		h.Advance(3 * time.Minute)
 		connected.Connect()
 		blip.Connect()
-		reportSync(t, h, "fleet", "shop")
+		reportSync(t, h)
 		r.gets()
 		h.Advance(3 * time.Minute)
 		hubtest.EqualList(t, r.gets("cluster.offline")[0].Data.Clusters, "lost")
@@ -126,13 +127,13 @@ func TestAStaleSyncIsToldToThoseWhoseClustersItServes(t *testing.T) {
 		south := listen(t, h, "south", "{clusterSelector: region=south}")
 		h.Join("oslo", "region=north")
 		release(t, h, "shop", "1", "")
-		reportSync(t, h, "fleet", "shop")
+		reportSync(t, h)
 		h.Advance(7 * time.Minute)
 		all.gets()
 		h.Advance(2 * time.Minute)
 		hubtest.Equal(t, all.gets("sync.stale")[0].Data.URL, dashboard+"/syncs#sync-fleet")
 
-		reportSync(t, h, "fleet", "shop")
+		reportSync(t, h)
 		h.Advance(time.Minute)
 		all.gets("sync.resumed")
 		north.gets("sync.stale", "sync.resumed")

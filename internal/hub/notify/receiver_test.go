@@ -189,8 +189,8 @@ func (r *receiver) test() *towlinev1.TestNotifierResponse {
 }
 
 // broken joins a cluster on which every release fails.
-func broken(h *hubtest.Hub, name string, labels ...string) *hubtest.Agent {
-	agent := h.Join(name, labels...)
+func broken(h *hubtest.Hub, name string) *hubtest.Agent {
+	agent := h.Join(name)
 	agent.SetOutcome(hubtest.Failed, "Broken")
 	return agent
 }

@@ -77,7 +77,7 @@ func retryAfter(header http.Header, now time.Time) time.Time {
 	value := strings.TrimSpace(header.Get("Retry-After"))
 	var delay time.Duration
 	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		delay = time.Duration(seconds) * time.Second //nolint:gosec // It has at most 32 bits.
+		delay = time.Duration(seconds) * time.Second
 	} else if date, err := http.ParseTime(value); err == nil {
 		delay = date.Sub(receiverClock(header, now))
 	}
