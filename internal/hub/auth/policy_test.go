@@ -3,6 +3,7 @@ package auth
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -15,13 +16,17 @@ import (
 func TestEveryRefusalSaysInPlainWordsWhatWasTried(t *testing.T) {
 	// An action is a phrase such as "changing a cluster". The name of a method cannot match this.
 	const action = `[a-z]+ing( [a-z']+| CAs?)+`
+	ascending := []towlinev1.Role{
+		towlinev1.Role_ROLE_UNSPECIFIED, towlinev1.Role_ROLE_VIEWER, towlinev1.Role_ROLE_OPERATOR,
+		towlinev1.Role_ROLE_EDITOR, towlinev1.Role_ROLE_ADMIN,
+	}
 	for method, audience := range policy {
 		if audience.anyone || audience.agents || audience.replicas {
 			continue
 		}
-		for role := towlinev1.Role_ROLE_UNSPECIFIED; role <= towlinev1.Role_ROLE_ADMIN; role++ {
+		for rank, role := range ascending {
 			err := audience.checkRole(&towlinev1.User{Name: "vic", Role: role})
-			if role >= audience.role {
+			if rank >= slices.Index(ascending, audience.role) {
 				if err != nil {
 					t.Errorf("%s refuses the role %s: %v", method, text.Word(role), err)
 				}
