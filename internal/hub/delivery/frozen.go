@@ -78,17 +78,42 @@ func (p *Planner) revise(
 	return revised, err
 }
 
-// renewDependencyFreezes amends all the changes of one cluster, so that no dependent names a freeze that has ended.
-func renewDependencyFreezes(changes []Change) {
+// followOthersFreezes amends all the changes of one cluster, for the orders that have waited for a frozen dependency or heir.
+// None then names a freeze that has ended, and the dependents take their waves. all is every distribution.
+func (p *Planner) followOthersFreezes(ctx context.Context, cluster plan.Cluster, all []*store.Distribution, changes []Change) error {
 	var queue plan.Queue
 	for _, change := range changes {
 		if change.Next != nil {
 			queue.All = append(queue.All, change.Next)
 		}
 	}
-	for i, change := range changes {
-		changes[i].Next = queue.RenewDependencyFreezes(change.Next)
+	for i, dist := range all { // changes starts with one for each of them.
+		waited := changes[i].Next
+		changes[i].Next = queue.RenewFreezesOfOthers(waited)
+		if !queue.DependencyHasThawed(waited) {
+			continue
+		}
+		thawed := changes[i].Next.WithMissedWaves(dist.GetSpec().GetRollout(), dist.Progress)
+		change, err := p.assign(ctx, dist, cluster, thawed, thawed.Turn, plan.AssignOptions{})
+		if err != nil {
+			return err
+		}
+		changes[i].Next = change.Next
 	}
+	return nil
+}
+
+// assignmentsToOffer returns a cluster's assignments. It first plans them again if a dependency has been let past its freeze.
+func (p *Planner) assignmentsToOffer(ctx context.Context, cluster *store.Cluster) ([]*plan.Assignment, error) {
+	filter := store.Pair{Cluster: cluster.GetName()}
+	all, err := p.tx.Assignments(ctx, filter)
+	if err != nil || !slices.ContainsFunc(all, plan.Queue{All: all}.DependencyHasThawed) {
+		return all, err
+	}
+	if err := p.ReplanCluster(ctx, cluster); err != nil {
+		return nil, err
+	}
+	return p.tx.Assignments(ctx, filter)
 }
 
 // scheduledBlockers returns the freezes that have yet to start, and that an order must wait for already.

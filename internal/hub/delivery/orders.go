@@ -26,7 +26,7 @@ type Known = plan.Known
 // Orders returns what a link should carry now.
 func (s *Service) Orders(ctx context.Context, r Recipient) (orders *agentv1.Orders, err error) {
 	err = r.WriteCluster(ctx, s.db, func(ctx context.Context, tx *txn.Tx, cluster *store.Cluster) error {
-		assignments, err := tx.Assignments(ctx, store.Pair{Cluster: r.Cluster})
+		assignments, err := s.Planner(tx).assignmentsToOffer(ctx, cluster)
 		if err != nil {
 			return err
 		}

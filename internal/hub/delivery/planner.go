@@ -213,8 +213,7 @@ func (p *Planner) planCluster(ctx context.Context, cluster plan.Cluster, all []*
 		}
 		changes = append(changes, Change{Current: a, Next: rules.Assign(cluster, gone, a, options)})
 	}
-	renewDependencyFreezes(changes)
-	return changes, nil
+	return changes, p.followOthersFreezes(ctx, cluster, all, changes)
 }
 
 // ReplanCluster brings every distribution's assignment on a cluster up to date.
@@ -268,6 +267,9 @@ func (p *Planner) replanBatch(ctx context.Context, names []string, all []*store.
 				each(change)
 			}
 		}
+	}
+	if err := p.wakeHandovers(ctx, names); err != nil { // An heir may have been frozen, or have thawed.
+		return err
 	}
 	return p.tx.ForgetAssignments(ctx)
 }

@@ -7,7 +7,6 @@ import (
 
 	agentv1 "github.com/towline-io/towline/gen/towline/agent/v1"
 	storev1 "github.com/towline-io/towline/gen/towline/store/v1"
-	towlinev1 "github.com/towline-io/towline/gen/towline/v1"
 	"github.com/towline-io/towline/internal/protocol"
 )
 
@@ -31,47 +30,9 @@ func (a *Assignment) FreezeReason() string {
 // skipped reports whether a freeze keeps the cluster out of the distribution's rollout.
 func (a *Assignment) skipped() bool { return a != nil && a.Freeze.GetSkipped() }
 
-// frozen is skipped, or else the order waits for a freeze on site, or for a dependency that is frozen.
+// frozen is skipped, or else the order waits for a freeze on site, or for a dependency or an heir that is frozen.
 func (a *Assignment) frozen() bool {
-	return a.skipped() || a.waiting() && a.Delivery.GetReason() == protocol.ReasonSiteFreeze || awaitsFrozenDependency(a.delivery())
-}
-
-func awaitsFrozenDependency(d *towlinev1.Delivery) bool {
-	return d.GetReason() == reasonDependency && len(d.GetFreezes()) > 0
-}
-
-// freezesOfDependencies returns the names of the freezes that block something which an order depends on, directly or through others.
-func (q Queue) freezesOfDependencies(a *Assignment, seen map[string]bool) []string {
-	for _, w := range q.dependencies(a) {
-		dependency := named(q.All, w.on)
-		if dependency == nil || seen[w.on] {
-			continue
-		}
-		seen[w.on] = true
-		if dependency.FreezeReason() != "" {
-			return dependency.Freeze.GetNames()
-		}
-		if names := q.freezesOfDependencies(dependency, seen); len(names) > 0 {
-			return names
-		}
-	}
-	return nil
-}
-
-// RenewDependencyFreezes returns an assignment that names only the freezes which its dependencies still wait for.
-// [Offer] would see to that, but not while the cluster is offline. The result is a itself if nothing changes.
-func (q Queue) RenewDependencyFreezes(a *Assignment) *Assignment {
-	if !awaitsFrozenDependency(a.delivery()) {
-		return a
-	}
-	next := a.clone()
-	next.Delivery.Freezes = q.freezesOfDependencies(a, map[string]bool{})
-	if waits := q.dependencies(a); len(waits) > 0 {
-		next.setReason(waits[0].reason, waits[0].message)
-	} else {
-		next.setReason("", "")
-	}
-	return nextIfChanged(a, next)
+	return a.skipped() || a.waiting() && a.Delivery.GetReason() == protocol.ReasonSiteFreeze || awaitsFrozenOther(a.delivery())
 }
 
 // lags reports whether a freeze has kept the cluster from a change, which it is to get afterwards.
@@ -81,8 +42,8 @@ func (a *Assignment) lags() bool { return a.Freeze.GetMissedWaves() || len(a.Fre
 func (a *Assignment) explainFreeze() {
 	d, mark := a.Delivery, a.Freeze
 	atRest := d.GetState() == deliveryHealthy || a.withheld() || a.waiting() && a.changesNothing()
-	if awaitsFrozenDependency(d) {
-		return // The freezes are the dependency's.
+	if awaitsFrozenOther(d) {
+		return // The freezes are another distribution's.
 	}
 	d.Freezes = nil
 	if a.isHeld() || mark.GetReason() == "" || !mark.GetBlocked() && !atRest {

@@ -61,10 +61,7 @@ func Offer(current *Assignment, queue Queue, can []agentv1.Capability, full bool
 	next = current.clone()
 	if reason, message := whyNotSend(current, queue, can, full); reason != "" {
 		next.setReason(reason, message)
-		next.Delivery.Freezes = nil
-		if reason == reasonDependency {
-			next.Delivery.Freezes = queue.freezesOfDependencies(current, map[string]bool{})
-		}
+		next.Delivery.Freezes = queue.freezesOfOthers(current, reason)
 		return nextIfChanged(current, next), false
 	}
 	next.Offered = true

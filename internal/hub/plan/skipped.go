@@ -30,7 +30,7 @@ func (p *participant) skipReason() string {
 	if p.Assignment.isHeld() {
 		return "Held"
 	}
-	if awaitsFrozenDependency(p.Assignment.delivery()) {
+	if awaitsFrozenOther(p.Assignment.delivery()) {
 		return protocol.ReasonFreeze
 	}
 	return p.Assignment.delivery().GetReason()

@@ -27,7 +27,7 @@ func (r Reach) Current() bool {
 
 // For returns the reach that a delivery on such a cluster is counted under.
 func (r Reach) For(d *towlinev1.Delivery) Reach {
-	if r == ReachReady && d.GetState() == deliveryWaiting && (IsFreezeReason(d.GetReason()) || awaitsFrozenDependency(d)) {
+	if r == ReachReady && d.GetState() == deliveryWaiting && (IsFreezeReason(d.GetReason()) || awaitsFrozenOther(d)) {
 		return ReachFrozen
 	}
 	return r
