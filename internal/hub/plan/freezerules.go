@@ -48,7 +48,11 @@ func (r FreezeRules) Revise(dist Distribution, current *Assignment) Distribution
 		dist.Undo = false
 		return dist
 	}
-	if dist.Rollout == nil || !isThawRollback(dist.Turn) {
+	if !isThawRollback(dist.Turn) {
+		return dist
+	}
+	if dist.Rollout == nil {
+		dist.Turn = nil // Or it would take the cluster back again, once the distribution has waves.
 		return dist
 	}
 	wentBack := current.Taken() && current.Delivery.GetRevision() == dist.Turn.GetRevision()

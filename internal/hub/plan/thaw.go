@@ -134,8 +134,11 @@ func (a *advance) thawedFrom(p *participant) int64 {
 	if from := p.turn.GetThawedFrom(); from != 0 && unfinished {
 		return from
 	}
-	if p.Assignment.thawed() && p.Assignment.startedRevision() < a.rollout.GetRevision() {
-		return p.Assignment.startedRevision()
+	switch had := p.Assignment; {
+	case had.thawed() && had.startedRevision() < a.rollout.GetRevision():
+		return had.startedRevision()
+	case had.Blocked() && had.startedRevision() < a.rollout.GetCompletedRevision(): // What waits has no waves, as an undo has none.
+		return had.startedRevision()
 	}
 	return 0
 }
