@@ -1796,7 +1796,7 @@ type Delivery struct {
 	// The revision that the cluster had before this one, until it is healthy. Otherwise zero.
 	PreviousRevision int64 `protobuf:"varint,19,opt,name=previous_revision,json=previousRevision,proto3" json:"previous_revision,omitempty"`
 	// The first 10 freezes that a change waits for, or that keep a healthy delivery from the newest revision.
-	// The reason is then ChangeFreeze or Pinned. With AwaitingDependency, they are those that the dependency waits for.
+	// The reason is then ChangeFreeze or Pinned. With AwaitingDependency or AwaitingHandover, the other distribution waits for them.
 	Freezes []string `protobuf:"bytes,20,rep,name=freezes,proto3" json:"freezes,omitempty"`
 	// How far the nodes have come with the revision's images, while the delivery waits.
 	Pull          *PullProgress `protobuf:"bytes,21,opt,name=pull,proto3" json:"pull,omitempty"`
