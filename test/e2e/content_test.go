@@ -67,7 +67,7 @@ overrides:
 	f.towline("set cluster small --value unused=1 --remove-secret db")
 	f.awaitDelivery("app", "small", failed, "${cluster.secrets.db}")
 	f.refuses("", "render app --cluster small", "${cluster.secrets.db}")
-	f.succeeds("rotated", "set", "cluster", "small", "--secret", "db=@-")
+	f.succeeds("swordfish", "set", "cluster", "small", "--secret", "db=@-")
 	f.towline("wait distribution app")
 	equal(t, "the writes", fmt.Sprint(small.writes()[writes:]), "[patch secrets "+small.ns+"/db]")
 	f.towline("label cluster small size-")
@@ -83,14 +83,14 @@ overrides:
 	f.hub.Stop()
 	database, err := os.ReadFile(filepath.Join(f.hub.DataDir, "hub.db"))
 	check(t, err)
-	secrets := regexp.MustCompile(`hunter|aHVudGVy|ZGI6Ly9odW50|rotated|cm90YXRl|ZGI6Ly9yb3Rh`) // As text, and in base64.
+	secrets := regexp.MustCompile(`hunter|aHVudGVy|ZGI6Ly9odW50|swordfish|c3dvcmRm|ZGI6Ly9zd29y`) // As text, and in base64.
 	equal(t, "whether a secret shows", secrets.MatchString(said+string(database)), false)
 
 	// The agent has its values and secrets by itself.
 	small.agent.Kill()
 	small.kubectl("", "delete", "secret/db")
 	check(t, small.agent.Start())
-	small.becomes("secret/db", ".data.url", base64.StdEncoding.EncodeToString([]byte("db://rotated")))
+	small.becomes("secret/db", ".data.url", base64.StdEncoding.EncodeToString([]byte("db://swordfish")))
 }
 
 // patchThatFitsNothing returns an override that is well formed, and fails on the clusters that match a selector.
