@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,8 +23,8 @@ func (l windowList) Set(s string) error {
 		return errors.New(`write it as in "` + window.Example + `"; to remove a cluster's windows, use set cluster --no-windows`)
 	}
 	parsed, err := window.ParseText(s)
-	if err != nil {
-		return err
+	if err != nil { // The flag's own error quotes the text.
+		return fmt.Errorf("%w; write a window such as %q", errors.Unwrap(err), window.Example)
 	}
 	*l.values = append(*l.values, parsed)
 	return nil
